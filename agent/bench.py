@@ -1,5 +1,6 @@
 """One device's work on kernels, as steps for the workers: build, measure, calibrate."""
 
+import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from trimfleet.core.cost import Cost, EnergySource, Objective, Phase
 from trimfleet.core.device import Cpu, Device, Gpu
 from trimfleet.core.errors import BadInputError, TrimfleetError, error_for
 from trimfleet.core.host import INSTRUCTION_SETS
+from trimfleet.core.model import Roofline
 from trimfleet.core.space import Candidate
 from trimfleet.core.trial import Attempt, Calibration, Limits, Measurement, Outcome, Purpose, Trial
 
@@ -57,6 +59,7 @@ class Bench:
     ) -> None:
         self.config, self.device, self.cache = config, device, cache
         self.accountant, self._workers = accountant, workers
+        self._rooflines: dict[tuple[int, int], Roofline] = {}
 
     def threads(self, wanted: int) -> int:
         if not 0 <= wanted <= self.device.threads:
@@ -206,6 +209,15 @@ class Bench:
             resources=timings.resources,
             flags=timings.flags,
         )
+
+    async def roofline(self, threads: int, weight_bytes: int, bill: Bill) -> Roofline | None:
+        """Kept for models of about that size. None for a GPU, or if it cannot be measured."""
+        key = (self.threads(threads), 4 ** (weight_bytes.bit_length() // 2))
+        if key not in self._rooflines and not self.device.gpu:
+            step = steps.MeasureRoofline(self.device.cpu, *key)
+            with contextlib.suppress(StepFailedError):
+                self._rooflines[key] = await self.perform(step, Limits(), bill, Roofline)
+        return self._rooflines.get(key)
 
     async def calibrate(self) -> Calibration:
         step = steps.Calibrate(self.device.cpu, self.device.threads)

@@ -65,7 +65,17 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
         bill: Bill = []
         with self._streams.other_call():
             evaluation = await models.evaluate(bench, parse(request, models.EvaluateCall), bill)
-        return message(pb.EvaluateResponse, evaluation=evaluation, cost=await bench.settle(bill))
+        run_s, cost = sum(reply.wall_s for reply, timed in bill if timed), await bench.settle(bill)
+        return message(pb.EvaluateResponse, evaluation=evaluation, cost=cost, run_s=run_s)
+
+    async def MeasureRoofline(
+        self, request: pb.MeasureRooflineRequest, context: Any
+    ) -> pb.MeasureRooflineResponse:
+        bench = self._bench(request.device)
+        bill: Bill = []
+        with self._streams.other_call():
+            roofline = await bench.roofline(request.threads, request.weight_bytes, bill)
+        return message(pb.MeasureRooflineResponse, roofline=roofline, cost=await bench.settle(bill))
 
     async def Exercise(self, request: pb.ExerciseRequest, context: Any) -> pb.ExerciseResponse:
         with self._streams.other_call():

@@ -105,5 +105,10 @@ class ReplayAgent(agent_pb2_grpc.AgentServiceServicer):
     async def Evaluate(self, request: pb.EvaluateRequest, context: Any) -> pb.EvaluateResponse:
         return message(pb.EvaluateResponse, evaluation=Evaluation(latency_ms=1.0))
 
+    async def MeasureRoofline(
+        self, request: pb.MeasureRooflineRequest, context: Any
+    ) -> pb.MeasureRooflineResponse:
+        return pb.MeasureRooflineResponse()
+
     async def Calibrate(self, request: pb.CalibrateRequest, context: Any) -> pb.CalibrateResponse:
         return message(pb.CalibrateResponse, calibration=self.calibration)

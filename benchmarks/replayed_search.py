@@ -65,7 +65,7 @@ def _search(table: Table, tuner: type[Tuner], seed: int, sieve: Sieve) -> _Run:
     search, run, spent_s = TaskSearch(table.task, tuner, seed, sieve), _Run(), 0.0
     standings = search.standings
     while not (run.to_near_best_s and run.to_rest_s):
-        count, rival = search.wanted(share=1), standings.best
+        count, rival = search.wanted(), standings.best
         if not count and rival and not run.to_rest_s:
             run.to_rest_s, run.final = spent_s, table.cost_us[rival.key] / table.best_us
             run.trials, run.cold = len(standings.history), cold_labels(standings.history).sum()

@@ -14,11 +14,32 @@ def _add_job_flags(command: argparse.ArgumentParser) -> None:
     seconds = checked(units.parse_seconds)
     command.add_argument("models", nargs="+", type=path, metavar="MODEL", help="an ONNX file")
     add = command.add_argument_group(
-        "when to stop", "Each model stops at the first of these, or when gains end."
+        "when to stop",
+        "At the first of these, or when gains end. Several models share the first four.",
     ).add_argument
     add("--time", type=seconds, metavar="90s", help="wall time, the final build included")
     add("--trials", type=whole(0), metavar="N", help="candidates to measure; 0 only builds")
+    add("--energy", type=checked(units.parse_joules), metavar="20kJ", help="measured or estimated")
+    add("--money", type=checked(units.parse_number), metavar="0.50", help="at the agents' prices")
     add("--goal", type=seconds, metavar="12ms", help="a latency that is good enough")
+    add(
+        "--inferences",
+        type=checked(units.parse_count),
+        metavar="20M",
+        help="a model's lifetime use: stop when tuning costs more than it saves",
+    )
+    add(
+        "--stop",
+        choices=("auto", "published", "budget"),
+        default="auto",
+        help="when gains count as ended: by our rule, by the paper's, or never",
+    )
+    add(
+        "--plateau",
+        type=whole(1),
+        metavar="N",
+        help="flat epochs that end a competing job; default: 4",
+    )
     add = command.add_argument_group("what to tune for").add_argument
     add(
         "--target",
@@ -48,7 +69,26 @@ def _add_job_flags(command: argparse.ArgumentParser) -> None:
     add("--every-class", action="store_true", help="fan out to every connected class")
     add = command.add_argument_group("the search").add_argument
     add("--space", choices=("own", "metaschedule"), default="own", help="whose sketches to search")
-    add("--tuner", default="auto", metavar="NAME", help="auto, random, grid, genetic or annealing")
+    add(
+        "--tuner",
+        action="append",
+        metavar="NAME",
+        help="auto (the default), random, grid, genetic or annealing; several race",
+    )
+    add("--strategy", choices=("survey", "sequential"), default="survey", help="default: survey")
+    add(
+        "--patience",
+        type=whole(1),
+        metavar="N",
+        help="sequential: trials without a gain that end a task",
+    )
+    add(
+        "--priority",
+        type=checked(units.parse_number),
+        default=1.0,
+        metavar="X",
+        help="weight in the ranking; default: 1",
+    )
     add("--filter", choices=("on", "off", "published"), default="on", help="drops cold candidates")
     add("--retune", action="store_true", help="measure afresh, and replace what is known")
     add("--seed", type=whole(0, 2**63 - 1), default=0, metavar="N", help="default: 0")
@@ -141,9 +181,12 @@ def _add_remote(commands: Any) -> None:
         ("cancel", "change", "end jobs for good"),
     ):
         remote(name, run, summary).add_argument("jobs", nargs="+", metavar="JOB")
-    add = remote("download", "download", "write a job's tuned model to a folder").add_argument
+    add = remote("download", "download", "write a job's best model so far to a folder").add_argument
     add("job", metavar="JOB")
     add("--out", type=path, required=True, metavar="DIR")
+    add = remote("rank", "rank", "show how the running jobs are ranked").add_argument
+    add("--device-class", default="", metavar="CLASS", help="only those of this class")
+    add("--follow", action="store_true", help="show it again at each change, until no job runs")
     remote("agents", "agents", "list agents, their devices and their state")
     add = remote("drain", "drain", "send agents no more work").add_argument
     add("agents", nargs="+", metavar="AGENT", help="a name or an address")

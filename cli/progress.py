@@ -12,6 +12,7 @@ from rich.console import Console
 from trimfleet.core.job import Event, Job
 
 _NOTABLE_WAIT_S = 4
+_SAID = ("resumed", "upgraded", "checked", "epoch", "suspended", "stopped")
 
 
 @functools.cache
@@ -43,6 +44,8 @@ def _share_done(job: Job) -> float:
     pairs = (
         (job.usage.wall_s, budget.time_s),
         (made.trials, budget.trials),
+        (job.usage.energy_j or 0, budget.energy_j),
+        (job.usage.agents.money or 0, budget.money),
         (made.tasks - made.active_tasks, made.tasks),
     )
     return max((used / limit for used, limit in pairs if limit), default=0.0)
@@ -64,7 +67,7 @@ class Display:
         )
         self._waiting_since: dict[str, float] = {}
         self._rows = {
-            job.id: self._bars.add_task(printable(job.name), total=1.01, status=_status(job))
+            job.id: self._bars.add_task(printable(job.title), total=1.01, status=_status(job))
             for job in jobs
         }
 
@@ -79,8 +82,8 @@ class Display:
         # A resumed job's history was shown the first time.
         resumed = max((i for i, event in enumerate(events) if event.kind == "resumed"), default=0)
         for event in events[resumed:]:
-            if event.kind in ("resumed", "upgraded", "checked", "epoch"):
-                say(f"{job.name}: {event.message}")
+            if event.kind in _SAID:
+                say(f"{job.title}: {event.message}")
         # On a terminal the live line says it. A wait as short as an agent's start is not news.
         waiting = job.activity.startswith("waiting") and not console(stderr=True).is_terminal
         since = self._waiting_since[job.id] = self._waiting_since.get(job.id, time.monotonic())
@@ -88,6 +91,6 @@ class Display:
             del self._waiting_since[job.id]
         elif time.monotonic() - since > _NOTABLE_WAIT_S:
             self._waiting_since[job.id] = math.inf
-            say(f"{job.name}: {job.activity}")
+            say(f"{job.title}: {job.activity}")
         done = min(1.0, _share_done(job))
         self._bars.update(self._rows[job.id], completed=done, status=_status(job))

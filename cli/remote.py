@@ -3,6 +3,8 @@
 import argparse
 import datetime
 import itertools
+import sys
+import time
 from collections.abc import Iterable, Sequence
 
 import msgspec
@@ -13,9 +15,11 @@ from trimfleet.cli.listing import listing
 from trimfleet.cli.progress import console, say
 from trimfleet.cli.submission import check_models, connect, submit
 from trimfleet.client.destination import check_destination
-from trimfleet.core.errors import BadInputError
 from trimfleet.core.fleet import AgentStatus
 from trimfleet.core.job import Job, JobState
+from trimfleet.core.ranking import Place
+
+_RANK_EVERY_S = 1.0
 
 
 def _job_row(job: Job) -> list[str]:
@@ -23,7 +27,7 @@ def _job_row(job: Job) -> list[str]:
     stopped = job.result.stop_reason if job.result else ""
     return [
         job.id,
-        job.name,
+        job.title,
         job.owner,
         "pausing" if job.pausing else job.state,
         datetime.datetime.fromtimestamp(job.created_at).strftime("%Y-%m-%d %H:%M"),
@@ -54,14 +58,39 @@ def _list_agents(args: argparse.Namespace, found: Sequence[AgentStatus]) -> int:
 
 
 def submit_jobs(args: argparse.Namespace) -> int:
-    if args.request_id and len(args.models) > 1:
-        raise BadInputError("--request-id is for one model at a time")
-    models = check_models(args)
+    entries = check_models(args)
     with connect(args) as client:
-        each = (
-            submit(client, args, *model, request_id=args.request_id) for model in models.items()
-        )
-        return _list_jobs(args, list(itertools.chain(*each)))
+        return _list_jobs(args, submit(client, args, entries, request_id=args.request_id))
+
+
+def _place_row(place: Place) -> list[str]:
+    form, ranked = place.form, place.score is not None
+    return [
+        str(place.position),
+        place.job,
+        place.name,
+        place.stage,
+        f"{place.score:.2g}" if ranked else "on trial",
+        f"{form.gain:.1%} in {form.cost_s:.3g} s" if form.intervals else "",
+        f"{place.weight:.3g}",
+        str(form.plateaus),
+        f"{place.latency_ms:.3g} ms" if place.latency_ms else "",
+        place.device_class,
+    ]
+
+
+def rank(args: argparse.Namespace) -> int:
+    head, shown = "RANK ID NAME STATE SCORE GAIN WEIGHT PLATEAUS LATENCY CLASS", None
+    with connect(args) as client:
+        while True:
+            if (places := client.ranking(args.device_class)) != shown:
+                if args.follow and places and not args.json:
+                    console(stderr=False).clear()
+                listing(args, shown := places, head, map(_place_row, places))
+                sys.stdout.flush()
+            if not (args.follow and places):
+                return exit_status.DONE
+            time.sleep(_RANK_EVERY_S)
 
 
 def jobs(args: argparse.Namespace) -> int:
@@ -86,7 +115,7 @@ def watch(args: argparse.Namespace) -> int:
         elif job.result:
             console(stderr=False).print(summary.as_text(job, None), soft_wrap=True)
         if job.state is not JobState.DONE:
-            say(f"{job.name} is {job.state}{job.failure and f': {job.failure.message}' or ''}")
+            say(f"{job.title} is {job.state}{job.failure and f': {job.failure.message}' or ''}")
     return max(map(exit_status.status_of_job, ended))
 
 

@@ -3,22 +3,38 @@
 import argparse
 import contextlib
 from collections import Counter
-from pathlib import Path
+from collections.abc import Sequence
 
 from trimfleet.cli.progress import say
-from trimfleet.client import Client, model_file
+from trimfleet.client import Client, Entry, model_file
 from trimfleet.client.embedded import EmbeddedFleet, embedded_fleet
 from trimfleet.core.errors import BadInputError
-from trimfleet.core.job import Budget, Job, Search
+from trimfleet.core.job import Budget, Job, Search, StopRule, Strategy, TuneSpec
 from trimfleet.core.knowledge import FilterMode
-from trimfleet.core.model import Options, SpaceKind
+from trimfleet.core.model import Options, Source, SpaceKind
 from trimfleet.core.trial import Limits
 
-Shapes = dict[str, tuple[int, ...]]
+
+def _budget(args: argparse.Namespace) -> Budget:
+    goal_ms = args.goal and args.goal * 1e3
+    return Budget(args.time, args.trials, goal_ms, args.energy, args.money, args.inferences)
 
 
-def check_models(args: argparse.Namespace) -> dict[Path, Shapes]:
+def _search(args: argparse.Namespace) -> Search:
+    return Search(
+        tuner=",".join(args.tuner or ["auto"]),
+        filter=FilterMode(args.filter),
+        retune=args.retune,
+        strategy=Strategy(args.strategy),
+        stop=StopRule(args.stop),
+        patience=args.patience or 0,
+        plateau=args.plateau or 0,
+    )
+
+
+def check_models(args: argparse.Namespace) -> list[Entry]:
     """Each model with the --shape flags that concern it. Reads every file, and starts nothing."""
+    TuneSpec(Source(""), _budget(args), search=_search(args)).validate()
     for what, names in (
         ("model is named", [path.stem for path in args.models]),
         ("--shape names", [name for name, _ in args.shape]),
@@ -33,7 +49,15 @@ def check_models(args: argparse.Namespace) -> dict[Path, Shapes]:
     for name, _ in args.shape:
         if name not in known:
             raise BadInputError(f"--shape names {name!r}, but the inputs are {known[:20]}")
-    return {path: {n: s for n, s in args.shape if n in names} for path, names in inputs.items()}
+    return [
+        Entry(
+            path,
+            shapes={name: sizes for name, sizes in args.shape if name in names},
+            labels=dict(args.label),
+            priority=args.priority,
+        )
+        for path, names in inputs.items()
+    ]
 
 
 def connect(args: argparse.Namespace) -> Client:
@@ -58,27 +82,24 @@ def connect_or_embed(
 def submit(
     client: Client,
     args: argparse.Namespace,
-    path: Path,
-    shapes: Shapes,
+    entries: Sequence[Entry],
     *,
     resume: bool = False,
     request_id: str | None = None,
     began: float | None = None,
 ) -> list[Job]:
     usual = Limits()
-    return client.submit(
-        path,
-        shapes=shapes,
-        budget=Budget(args.time, args.trials, args.goal and args.goal * 1e3),
+    return client.submit_group(
+        entries,
+        budget=_budget(args),
         objective=args.objective,
         options=Options(args.target, SpaceKind(args.space), args.reduced_precision),
-        search=Search(args.tuner, FilterMode(args.filter), args.retune),
+        search=_search(args),
         threads=args.threads or 0,
         seed=args.seed,
         limits=Limits(
             args.trial_timeout or usual.timeout_s, args.trial_memory or usual.memory_bytes
         ),
-        labels=dict(args.label),
         device_classes=args.device_class,
         every_class=args.every_class,
         resume=resume,

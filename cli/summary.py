@@ -19,6 +19,13 @@ _REASONS = {
     StopReason.CONVERGED: "gains ended",
     StopReason.NOTHING_TO_TUNE: "nothing to tune: no operator of this model has a sketch",
     StopReason.INTERRUPTED: "interrupted",
+    StopReason.ENERGY: "the energy was spent",
+    StopReason.MONEY: "the money was spent",
+    StopReason.BREAK_EVEN: "more tuning would cost more than it saves",
+    StopReason.PUBLISHED_RULE: "the rate of gain fell by a quarter",
+    StopReason.PLATEAU: "it had plateaued",
+    StopReason.OUTRACED: "another tuner was ahead",
+    StopReason.UNFINISHED: "not yet: this is the best so far",
 }
 _MAX_NAMES = 8
 
@@ -49,6 +56,19 @@ def _cost(usage: Usage) -> str:
         energy = f"{sum(each.joules for each in gpu):.0f} J {gpu[0].source} on the GPU alone"
     money = "" if usage.agents.money is None else f", {usage.agents.money:.3g} in money"
     return f"{usage.wall_s:.0f} s, {usage.cpu_s:.0f} CPU s, {energy}{money}"
+
+
+def _payback(job: Job) -> str:
+    assert job.result is not None
+    payback, inferences = job.result.payback, job.tune.budget.inferences
+    if payback is None:
+        return "never: ONNX Runtime is as fast" * bool(job.result.evaluation.reference_ms)
+    late = (
+        f", which is more than the {inferences:,} expected"
+        if payback > (inferences or payback)
+        else ""
+    )
+    return f"after {payback:,} inferences, against ONNX Runtime{late}"
 
 
 def _filtered(did: Filtering) -> str:
@@ -84,9 +104,10 @@ def as_text(job: Job, out: Path | None) -> Text:
     ]
     unchecked = [("check", f"UNCHECKED: built for {job.tune.options.target}, and never run")]
     rows = [
-        ("model", f"{job.name}, {where}"),
+        ("model", f"{job.title}, {where}"),
         *(unchecked if found.unchecked else measured),
         ("cost", _cost(usage)),
+        ("payback", _payback(job)),
         ("trials", f"{job.progress.trials}{f' ({outcomes})' if outcomes else ''}"),
         ("filter", _filtered(job.progress.filtering)),
         ("stopped", _REASONS[result.stop_reason]),
@@ -135,6 +156,9 @@ def _as_dict(job: Job, model: Path | None, out: Path) -> dict[str, object]:
         "inference_energy_source": result.evaluation.energy_source,
         "objective": job.tune.objective,
         "stop_reason": result.stop_reason,
+        "epochs": job.progress.epoch,
+        "measuring_s": job.progress.measuring_s,
+        "payback_inferences": result.payback,
         "untuned": result.untuned,
         "fallbacks": result.fallbacks,
         "plain_operators": result.plain_operators,

@@ -13,6 +13,7 @@ from trimfleet.cli import exit_status, summary
 from trimfleet.cli.following import follow, interruption
 from trimfleet.cli.progress import say
 from trimfleet.cli.submission import check_models, connect_or_embed, submit
+from trimfleet.client import winners
 from trimfleet.client.destination import check_destination
 from trimfleet.core.job import Job, JobState
 
@@ -30,23 +31,20 @@ def _folder(args: argparse.Namespace, model: Path, job: Job | None = None) -> Pa
 def run(args: argparse.Namespace) -> int:
     age_s = time.time() - psutil.Process().create_time()
     began = time.monotonic() - min(_START_UP_S, max(0.0, age_s))
-    models = check_models(args)
-    for path in models:
+    entries = check_models(args)
+    paths = {entry.title: Path(entry.model) for entry in entries}
+    for path in paths.values():
         check_destination(_folder(args, path))
     with contextlib.ExitStack() as stack:
         client, fleet = connect_or_embed(args, stack)
         began += fleet.waited_s if fleet else 0
-        submitted = [
-            (path, job)
-            for path, shapes in models.items()
-            for job in submit(client, args, path, shapes, resume=True, began=began)
-        ]
+        jobs = submit(client, args, entries, resume=True, began=began)
         # Until the last file is written, one Ctrl-C asks for the model rather than losing it.
-        caught, jobs = stack.enter_context(interruption()), [job for _, job in submitted]
-        ended = follow(client, jobs, caught, fleet.check if fleet else None)
-        followed = time.monotonic()
-        for path, first in submitted:
-            job = ended[first.id]
+        caught = stack.enter_context(interruption())
+        ended = list(follow(client, jobs, caught, fleet.check if fleet else None).values())
+        followed, chosen = time.monotonic(), winners(ended)
+        for job in chosen:
+            path = paths[job.name]
             if job.failure:
                 print(f"error: {path}: {job.failure.message}", file=sys.stderr)
             elif job.state is JobState.CANCELLED:
@@ -55,9 +53,9 @@ def run(args: argparse.Namespace) -> int:
                 client.download(job.id, _folder(args, path, job))
                 # The job's cost includes this command's own part in it.
                 job.usage.wall_s += time.monotonic() - followed
-                job.usage.add(search_s=time.process_time() / len(submitted))
+                job.usage.add(search_s=time.process_time() / len(chosen))
                 summary.report(job, path, _folder(args, path, job), as_json=args.json)
             if job.state is JobState.PAUSED:
                 built = "" if job.result else " before a model was built"
                 say(f"{job.name}: interrupted{built}. The same command resumes.")
-    return max(map(exit_status.status_of_job, ended.values()))
+    return max(map(exit_status.status_of_job, chosen))

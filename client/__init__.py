@@ -2,8 +2,10 @@
 
 from trimfleet.client.client import Client
 from trimfleet.client.embedded import embedded_fleet
+from trimfleet.client.entry import Entry
+from trimfleet.client.races import winners
 from trimfleet.core.cost import Objective
-from trimfleet.core.job import Budget, Job, JobState, Search
+from trimfleet.core.job import Budget, Job, JobState, Search, StopRule, Strategy
 from trimfleet.core.knowledge import FilterMode
 from trimfleet.core.model import Options, SpaceKind
 from trimfleet.core.trial import Limits
@@ -11,6 +13,7 @@ from trimfleet.core.trial import Limits
 __all__ = [
     "Budget",
     "Client",
+    "Entry",
     "FilterMode",
     "Job",
     "JobState",
@@ -19,5 +22,8 @@ __all__ = [
     "Options",
     "Search",
     "SpaceKind",
+    "StopRule",
+    "Strategy",
     "embedded_fleet",
+    "winners",
 ]

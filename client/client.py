@@ -1,5 +1,6 @@
 """The scheduler's API in Python."""
 
+import dataclasses
 import itertools
 import os
 import time
@@ -9,15 +10,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import asdict, replace
+
 from trimfleet.client import destination, model_file
+from trimfleet.client.entry import Entry
 from trimfleet.client.knowledge import KnowledgeCalls
 from trimfleet.core.blobs import verified_write
 from trimfleet.core.cost import Objective
 from trimfleet.core.errors import BadInputError, TrimfleetError, UnavailableError
 from trimfleet.core.fleet import AgentStatus
-from trimfleet.core.job import Budget, Event, Job, JobState, Search, Selector, TuneSpec
+from trimfleet.core.job import Budget, Event, Job, JobState, Member, Search, Selector, TuneSpec
 from trimfleet.core.manifest import RUNNABLE, read_manifest
 from trimfleet.core.model import InputShape, Options, Performance, Source
+from trimfleet.core.ranking import Place
 from trimfleet.core.trial import Limits
 from trimfleet.proto.convert import message, parse
 from trimfleet.proto.v1 import scheduler_pb2 as pb
@@ -35,12 +40,28 @@ class Client(KnowledgeCalls):
     def _jobs(self) -> Any:
         return scheduler_pb2_grpc.SchedulerServiceStub(self._channel())
 
-    def submit(
+    def _member(self, entry: Entry, spec: TuneSpec) -> Member:
+        with model_file.opened(Path(entry.model)) as file:
+            digest = self._upload(file.path)
+        shapes = sorted((entry.shapes or {}).items())
+        budget = spec.budget
+        spec = replace(
+            spec,
+            source=Source(digest, tuple(InputShape(name, tuple(sizes)) for name, sizes in shapes)),
+            budget=replace(
+                budget,
+                goal_ms=budget.goal_ms if entry.goal_ms is None else entry.goal_ms,
+                inferences=budget.inferences if entry.inferences is None else entry.inferences,
+            ),
+            priority=entry.priority,
+        )
+        spec.validate()
+        return Member(entry.title, spec, dict(entry.labels or {}))
+
+    def submit_group(
         self,
-        model: str | os.PathLike[str],
+        entries: Sequence[Entry],
         *,
-        name: str | None = None,
-        shapes: Mapping[str, Sequence[int]] | None = None,
         budget: Budget | None = None,
         objective: Objective = Objective.LATENCY,
         options: Options | None = None,
@@ -48,26 +69,24 @@ class Client(KnowledgeCalls):
         threads: int = 0,
         seed: int = 0,
         limits: Limits | None = None,
-        labels: Mapping[str, str] | None = None,
         device_classes: Sequence[str] = (),
         every_class: bool = False,
         resume: bool = False,
         request_id: str | None = None,
         began: float | None = None,
     ) -> list[Job]:
-        """Starts tuning an ONNX file: one job, or one for each device class asked for.
+        """Starts a job for each model, device class and tuner. They share the budget's limits.
 
-        `resume` continues the caller's equal unfinished jobs, if there are any. The time budget
+        `resume` continues the caller's equal submission, if it is unfinished. The time budget
         runs from `began` on `time.monotonic`'s clock, by default from this call.
         """
         began = began or time.monotonic()
         if isinstance(device_classes, str):
             raise BadInputError("device_classes takes a list of names")
-        with model_file.opened(Path(model)) as file:
-            digest = self._upload(file.path)
-        fixed = tuple(InputShape(n, tuple(sizes)) for n, sizes in sorted((shapes or {}).items()))
+        if not entries:
+            raise BadInputError("give at least one model")
         spec = TuneSpec(
-            Source(digest, fixed),
+            Source(""),
             budget or Budget(),
             threads,
             seed,
@@ -76,19 +95,24 @@ class Client(KnowledgeCalls):
             options or Options(),
             search or Search(),
         )
-        spec.validate()
+        first, *others = (self._member(entry, spec) for entry in entries)
         request = message(
             pb.SubmitJobRequest,
+            **asdict(first),
+            others=others,
             request_id=request_id or str(uuid.uuid4()),
-            name=name or os.fsencode(Path(model).stem).decode(errors="replace"),
-            tune=spec,
             resume=resume,
-            labels=dict(labels or {}),
             device_classes=list(device_classes),
             every_class=every_class,
             spent_s=time.monotonic() - began,
         )
         return [parse(job, Job) for job in self._call(self._jobs.SubmitJob, request).jobs]
+
+    def submit(self, model: str | os.PathLike[str], **settings: Any) -> list[Job]:
+        """One model, with the keywords of `Entry` and those of `submit_group`."""
+        own = {each.name for each in dataclasses.fields(Entry)} & settings.keys()
+        entry = Entry(model, **{name: settings.pop(name) for name in own})
+        return self.submit_group([entry], **settings)
 
     def get(self, job_id: str) -> Job:
         return parse(self._call(self._jobs.GetJob, pb.GetJobRequest(id=job_id)).job, Job)
@@ -106,6 +130,12 @@ class Client(KnowledgeCalls):
             self._jobs.ListJobs, message(pb.ListJobsRequest, owner=owner, state=state)
         )
         return (parse(job, Job) for page in pages for job in page.jobs)
+
+    def ranking(self, device_class: str = "") -> list[Place]:
+        """The running jobs by device class, best first."""
+        request = pb.ListRankingRequest(device_class=device_class)
+        pages = self._pages(self._jobs.ListRanking, request)
+        return [parse(place, Place) for page in pages for place in page.places]
 
     def pause(self, job_id: str) -> Job:
         """Returns at once; the job is paused when it has delivered its best model so far."""
@@ -150,7 +180,7 @@ class Client(KnowledgeCalls):
         return deque(self.watch(job_id), maxlen=1)[0][0]
 
     def download(self, job_id: str, folder: str | os.PathLike[str]) -> None:
-        """Writes the job's tuned model to `folder`, whole or not at all."""
+        """Writes the job's best model so far to `folder`, whole or not at all."""
 
         def fetch(stage: Path) -> None:
             parts = self._jobs.DownloadResult(pb.DownloadResultRequest(id=job_id))

@@ -91,4 +91,5 @@ def task_of(number: int, workload: Workload, weight: int, target: Target, kind: 
         moved_bytes=workload.moved_bytes,
         space=space_of(workload, target, kind),
         arguments=_arguments(workload),
+        weight_bytes=workload.weight_bytes,
     )

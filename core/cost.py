@@ -1,5 +1,6 @@
 """What work costs. Energy always says where it came from, and is never a silent zero."""
 
+import math
 from collections.abc import Iterable
 from enum import StrEnum, auto
 
@@ -100,6 +101,11 @@ class Usage(Struct):
     energy: tuple[Energy, ...] = ()
     agents: Cost = Cost()
     search_s: float = 0.0
+
+    def payback(self, saved_ms: float, threads: int) -> int | None:
+        """In inferences. One has its device to itself, so both sides are in device seconds."""
+        cost_s = self.agents.device_s + self.search_s / threads
+        return math.ceil(1e3 * cost_s / saved_ms) if saved_ms > 0 else None
 
     def add(self, cost: Cost | None = None, *, search_s: float = 0.0) -> None:
         agents = self.agents = self.agents + (cost or Cost())

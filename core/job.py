@@ -8,6 +8,7 @@ from trimfleet.core.cost import Objective, Usage
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.knowledge import FilterMode
 from trimfleet.core.model import Evaluation, Options, Source
+from trimfleet.core.ranking import Form
 from trimfleet.core.trial import Limits
 from trimfleet.core.units import parse_target
 
@@ -27,14 +28,43 @@ class StopReason(StrEnum):
     CONVERGED = auto()
     NOTHING_TO_TUNE = auto()
     INTERRUPTED = auto()
+    ENERGY = auto()
+    MONEY = auto()
+    BREAK_EVEN = auto()
+    PUBLISHED_RULE = auto()
+    PLATEAU = auto()
+    OUTRACED = auto()
+    UNFINISHED = auto()
+    """The best model so far, of a job that went on."""
+
+
+class Strategy(StrEnum):
+    SURVEY = auto()
+    SEQUENTIAL = auto()
+
+
+class StopRule(StrEnum):
+    AUTO = auto()
+    PUBLISHED = auto()
+    BUDGET = auto()
 
 
 class Budget(Struct, frozen=True):
-    """The job stops at whichever comes first, or when gains end."""
+    """A job stops at whichever comes first, or when gains end.
+
+    The jobs of a group share the `limits`. `goal_ms` and `inferences` are each job's own.
+    """
 
     time_s: float | None = None
     trials: int | None = None
     goal_ms: float | None = None
+    energy_j: float | None = None
+    money: float | None = None
+    inferences: int | None = None
+
+    @property
+    def limits(self) -> "Budget":
+        return Budget(self.time_s, self.trials, energy_j=self.energy_j, money=self.money)
 
 
 class Selector(Struct, frozen=True):
@@ -50,11 +80,24 @@ class Selector(Struct, frozen=True):
 
 
 class Search(Struct, frozen=True):
-    """`retune` ignores what is known, and what it measures takes the place of that."""
+    """Several tuners, with commas between them, race. `retune` ignores what is known, and what
+    it measures takes the place of that.
+
+    `patience` is the sequential strategy's early stop, in trials without a gain, and `plateau`
+    that of a job which competes, in intervals. For both, 0 means the default.
+    """
 
     tuner: str = "auto"
     filter: FilterMode = FilterMode.ON
     retune: bool = False
+    strategy: Strategy = Strategy.SURVEY
+    stop: StopRule = StopRule.AUTO
+    patience: int = 0
+    plateau: int = 0
+
+    @property
+    def tuners(self) -> list[str]:
+        return list(dict.fromkeys(name.strip() for name in self.tuner.split(",")))
 
 
 class TuneSpec(Struct, frozen=True):
@@ -68,8 +111,25 @@ class TuneSpec(Struct, frozen=True):
     objective: Objective = Objective.LATENCY
     options: Options = field(default_factory=Options)
     search: Search = field(default_factory=Search)
+    priority: float = 1.0
+
+    def _validate_search(self) -> None:
+        search, sequential = self.search, self.search.strategy == Strategy.SEQUENTIAL
+        if search.stop == StopRule.BUDGET and self.budget.limits == Budget():
+            raise BadInputError("--stop budget needs --time, --trials, --energy or --money")
+        if search.patience and not sequential:
+            raise BadInputError("--patience is for --strategy sequential. Add that, or drop it.")
+        surveyed = {
+            "--stop published": search.stop == StopRule.PUBLISHED,
+            "--inferences": self.budget.inferences,
+            "--plateau": search.plateau,
+        }
+        for flag, given in surveyed.items():
+            if given and sequential:
+                raise BadInputError(f"{flag} needs epochs, which --strategy sequential lacks")
 
     def validate(self) -> None:
+        self._validate_search()
         if parse_target(self.options.target) != self.options.target:
             raise BadInputError(f"write the target as {parse_target(self.options.target)!r}")
         if self.options.target != "cpu" and self.threads > 1:
@@ -79,13 +139,19 @@ class TuneSpec(Struct, frozen=True):
         positive = {
             "time_s": self.budget.time_s,
             "goal_ms": self.budget.goal_ms,
+            "energy_j": self.budget.energy_j,
+            "money": self.budget.money,
+            "inferences": self.budget.inferences,
+            "priority": self.priority,
             "timeout_s": self.limits.timeout_s,
             "memory_bytes": self.limits.memory_bytes,
         }
         for name, value in positive.items():
             if value is not None and not 0 < value < 2**62:
                 raise BadInputError(f"{name} must be above zero and finite, not {value}")
-        for name, count in (("trials", self.budget.trials), ("threads", self.threads)):
+        counts = {"trials": self.budget.trials, "threads": self.threads}
+        counts |= {"patience": self.search.patience, "plateau": self.search.plateau}
+        for name, count in counts.items():
             if count is not None and count < 0:
                 raise BadInputError(f"{name} cannot be negative")
         for shape in self.source.shapes:
@@ -116,7 +182,10 @@ class Filtering(Struct, frozen=True):
 
 
 class Progress(Struct):
-    """`first_ms` is the model before tuning and `latency_ms` after the last epoch, as measured."""
+    """`first_ms` is the model before tuning and `latency_ms` after the last epoch, as measured.
+
+    `measuring_s` is the CPU time of the epochs' measurements of the whole model.
+    """
 
     tasks: int = 0
     active_tasks: int = 0
@@ -125,6 +194,8 @@ class Progress(Struct):
     first_ms: float | None = None
     latency_ms: float | None = None
     filtering: Filtering = Filtering()
+    measuring_s: float = 0.0
+    form: Form = Form()
 
     @property
     def trials(self) -> int:
@@ -132,7 +203,10 @@ class Progress(Struct):
 
 
 class Result(Struct, frozen=True):
-    """`untuned` tasks were never measured; `fallbacks` had no candidate that worked."""
+    """`untuned` tasks were never measured; `fallbacks` had no candidate that worked.
+
+    `payback` counts the inferences that save, against ONNX Runtime, the time that the job took.
+    """
 
     evaluation: Evaluation
     stop_reason: StopReason
@@ -141,6 +215,7 @@ class Result(Struct, frozen=True):
     fallbacks: tuple[str, ...] = ()
     plain_operators: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    payback: int | None = None
 
 
 class Failure(Struct, frozen=True):
@@ -152,6 +227,7 @@ class Job(Struct):
     """`activity` says in words what the job is doing or waiting for.
 
     `group` is shared by the jobs of one submission. `pausing` holds until a pause takes effect.
+    A `racing` job is one of several in its group that tune one model, each with its own tuner.
     """
 
     id: str
@@ -169,10 +245,25 @@ class Job(Struct):
     usage: Usage = field(default_factory=Usage)
     result: Result | None = None
     failure: Failure | None = None
+    racing: bool = False
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} ({self.tune.search.tuner})" if self.racing else self.name
+
+
+class Member(Struct, frozen=True):
+    """One model of a submission."""
+
+    name: str
+    tune: TuneSpec
+    labels: dict[str, str] = {}
 
 
 class Submission(Struct, frozen=True):
-    """One job for each of `device_classes`, or with `every_class` for each that is connected."""
+    """For each model and tuner, a job on each of `device_classes`, or with `every_class` on each
+    that is connected. All of them are one group, and share the limits of the budget.
+    """
 
     request_id: str
     name: str
@@ -182,6 +273,11 @@ class Submission(Struct, frozen=True):
     device_classes: tuple[str, ...] = ()
     every_class: bool = False
     spent_s: float = 0.0
+    others: tuple[Member, ...] = ()
+
+    @property
+    def members(self) -> tuple[Member, ...]:
+        return Member(self.name, self.tune, self.labels), *self.others
 
 
 class Event(Struct, frozen=True):
@@ -191,3 +287,4 @@ class Event(Struct, frozen=True):
     at: float
     kind: str
     message: str
+    figures: dict[str, float] = {}

@@ -76,6 +76,11 @@ class Evaluation(Struct, frozen=True):
     energy_source: EnergySource = EnergySource.ABSENT
     unchecked: bool = False
 
+    @property
+    def saved_ms(self) -> float:
+        """By one inference, against ONNX Runtime."""
+        return (self.reference_ms or self.latency_ms) - self.latency_ms
+
 
 class Roofline(Struct, frozen=True):
     """Measured peaks. Weights are read from memory as large as the model's, the rest from cache."""
@@ -83,6 +88,12 @@ class Roofline(Struct, frozen=True):
     gflops: float
     weight_gb_per_s: float
     cache_gb_per_s: float
+
+    def limit(self, flops: int, weight_bytes: int, activation_bytes: int) -> tuple[float, str]:
+        """The least microseconds that one call could take, and what bounds it."""
+        compute = flops / self.gflops
+        memory = weight_bytes / self.weight_gb_per_s + activation_bytes / self.cache_gb_per_s
+        return max(compute, memory) / 1e3, "compute" if compute >= memory else "memory"
 
 
 class KernelTime(Struct, frozen=True):

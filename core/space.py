@@ -51,7 +51,10 @@ class Space(Struct, frozen=True):
 
 
 class Task(Struct, frozen=True):
-    """`definition` is the workload itself, which only workers read; `workload` is its digest."""
+    """`definition` is the workload itself, which only workers read; `workload` is its digest.
+
+    `weight_bytes` is the part of `moved_bytes` that is constant.
+    """
 
     name: str
     workload: str
@@ -62,3 +65,4 @@ class Task(Struct, frozen=True):
     moved_bytes: int
     space: Space
     arguments: dict[str, int] = {}
+    weight_bytes: int = 0

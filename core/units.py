@@ -13,6 +13,8 @@ _BYTES = {
     **{"kib": 2**10, "mib": 2**20, "gib": 2**30, "tib": 2**40},
     **{"k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40},
 }
+_JOULES = {"j": 1, "kj": 1e3, "mj": 1e6, "wh": 3600, "kwh": 3.6e6}
+_COUNTS = {"": 1, "k": 1e3, "m": 1e6, "b": 1e9, "g": 1e9}
 _TERM = r"\s*([0-9]+\.?[0-9]*|\.[0-9]+)\s*([a-zµμ]+)\s*"
 _LARGEST = 2**62
 
@@ -34,6 +36,30 @@ def parse_seconds(text: str) -> float:
 
 def parse_bytes(text: str) -> int:
     return math.ceil(_quantity(text, _BYTES, "a size with a unit, such as 512MiB or 4GB"))
+
+
+def parse_joules(text: str) -> float:
+    if "mJ" in text:  # Letter case means nothing elsewhere, but here it is a factor of a billion.
+        raise BadInputError(f"{text!r} is too little to tune with. For megajoules, write MJ.")
+    return _quantity(text, _JOULES, "an energy with a unit, such as 500J, 20kJ or 0.1kWh")
+
+
+def parse_number(text: str) -> float:
+    try:
+        if 0 < float(text) < _LARGEST:
+            return float(text)
+    except ValueError:
+        pass
+    raise BadInputError(f"{text!r} is not a plain number above zero, such as 2 or 0.5")
+
+
+def parse_count(text: str) -> int:
+    """1000000, 1,000,000, 1e6 or 1M."""
+    plain = re.sub(r"(?<=[0-9])[,_ ](?=[0-9]{3}(?![0-9]))", "", text.strip().lower())
+    found = re.fullmatch(r"([0-9]+\.?[0-9]*(?:e\+?[0-9]{1,2})?)\s*([kmbg]?)", plain)
+    if not found or not 1 <= (count := float(found[1]) * _COUNTS[found[2]]) < _LARGEST:
+        raise BadInputError(f"{text!r} is not a count from 1, such as 50000, 1e6 or 20M")
+    return round(count)
 
 
 def parse_shape(text: str) -> tuple[str, tuple[int, ...]]:

@@ -49,7 +49,7 @@ async def serve(config: SchedulerConfig, *, embedded: bool = False) -> None:
         knowledge_pb2_grpc.add_KnowledgeServiceServicer_to_server(knowledge, daemon.server)
         try:
             await jobs.recover(resume=not embedded)
-            chores = [fleet.keep_time(), keep_swept(blobs, store)]
+            chores = [fleet.keep_time(), jobs.contest.keep_time(), keep_swept(blobs, store)]
             services = ["SchedulerService", "KnowledgeService"]
             await daemon.run(services, chores, fleet.drain, embedded=embedded)
         finally:

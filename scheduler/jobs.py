@@ -4,23 +4,25 @@ import asyncio
 import copy
 import secrets
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 
 from trimfleet.core.cpu_time import CpuTab
 from trimfleet.core.errors import BadInputError, DeniedError, LimitError, WrongStateError
-from trimfleet.core.job import Event, Job, JobState, Selector, Submission
+from trimfleet.core.job import Event, Job, JobState, Submission
 from trimfleet.proto.identity import Identity, Role
+from trimfleet.scheduler import submissions
 from trimfleet.scheduler.dispatch.fleet import Fleet
-from trimfleet.scheduler.dispatch.links import asked_tags
 from trimfleet.scheduler.journal import Journal
 from trimfleet.scheduler.learning.learner import Learner
+from trimfleet.scheduler.ranking.contest import Contest
 from trimfleet.scheduler.store import Store
+from trimfleet.scheduler.submissions import Wanted
 from trimfleet.scheduler.tuners import tuner_named
 from trimfleet.scheduler.tuning import Tuning
 
 _WATCH_EVERY_S, _WATCH_QUIET_S = 0.25, 5.0
-_MAX_TEXT, _MAX_ENTRIES, _MAX_SHAPES = 256, 64, 256
+_UNFINISHED = (JobState.RUNNING, JobState.PAUSED)
 
 
 @dataclass(frozen=True)
@@ -30,45 +32,6 @@ class _Running:
     task: asyncio.Task[None]
 
 
-def _validate(asked: Submission) -> None:
-    if not asked.request_id:
-        raise BadInputError("request_id is empty. Give a unique one, such as a UUID.")
-    shapes = [shape.name for shape in asked.tune.source.shapes]
-    texts = (
-        asked.request_id,
-        asked.name,
-        *asked.labels,
-        *asked.labels.values(),
-        *asked.device_classes,
-        *shapes,
-        asked.tune.options.target,
-        asked.tune.search.tuner,
-    )
-    lists = (asked.labels, asked.device_classes, *(s.sizes for s in asked.tune.source.shapes))
-    if (
-        max(map(len, texts)) > _MAX_TEXT
-        or max(map(len, lists)) > _MAX_ENTRIES
-        or len(shapes) > _MAX_SHAPES
-    ):
-        raise LimitError(
-            f"give at most {_MAX_ENTRIES} labels, classes and sizes of a shape, {_MAX_SHAPES} "
-            f"shapes, and {_MAX_TEXT} characters a name"
-        )
-    if len(set(shapes)) < len(shapes):
-        raise BadInputError("an input is given two shapes")
-    if asked.every_class and asked.device_classes:
-        raise BadInputError("name device classes or ask for every class, not both")
-    if not 0 <= asked.spent_s < 2**31:
-        raise BadInputError("spent_s must be a number of seconds, from 0")
-    asked.tune.validate()
-
-
-def _is_repeat(asked: Submission, known: list[Job]) -> bool:
-    first, classes = known[0], {job.selector.device_class for job in known}
-    same = (first.name, first.tune, first.selector.labels) == (asked.name, asked.tune, asked.labels)
-    return same and (asked.every_class or classes == set(asked.device_classes or [""]))
-
-
 class Jobs:
     def __init__(self, store: Store, fleet: Fleet, learner: Learner, max_per_user: int) -> None:
         self._store, self._fleet, self._learner = store, fleet, learner
@@ -76,15 +39,16 @@ class Jobs:
         self._running: dict[str, _Running] = {}
         self._changing = asyncio.Lock()
         self._tab = CpuTab()
+        self.contest = Contest(fleet)
 
     async def recover(self, *, resume: bool) -> None:
         """Deals with the jobs that were running when the last scheduler stopped."""
-        for job in await self._store.jobs_in(JobState.RUNNING):
-            if resume:
-                await self._start(job, "resumed")
-            else:
-                job.state, job.activity, job.pausing = JobState.PAUSED, "", False
-                await Journal(job, self._store, self._tab).note("paused", "its scheduler stopped")
+        jobs = await self._store.jobs_in(JobState.RUNNING)
+        for group in dict.fromkeys(job.group for job in jobs) if resume else ():
+            await self._start([job for job in jobs if job.group == group])
+        for job in () if resume else jobs:
+            job.state, job.activity, job.pausing = JobState.PAUSED, "", False
+            await Journal(job, self._store, self._tab).note("paused", "its scheduler stopped")
 
     async def close(self) -> None:
         tasks = [running.task for running in self._running.values()]
@@ -92,23 +56,31 @@ class Jobs:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _start(self, job: Job, kind: str) -> Job:
-        job.state, job.activity = JobState.RUNNING, "starting"
-        journal = Journal(job, self._store, self._tab)
-        await journal.note(
-            kind, kind + (f" after {job.progress.trials} trials" if kind == "resumed" else "")
-        )
-        tuning = Tuning(journal, self._store, self._fleet, self._learner)
-        running = self._running[job.id] = _Running(
-            journal, tuning, asyncio.create_task(tuning.run())
-        )
+    async def _start(self, jobs: Sequence[Job], fresh: Sequence[Job] = ()) -> list[Job]:
+        """Jobs of one group. Returns copies, as they are at their start."""
+        journals = [Journal(job, self._store, self._tab) for job in jobs]
+        for journal in journals:
+            job, kind = journal.job, "started" if journal.job in fresh else "resumed"
+            job.state, job.activity = JobState.RUNNING, "starting"
+            after = f" after {job.progress.trials} trials" * (kind == "resumed")
+            await journal.note(kind, kind + after)
+        if jobs:
+            self.contest.open_purse(await self._store.group(jobs[0].group), jobs)
+        for journal in journals:
+            self._run(journal)
+        return copy.deepcopy(list(jobs))
+
+    def _run(self, journal: Journal) -> None:
+        tuning = Tuning(journal, self._store, self._fleet, self._learner, self.contest)
+        running = _Running(journal, tuning, asyncio.create_task(tuning.run()))
+        self._running[journal.job.id] = running
 
         def forget(_: object) -> None:
-            if self._running.get(job.id) is running:
-                del self._running[job.id]
+            tuning.leave()
+            if self._running.get(journal.job.id) is running:
+                del self._running[journal.job.id]
 
         running.task.add_done_callback(forget)
-        return copy.deepcopy(job)
 
     def _require_room(self, owner: str, more: int) -> None:
         running = sum(each.journal.job.owner == owner for each in self._running.values())
@@ -118,47 +90,38 @@ class Jobs:
                 "`max_jobs_per_user` in the scheduler's config forbids. Wait for some, or cancel."
             )
 
-    def _selectors(self, asked: Submission) -> list[Selector]:
-        wanted = (asked.labels, asked.tune.objective, asked.tune.options.target)
-        self._fleet.require_meter(*wanted)
-        classes = list(dict.fromkeys(asked.device_classes)) or [""]
-        if asked.every_class:
-            classes = self._fleet.classes(asked_tags(*wanted), asked.tune.threads)
-            if not classes:
-                raise WrongStateError("no connected agent fits, so there is no class to fan out to")
-        return [Selector(device_class, asked.labels) for device_class in classes]
-
     async def submit(self, asked: Submission, caller: Identity) -> list[Job]:
         # Shielded: a caller that hangs up must not leave a job stored but never started.
         return await asyncio.shield(self._submit(asked, caller.name))
 
+    async def _unfinished_group(self, owner: str, wanted: Sequence[Wanted]) -> list[Job]:
+        """The jobs of an equal submission, of which some can go on."""
+        unfinished = (job for job in await self._store.jobs_in(*_UNFINISHED) if job.owner == owner)
+        groups = (job.group for job in unfinished if any(w.describes(job) for w in wanted))
+        for group in dict.fromkeys(groups):
+            if submissions.describe(wanted, jobs := await self._store.group(group)):
+                return jobs
+        return []
+
     async def _submit(self, asked: Submission, owner: str) -> list[Job]:
-        _validate(asked)
-        await asyncio.to_thread(tuner_named, asked.tune.search.tuner)
+        submissions.validate(asked)
+        for name in {name for member in asked.members for name in member.tune.search.tuners}:
+            await asyncio.to_thread(tuner_named, name)
         async with self._changing:
             if known := await self._store.jobs_of_request(owner, asked.request_id):
-                if not _is_repeat(asked, known):
+                if not submissions.is_repeat(asked, known):
                     raise BadInputError(f"request id {asked.request_id!r} was used for another job")
                 return known
-            self._fleet.blobs.existing(asked.tune.source.blob)
-            states = (JobState.RUNNING, JobState.PAUSED) if asked.resume else ()
-            earlier = await self._store.jobs_in(*states) if states else []
-            group, jobs, fresh = secrets.token_hex(6), [], []
-            for selector in self._selectors(asked):
-                wanted = (owner, asked.name, asked.tune, selector)
-                job = next(
-                    (j for j in earlier if (j.owner, j.name, j.tune, j.selector) == wanted), None
-                )
-                if job is None:
-                    job = Job(
-                        secrets.token_hex(6),
-                        asked.name,
-                        asked.tune,
-                        time.time(),
-                        owner,
-                        group,
-                        selector,
-                    )
+            for member in asked.members:
+                self._fleet.blobs.existing(member.tune.source.blob)
+            wanted = submissions.wanted_jobs(asked, self._fleet)
+            earlier = await self._unfinished_group(owner, wanted) if asked.resume else []
+            group, jobs, fresh = earlier[0].group if earlier else secrets.token_hex(6), [], []
+            kept = [job for job in earlier if job.state in (*_UNFINISHED, JobState.DONE)]
+            for each in wanted:
+                if (job := next(filter(each.describes, kept), None)) is None:
+                    job = Job(secrets.token_hex(6), each.name, each.tune, time.time(), owner, group)
+                    job.selector, job.racing = each.selector, each.racing
                     fresh.append(job)
                 jobs.append(job)
             idle = [job for job in jobs if job in fresh or job.state is JobState.PAUSED]
@@ -166,9 +129,7 @@ class Jobs:
             for job in idle:
                 job.usage.wall_s += asked.spent_s
             await self._store.add_request(owner, asked.request_id, jobs, fresh)
-            started = {
-                j.id: await self._start(j, "started" if j in fresh else "resumed") for j in idle
-            }
+            started = {job.id: job for job in await self._start(idle, fresh)}
             return [started.get(job.id, job) for job in jobs]
 
     async def get(self, job_id: str) -> Job:
@@ -176,6 +137,15 @@ class Jobs:
         if running and running.journal.unsaved:  # The store is failing, and the job says why.
             return copy.deepcopy(running.journal.job)
         return await self._store.job(job_id)
+
+    async def best_so_far(self, job_id: str, caller: Identity) -> Job:
+        """Building it spends the job's budget, so others get the last that was built."""
+        if running := self._running.get(job_id):
+            if caller.role is Role.ADMIN or running.journal.job.owner == caller.name:
+                await running.tuning.snapshot()
+            if running.tuning.delivering and running.tuning.has_device:
+                await asyncio.wait([running.task])
+        return await self.get(job_id)
 
     async def _change(self, job_id: str, caller: Identity, to: JobState) -> Job:
         async with self._changing:
@@ -202,7 +172,7 @@ class Jobs:
                 )
             elif to is JobState.RUNNING and not running:
                 self._require_room(job.owner, 1)
-                await self._start(job, "resumed")
+                await self._start([job])
             elif to is JobState.PAUSED and running:
                 await running.tuning.pause()
             return await self.get(job_id)

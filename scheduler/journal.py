@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import structlog
 import tenacity
@@ -11,7 +11,7 @@ import tenacity
 from trimfleet.core.cost import Cost
 from trimfleet.core.cpu_time import CpuTab
 from trimfleet.core.errors import TrimfleetError
-from trimfleet.core.job import Job
+from trimfleet.core.job import Event, Job
 from trimfleet.scheduler.records import Record
 from trimfleet.scheduler.store import Store
 
@@ -22,6 +22,7 @@ class Journal:
     def __init__(self, job: Job, store: Store, tab: CpuTab) -> None:
         self.job, self._store, self._tab = job, store, tab
         self.unsaved = False
+        self._events: list[Event] = []
         self._origin = time.monotonic() - job.usage.wall_s
 
     @property
@@ -48,8 +49,24 @@ class Journal:
             self.job.activity = activity
             await self._store.save(self._account())
 
-    async def note(self, kind: str, message: str) -> None:
-        await self._store.save(self._account(), event=(time.time(), kind, message))
+    @property
+    def totals(self) -> dict[str, float]:
+        """What the job has cost so far, as figures for an event."""
+        usage = self._account().usage
+        known = {"wall_s": usage.wall_s, "cpu_s": usage.cpu_s, "trials": self.job.progress.trials}
+        metered = {"energy_j": usage.energy_j, "money": usage.agents.money}
+        return known | {name: value for name, value in metered.items() if value is not None}
+
+    def add(self, kind: str, message: str, figures: Mapping[str, float] | None = None) -> None:
+        """An event that is committed with the next note."""
+        self._events.append(Event(0, time.time(), kind, message, dict(figures or {})))
+
+    async def note(
+        self, kind: str, message: str, figures: Mapping[str, float] | None = None
+    ) -> None:
+        self.add(kind, message, figures)
+        events, self._events = self._events, []
+        await self._store.save(self._account(), events=events)
         log.info(message, job=self.job.id, name=self.job.name, kind=kind)
 
     async def conclude(self, message: str) -> None:

@@ -57,12 +57,23 @@ async def _hinted(
 async def recall(
     store: Store, job: Job, tasks: Sequence[Task], subjects: Mapping[str, Subject]
 ) -> Recalled:
-    spec = job.tune
+    spec, group = job.tune, await store.group(job.group)
+    # Racers keep their trials apart, and `retune` trusts only those of its own group.
+    rivals = (
+        {each.id for each in group if each.tune.search.tuner != spec.search.tuner}
+        if job.racing
+        else set()
+    )
+    trusted = {each.id for each in group}
     trials = [
         (trial, by == job.id)
         for by, trial in await store.trials.of(job.device_class, list(subjects), job.id)
         if by == job.id
-        or (not spec.search.retune and trial.holds_under(spec.limits, spec.objective))
+        or (
+            by not in rivals
+            and (by in trusted or not spec.search.retune)
+            and trial.holds_under(spec.limits, spec.objective)
+        )
     ]
     if spec.search.retune:
         return Recalled(list(tasks), trials)

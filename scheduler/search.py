@@ -1,4 +1,4 @@
-"""One task's search: its tuner proposes, the filter sifts, and patience says when to rest."""
+"""One task's search: its tuner proposes, and the filter sifts."""
 
 from trimfleet.core.space import Candidate, Task
 from trimfleet.core.trial import Trial
@@ -8,12 +8,10 @@ from trimfleet.scheduler.tuners import Tuner
 from trimfleet.scheduler.tuners.lattice import first_untried
 
 BATCH = 4
-# Trials without progress after which a task rests, by its least share of the model's time.
-_PATIENCE = ((0.04, 16), (0.01, 8), (0.0, 3))
 # On a noisy host, equal candidates can keep taking the lead from each other. And declined ones
 # use up no patience, though a space may hold millions.
 _MOST_TIMED, _MOST_TRIED = 48, 200
-_GIVES_UP = 8
+_PATIENCE, _GIVES_UP = 16, 8
 _WITHOUT_STARTS = 4
 
 
@@ -24,10 +22,11 @@ def stamina_of(tuner: type[Tuner]) -> int:
 
 class TaskSearch:
     def __init__(self, task: Task, tuner: type[Tuner], seed: int, sieve: Sieve | None) -> None:
-        self.task, self.standings = task, Standings()
-        self._tuner, self._sieve, self._stamina = tuner(task.space, seed), sieve, stamina_of(tuner)
+        self.task, self.standings, self.stamina = task, Standings(), stamina_of(tuner)
+        self.own_trials = 0
+        self._tuner, self._sieve = tuner(task.space, seed), sieve
         self._first = task.space.starts[0].key if task.space.starts else None
-        self._exhausted = self._worked_on = False
+        self._exhausted = False
 
     @property
     def time_us(self) -> float:
@@ -41,32 +40,42 @@ class TaskSearch:
         if trial.candidate.key == self._first and not self.started:
             standings.renew_patience()  # What another tuner failed to find says nothing of starts.
         standings.add(trial)
-        self._exhausted, self._worked_on = False, self._worked_on or own
+        self._exhausted, self.own_trials = False, self.own_trials + own
 
     @property
     def started(self) -> bool:
         return self._first is None or self._first in self.standings.tried
 
-    def _patience_left(self, share: float, stamina: int) -> int:
-        standings = self.standings
-        if standings.best is None:
-            # One at a time, so that every later candidate has a rival.
-            return int(len(standings.tried) < stamina * _GIVES_UP)
-        if standings.timed >= stamina * _MOST_TIMED or standings.spent >= stamina * _MOST_TRIED:
-            return 0
-        patience = next(trials for least, trials in _PATIENCE if share >= least)
-        return max(0, stamina * patience - standings.since_progress)
+    @property
+    def inherited(self) -> bool:
+        """Whether all that is known is other jobs' work, which began from the starts."""
+        return self.started and not self.own_trials
 
-    def wanted(self, share: float) -> int:
-        """The size of its next batch, given its share of the model's time."""
+    def forced(self) -> int | None:
+        """The size of its next batch, where no strategy has a say in that."""
+        standings = self.standings
         if self._exhausted:
             return 0
         if not self.started and self._tuner.uses_starts:
             return 1
-        converged = self.started and self.standings.best and not self._patience_left(1, 1)
-        if converged and not self._worked_on:
+        if standings.best is None:
+            # One at a time, so that every later candidate has a rival.
+            return int(len(standings.tried) < self.stamina * _GIVES_UP)
+        return None
+
+    @property
+    def worn_out(self) -> bool:
+        standings, stamina = self.standings, 1 if self.inherited else self.stamina
+        return standings.timed >= stamina * _MOST_TIMED or standings.spent >= stamina * _MOST_TRIED
+
+    def wanted(self, patience: int = 0) -> int:
+        """The size of its next batch, if it stops after `patience` trials without a gain."""
+        if (forced := self.forced()) is not None:
+            return forced
+        if not patience and self.worn_out:
             return 0
-        return min(BATCH, self._patience_left(share, self._stamina))
+        patience = patience or _PATIENCE * (1 if self.inherited else self.stamina)
+        return max(0, min(BATCH, patience - self.standings.since_progress))
 
     def propose(self, count: int) -> list[Candidate]:
         if not count:

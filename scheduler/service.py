@@ -29,6 +29,12 @@ def _page_size(asked: int) -> int:
     return min(asked or _USUAL_PAGE, _LARGEST_PAGE)
 
 
+def _offset(token: str) -> int | None:
+    if token and not re.fullmatch("[0-9]{1,18}", token):
+        raise BadInputError("page_token is not one that this scheduler gave out")
+    return int(token) if token else None
+
+
 class _JobFilter(msgspec.Struct):
     owner: str
     state: JobState | None = None
@@ -48,10 +54,8 @@ class SchedulerService(scheduler_pb2_grpc.SchedulerServiceServicer):
         return message(pb.GetJobResponse, job=await self._jobs.get(request.id))
 
     async def ListJobs(self, request: pb.ListJobsRequest, context: Any) -> pb.ListJobsResponse:
-        token, wanted = request.page_token, parse(request, _JobFilter)
-        if token and not re.fullmatch("[0-9]{1,18}", token):
-            raise BadInputError("page_token is not one that this scheduler gave out")
-        size, after = _page_size(request.page_size), int(token) if token else None
+        wanted = parse(request, _JobFilter)
+        size, after = _page_size(request.page_size), _offset(request.page_token)
         jobs, last = await self._store.page(size, after, wanted.owner, wanted.state)
         return message(pb.ListJobsResponse, jobs=jobs, next_page_token=str(last or ""))
 
@@ -76,16 +80,27 @@ class SchedulerService(scheduler_pb2_grpc.SchedulerServiceServicer):
     async def DownloadResult(
         self, request: pb.DownloadResultRequest, context: Any
     ) -> AsyncIterator[pb.DownloadResultResponse]:
-        job = await self._jobs.get(request.id)
+        job = await self._jobs.best_so_far(request.id, self._caller(context))
         if job.result is None:
-            raise WrongStateError(
-                f"job {job.id} is {job.state} and has no model yet. Wait for it, or pause it."
-            )
+            way = "Its owner can have one once it is first built." * (job.state is JobState.RUNNING)
+            raise WrongStateError(f"job {job.id} is {job.state} and has no model. {way}".strip())
         files = job.result.evaluation.files
         for name in sorted(files, key=lambda name: name == MANIFEST):
             yield pb.DownloadResultResponse(name=name, digest=files[name])
             for chunk in chunks(self._fleet.blobs.existing(files[name])):
                 yield pb.DownloadResultResponse(name=name, digest=files[name], chunk=chunk)
+
+    async def ListRanking(
+        self, request: pb.ListRankingRequest, context: Any
+    ) -> pb.ListRankingResponse:
+        after, size = _offset(request.page_token) or 0, _page_size(request.page_size)
+        places = [
+            p for p in self._jobs.contest.places() if request.device_class in ("", p.device_class)
+        ]
+        token = str(after + size) if len(places) > after + size else ""
+        return message(
+            pb.ListRankingResponse, places=places[after : after + size], next_page_token=token
+        )
 
     async def MeasureModel(
         self, request: pb.MeasureModelRequest, context: Any

@@ -34,6 +34,9 @@ class Standings:
         self.tried: set[str] = set()
         self.history: list[tuple[Candidate, float | None]] = []
         self.spent = self.timed = self.since_progress = 0
+        self.gains: list[float] = []
+        """For each trial that was built, the share of the time that it saved beyond noise."""
+        self.device_s = 0.0
         self._cost_us: dict[str, float] = {}
 
     @staticmethod
@@ -46,6 +49,7 @@ class Standings:
 
     def renew_patience(self) -> None:
         self.spent = self.timed = self.since_progress = 0
+        self.gains, self.device_s = [], 0.0
 
     def can_place(self, trial: Trial) -> bool:
         """A ratio says nothing once its rival's own trial is pruned or outdated."""
@@ -55,10 +59,13 @@ class Standings:
     def add(self, trial: Trial) -> None:
         self.tried.add(trial.candidate.key)
         self.spent += 1
+        self.device_s += trial.cost.device_s
+        # Declining costs next to nothing, so it uses up no patience.
+        if trial.outcome is not Outcome.INVALID:
+            self.since_progress += 1
+            self.gains.append(0.0)
         if trial.outcome is not Outcome.OK or not trial.measurements:
             self.history.append((trial.candidate, None))
-            # Declining costs next to nothing, so it uses up no patience.
-            self.since_progress += trial.outcome is not Outcome.INVALID
             return
         rival_us = self._cost_us.get(trial.rival.key) if trial.rival else None
         ratio, confirmed = _against_rival(trial)
@@ -67,9 +74,9 @@ class Standings:
         self._cost_us.setdefault(trial.candidate.key, cost_us)
         self.history.append((trial.candidate, cost_us or None))
         self.timed += 1
-        self.since_progress += 1
         if cost_us > 0 and (self.best is None or (confirmed and cost_us < _WIN * self.best_us)):
             if self.best is None or cost_us < _PROGRESS * self.best_us:
                 self.since_progress = 0
+                self.gains[-1] = 1 - cost_us / self.best_us if self.best else 0.0
             self.best, self.best_us = trial.candidate, cost_us
             self._cost_us[trial.candidate.key] = cost_us

@@ -1,55 +1,65 @@
-"""Carries a tuning job out: the survey decides, the fleet measures, the store remembers."""
+"""Carries a tuning job out: from the first check, through its epochs, to the delivery."""
 
 import asyncio
 import contextlib
 import math
-import statistics
-import time
-import uuid
 from collections.abc import Coroutine
 from typing import Any
 
+from msgspec.structs import replace
+
 from trimfleet.core.errors import BadInputError, TrimfleetError
-from trimfleet.core.job import Failure, Filtering, JobState, Result, StopReason
-from trimfleet.core.knowledge import FilterMode
-from trimfleet.core.manifest import TRIALS
-from trimfleet.core.model import Analysis
-from trimfleet.core.subject import Subject, subject_of
-from trimfleet.core.trial import Attempt, Conditions
+from trimfleet.core.job import Failure, JobState, Result, StopReason
+from trimfleet.core.model import Analysis, Selection
+from trimfleet.core.subject import subject_of
 from trimfleet.filter.sieve import Sieve
 from trimfleet.proto.status import explained
+from trimfleet.scheduler.delivery import Delivery
 from trimfleet.scheduler.dispatch.fleet import Fleet
 from trimfleet.scheduler.dispatch.placement import PausedWaitingError, Placement, UpgradedError
-from trimfleet.scheduler.export import trial_lines
+from trimfleet.scheduler.epochs import Epochs
 from trimfleet.scheduler.journal import Journal
 from trimfleet.scheduler.learning.learner import Learner
 from trimfleet.scheduler.memory import recall
-from trimfleet.scheduler.records import Record
+from trimfleet.scheduler.ranking.accounts import require_figures
+from trimfleet.scheduler.ranking.contest import Contest
+from trimfleet.scheduler.ranking.purse import UNITS, Phase
+from trimfleet.scheduler.ranking.seat import Seat
 from trimfleet.scheduler.store import Store
-from trimfleet.scheduler.survey import Proposal, Survey
+from trimfleet.scheduler.survey import Stop, Survey
 from trimfleet.scheduler.tuners import tuner_named
 
-# Delivery links up to three selections, writes and loads one, and times ONNX Runtime beside it.
-_DELIVERY_EVALUATIONS, _DELIVERY_EXTRA_S = 5, 3.0
+# The time left shrinks when another job of the group comes to know what its delivery takes.
+_LOOK_EVERY_S = 1.0
 
 
 class Tuning:
-    def __init__(self, journal: Journal, store: Store, fleet: Fleet, learner: Learner) -> None:
+    def __init__(
+        self, journal: Journal, store: Store, fleet: Fleet, learner: Learner, contest: Contest
+    ) -> None:
         self._journal, self._store, self._learner = journal, store, learner
-        self._blobs = fleet.blobs
         self._job, self._spec = journal.job, journal.job.tune
         self._pausing = asyncio.Event()
-        self._notes: list[str] = []
-        self._placement = Placement(fleet, journal)
+        self._placement, self._seat = Placement(fleet, journal), Seat(contest, journal)
+        self._delivery = Delivery(self._job, self._placement, store, fleet.blobs)
+        self._snapshot: asyncio.Task[None] | None = None
+        self._snapshot_of: Selection | None = None
+        self._tuning = self.delivering = self._left = False
         self._analysis: Analysis
-        self._subjects: dict[str, Subject]
-        self._sieve: Sieve
         self._survey: Survey
+        self._epochs: Epochs
 
     async def pause(self) -> None:
         self._job.pausing = True
         self._pausing.set()
         await self._journal.note("pausing", "pausing, with the best model so far")
+
+    def leave(self) -> None:
+        """Also for a job that was cancelled before it ran."""
+        if not self._left:
+            self._left = True
+            self._placement.leave()
+            self._seat.leave()
 
     async def run(self) -> None:
         job = self._job
@@ -62,7 +72,7 @@ class Tuning:
             job.state, job.failure = JobState.FAILED, Failure(error.reason, str(error))
             said = str(error)
         finally:
-            self._placement.leave()
+            self.leave()
         job.activity, job.pausing = "", False
         await self._journal.conclude(said)
 
@@ -72,23 +82,28 @@ class Tuning:
             try:
                 if not await self._unless_stopped(self._prepare()):
                     raise PausedWaitingError
-                reason = await self._tune()
-                job.result = await self._deliver(reason)
+                stop = await self._tune()
+                job.result = await self._deliver(stop)
             except UpgradedError:
                 await self._journal.note("upgraded", "its agents were upgraded; importing again")
                 continue
-            job.state = JobState.PAUSED if reason is StopReason.INTERRUPTED else JobState.DONE
+            job.state = JobState.PAUSED if stop.reason is StopReason.INTERRUPTED else JobState.DONE
             found = job.result.evaluation
             how = "unchecked" if found.unchecked else f"at {found.latency_ms:.3g} ms"
-            return f"delivered {how} ({reason})"
+            return f"delivered {how} ({stop.reason})"
 
     async def _unless_stopped(
-        self, work: Coroutine[Any, Any, None], limit_s: float | None = None
+        self, work: Coroutine[Any, Any, None], *, timed: bool = False
     ) -> bool:
         """Whether `work` finished before a pause and in time; otherwise it is cancelled."""
         task, paused = asyncio.create_task(work), asyncio.create_task(self._pausing.wait())
         try:
-            await asyncio.wait([task, paused], timeout=limit_s, return_when=asyncio.FIRST_COMPLETED)
+            while not (task.done() or paused.done()):
+                left_s = self._seat.time_left_s if timed else math.inf
+                if left_s <= 0:
+                    break
+                limit_s = min(left_s, _LOOK_EVERY_S) if left_s < math.inf else None
+                await asyncio.wait([task, paused], timeout=limit_s, return_when="FIRST_COMPLETED")
         finally:
             paused.cancel()
             task.cancel()
@@ -101,28 +116,43 @@ class Tuning:
     async def _plan(self) -> None:
         """Sets the survey up, with all that is known already."""
         job, spec, tasks, where = self._job, self._spec, self._analysis.tasks, self._placement
-        self._subjects = {t.workload: subject_of(t, where.device, where.threads) for t in tasks}
-        self._sieve = Sieve(self._subjects, spec.seed)
-        known = await recall(self._store, job, tasks, self._subjects)
+        subjects = {t.workload: subject_of(t, where.device, where.threads) for t in tasks}
+        sieve, budget = Sieve(subjects, spec.seed), spec.budget
+        self._seat.share(subjects)  # Before the store is read, so that no trial falls between.
+        known = await recall(self._store, job, tasks, subjects)
         tuner = await asyncio.to_thread(tuner_named, spec.search.tuner)
-        self._survey = survey = Survey(known.tasks, spec.budget, spec.seed, tuner, self._sieve)
+        if budget.trials:
+            budget = replace(budget, trials=math.ceil(budget.trials / self._seat.purse.members))
+        self._survey = survey = Survey(known.tasks, budget, spec.seed, tuner, sieve, spec.search)
         for trial, own in known.trials:
             survey.record(trial, own=own)
-        survey.spend(job.progress.trials - sum(own for _, own in known.trials))
+        survey.end_interval()
+        for event in await self._store.events(job.id, 0) if job.progress.epoch else ():
+            if event.kind == "epoch" and "latency_ms" in event.figures:
+                survey.pace.add(event.figures["latency_ms"], event.figures["cost_s"])
+        if job.progress.epoch:
+            survey.task_changes()  # Those were noted before the restart.
         job.progress.tasks, job.progress.active_tasks = len(tasks), survey.active
+        self._epochs = Epochs(
+            self._journal, where, self._seat, self._learner, self._analysis, subjects, sieve, survey
+        )
 
     async def _prepare(self) -> None:
         """Finds a device and the tasks, and checks the model before any trial is spent on it."""
         job, journal = self._job, self._journal
+        self._seat.account(Phase.UNPLACED)
         await self._placement.settle()
+        self._seat.account(Phase.FIRST_BUILD)
         await journal.doing("importing the model")
         self._analysis = await self._placement.analyze()
+        require_figures(job)
         await self._plan()
         tasks, survey = self._analysis.tasks, self._survey
         await journal.doing("checking the model against ONNX Runtime")
         evaluation = await self._placement.evaluate([survey.selection()])
         if evaluation.problem:
-            self._notes.append(f"the starts gave way to plain code, after a {evaluation.problem}")
+            note = f"the starts gave way to plain code, after a {evaluation.problem}"
+            self._delivery.notes.append(note)
             survey.distrust_starts()
             evaluation = await self._placement.evaluate([survey.selection()])
         if evaluation.wrong:
@@ -140,117 +170,74 @@ class Tuning:
         job.progress.first_ms = job.progress.first_ms or evaluation.latency_ms
         job.progress.latency_ms = evaluation.latency_ms
         said = f"{len(tasks)} tasks; matches ONNX Runtime; starts at {evaluation.latency_ms:.3g} ms"
-        await journal.note("checked", said)
+        await journal.note("checked", said, {"latency_ms": evaluation.latency_ms} | journal.totals)
 
-    def _time_left(self) -> float | None:
-        """Until tuning must stop for the model to be delivered within the budget."""
-        if self._spec.budget.time_s is None:
-            return None
-        # The first evaluation also compiled every kernel, which delivery need not.
-        evaluation_s = statistics.median_low(self._placement.evaluations_s)
-        reserve = _DELIVERY_EVALUATIONS * evaluation_s + _DELIVERY_EXTRA_S
-        return self._spec.budget.time_s - self._journal.elapsed_s - reserve
+    def _stop(self) -> Stop | None:
+        self._epochs.catch_up()
+        self._seat.trial_s, self._seat.delivery_s = self._survey.trial_s, self._delivery.expected_s
+        limit, own = self._seat.stop(), self._survey.stop(self._placement.evaluation_s)
+        return own or limit
 
-    async def _tune(self) -> StopReason:
-        while True:
-            left = self._time_left()
-            if self._job.pausing:
-                return StopReason.INTERRUPTED
-            if reason := self._survey.stop_reason(out_of_time=left is not None and left <= 0):
-                self._require_hope(final=True)
-                return reason
-            await self._unless_stopped(self._epoch(), left)
-
-    def _require_hope(self, *, final: bool = False) -> None:
-        if problem := self._survey.hopeless(final=final):
-            raise TrimfleetError(problem)
-
-    def _note_filtering(self) -> None:
-        (trainer_s, reading_s), progress = self._learner.settle(), self._job.progress
-        self._job.usage.add(search_s=trainer_s)
-        progress.filtering += Filtering(cpu_s=trainer_s + reading_s) + self._sieve.take_news()
-
-    async def _next_batch(self) -> list[Proposal]:
-        mode = self._spec.search.filter
-        if mode is not FilterMode.OFF:
-            self._sieve.network = await self._learner.network(mode)
-            if self._job.progress.epoch:  # The first batch waits for no training.
-                self._learner.consider_training(mode, ignorant=self._sieve.ignorant)
-        # Off the event loop, since a tuner may fit a model for each of hundreds of tasks.
-        proposing = asyncio.ensure_future(asyncio.to_thread(self._survey.next_batch))
+    async def _tune(self) -> Stop:
+        self._tuning, self._seat.delivery_s = True, self._delivery.expected_s
+        self._seat.account(Phase.FAIR_TRIAL)
         try:
-            return await asyncio.shield(proposing)
+            while not self._job.pausing:
+                if stop := self._stop():
+                    self._epochs.require_hope(final=True)
+                    return stop
+                await self._unless_stopped(self._epochs.step(), timed=True)
+            return Stop(StopReason.INTERRUPTED, "it was asked to pause")
         finally:
-            await asyncio.wait([proposing])  # Even after a pause, which goes on to use the survey.
-            self._note_filtering()
+            self._tuning = False
+            if self._snapshot:
+                self._snapshot.cancel()
 
-    async def _epoch(self) -> None:
-        survey, progress = self._survey, self._job.progress
-        conditions = Conditions(
-            self._placement.threads, self._analysis.weight_bytes, self._spec.objective
+    def _shortfall(self, reason: StopReason) -> tuple[str, ...]:
+        """What to tell of a budget that allowed no trial."""
+        purse = self._seat.purse
+        if self._job.progress.trials or reason not in UNITS or not purse.limits[reason]:
+            return ()
+        which = (
+            "the untuned model" if self._survey.untuned() else "built from earlier jobs' winners"
         )
-        attempts = [
-            Attempt(
-                uuid.uuid4().hex,
-                p.candidate,
-                p.task.definition,
-                conditions,
-                self._spec.limits,
-                p.rival,
-            )
-            for p in await self._next_batch()
-        ]
-        if not attempts:
-            progress.active_tasks = survey.active
+        said = f"the budget left no room for a trial, so this is {which}"
+        if reason is not StopReason.TRIALS:
+            spent = self._journal.elapsed_s if reason is StopReason.TIME else purse.spent(reason)
+            said += f". With its build and check, {spent:.3g} {UNITS[reason]} are spent: give more"
+        return (said,)
+
+    async def _deliver(self, stop: Stop) -> Result:
+        self._seat.deliver()
+        self._job.activity, self.delivering = "building and checking the result", True
+        try:
+            said = f"stopped ({stop.reason.replace('_', ' ')}): {stop.why}"
+            await self._journal.note("stopped", said, stop.figures | self._journal.totals)
+            result = await self._delivery.deliver(self._survey, self._analysis, stop.reason)
+        finally:
+            self.delivering = False
+        self._epochs.note_filtering()
+        self._seat.account()
+        return replace(result, notes=result.notes + self._shortfall(stop.reason))
+
+    @property
+    def has_device(self) -> bool:
+        return self._placement.has_device
+
+    async def _take_snapshot(self) -> None:
+        with contextlib.suppress(UpgradedError, PausedWaitingError):
+            selection = self._survey.selection()
+            delivering = self._delivery.deliver(self._survey, self._analysis, StopReason.UNFINISHED)
+            self._job.result, self._snapshot_of = await delivering, selection
+            latency_ms = self._job.result.evaluation.latency_ms
+            await self._journal.note("snapshot", f"built the best so far, at {latency_ms:.3g} ms")
+
+    async def snapshot(self) -> None:
+        """Makes the best model so far the job's result, while the job goes on."""
+        if not (self._tuning and self.has_device) or self._survey.selection() == self._snapshot_of:
             return
-        await self._journal.doing("measuring candidates")
-        async with contextlib.aclosing(self._placement.measure(attempts)) as arrivals:
-            async for trials in arrivals:
-                now, about = time.time(), self._subjects
-                records = [Record(id_, now, about[t.candidate.workload], t) for id_, t in trials]
-                try:
-                    await self._journal.record(records)
-                finally:  # A commit goes through even if a pause cuts the wait for it short.
-                    for _, trial in trials:
-                        survey.record(trial, own=True)
-                self._require_hope()
-        await self._journal.doing("measuring the model")
-        selection = survey.selection()
-        evaluation = await self._placement.evaluate([selection])
-        progress.epoch, progress.active_tasks = progress.epoch + 1, survey.active
-        if not evaluation.problem:
-            survey.measured(selection, evaluation.latency_ms)
-            progress.latency_ms = evaluation.latency_ms
-        found = evaluation.problem or f"{evaluation.latency_ms:.3g} ms"
-        await self._journal.note(
-            "epoch", f"epoch {progress.epoch}: {found} after {progress.trials} trials"
-        )
-
-    async def _deliver(self, reason: StopReason) -> Result:
-        survey = self._survey
-        await self._journal.doing("building and checking the result")
-        selections = survey.finalists()
-        evaluation = await self._placement.evaluate(selections, deliver=True)
-        if evaluation.problem and len(selections) > 1:
-            self._notes.append(
-                f"an earlier build is delivered: the last had a {evaluation.problem}"
-            )
-            selections = selections[1:]
-            evaluation = await self._placement.evaluate(selections, deliver=True)
-        elif evaluation.chosen:
-            self._notes.append("an earlier build is delivered: it beats the last as a whole")
-        if evaluation.problem:
-            raise TrimfleetError(f"the tuned model fails its check: {evaluation.problem}")
-        names = {task.workload: task.name for task in self._analysis.tasks}
-        lines = trial_lines(await self._store.trials.by(self._job.id), names)
-        evaluation.files[TRIALS] = await asyncio.to_thread(self._blobs.add, lines)
-        self._note_filtering()
-        return Result(
-            evaluation=evaluation,
-            stop_reason=reason,
-            threads=self._placement.threads,
-            untuned=survey.untuned(),
-            fallbacks=survey.fallbacks(selections[evaluation.chosen]),
-            plain_operators=self._analysis.plain_operators,
-            notes=tuple(self._notes),
-        )
+        if self._snapshot is None or self._snapshot.done():
+            self._snapshot = asyncio.create_task(self._take_snapshot())
+        await asyncio.wait([task := self._snapshot])
+        if not task.cancelled():
+            task.result()

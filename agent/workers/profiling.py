@@ -18,14 +18,6 @@ from trimfleet.runtime import Model
 _SECONDS, _FEWEST_RUNS = 2.0, 5
 
 
-def _limit(described: Mapping[str, Any], roofline: Roofline) -> tuple[float, str]:
-    """The least microseconds that one call could take, and what bounds it."""
-    compute = described["flops"] / roofline.gflops
-    memory = described["weight_bytes"] / roofline.weight_gb_per_s
-    memory += described["activation_bytes"] / roofline.cache_gb_per_s
-    return max(compute, memory) / 1e3, "compute" if compute >= memory else "memory"
-
-
 def kernel_times(
     model: Model, feed: Mapping[str, Any], roofline: Roofline | None
 ) -> list[KernelTime]:
@@ -42,7 +34,8 @@ def kernel_times(
     kernels = []
     for symbol, count in calls.items():
         total_us, described = 1e6 * statistics.median(seconds[symbol]), known.get(symbol, {})
-        least_us, bound = _limit(described, roofline) if described and roofline else (None, "")
+        sizes = (described[name] for name in ("flops", "weight_bytes", "activation_bytes"))
+        least_us, bound = roofline.limit(*sizes) if described and roofline else (None, "")
         kernels.append(
             KernelTime(
                 name=described.get("task", symbol),

@@ -206,6 +206,13 @@ class Profiled(Struct, frozen=True):
     roofline: Roofline | None = None
 
 
+class MeasureRoofline(_Step, frozen=True):
+    """Answers with a `Roofline`."""
+
+    timed: ClassVar[bool] = True
+    weight_bytes: int
+
+
 class Evaluate(_Step, frozen=True):
     """Answers with `Evaluated`. If `deliver_to` names a folder, the winner goes there."""
 
@@ -245,6 +252,7 @@ Step = (
     | Assemble
     | Exercise
     | Profile
+    | MeasureRoofline
 )
 
 

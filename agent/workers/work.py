@@ -7,6 +7,7 @@ from trimfleet.agent.devices import discover_cpu
 from trimfleet.agent.workers import kernel_run, model_run, probe, profiling, sandbox, steps
 from trimfleet.agent.workers.exercise import exercise
 from trimfleet.agent.workers.replies import reply_to
+from trimfleet.agent.workers.roofline import measure_roofline
 from trimfleet.agent.workers.steps import RESULT, Reply, Start
 from trimfleet.compiler.build import build_kernel
 from trimfleet.compiler.lowering import Lowered, lower
@@ -57,6 +58,8 @@ def _dispatch(step: steps.Step) -> object:
             return kernel_run.run(step, target)
         case steps.Profile():
             return profiling.profile(step, target)
+        case steps.MeasureRoofline():
+            return measure_roofline(target, step.weight_bytes)
         case steps.Exercise():
             return exercise(step)
         case steps.Assemble():

@@ -164,9 +164,29 @@ class EvaluateRequest(_message.Message):
     def __init__(self, device: _Optional[str] = ..., threads: _Optional[int] = ..., source: _Optional[_Union[_types_pb2.Source, _Mapping]] = ..., selections: _Optional[_Iterable[_Union[_types_pb2.Selection, _Mapping]]] = ..., deliver: _Optional[bool] = ..., limits: _Optional[_Union[_types_pb2.Limits, _Mapping]] = ..., objective: _Optional[_Union[_types_pb2.Objective, str]] = ..., options: _Optional[_Union[_types_pb2.Options, _Mapping]] = ...) -> None: ...
 
 class EvaluateResponse(_message.Message):
-    __slots__ = ("evaluation", "cost")
+    __slots__ = ("evaluation", "cost", "run_s")
     EVALUATION_FIELD_NUMBER: _ClassVar[int]
     COST_FIELD_NUMBER: _ClassVar[int]
+    RUN_S_FIELD_NUMBER: _ClassVar[int]
     evaluation: _types_pb2.Evaluation
     cost: _types_pb2.Cost
-    def __init__(self, evaluation: _Optional[_Union[_types_pb2.Evaluation, _Mapping]] = ..., cost: _Optional[_Union[_types_pb2.Cost, _Mapping]] = ...) -> None: ...
+    run_s: float
+    def __init__(self, evaluation: _Optional[_Union[_types_pb2.Evaluation, _Mapping]] = ..., cost: _Optional[_Union[_types_pb2.Cost, _Mapping]] = ..., run_s: _Optional[float] = ...) -> None: ...
+
+class MeasureRooflineRequest(_message.Message):
+    __slots__ = ("device", "threads", "weight_bytes")
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
+    THREADS_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    device: str
+    threads: int
+    weight_bytes: int
+    def __init__(self, device: _Optional[str] = ..., threads: _Optional[int] = ..., weight_bytes: _Optional[int] = ...) -> None: ...
+
+class MeasureRooflineResponse(_message.Message):
+    __slots__ = ("roofline", "cost")
+    ROOFLINE_FIELD_NUMBER: _ClassVar[int]
+    COST_FIELD_NUMBER: _ClassVar[int]
+    roofline: _types_pb2.Roofline
+    cost: _types_pb2.Cost
+    def __init__(self, roofline: _Optional[_Union[_types_pb2.Roofline, _Mapping]] = ..., cost: _Optional[_Union[_types_pb2.Cost, _Mapping]] = ...) -> None: ...

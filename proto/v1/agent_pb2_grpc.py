@@ -77,6 +77,11 @@ class AgentServiceStub:
                 request_serializer=trimfleet_dot_proto_dot_v1_dot_agent__pb2.CalibrateRequest.SerializeToString,
                 response_deserializer=trimfleet_dot_proto_dot_v1_dot_agent__pb2.CalibrateResponse.FromString,
                 _registered_method=True)
+        self.MeasureRoofline = channel.unary_unary(
+                '/trimfleet.proto.v1.AgentService/MeasureRoofline',
+                request_serializer=trimfleet_dot_proto_dot_v1_dot_agent__pb2.MeasureRooflineRequest.SerializeToString,
+                response_deserializer=trimfleet_dot_proto_dot_v1_dot_agent__pb2.MeasureRooflineResponse.FromString,
+                _registered_method=True)
 
 
 class AgentServiceServicer:
@@ -145,6 +150,13 @@ class AgentServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def MeasureRoofline(self, request, context):
+        """Measures a CPU's peaks, or answers with those that it measured before.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AgentServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -187,6 +199,11 @@ def add_AgentServiceServicer_to_server(servicer, server):
                     servicer.Calibrate,
                     request_deserializer=trimfleet_dot_proto_dot_v1_dot_agent__pb2.CalibrateRequest.FromString,
                     response_serializer=trimfleet_dot_proto_dot_v1_dot_agent__pb2.CalibrateResponse.SerializeToString,
+            ),
+            'MeasureRoofline': grpc.unary_unary_rpc_method_handler(
+                    servicer.MeasureRoofline,
+                    request_deserializer=trimfleet_dot_proto_dot_v1_dot_agent__pb2.MeasureRooflineRequest.FromString,
+                    response_serializer=trimfleet_dot_proto_dot_v1_dot_agent__pb2.MeasureRooflineResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -408,6 +425,33 @@ class AgentService:
             '/trimfleet.proto.v1.AgentService/Calibrate',
             trimfleet_dot_proto_dot_v1_dot_agent__pb2.CalibrateRequest.SerializeToString,
             trimfleet_dot_proto_dot_v1_dot_agent__pb2.CalibrateResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def MeasureRoofline(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/trimfleet.proto.v1.AgentService/MeasureRoofline',
+            trimfleet_dot_proto_dot_v1_dot_agent__pb2.MeasureRooflineRequest.SerializeToString,
+            trimfleet_dot_proto_dot_v1_dot_agent__pb2.MeasureRooflineResponse.FromString,
             options,
             channel_credentials,
             insecure,

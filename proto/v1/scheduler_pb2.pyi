@@ -27,6 +27,34 @@ class StopReason(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     STOP_REASON_CONVERGED: _ClassVar[StopReason]
     STOP_REASON_NOTHING_TO_TUNE: _ClassVar[StopReason]
     STOP_REASON_INTERRUPTED: _ClassVar[StopReason]
+    STOP_REASON_ENERGY: _ClassVar[StopReason]
+    STOP_REASON_MONEY: _ClassVar[StopReason]
+    STOP_REASON_BREAK_EVEN: _ClassVar[StopReason]
+    STOP_REASON_PUBLISHED_RULE: _ClassVar[StopReason]
+    STOP_REASON_PLATEAU: _ClassVar[StopReason]
+    STOP_REASON_OUTRACED: _ClassVar[StopReason]
+    STOP_REASON_UNFINISHED: _ClassVar[StopReason]
+
+class Strategy(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    STRATEGY_UNSPECIFIED: _ClassVar[Strategy]
+    STRATEGY_SURVEY: _ClassVar[Strategy]
+    STRATEGY_SEQUENTIAL: _ClassVar[Strategy]
+
+class StopRule(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    STOP_RULE_UNSPECIFIED: _ClassVar[StopRule]
+    STOP_RULE_AUTO: _ClassVar[StopRule]
+    STOP_RULE_PUBLISHED: _ClassVar[StopRule]
+    STOP_RULE_BUDGET: _ClassVar[StopRule]
+
+class Stage(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    STAGE_UNSPECIFIED: _ClassVar[Stage]
+    STAGE_BUILDING: _ClassVar[Stage]
+    STAGE_TUNING: _ClassVar[Stage]
+    STAGE_SUSPENDED: _ClassVar[Stage]
+    STAGE_WAITING: _ClassVar[Stage]
 
 class DeviceState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -50,6 +78,25 @@ STOP_REASON_GOAL: StopReason
 STOP_REASON_CONVERGED: StopReason
 STOP_REASON_NOTHING_TO_TUNE: StopReason
 STOP_REASON_INTERRUPTED: StopReason
+STOP_REASON_ENERGY: StopReason
+STOP_REASON_MONEY: StopReason
+STOP_REASON_BREAK_EVEN: StopReason
+STOP_REASON_PUBLISHED_RULE: StopReason
+STOP_REASON_PLATEAU: StopReason
+STOP_REASON_OUTRACED: StopReason
+STOP_REASON_UNFINISHED: StopReason
+STRATEGY_UNSPECIFIED: Strategy
+STRATEGY_SURVEY: Strategy
+STRATEGY_SEQUENTIAL: Strategy
+STOP_RULE_UNSPECIFIED: StopRule
+STOP_RULE_AUTO: StopRule
+STOP_RULE_PUBLISHED: StopRule
+STOP_RULE_BUDGET: StopRule
+STAGE_UNSPECIFIED: Stage
+STAGE_BUILDING: Stage
+STAGE_TUNING: Stage
+STAGE_SUSPENDED: Stage
+STAGE_WAITING: Stage
 DEVICE_STATE_UNSPECIFIED: DeviceState
 DEVICE_STATE_READY: DeviceState
 DEVICE_STATE_SET_ASIDE: DeviceState
@@ -59,17 +106,23 @@ DEVICE_STATE_UNFIT: DeviceState
 DEVICE_STATE_UNREACHABLE: DeviceState
 
 class Budget(_message.Message):
-    __slots__ = ("time_s", "trials", "goal_ms")
+    __slots__ = ("time_s", "trials", "goal_ms", "energy_j", "money", "inferences")
     TIME_S_FIELD_NUMBER: _ClassVar[int]
     TRIALS_FIELD_NUMBER: _ClassVar[int]
     GOAL_MS_FIELD_NUMBER: _ClassVar[int]
+    ENERGY_J_FIELD_NUMBER: _ClassVar[int]
+    MONEY_FIELD_NUMBER: _ClassVar[int]
+    INFERENCES_FIELD_NUMBER: _ClassVar[int]
     time_s: float
     trials: int
     goal_ms: float
-    def __init__(self, time_s: _Optional[float] = ..., trials: _Optional[int] = ..., goal_ms: _Optional[float] = ...) -> None: ...
+    energy_j: float
+    money: float
+    inferences: int
+    def __init__(self, time_s: _Optional[float] = ..., trials: _Optional[int] = ..., goal_ms: _Optional[float] = ..., energy_j: _Optional[float] = ..., money: _Optional[float] = ..., inferences: _Optional[int] = ...) -> None: ...
 
 class TuneSpec(_message.Message):
-    __slots__ = ("source", "budget", "threads", "seed", "limits", "objective", "options", "search")
+    __slots__ = ("source", "budget", "threads", "seed", "limits", "objective", "options", "search", "priority")
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     BUDGET_FIELD_NUMBER: _ClassVar[int]
     THREADS_FIELD_NUMBER: _ClassVar[int]
@@ -78,6 +131,7 @@ class TuneSpec(_message.Message):
     OBJECTIVE_FIELD_NUMBER: _ClassVar[int]
     OPTIONS_FIELD_NUMBER: _ClassVar[int]
     SEARCH_FIELD_NUMBER: _ClassVar[int]
+    PRIORITY_FIELD_NUMBER: _ClassVar[int]
     source: _types_pb2.Source
     budget: Budget
     threads: int
@@ -86,17 +140,26 @@ class TuneSpec(_message.Message):
     objective: _types_pb2.Objective
     options: _types_pb2.Options
     search: Search
-    def __init__(self, source: _Optional[_Union[_types_pb2.Source, _Mapping]] = ..., budget: _Optional[_Union[Budget, _Mapping]] = ..., threads: _Optional[int] = ..., seed: _Optional[int] = ..., limits: _Optional[_Union[_types_pb2.Limits, _Mapping]] = ..., objective: _Optional[_Union[_types_pb2.Objective, str]] = ..., options: _Optional[_Union[_types_pb2.Options, _Mapping]] = ..., search: _Optional[_Union[Search, _Mapping]] = ...) -> None: ...
+    priority: float
+    def __init__(self, source: _Optional[_Union[_types_pb2.Source, _Mapping]] = ..., budget: _Optional[_Union[Budget, _Mapping]] = ..., threads: _Optional[int] = ..., seed: _Optional[int] = ..., limits: _Optional[_Union[_types_pb2.Limits, _Mapping]] = ..., objective: _Optional[_Union[_types_pb2.Objective, str]] = ..., options: _Optional[_Union[_types_pb2.Options, _Mapping]] = ..., search: _Optional[_Union[Search, _Mapping]] = ..., priority: _Optional[float] = ...) -> None: ...
 
 class Search(_message.Message):
-    __slots__ = ("tuner", "filter", "retune")
+    __slots__ = ("tuner", "filter", "retune", "strategy", "stop", "patience", "plateau")
     TUNER_FIELD_NUMBER: _ClassVar[int]
     FILTER_FIELD_NUMBER: _ClassVar[int]
     RETUNE_FIELD_NUMBER: _ClassVar[int]
+    STRATEGY_FIELD_NUMBER: _ClassVar[int]
+    STOP_FIELD_NUMBER: _ClassVar[int]
+    PATIENCE_FIELD_NUMBER: _ClassVar[int]
+    PLATEAU_FIELD_NUMBER: _ClassVar[int]
     tuner: str
     filter: _knowledge_pb2.FilterMode
     retune: bool
-    def __init__(self, tuner: _Optional[str] = ..., filter: _Optional[_Union[_knowledge_pb2.FilterMode, str]] = ..., retune: _Optional[bool] = ...) -> None: ...
+    strategy: Strategy
+    stop: StopRule
+    patience: int
+    plateau: int
+    def __init__(self, tuner: _Optional[str] = ..., filter: _Optional[_Union[_knowledge_pb2.FilterMode, str]] = ..., retune: _Optional[bool] = ..., strategy: _Optional[_Union[Strategy, str]] = ..., stop: _Optional[_Union[StopRule, str]] = ..., patience: _Optional[int] = ..., plateau: _Optional[int] = ...) -> None: ...
 
 class Filtering(_message.Message):
     __slots__ = ("dropped", "audited", "audited_cold", "stepped_back", "cpu_s")
@@ -146,7 +209,7 @@ class Usage(_message.Message):
     def __init__(self, wall_s: _Optional[float] = ..., cpu_s: _Optional[float] = ..., energy_j: _Optional[float] = ..., energy_source: _Optional[_Union[_types_pb2.EnergySource, str]] = ..., energy: _Optional[_Iterable[_Union[_types_pb2.Energy, _Mapping]]] = ..., agents: _Optional[_Union[_types_pb2.Cost, _Mapping]] = ..., search_s: _Optional[float] = ...) -> None: ...
 
 class Progress(_message.Message):
-    __slots__ = ("tasks", "active_tasks", "epoch", "outcomes", "first_ms", "latency_ms", "filtering")
+    __slots__ = ("tasks", "active_tasks", "epoch", "outcomes", "first_ms", "latency_ms", "filtering", "measuring_s", "form")
     class OutcomesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -161,6 +224,8 @@ class Progress(_message.Message):
     FIRST_MS_FIELD_NUMBER: _ClassVar[int]
     LATENCY_MS_FIELD_NUMBER: _ClassVar[int]
     FILTERING_FIELD_NUMBER: _ClassVar[int]
+    MEASURING_S_FIELD_NUMBER: _ClassVar[int]
+    FORM_FIELD_NUMBER: _ClassVar[int]
     tasks: int
     active_tasks: int
     epoch: int
@@ -168,10 +233,68 @@ class Progress(_message.Message):
     first_ms: float
     latency_ms: float
     filtering: Filtering
-    def __init__(self, tasks: _Optional[int] = ..., active_tasks: _Optional[int] = ..., epoch: _Optional[int] = ..., outcomes: _Optional[_Mapping[str, int]] = ..., first_ms: _Optional[float] = ..., latency_ms: _Optional[float] = ..., filtering: _Optional[_Union[Filtering, _Mapping]] = ...) -> None: ...
+    measuring_s: float
+    form: Form
+    def __init__(self, tasks: _Optional[int] = ..., active_tasks: _Optional[int] = ..., epoch: _Optional[int] = ..., outcomes: _Optional[_Mapping[str, int]] = ..., first_ms: _Optional[float] = ..., latency_ms: _Optional[float] = ..., filtering: _Optional[_Union[Filtering, _Mapping]] = ..., measuring_s: _Optional[float] = ..., form: _Optional[_Union[Form, _Mapping]] = ...) -> None: ...
+
+class Form(_message.Message):
+    __slots__ = ("intervals", "gain", "cost_s", "plateaus", "competed", "suspended")
+    INTERVALS_FIELD_NUMBER: _ClassVar[int]
+    GAIN_FIELD_NUMBER: _ClassVar[int]
+    COST_S_FIELD_NUMBER: _ClassVar[int]
+    PLATEAUS_FIELD_NUMBER: _ClassVar[int]
+    COMPETED_FIELD_NUMBER: _ClassVar[int]
+    SUSPENDED_FIELD_NUMBER: _ClassVar[int]
+    intervals: int
+    gain: float
+    cost_s: float
+    plateaus: int
+    competed: bool
+    suspended: bool
+    def __init__(self, intervals: _Optional[int] = ..., gain: _Optional[float] = ..., cost_s: _Optional[float] = ..., plateaus: _Optional[int] = ..., competed: _Optional[bool] = ..., suspended: _Optional[bool] = ...) -> None: ...
+
+class Place(_message.Message):
+    __slots__ = ("job", "name", "device_class", "position", "stage", "weight", "form", "score", "latency_ms")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_CLASS_FIELD_NUMBER: _ClassVar[int]
+    POSITION_FIELD_NUMBER: _ClassVar[int]
+    STAGE_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_FIELD_NUMBER: _ClassVar[int]
+    FORM_FIELD_NUMBER: _ClassVar[int]
+    SCORE_FIELD_NUMBER: _ClassVar[int]
+    LATENCY_MS_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    name: str
+    device_class: str
+    position: int
+    stage: Stage
+    weight: float
+    form: Form
+    score: float
+    latency_ms: float
+    def __init__(self, job: _Optional[str] = ..., name: _Optional[str] = ..., device_class: _Optional[str] = ..., position: _Optional[int] = ..., stage: _Optional[_Union[Stage, str]] = ..., weight: _Optional[float] = ..., form: _Optional[_Union[Form, _Mapping]] = ..., score: _Optional[float] = ..., latency_ms: _Optional[float] = ...) -> None: ...
+
+class ListRankingRequest(_message.Message):
+    __slots__ = ("page_size", "page_token", "device_class")
+    PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_CLASS_FIELD_NUMBER: _ClassVar[int]
+    page_size: int
+    page_token: str
+    device_class: str
+    def __init__(self, page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., device_class: _Optional[str] = ...) -> None: ...
+
+class ListRankingResponse(_message.Message):
+    __slots__ = ("places", "next_page_token")
+    PLACES_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    places: _containers.RepeatedCompositeFieldContainer[Place]
+    next_page_token: str
+    def __init__(self, places: _Optional[_Iterable[_Union[Place, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
 
 class Result(_message.Message):
-    __slots__ = ("evaluation", "stop_reason", "threads", "untuned", "fallbacks", "plain_operators", "notes")
+    __slots__ = ("evaluation", "stop_reason", "threads", "untuned", "fallbacks", "plain_operators", "notes", "payback")
     EVALUATION_FIELD_NUMBER: _ClassVar[int]
     STOP_REASON_FIELD_NUMBER: _ClassVar[int]
     THREADS_FIELD_NUMBER: _ClassVar[int]
@@ -179,6 +302,7 @@ class Result(_message.Message):
     FALLBACKS_FIELD_NUMBER: _ClassVar[int]
     PLAIN_OPERATORS_FIELD_NUMBER: _ClassVar[int]
     NOTES_FIELD_NUMBER: _ClassVar[int]
+    PAYBACK_FIELD_NUMBER: _ClassVar[int]
     evaluation: _types_pb2.Evaluation
     stop_reason: StopReason
     threads: int
@@ -186,7 +310,8 @@ class Result(_message.Message):
     fallbacks: _containers.RepeatedScalarFieldContainer[str]
     plain_operators: _containers.RepeatedScalarFieldContainer[str]
     notes: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, evaluation: _Optional[_Union[_types_pb2.Evaluation, _Mapping]] = ..., stop_reason: _Optional[_Union[StopReason, str]] = ..., threads: _Optional[int] = ..., untuned: _Optional[_Iterable[str]] = ..., fallbacks: _Optional[_Iterable[str]] = ..., plain_operators: _Optional[_Iterable[str]] = ..., notes: _Optional[_Iterable[str]] = ...) -> None: ...
+    payback: int
+    def __init__(self, evaluation: _Optional[_Union[_types_pb2.Evaluation, _Mapping]] = ..., stop_reason: _Optional[_Union[StopReason, str]] = ..., threads: _Optional[int] = ..., untuned: _Optional[_Iterable[str]] = ..., fallbacks: _Optional[_Iterable[str]] = ..., plain_operators: _Optional[_Iterable[str]] = ..., notes: _Optional[_Iterable[str]] = ..., payback: _Optional[int] = ...) -> None: ...
 
 class Failure(_message.Message):
     __slots__ = ("reason", "message")
@@ -197,7 +322,7 @@ class Failure(_message.Message):
     def __init__(self, reason: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("id", "name", "tune", "created_at", "state", "activity", "device_class", "progress", "usage", "result", "failure", "owner", "group", "selector", "pausing")
+    __slots__ = ("id", "name", "tune", "created_at", "state", "activity", "device_class", "progress", "usage", "result", "failure", "owner", "group", "selector", "pausing", "racing")
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     TUNE_FIELD_NUMBER: _ClassVar[int]
@@ -213,6 +338,7 @@ class Job(_message.Message):
     GROUP_FIELD_NUMBER: _ClassVar[int]
     SELECTOR_FIELD_NUMBER: _ClassVar[int]
     PAUSING_FIELD_NUMBER: _ClassVar[int]
+    RACING_FIELD_NUMBER: _ClassVar[int]
     id: str
     name: str
     tune: TuneSpec
@@ -228,22 +354,49 @@ class Job(_message.Message):
     group: str
     selector: Selector
     pausing: bool
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., tune: _Optional[_Union[TuneSpec, _Mapping]] = ..., created_at: _Optional[float] = ..., state: _Optional[_Union[JobState, str]] = ..., activity: _Optional[str] = ..., device_class: _Optional[str] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., result: _Optional[_Union[Result, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., owner: _Optional[str] = ..., group: _Optional[str] = ..., selector: _Optional[_Union[Selector, _Mapping]] = ..., pausing: _Optional[bool] = ...) -> None: ...
+    racing: bool
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., tune: _Optional[_Union[TuneSpec, _Mapping]] = ..., created_at: _Optional[float] = ..., state: _Optional[_Union[JobState, str]] = ..., activity: _Optional[str] = ..., device_class: _Optional[str] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., result: _Optional[_Union[Result, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., owner: _Optional[str] = ..., group: _Optional[str] = ..., selector: _Optional[_Union[Selector, _Mapping]] = ..., pausing: _Optional[bool] = ..., racing: _Optional[bool] = ...) -> None: ...
 
 class Event(_message.Message):
-    __slots__ = ("number", "at", "kind", "message")
+    __slots__ = ("number", "at", "kind", "message", "figures")
+    class FiguresEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     AT_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    FIGURES_FIELD_NUMBER: _ClassVar[int]
     number: int
     at: float
     kind: str
     message: str
-    def __init__(self, number: _Optional[int] = ..., at: _Optional[float] = ..., kind: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
+    figures: _containers.ScalarMap[str, float]
+    def __init__(self, number: _Optional[int] = ..., at: _Optional[float] = ..., kind: _Optional[str] = ..., message: _Optional[str] = ..., figures: _Optional[_Mapping[str, float]] = ...) -> None: ...
+
+class Member(_message.Message):
+    __slots__ = ("name", "tune", "labels")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    TUNE_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    tune: TuneSpec
+    labels: _containers.ScalarMap[str, str]
+    def __init__(self, name: _Optional[str] = ..., tune: _Optional[_Union[TuneSpec, _Mapping]] = ..., labels: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class SubmitJobRequest(_message.Message):
-    __slots__ = ("request_id", "name", "tune", "resume", "labels", "device_classes", "every_class", "spent_s")
+    __slots__ = ("request_id", "name", "tune", "resume", "labels", "device_classes", "every_class", "spent_s", "others")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -259,6 +412,7 @@ class SubmitJobRequest(_message.Message):
     DEVICE_CLASSES_FIELD_NUMBER: _ClassVar[int]
     EVERY_CLASS_FIELD_NUMBER: _ClassVar[int]
     SPENT_S_FIELD_NUMBER: _ClassVar[int]
+    OTHERS_FIELD_NUMBER: _ClassVar[int]
     request_id: str
     name: str
     tune: TuneSpec
@@ -267,7 +421,8 @@ class SubmitJobRequest(_message.Message):
     device_classes: _containers.RepeatedScalarFieldContainer[str]
     every_class: bool
     spent_s: float
-    def __init__(self, request_id: _Optional[str] = ..., name: _Optional[str] = ..., tune: _Optional[_Union[TuneSpec, _Mapping]] = ..., resume: _Optional[bool] = ..., labels: _Optional[_Mapping[str, str]] = ..., device_classes: _Optional[_Iterable[str]] = ..., every_class: _Optional[bool] = ..., spent_s: _Optional[float] = ...) -> None: ...
+    others: _containers.RepeatedCompositeFieldContainer[Member]
+    def __init__(self, request_id: _Optional[str] = ..., name: _Optional[str] = ..., tune: _Optional[_Union[TuneSpec, _Mapping]] = ..., resume: _Optional[bool] = ..., labels: _Optional[_Mapping[str, str]] = ..., device_classes: _Optional[_Iterable[str]] = ..., every_class: _Optional[bool] = ..., spent_s: _Optional[float] = ..., others: _Optional[_Iterable[_Union[Member, _Mapping]]] = ...) -> None: ...
 
 class SubmitJobResponse(_message.Message):
     __slots__ = ("jobs",)

@@ -77,6 +77,11 @@ class SchedulerServiceStub:
                 request_serializer=trimfleet_dot_proto_dot_v1_dot_scheduler__pb2.DownloadResultRequest.SerializeToString,
                 response_deserializer=trimfleet_dot_proto_dot_v1_dot_scheduler__pb2.DownloadResultResponse.FromString,
                 _registered_method=True)
+        self.ListRanking = channel.unary_unary(
+                '/trimfleet.proto.v1.SchedulerService/ListRanking',
+                request_serializer=trimfleet_dot_proto_dot_v1_dot_scheduler__pb2.ListRankingRequest.SerializeToString,
+                response_deserializer=trimfleet_dot_proto_dot_v1_dot_scheduler__pb2.ListRankingResponse.FromString,
+                _registered_method=True)
         self.MeasureModel = channel.unary_unary(
                 '/trimfleet.proto.v1.SchedulerService/MeasureModel',
                 request_serializer=trimfleet_dot_proto_dot_v1_dot_scheduler__pb2.MeasureModelRequest.SerializeToString,
@@ -106,9 +111,9 @@ class SchedulerServiceServicer:
     """
 
     def SubmitJob(self, request, context):
-        """Starts a job for each device class. Upload the model through BlobService first, or the call
-        fails with NOT_FOUND. RESOURCE_EXHAUSTED if the caller has too many running jobs. Safe to
-        repeat with the same request id.
+        """Starts a group: a job for each model, device class and tuner. Upload the models through
+        BlobService first, or the call fails with NOT_FOUND. RESOURCE_EXHAUSTED if the caller has too
+        many running jobs. Safe to repeat with the same request id.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -159,7 +164,15 @@ class SchedulerServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def DownloadResult(self, request, context):
-        """Sends the tuned model's files, one after another. FAILED_PRECONDITION if it has none yet.
+        """Sends the tuned model's files, one after another. For its owner or an admin, a running job
+        first builds its best so far, from its budget. FAILED_PRECONDITION if it has no model yet.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListRanking(self, request, context):
+        """The running jobs as they are ranked now, by device class, a page at a time.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -237,6 +250,11 @@ def add_SchedulerServiceServicer_to_server(servicer, server):
                     servicer.DownloadResult,
                     request_deserializer=trimfleet_dot_proto_dot_v1_dot_scheduler__pb2.DownloadResultRequest.FromString,
                     response_serializer=trimfleet_dot_proto_dot_v1_dot_scheduler__pb2.DownloadResultResponse.SerializeToString,
+            ),
+            'ListRanking': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListRanking,
+                    request_deserializer=trimfleet_dot_proto_dot_v1_dot_scheduler__pb2.ListRankingRequest.FromString,
+                    response_serializer=trimfleet_dot_proto_dot_v1_dot_scheduler__pb2.ListRankingResponse.SerializeToString,
             ),
             'MeasureModel': grpc.unary_unary_rpc_method_handler(
                     servicer.MeasureModel,
@@ -478,6 +496,33 @@ class SchedulerService:
             '/trimfleet.proto.v1.SchedulerService/DownloadResult',
             trimfleet_dot_proto_dot_v1_dot_scheduler__pb2.DownloadResultRequest.SerializeToString,
             trimfleet_dot_proto_dot_v1_dot_scheduler__pb2.DownloadResultResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListRanking(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/trimfleet.proto.v1.SchedulerService/ListRanking',
+            trimfleet_dot_proto_dot_v1_dot_scheduler__pb2.ListRankingRequest.SerializeToString,
+            trimfleet_dot_proto_dot_v1_dot_scheduler__pb2.ListRankingResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -138,7 +138,7 @@ class Space(_message.Message):
     def __init__(self, sketches: _Optional[_Iterable[_Union[Sketch, _Mapping]]] = ..., starts: _Optional[_Iterable[_Union[Candidate, _Mapping]]] = ..., fallback: _Optional[_Union[Candidate, _Mapping]] = ...) -> None: ...
 
 class Task(_message.Message):
-    __slots__ = ("name", "workload", "definition", "kind", "weight", "flops", "moved_bytes", "space", "arguments")
+    __slots__ = ("name", "workload", "definition", "kind", "weight", "flops", "moved_bytes", "space", "arguments", "weight_bytes")
     class ArgumentsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -155,6 +155,7 @@ class Task(_message.Message):
     MOVED_BYTES_FIELD_NUMBER: _ClassVar[int]
     SPACE_FIELD_NUMBER: _ClassVar[int]
     ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_BYTES_FIELD_NUMBER: _ClassVar[int]
     name: str
     workload: str
     definition: bytes
@@ -164,7 +165,8 @@ class Task(_message.Message):
     moved_bytes: int
     space: Space
     arguments: _containers.ScalarMap[str, int]
-    def __init__(self, name: _Optional[str] = ..., workload: _Optional[str] = ..., definition: _Optional[bytes] = ..., kind: _Optional[str] = ..., weight: _Optional[int] = ..., flops: _Optional[int] = ..., moved_bytes: _Optional[int] = ..., space: _Optional[_Union[Space, _Mapping]] = ..., arguments: _Optional[_Mapping[str, int]] = ...) -> None: ...
+    weight_bytes: int
+    def __init__(self, name: _Optional[str] = ..., workload: _Optional[str] = ..., definition: _Optional[bytes] = ..., kind: _Optional[str] = ..., weight: _Optional[int] = ..., flops: _Optional[int] = ..., moved_bytes: _Optional[int] = ..., space: _Optional[_Union[Space, _Mapping]] = ..., arguments: _Optional[_Mapping[str, int]] = ..., weight_bytes: _Optional[int] = ...) -> None: ...
 
 class Energy(_message.Message):
     __slots__ = ("component", "phase", "source", "method", "joules")

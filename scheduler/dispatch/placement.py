@@ -1,10 +1,13 @@
 """A job's share of the fleet: the devices of one class that agree on the sketches."""
 
 import asyncio
+import statistics
 import time
 from collections import Counter
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from typing import Any, TypeVar
+
+import grpc
 
 from trimfleet.core.cost import Cost
 from trimfleet.core.device import Device, absent_gpu, gpu_class, hardware_of
@@ -18,7 +21,7 @@ from trimfleet.core.errors import (
 )
 from trimfleet.core.fleet import DeviceState
 from trimfleet.core.job import Selector
-from trimfleet.core.model import Analysis, Evaluation, Selection
+from trimfleet.core.model import Analysis, Evaluation, Roofline, Selection
 from trimfleet.core.trial import Attempt, Trial
 from trimfleet.proto.convert import message, parse
 from trimfleet.proto.status import translated
@@ -62,8 +65,17 @@ class Placement:
         self.threads = 0
         self.device: Device
         """One of the class, once that is settled."""
-        self.evaluations_s: list[float] = []
-        """What each took of its device, which leaves out any waiting."""
+        self._evaluations_s: list[float] = []
+
+    @property
+    def evaluation_s(self) -> float:
+        """What linking and timing the model takes of a device, without builds or waiting."""
+        return statistics.median_low(self._evaluations_s or [0.0])
+
+    @property
+    def has_device(self) -> bool:
+        needs = self._fleet.needs.get(self._job.id)
+        return needs is not None and bool(self._usable(lambda link: needs <= link.tags))
 
     def leave(self) -> None:
         self._fleet.needs.pop(self._job.id, None)
@@ -278,6 +290,22 @@ class Placement:
 
         return await self._call(call)
 
+    async def roofline(self, weight_bytes: int) -> Roofline | None:
+        async def call(link: Link, where: dict[str, Any]) -> Roofline | None:
+            request = pb.MeasureRooflineRequest(
+                device=link.device.id, threads=self.threads, weight_bytes=weight_bytes
+            )
+            try:
+                response = await link.stub.MeasureRoofline(request)
+            except grpc.aio.AioRpcError as error:
+                if error.code() is grpc.StatusCode.UNIMPLEMENTED:  # An older agent.
+                    return None
+                raise
+            self._job.usage.add(parse(response.cost, Cost))
+            return parse(response.roofline, Roofline) if response.HasField("roofline") else None
+
+        return await self._call(call)
+
     async def evaluate(
         self, selections: Sequence[Selection], *, deliver: bool = False
     ) -> Evaluation:
@@ -291,8 +319,8 @@ class Placement:
                 "objective": spec.objective,
             }
             response = await link.stub.Evaluate(message(pb.EvaluateRequest, **where, **what))
-            self._job.usage.add(cost := parse(response.cost, Cost))
-            self.evaluations_s.append(cost.device_s)
+            self._job.usage.add(parse(response.cost, Cost))
+            self._evaluations_s += [] if deliver else [response.run_s]
             for digest in response.evaluation.files.values():
                 await link.blobs.pull(self._fleet.blobs, digest)
             return parse(response.evaluation, Evaluation)

@@ -28,6 +28,7 @@ jobs = Table(
     Column("state", Text, nullable=False, index=True),
     Column("owner", Text, nullable=False, index=True),
     Column("body", Text, nullable=False),
+    Column("group_id", Text, nullable=False, server_default="", index=True),
 )
 
 requests = Table(
@@ -48,6 +49,7 @@ events = Table(
     Column("at", Float, nullable=False),
     Column("kind", Text, nullable=False),
     Column("message", Text, nullable=False),
+    Column("figures", Text, nullable=False, server_default="{}"),
 )
 
 trials = Table(

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
+from msgspec.structs import asdict
 
 from trimfleet.core.errors import NotFoundError
 from trimfleet.core.job import Event, Job, JobState
@@ -40,6 +41,9 @@ class Store:
     async def jobs_in(self, *states: JobState) -> list[Job]:
         return await self._jobs(schema.jobs.c.state.in_([state.value for state in states]))
 
+    async def group(self, group: str) -> list[Job]:
+        return await self._jobs(schema.jobs.c.group_id == group)
+
     async def page(
         self, size: int, after: int | None, owner: str = "", state: JobState | None = None
     ) -> tuple[list[Job], int]:
@@ -72,7 +76,14 @@ class Store:
     ) -> None:
         """Notes that the request gave `jobs`, and stores those of them that are `fresh`."""
         new = [
-            {"id": j.id, "state": j.state.value, "owner": owner, "body": encode(j)} for j in fresh
+            {
+                "id": j.id,
+                "state": j.state.value,
+                "owner": owner,
+                "group_id": j.group,
+                "body": encode(j),
+            }
+            for j in fresh
         ]
         asked = [{"owner": owner, "id": request_id, "job_id": job.id} for job in jobs]
 
@@ -101,9 +112,9 @@ class Store:
         job: Job,
         *,
         records: Sequence[Record] = (),
-        event: tuple[float, str, str] | None = None,
+        events: Sequence[Event] = (),
     ) -> None:
-        """The job as it is now, with new trials and an event (at, kind, message)."""
+        """The job as it is now, with new trials and new events, which it numbers."""
         update = schema.jobs.update().where(schema.jobs.c.id == job.id)
         values = {"state": job.state.value, "body": encode(job)}
 
@@ -112,12 +123,15 @@ class Store:
             if records:
                 trials.insert(connection, records, job.id)
             if job.tune.search.retune:
-                trials.supersede(connection, records, job.id)
-            if event:
+                trials.supersede(connection, records, job)
+            if events:
                 columns = schema.events.c
                 last = sa.select(sa.func.max(columns.number)).where(columns.job_id == job.id)
-                number = (connection.scalar(last) or 0) + 1
-                connection.execute(schema.events.insert().values((job.id, number, *event)))
+                rows = [
+                    asdict(e) | {"job_id": job.id, "number": number, "figures": encode(e.figures)}
+                    for number, e in enumerate(events, (connection.scalar(last) or 0) + 1)
+                ]
+                connection.execute(schema.events.insert(), rows)
 
         await self._database.transact(write)
 
@@ -125,4 +139,13 @@ class Store:
         columns = schema.events.c
         query = sa.select(schema.events).where(columns.job_id == job_id, columns.number > after)
         rows = await self._database.rows(query.order_by(columns.number))
-        return [Event(row.number, row.at, row.kind, row.message) for row in rows]
+        return [
+            Event(
+                r.number,
+                r.at,
+                r.kind,
+                r.message,
+                decoded(r.figures, dict[str, float], r.number) or {},
+            )
+            for r in rows
+        ]

@@ -6,6 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from trimfleet.core.job import Job
 from trimfleet.core.subject import Subject
 from trimfleet.core.trial import Trial
 from trimfleet.scheduler.records import Record
@@ -45,8 +46,9 @@ def insert(connection: sa.Connection, records: Sequence[Record], job_id: str | N
         connection.execute(schema.trials.insert(), rows)
 
 
-def supersede(connection: sa.Connection, records: Sequence[Record], job_id: str) -> None:
-    """What a job measures afresh takes the place of those subjects' trials for its objective."""
+def supersede(connection: sa.Connection, records: Sequence[Record], job: Job) -> None:
+    """What a job measures afresh takes the place of other groups' trials for its objective."""
+    fellows = sa.select(schema.jobs.c.id).where(schema.jobs.c.group_id == job.group)
     measured = {
         (r.subject.device_class, r.subject.workload, r.trial.conditions.objective) for r in records
     }
@@ -55,10 +57,10 @@ def supersede(connection: sa.Connection, records: Sequence[Record], job_id: str)
             _TRIALS.device_class == device_class,
             _TRIALS.workload == workload,
             _TRIALS.objective == objective.value,
-            _TRIALS.job_id.is_distinct_from(job_id),
+            _TRIALS.job_id.is_(None) | _TRIALS.job_id.not_in(fellows),
             _COUNTS,
         )
-        connection.execute(others.values(superseded_by=job_id))
+        connection.execute(others.values(superseded_by=job.id))
 
 
 def _reinstated(among: Any) -> Any:

@@ -3,14 +3,14 @@ import enum
 import msgspec
 import pytest
 
-from trimfleet.core import cost, device, fleet, job, knowledge, model, space, trial
+from trimfleet.core import cost, device, fleet, job, knowledge, model, ranking, space, trial
 from trimfleet.core.errors import BadInputError
 from trimfleet.proto.convert import message, parse
 from trimfleet.proto.v1 import knowledge_pb2, scheduler_pb2, types_pb2
 
 TYPES = [
     kind
-    for module in (cost, device, fleet, job, knowledge, model, space, trial)
+    for module in (cost, device, fleet, job, knowledge, model, ranking, space, trial)
     for kind in vars(module).values()
     if isinstance(kind, type) and kind.__module__ == module.__name__
 ]

@@ -1,0 +1,53 @@
+"""Builds, checks and describes a job's best model."""
+
+import asyncio
+
+from trimfleet.core.blobs import Blobs
+from trimfleet.core.errors import TrimfleetError
+from trimfleet.core.job import Job, Result, StopReason
+from trimfleet.core.manifest import TRIALS
+from trimfleet.core.model import Analysis
+from trimfleet.scheduler.dispatch.placement import Placement
+from trimfleet.scheduler.export import trial_lines
+from trimfleet.scheduler.store import Store
+from trimfleet.scheduler.survey import Survey
+
+# Delivery links up to three selections, writes and loads one, and times ONNX Runtime beside it.
+_EVALUATIONS, _EXTRA_S = 5, 3.0
+
+
+class Delivery:
+    """`notes` go with every model that it delivers."""
+
+    def __init__(self, job: Job, placement: Placement, store: Store, blobs: Blobs) -> None:
+        self._job, self._placement, self._store, self._blobs = job, placement, store, blobs
+        self.notes: list[str] = []
+
+    @property
+    def expected_s(self) -> float:
+        return _EVALUATIONS * self._placement.evaluation_s + _EXTRA_S
+
+    async def deliver(self, survey: Survey, analysis: Analysis, reason: StopReason) -> Result:
+        selections, notes, placement = survey.finalists(), list(self.notes), self._placement
+        evaluation = await placement.evaluate(selections, deliver=True)
+        if evaluation.problem and len(selections) > 1:
+            notes.append(f"an earlier build is delivered: the last had a {evaluation.problem}")
+            selections = selections[1:]
+            evaluation = await placement.evaluate(selections, deliver=True)
+        elif evaluation.chosen:
+            notes.append("an earlier build is delivered: it beats the last as a whole")
+        if evaluation.problem:
+            raise TrimfleetError(f"the tuned model fails its check: {evaluation.problem}")
+        names = {task.workload: task.name for task in analysis.tasks}
+        lines = trial_lines(await self._store.trials.by(self._job.id), names)
+        evaluation.files[TRIALS] = await asyncio.to_thread(self._blobs.add, lines)
+        return Result(
+            evaluation=evaluation,
+            stop_reason=reason,
+            threads=placement.threads,
+            untuned=survey.untuned(),
+            fallbacks=survey.fallbacks(selections[evaluation.chosen]),
+            plain_operators=analysis.plain_operators,
+            notes=tuple(notes),
+            payback=self._job.usage.payback(evaluation.saved_ms, placement.threads),
+        )

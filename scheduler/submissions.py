@@ -1,0 +1,102 @@
+"""Checks a submission, and says which jobs it asks for."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from trimfleet.core.errors import BadInputError, LimitError, WrongStateError
+from trimfleet.core.job import Job, Member, Selector, Submission, TuneSpec
+from trimfleet.scheduler.dispatch.fleet import Fleet
+from trimfleet.scheduler.dispatch.links import asked_tags
+
+_MAX_TEXT, _MAX_ENTRIES, _MAX_SHAPES = 256, 64, 256
+
+
+@dataclass(frozen=True)
+class Wanted:
+    name: str
+    tune: TuneSpec
+    selector: Selector
+    racing: bool
+
+    def describes(self, job: Job) -> bool:
+        return self == Wanted(job.name, job.tune, job.selector, job.racing)
+
+
+def _validate_member(member: Member, asked: Submission) -> None:
+    spec, labels = member.tune, member.labels
+    shapes = [shape.name for shape in spec.source.shapes]
+    texts = (asked.request_id, *asked.device_classes, member.name, *labels, *labels.values())
+    texts += (*shapes, spec.options.target, spec.search.tuner)
+    lists = (labels, asked.device_classes, *(shape.sizes for shape in spec.source.shapes))
+    if (
+        max(map(len, texts)) > _MAX_TEXT
+        or max(map(len, lists)) > _MAX_ENTRIES
+        or len(shapes) > _MAX_SHAPES
+    ):
+        raise LimitError(
+            f"give at most {_MAX_ENTRIES} labels, classes and sizes of a shape, {_MAX_SHAPES} "
+            f"shapes, and {_MAX_TEXT} characters a name"
+        )
+    if len(set(shapes)) < len(shapes):
+        raise BadInputError("an input is given two shapes")
+    if spec.budget.limits != asked.tune.budget.limits:
+        raise BadInputError(
+            "the models of a submission share its time, trials, energy and money. Give each the "
+            "same, or submit them apart."
+        )
+    spec.validate()
+
+
+def validate(asked: Submission) -> None:
+    if not asked.request_id:
+        raise BadInputError("request_id is empty. Give a unique one, such as a UUID.")
+    if asked.every_class and asked.device_classes:
+        raise BadInputError("name device classes or ask for every class, not both")
+    if not 0 <= asked.spent_s < 2**31:
+        raise BadInputError("spent_s must be a number of seconds, from 0")
+    for name, count in Counter(member.name for member in asked.members).items():
+        if count > 1:
+            raise BadInputError(f"more than one model is named {name!r}. Name each differently.")
+    for member in asked.members:
+        _validate_member(member, asked)
+
+
+def _wanted(member: Member, classes: Sequence[str]) -> list[Wanted]:
+    search = member.tune.search
+    specs = [replace(member.tune, search=replace(search, tuner=name)) for name in search.tuners]
+    return [
+        Wanted(member.name, spec, Selector(device_class, member.labels), len(specs) > 1)
+        for device_class in dict.fromkeys(classes)
+        for spec in specs
+    ]
+
+
+def wanted_jobs(asked: Submission, fleet: Fleet) -> list[Wanted]:
+    wanted = []
+    for member in asked.members:
+        needs = (member.labels, member.tune.objective, member.tune.options.target)
+        fleet.require_meter(*needs)
+        classes = list(asked.device_classes) or [""]
+        if asked.every_class:
+            classes = fleet.classes(asked_tags(*needs), member.tune.threads)
+            if not classes:
+                raise WrongStateError("no connected agent fits, so there is no class to fan out to")
+        wanted += _wanted(member, classes)
+    return wanted
+
+
+def is_repeat(asked: Submission, known: Sequence[Job]) -> bool:
+    wanted = []
+    for member in asked.members:
+        theirs = [job.selector.device_class for job in known if job.name == member.name]
+        wanted += _wanted(member, (theirs if asked.every_class else asked.device_classes) or [""])
+    return describe(wanted, known)
+
+
+def describe(wanted: Sequence[Wanted], jobs: Sequence[Job]) -> bool:
+    """Whether those are the jobs. A group may hold a failed one beside its second try."""
+    matches = [[each.describes(job) for job in jobs] for each in wanted]
+    return all(map(any, matches)) and all(map(any, zip(*matches, strict=True)))

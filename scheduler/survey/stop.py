@@ -1,0 +1,12 @@
+"""A decision to stop, with what it rests on."""
+
+from dataclasses import dataclass, field
+
+from trimfleet.core.job import StopReason
+
+
+@dataclass(frozen=True)
+class Stop:
+    reason: StopReason
+    why: str
+    figures: dict[str, float] = field(default_factory=dict)
