@@ -14,11 +14,11 @@ from trimfleet.agent.streams import Streams
 from trimfleet.core.blobs import Blobs
 from trimfleet.core.device import Cpu, Device
 from trimfleet.core.fleet import PROTOCOL, Description, Versions
-from trimfleet.core.model import Analysis, Evaluation
+from trimfleet.core.model import Analysis, Evaluation, Selection
 from trimfleet.core.space import Candidate, Task
 from trimfleet.core.trial import Attempt, Calibration, Measurement, Outcome, Purpose, Trial
 from trimfleet.proto import channels
-from trimfleet.proto.convert import message
+from trimfleet.proto.convert import message, parse
 from trimfleet.proto.status import Gate
 from trimfleet.proto.transfer import BlobService
 from trimfleet.proto.v1 import agent_pb2 as pb
@@ -103,7 +103,9 @@ class ReplayAgent(agent_pb2_grpc.AgentServiceServicer):
         return self.streams.serve(requests, lambda _: self.measure)
 
     async def Evaluate(self, request: pb.EvaluateRequest, context: Any) -> pb.EvaluateResponse:
-        return message(pb.EvaluateResponse, evaluation=Evaluation(latency_ms=1.0))
+        chosen = parse(request.selections[0], Selection).candidates
+        latency_ms = sum(map(self.recording.look_up, chosen)) / 1e3
+        return message(pb.EvaluateResponse, evaluation=Evaluation(latency_ms=latency_ms))
 
     async def MeasureRoofline(
         self, request: pb.MeasureRooflineRequest, context: Any

@@ -94,7 +94,7 @@ class _Running:
 def replay(
     jobs: Sequence[ReplayedJob], site: Site, budget: Budget, seed: int, *, ranked: bool = True
 ) -> list[tuple[float, str]]:
-    """Fills the jobs in, and returns each turn's time and job. Of the limits it minds trials."""
+    """Fills the jobs in, and returns each turn's time and job. A CPU second is a joule."""
     ranking, purse, order = Ranking(), Purse(budget), itertools.count()
     running = {job.name: _Running(job, site, budget, seed) for job in jobs}
     devices = dict.fromkeys(running, frozenset(map(str, range(site.agents))))
@@ -105,7 +105,9 @@ def replay(
         if not job.stop:
             tried = ranking.form_of(name).intervals >= FAIR_TRIAL
             phase = Phase.TUNING if tried else Phase.FAIR_TRIAL
-        spent, each = {StopReason.TRIALS: float(job.trials)}, {StopReason.TRIALS: 1.0}
+        trial_s = running[name].survey.trial_s
+        spent = {StopReason.TRIALS: job.trials, StopReason.ENERGY: job.cpu_s}
+        each = {StopReason.TRIALS: 1, StopReason.ENERGY: trial_s * site.device.threads}
         purse.update(name, Account(phase, spent, len(running[name].out), each))
 
     def stops(name: str) -> bool:
@@ -117,7 +119,7 @@ def replay(
         return bool(each.job.stop)
 
     for job in jobs:
-        plateau = plateau_of(job.search) * ranked
+        plateau = plateau_of(job.search) if ranked else 0
         ranking.join(Entrant(job.name, job.priority, None, plateau, job.race), Form())
         ranking.move(job.name, Stage.SUSPENDED, now)
         account(job.name)

@@ -38,7 +38,7 @@ def _add_job_flags(command: argparse.ArgumentParser) -> None:
         "--plateau",
         type=whole(1),
         metavar="N",
-        help="flat epochs that end a competing job; default: 4",
+        help="flat epochs that end a competing job; default: 3",
     )
     add = command.add_argument_group("what to tune for").add_argument
     add(

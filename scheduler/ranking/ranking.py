@@ -15,11 +15,11 @@ from trimfleet.scheduler.survey import Interval, Stop
 
 FAIR_TRIAL = 3
 """Intervals that a job gets before it is ranked. The first only times its tasks."""
-PLATEAU = 4
+PLATEAU, TRAILING = 3, 1
+"""Flat intervals that end a job by default, and a racer that is behind."""
 _NOISE = 0.002
 # A racer that trails counts only the gain beyond what would catch up within so many intervals.
 _CATCHING_UP = 3
-_EVEN = 0.01
 PATIENCE = 4
 """A job that was passed over this many times for each of its rivals goes next."""
 OVERTIME_S = 60.0
@@ -28,20 +28,20 @@ OVERTIME_S = 60.0
 Devices = frozenset[str]
 
 
-def plateau_of(search: Search) -> int:
+def plateau_of(search: Search) -> int | None:
     """A job that asked for another way to stop takes its turns, but is never ended by them."""
     judged = search.strategy is Strategy.SURVEY and search.stop is StopRule.AUTO
-    return search.plateau or PLATEAU * judged
+    return search.plateau or (None if judged else 0)
 
 
 @dataclass(frozen=True)
 class Entrant:
-    """`plateau` 0 never stops the job. Jobs with the same `race` tune one model."""
+    """`plateau` None is the default, and 0 is never. Jobs with the same `race` tune one model."""
 
     job: str
     priority: float = 1.0
     inferences: int | None = None
-    plateau: int = PLATEAU
+    plateau: int | None = None
     race: str = ""
 
 
@@ -52,6 +52,7 @@ class _Entry:
     stage: Stage = Stage.WAITING
     since: float = 0.0
     passed_over: int = 0
+    barged_in: bool = False
     devices: Devices = field(default_factory=frozenset)
 
 
@@ -83,15 +84,13 @@ class Ranking:
     def move(self, job: str, stage: Stage, now: float) -> None:
         """To ask for a turn, a job moves to `SUSPENDED`. Only `decide` seats it."""
         entry = self._entries[job]
-        entry.stage, entry.since = stage, now
-        if stage is Stage.BUILDING:
-            self._pass_over(entry)
+        entry.stage, entry.since, entry.barged_in = stage, now, stage is Stage.BUILDING
 
     def _behind(self, entrant: Entrant) -> float:
         """The share of its time by which a racer trails the leader."""
         times = self._races.get(entrant.race, {})
         behind = 1 - min(times.values()) / times[entrant.job] if entrant.job in times else 0.0
-        return behind if behind > _EVEN else 0.0
+        return behind if behind > _NOISE else 0.0
 
     def report(self, job: str, interval: Interval) -> None:
         entry = self._entries[job]
@@ -113,11 +112,16 @@ class Ranking:
         """A job that has had the devices to itself is left to its own rule."""
         entrant, form = self._entries[job].entrant, self._entries[job].form
         judged = (form.competed or entrant.race) and form.intervals >= FAIR_TRIAL
-        if not judged or not 0 < entrant.plateau <= form.plateaus:
+        behind = self._behind(entrant)
+        usual = TRAILING if behind else PLATEAU
+        if (
+            not judged
+            or not 0 < (usual if entrant.plateau is None else entrant.plateau) <= form.plateaus
+        ):
             return None
         figures = {"plateaus": form.plateaus, "intervals": form.intervals, "noise": _NOISE}
-        if behind := self._behind(entrant):
-            why = f"it trails by {behind:.1%}, and {form.plateaus} intervals did not close in"
+        if behind:
+            why = f"it trails by {behind:.1%}, and gains too slowly to catch up"
             return Stop(StopReason.OUTRACED, why, figures | {"behind": behind})
         why = f"{form.plateaus} intervals in a row each gained under {_NOISE:.1%}"
         return Stop(StopReason.PLATEAU, why, figures)
@@ -172,6 +176,7 @@ class Ranking:
                 entry.stage, entry.since, entry.passed_over = Stage.TUNING, now, 0
                 seated[Stage.TUNING][entry.devices] += 1
                 chosen.append(entry)
-        for entry in chosen:
+        for entry in (*chosen, *(each for each in entries if each.barged_in)):
+            entry.barged_in = False
             self._pass_over(entry)
         return [entry.entrant.job for entry in chosen]

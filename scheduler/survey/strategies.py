@@ -10,7 +10,7 @@ Allotment = list[tuple[Prospect, int]]
 """The active tasks, the most urgent first, each with the size of its next batch."""
 
 # A task is suspended once a trial's worth is below this.
-_LEAST_WORTH = 1e-3
+_LEAST_WORTH = 1.5e-3
 # Shares and the roofline come out a little different in every job. That must not be enough to
 # take up again what another job has finished.
 _TO_REOPEN = 2.5

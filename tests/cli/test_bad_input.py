@@ -54,6 +54,7 @@ def test_missing_external_weights_are_named(good, tmp_path):
     [
         *("--time=soon", "--time=90", "--time=0s", "--goal=-1ms", "--trials=-1", "--trials=1.5"),
         *("--threads=0", "--seed=x", "--shape=x", "--shape=x=1x0", "--trial-memory=lots"),
+        *("--energy=5", "--money=$5", "--inferences=0", "--priority=nan"),
     ],
 )
 def test_a_nonsense_flag_value(flag, good, tmp_path):
@@ -65,6 +66,8 @@ def test_a_nonsense_flag_value(flag, good, tmp_path):
     [
         (["--shape", "y=1x3"], "the inputs are ['x']"),
         (["--shape", "x=2x3x16x16"], "does not fit the model's 1x3x16x16"),
+        (["--stop", "budget"], "needs --time"),
+        (["--patience", "3"], "--strategy sequential"),
         (["--threads", "4096"], "the device has only"),
         (["--scheduler", "nonsense"], "HOST:PORT"),
     ],

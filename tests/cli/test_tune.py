@@ -69,7 +69,12 @@ def test_several_models_a_symbolic_shape_and_external_weights(tmp_path):
     command = tune(tmp_path, symbolic, external, *flags, cwd="/").finish()
     assert command.status == 0, command.stderr
     first, second = command.lines
-    assert (first["trials"], len(first["untuned"]), second["threads"]) == (2, 2, 1)
+    assert (first["trials"], len(first["untuned"]), second["trials"], second["threads"]) == (
+        1,
+        3,
+        1,
+        1,
+    )
     assert_matches(tmp_path / "out/batched", symbolic, {"x": np.tile(X["x"], (3, 1, 1, 1))})
     assert_matches(tmp_path / "out/split", external, {"a": np.ones((2, 32), np.float32)})
 
@@ -81,6 +86,7 @@ def test_it_stops(flags, reason, tmp_path):
     (line,) = tune(tmp_path, models.one_matmul(tmp_path / "m.onnx"), *flags).finish().lines
     assert line["stop_reason"] == reason
     assert (line["trials"] > 0) == (reason == "converged")
+    assert any("untuned model" in note for note in line["notes"]) == (reason == "time")
 
 
 def test_nothing_to_tune_still_gives_a_model(tmp_path):

@@ -22,6 +22,22 @@ def test_not_durations(text):
         units.parse_seconds(text)
 
 
+def test_energies_and_counts():
+    assert list(map(units.parse_joules, ["500J", "2 KJ", "1MJ", "0.5 kwh"])) == [
+        500,
+        2e3,
+        1e6,
+        1.8e6,
+    ]
+    assert {units.parse_count(t) for t in ("2000000", "2,000,000", "2e6", "2 M", "2_000k")} == {2e6}
+    for text in ("5mJ", "5"):
+        with pytest.raises(BadInputError):
+            units.parse_joules(text)
+    for text in ("1,5", "0", "-3", "inf", "1e99"):
+        with pytest.raises(BadInputError):
+            units.parse_count(text)
+
+
 def test_sizes_and_shapes():
     assert units.parse_bytes("1.5 GiB") == 3 * 2**29
     assert units.parse_bytes("2gb") == 2 * 10**9
@@ -31,7 +47,7 @@ def test_sizes_and_shapes():
 
 @given(st.text(alphabet="019.x=- smhGiB²٣", max_size=12))
 def test_any_text_is_parsed_or_refused(text):
-    for parse in (units.parse_seconds, units.parse_bytes, units.parse_shape):
+    for parse in (units.parse_seconds, units.parse_bytes, units.parse_shape, units.parse_count):
         try:
             assert parse(text)
         except BadInputError as error:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from benchmarks.replay import DEVICE, ReplayAgent
 from support.processes import eventually
-from trimfleet.client import Budget
+from trimfleet.client import Budget, Search
 from trimfleet.core.errors import NotFoundError
 from trimfleet.core.fleet import Versions
 from trimfleet.core.trial import Calibration
@@ -105,7 +105,9 @@ def test_agents_are_upgraded_one_by_one_in_mid_job(site):
     for name in "ab":
         site.replay(name, trial_s=0.5)
     ready(site, "a", "b")
-    (job,) = site.client.submit(site.model(), budget=Budget(trials=40))
+    (job,) = site.client.submit(
+        site.model(), budget=Budget(trials=40), search=Search(stop="budget")
+    )
     eventually(lambda: site.client.get(job.id).progress.trials)
     site.in_loop(site.unplug("a"))
     site.replay("a", versions=newer["versions"])

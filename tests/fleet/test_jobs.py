@@ -13,7 +13,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 
 from support import models
 from support.processes import eventually
-from trimfleet.client import Budget, JobState
+from trimfleet.client import Budget, JobState, Search
 from trimfleet.core import errors
 from trimfleet.proto import channels
 from trimfleet.proto.v1 import blobs_pb2, blobs_pb2_grpc, scheduler_pb2, scheduler_pb2_grpc
@@ -53,8 +53,6 @@ def test_pause_resume_and_cancel(site):
     client = site.start_scheduler("a")
     (job,) = client.submit(site.model())
     eventually(lambda: client.get(job.id).progress.trials)
-    with pytest.raises(errors.WrongStateError, match="no model"):
-        client.download(job.id, site.folder / "out")
     client.pause(job.id)
     paused = client.wait(job.id)
     assert (paused.state, paused.result.stop_reason) == ("paused", "interrupted")
@@ -73,7 +71,7 @@ def test_pause_resume_and_cancel(site):
 def test_a_watch_rides_out_a_restart_and_sees_each_event_once(site):
     site.replay("a", trial_s=0.05)
     client, events = site.start_scheduler("a"), []
-    (job,) = client.submit(site.model(), budget=Budget(trials=45))
+    (job,) = client.submit(site.model(), budget=Budget(trials=45), search=Search(stop="budget"))
     for _, new in client.watch(job.id):
         if "epoch" in {e.kind for e in new} - {e.kind for e in events}:
             site.scheduler.kill()
@@ -97,6 +95,8 @@ def test_waiting_spends_none_of_the_jobs_time_and_can_be_paused(site):
     client = site.start_scheduler("a")
     (job,) = client.submit(site.model(), budget=Budget(time_s=100))
     eventually(lambda: "unreachable" in client.get(job.id).activity)
+    with pytest.raises(errors.WrongStateError, match="no model"):
+        client.download(job.id, site.folder / "out")
     client.pause(job.id)
     assert (client.wait(job.id).state, client.get(job.id).result) == ("paused", None)
     site.replay("a")

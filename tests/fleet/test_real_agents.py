@@ -48,9 +48,17 @@ def test_a_session_at_the_terminal(site):
 def test_tune_rides_out_a_scheduler_restart_and_an_agents_sigterm(site):
     site.start_scheduler()
     agent = site.agent("worker")
-    flags = ("--scheduler", site.scheduler.address, "--trials", "20", "--json")
+    flags = ("--scheduler", site.scheduler.address, "--trials", "30", "--stop", "budget", "--json")
     command = Command("tune", site.model(), "--out", site.folder / "out", *flags)
     command.wait_for("epoch 1:")
+    (job,) = site.client.jobs()
+    site.client.download(job.id, site.folder / "early")
+    assert load(site.folder / "early").run({"x0": np.ones((21, 48), np.float32)})[0].shape == (
+        21,
+        80,
+    )
+    early = site.client.get(job.id)
+    assert (early.state, early.result.stop_reason) == ("running", "unfinished")
     site.scheduler.kill()
     command.wait_for("lost the scheduler")
     site.scheduler.start()
@@ -59,7 +67,7 @@ def test_tune_rides_out_a_scheduler_restart_and_an_agents_sigterm(site):
     assert agent.family() == []
     agent.start()
     (line,) = command.finish().lines
-    assert (command.status, line["trials"], line["outcomes"].get("runtime_error")) == (0, 20, None)
+    assert (command.status, line["trials"], line["outcomes"].get("runtime_error")) == (0, 30, None)
 
 
 @pytest.mark.skipif(len(CORES) < 2, reason="needs two cores")

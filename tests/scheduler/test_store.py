@@ -3,23 +3,44 @@ import contextlib
 import sqlite3
 
 import pytest
+import sqlalchemy as sa
+from alembic import command
 from alembic.autogenerate import compare_metadata
+from alembic.config import Config
 from alembic.migration import MigrationContext
 
 from trimfleet.core.errors import BadInputError
-from trimfleet.core.job import Job, TuneSpec
+from trimfleet.core.job import Event, Job, TuneSpec
 from trimfleet.core.model import Source
 from trimfleet.core.space import Candidate
 from trimfleet.core.subject import Subject
 from trimfleet.core.trial import Conditions, Limits, Outcome, Trial
 from trimfleet.scheduler.records import Record
 from trimfleet.scheduler.store import Store, schema
-from trimfleet.scheduler.store.database import connect
+from trimfleet.scheduler.store.database import connect, encode
 
 
 def test_the_migrations_build_the_schema(tmp_path):
     with connect(tmp_path / "100% db").connect() as connection:
         assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
+
+
+def test_a_first_version_store_is_upgraded_with_its_groups_and_events(tmp_path):
+    job = Job("j", "name", TuneSpec(Source("")), 0.0, group="g")
+    with sa.create_engine(f"sqlite:///{tmp_path}/db").begin() as connection:
+        config = Config()
+        config.set_main_option("script_location", "trimfleet.scheduler.store:migrations")
+        config.attributes["connection"] = connection
+        command.upgrade(config, "1")
+        for row in ((1, "j", encode(job)), (2, "damaged", "{")):
+            connection.exec_driver_sql("insert into jobs values (?, ?, 'done', 'me', ?)", row)
+        connection.exec_driver_sql("insert into events values ('j', 1, 0, 'started', 'hello')")
+
+    async def read():
+        with contextlib.closing(Store(tmp_path / "db")) as store:
+            return await store.group("g"), await store.events("j", 0)
+
+    assert asyncio.run(read()) == ([job], [Event(1, 0, "started", "hello")])
 
 
 def test_a_newer_store_is_refused(tmp_path):

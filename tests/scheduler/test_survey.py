@@ -1,13 +1,16 @@
 """The tuning decisions, against a made-up device whose speed drifts."""
 
 import random
+from collections import Counter
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
-from trimfleet.core.cost import Objective
-from trimfleet.core.job import Budget, StopReason
+from trimfleet.core.cost import Cost, Objective
+from trimfleet.core.job import Budget, Search, StopReason, StopRule, Strategy
+from trimfleet.core.model import Roofline
 from trimfleet.core.space import PLAIN, Candidate, Knob, Sketch, Space, Task
 from trimfleet.core.trial import Conditions, Limits, Measurement, Outcome, Purpose, Trial
 from trimfleet.scheduler.standings import Standings
@@ -33,18 +36,25 @@ def cost(tried):
     return 100 + 20 * abs(tried.knobs["a"] - 5) + 20 * abs(tried.knobs["b"] - 2)
 
 
-def play(survey, fails=lambda _: False):
-    drift, log = random.Random(0), []
-    while not (reason := survey.stop_reason(out_of_time=False)) and not survey.hopeless(
-        final=False
-    ):
-        for p in survey.next_batch():
-            ratio = p.rival and cost(p.candidate) / cost(p.rival)
-            outcome = Outcome.RUNTIME_ERROR if fails(p.candidate) else Outcome.OK
-            latency = cost(p.candidate) * drift.uniform(0.5, 2)
-            log.append(trial(p.candidate, latency, p.rival, ratio, outcome=outcome))
-            survey.record(log[-1], own=True)
-    return reason, log
+def epoch(survey, room=None, fails=lambda _: False, cost=cost, drift=lambda: 1):
+    log = []
+    for p in survey.propose(survey.allot(), room):
+        ratio = p.rival and cost(p.candidate) / cost(p.rival)
+        outcome = Outcome.RUNTIME_ERROR if fails(p.candidate) else Outcome.OK
+        log.append(trial(p.candidate, cost(p.candidate) * drift(), p.rival, ratio, outcome=outcome))
+        survey.record(log[-1], own=True)
+    return log
+
+
+def play(survey, fails=lambda _: False, cost=cost):
+    chance, log = random.Random(0), []
+    while not (stop := survey.stop()) and not survey.hopeless(final=False):
+        log += epoch(survey, None, fails, cost, lambda: chance.uniform(0.5, 2))
+    return stop and stop.reason, log
+
+
+def counts(log):
+    return Counter(each.candidate.workload for each in log)
 
 
 def test_starts_come_first_and_the_search_finds_the_optimum_despite_drift():
@@ -55,20 +65,97 @@ def test_starts_come_first_and_the_search_finds_the_optimum_despite_drift():
     assert survey.selection().candidates == (candidate("t", 5, 2),)
 
 
-@given(trials=st.integers(0, 40), tasks=st.integers(1, 5), seed=st.integers(0, 9))
-def test_the_trial_budget_is_exact_and_nothing_is_tried_twice(trials, tasks, seed):
-    def run():
-        return play(Survey([task(str(n)) for n in range(tasks)], Budget(trials=trials), seed))
+@given(tasks=st.integers(1, 5), seed=st.integers(0, 9))
+def test_nothing_is_tried_twice(tasks, seed):
+    _, log = play(Survey([task(str(n)) for n in range(tasks)], Budget(), seed))
+    assert len({(t.candidate.workload, t.candidate.key) for t in log}) == len(log)
 
-    reason, log = run()
-    assert len({(t.candidate.workload, t.candidate.key) for t in log}) == len(log) <= trials
-    assert reason is (StopReason.TRIALS if len(log) == trials else StopReason.CONVERGED)
-    assert run()[1] == log
+
+def test_trials_go_by_share_and_a_suspended_task_is_woken_when_its_share_grows():
+    def costs(tried):
+        if tried.workload == "light":
+            return 1
+        return 1000 if tried.knobs == {"a": 0, "b": 0} else 2
+
+    survey = Survey([task("light"), task("heavy")], Budget(), 0)
+    epoch(survey, cost=costs)
+    (change,) = survey.task_changes()
+    assert change.message == "light is suspended: it takes only 0.1% of the time"
+    assert change.figures["share"] == pytest.approx(1 / 1001)
+    assert set(counts(epoch(survey, cost=costs))) == {"heavy"}
+    assert [change.suspended for change in survey.task_changes()] == [False]
+    assert "light" in counts(epoch(survey, cost=costs))
+
+
+def test_a_task_at_the_roofline_gets_fewer_trials_than_one_far_from_it():
+    survey = Survey([task("near", 98_000), task("far", 10_000)], Budget(), 0)
+    survey.roofline = Roofline(1, 1, 1)
+    epoch(survey, cost=lambda _: 100)
+    got = counts(play(survey, cost=lambda _: 100)[1])
+    assert 2 * got["near"] < got["far"]
+
+
+def test_a_dear_task_gets_fewer_trials_than_an_equal_cheap_one():
+    survey, got = Survey([task("dear"), task("cheap")], Budget(), 0), Counter()
+    while not survey.stop():
+        for p in survey.propose(survey.allot()):
+            price = Cost(device_s=10 if p.task.name == "dear" else 1)
+            survey.record(replace(trial(p.candidate, 100, p.rival, 1), cost=price), own=True)
+            got[p.task.name] += 1
+    assert got["dear"] < got["cheap"]
+
+
+def test_gains_within_the_noise_count_as_none():
+    survey = Survey([task("t")], Budget(), 0)
+    epoch(survey)
+    survey.record(trial(candidate("t", 1), 1.0, candidate("t"), 0.985), own=True)
+    assert survey.end_interval().gain == 0
+    survey.record(trial(candidate("t", 2), 1.0, candidate("t", 1), 0.9), own=True)
+    assert survey.end_interval().gain == pytest.approx(0.1)
+
+
+def test_tuning_goes_on_for_longer_the_more_the_model_is_used():
+    def run(inferences):
+        survey = Survey([task("t")], Budget(inferences=inferences), 0)
+        survey.measured(survey.selection(), 0.24)
+        reason, log = play(survey)
+        return reason, len(log), survey.stop().figures
+
+    (never, none, figures), (early, few, _), (late, many, _) = map(run, (10, 10**5, 10**12))
+    assert (never, early, late) == ("break_even", "break_even", "converged")
+    assert 0 == none < few < many
+    assert figures["saved_s"] < figures["cost_s"]
+
+
+@pytest.mark.parametrize(
+    ("latencies", "stops"),
+    [
+        ((100, 90), False),
+        ((100, 90, 82), False),
+        ((100, 90, 82.5), True),
+        ((9, 9, 8), False),
+        ((9, 9, 9), True),
+    ],
+)
+def test_the_published_rule_stops_when_the_rate_of_gain_falls_by_a_quarter(latencies, stops):
+    for rule in (StopRule.PUBLISHED, StopRule.AUTO):
+        survey = Survey([task("t")], Budget(), 0, search=Search(stop=rule))
+        for latency_ms in latencies:
+            survey.pace.add(latency_ms, 2.0)
+        assert bool(survey.stop()) == (stops and rule is StopRule.PUBLISHED)
+
+
+@pytest.mark.parametrize(("trials", "expected"), [(None, "aaaabbbbcccc"), (8, "aaabbbcc")])
+def test_the_sequential_strategy_finishes_one_task_before_the_next(trials, expected):
+    search = Search(strategy=Strategy.SEQUENTIAL, patience=3)
+    survey = Survey(list(map(task, "abc")), Budget(trials=trials), 0, search=search)
+    _, log = play(survey, cost=lambda _: 100)
+    assert "".join(each.candidate.workload for each in log) == expected
 
 
 def test_a_small_budget_goes_to_the_heaviest_tasks():
-    survey = Survey([task("light", 1), task("heavy", 9)], Budget(trials=1), 0)
-    play(survey)
+    survey = Survey([task("light", 1), task("heavy", 9)], Budget(), 0)
+    epoch(survey, room=1)
     assert survey.untuned() == ("light",)
 
 
@@ -76,7 +163,7 @@ def test_a_converged_task_costs_another_job_nothing():
     first, second = (Survey([task("t")], Budget(), seed) for seed in (0, 1))
     for each in play(first)[1]:
         second.record(each, own=False)
-    assert second.next_batch() == []
+    assert second.allot() == []
     assert second.selection() == first.selection()
 
 

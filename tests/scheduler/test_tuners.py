@@ -72,10 +72,10 @@ def test_a_space_too_large_to_list_is_no_trouble(name):
 def test_a_job_ends_by_itself_even_if_everything_fails(name, cost):
     task = landscape.task()
     survey = Survey([task], Budget(), 0, tuner_named(name))
-    while not (reason := survey.stop_reason(out_of_time=False)):
-        for p in survey.next_batch():
+    while not (stop := survey.stop()):
+        for p in survey.propose(survey.allot()):
             survey.record(landscape.trial(task, p.candidate, p.rival, cost), own=True)
-    assert reason is StopReason.CONVERGED
+    assert stop.reason is StopReason.CONVERGED
     assert bool(survey.hopeless(final=True)) == (cost is not landscape.cost)
 
 
@@ -99,12 +99,12 @@ def test_those_that_learn_find_the_best_sooner_than_chance():
 def test_what_auto_converged_costs_no_tuner_anything_but_not_the_other_way_round():
     def after(first, second):
         task, earlier, later = landscape.task(), search(first, seed=3), search(second)
-        while batch := earlier.propose(earlier.wanted(share=1)):
+        while batch := earlier.propose(earlier.wanted()):
             rival = earlier.standings.best
             for trial in (landscape.trial(task, each, rival) for each in batch):
                 earlier.record(trial, own=True)
                 later.record(trial, own=False)
-        return later.propose(later.wanted(share=1))
+        return later.propose(later.wanted())
 
     assert not any(after("auto", name) for name in NAMES)
     assert after("annealing", "auto") == [landscape.task().space.starts[0]]
