@@ -100,6 +100,8 @@ def replay(
     devices = dict.fromkeys(running, frozenset(map(str, range(site.agents))))
     now, turns, due = 0.0, [], list[tuple[float, int, str]]()
 
+    standing_by: list[str] = []
+
     def account(name: str) -> None:
         job, phase = running[name].job, Phase.ENDED
         if not job.stop:
@@ -125,7 +127,12 @@ def replay(
         account(job.name)
     while not purse.closed:
         for name in (seated := ranking.decide(now, devices)):
-            if not stops(name):
+            if stops(name):
+                continue
+            if purse.room(name) == 0:
+                ranking.move(name, Stage.WAITING, now)
+                standing_by.append(name)
+            else:
                 each = running[name]
                 each.send(each.survey.propose(each.survey.allot(), purse.room(name)))
                 account(name)
@@ -133,6 +140,9 @@ def replay(
                 takes_s = sum(trial.cost.device_s for trial in each.out)
                 heapq.heappush(due, (now + takes_s, next(order), name))
         if not seated:
+            while standing_by:
+                ranking.move(standing_by.pop(), Stage.SUSPENDED, now)
+        if due and not seated:
             now, _, name = heapq.heappop(due)
             each = running[name]
             if each.out:

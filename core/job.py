@@ -117,6 +117,8 @@ class TuneSpec(Struct, frozen=True):
         search, sequential = self.search, self.search.strategy == Strategy.SEQUENTIAL
         if search.stop == StopRule.BUDGET and self.budget.limits == Budget():
             raise BadInputError("--stop budget needs --time, --trials, --energy or --money")
+        if search.stop == StopRule.BUDGET and sequential and self.budget.trials is None:
+            raise BadInputError("--strategy sequential with --stop budget needs --trials to divide")
         if search.patience and not sequential:
             raise BadInputError("--patience is for --strategy sequential. Add that, or drop it.")
         surveyed = {

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import time
 import uuid
 from collections.abc import Mapping
@@ -53,8 +54,7 @@ class Epochs:
     def catch_up(self) -> None:
         """With the trials that other jobs have made of its workloads."""
         for trial in self._seat.take_news():
-            if not self._survey.knows(trial.candidate):
-                self._survey.record(trial, own=False)
+            self._survey.hear_of(trial)
         self._job.progress.active_tasks = self._survey.active
 
     async def step(self) -> None:
@@ -67,16 +67,17 @@ class Epochs:
         elif not allotment:
             await seat.stand_by("letting another job measure the workloads that they share")
         elif room == 0:
-            await seat.stand_by("saving the budget until the group's other models are built")
+            await seat.stand_by("sparing the budget for the group's other models")
         elif not seat.has_turn:
             await seat.await_turn()
         else:
+            whole = len(allotment) == len(survey.allot())
             try:
                 measured = await self._batch(allotment, room)
             finally:
                 seat.hold((), 0)
             if measured:
-                await self._end()
+                await self._end(whole=whole)
 
     async def _propose(self, allotment: Allotment, room: int | None) -> list[Proposal]:
         mode = self._spec.search.filter
@@ -93,7 +94,10 @@ class Epochs:
             self.note_filtering()
 
     def _attempts(self, proposals: list[Proposal]) -> list[Attempt]:
-        spec, longest_s = self._spec, self._seat.purse.longest_trial_s(self._job.id)
+        spec, longest_s = (
+            self._spec,
+            self._seat.purse.longest_trial_s(self._job.id, self._placement.devices or 1),
+        )
         limits = replace(spec.limits, timeout_s=min(spec.limits.timeout_s, longest_s))
         how = Conditions(self._placement.threads, self._analysis.weight_bytes, spec.objective)
         return [
@@ -131,7 +135,8 @@ class Epochs:
         """What was found in words, and the latency if there is one."""
         job, survey, placement = self._job, self._survey, self._placement
         next_s = placement.evaluation_s * placement.threads
-        if not survey.worth_measuring(job.progress.measuring_s, next_s, job.usage.cpu_s):
+        due = survey.worth_measuring(job.progress.measuring_s, next_s, job.usage.cpu_s)
+        if not due or self._seat.purse.overdrawn(job.id):
             return "to be measured later" if survey.changed else "no new best", None
         await self._journal.doing("measuring the model")
         selection, before_s = survey.selection(), job.usage.agents.cpu_s
@@ -143,12 +148,13 @@ class Epochs:
         job.progress.latency_ms = evaluation.latency_ms
         return f"{evaluation.latency_ms:.3g} ms", evaluation.latency_ms
 
-    async def _end(self) -> None:
+    async def _end(self, *, whole: bool) -> None:
+        """Only a `whole` epoch, which left no task to another job, can be a plateau."""
         job, survey, progress = self._job, self._survey, self._job.progress
         before_s = job.usage.agents.device_s
         found, latency_ms = await self._measure_model()
         interval = survey.end_interval(job.usage.agents.device_s - before_s)
-        self._seat.end_turn(interval)
+        self._seat.end_turn(interval if whole else dataclasses.replace(interval, tasks_us=None))
         figures = {"gain": interval.gain, "cost_s": interval.cost_s}
         if latency_ms is not None:
             survey.pace.add(latency_ms, interval.cost_s)

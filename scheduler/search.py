@@ -23,7 +23,7 @@ def stamina_of(tuner: type[Tuner]) -> int:
 class TaskSearch:
     def __init__(self, task: Task, tuner: type[Tuner], seed: int, sieve: Sieve | None) -> None:
         self.task, self.standings, self.stamina = task, Standings(), stamina_of(tuner)
-        self.own_trials = 0
+        self.own_trials, self.under_way = 0, False
         self._tuner, self._sieve = tuner(task.space, seed), sieve
         self._first = task.space.starts[0].key if task.space.starts else None
         self._exhausted = False
@@ -48,8 +48,8 @@ class TaskSearch:
 
     @property
     def inherited(self) -> bool:
-        """Whether all that is known is other jobs' work, which began from the starts."""
-        return self.started and not self.own_trials
+        """Whether all that is known is earlier jobs' work, which began from the starts."""
+        return self.started and not (self.own_trials or self.under_way)
 
     def forced(self) -> int | None:
         """The size of its next batch, where no strategy has a say in that."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from trimfleet.core.errors import BadInputError, TrimfleetError
+from trimfleet.core.errors import BadInputError, TrimfleetError, WrongStateError
 from trimfleet.core.job import Failure, JobState, Result, StopReason
 from trimfleet.core.model import Analysis, Selection
 from trimfleet.core.subject import subject_of
@@ -142,7 +142,7 @@ class Tuning:
         job, journal = self._job, self._journal
         self._seat.account(Phase.UNPLACED)
         await self._placement.settle()
-        self._seat.account(Phase.FIRST_BUILD)
+        self._seat.account(Phase.FAIR_TRIAL if job.progress.first_ms else Phase.FIRST_BUILD)
         await journal.doing("importing the model")
         self._analysis = await self._placement.analyze()
         require_figures(job)
@@ -222,7 +222,7 @@ class Tuning:
 
     @property
     def has_device(self) -> bool:
-        return self._placement.has_device
+        return bool(self._placement.devices)
 
     async def _take_snapshot(self) -> None:
         with contextlib.suppress(UpgradedError, PausedWaitingError):
@@ -232,11 +232,20 @@ class Tuning:
             latency_ms = self._job.result.evaluation.latency_ms
             await self._journal.note("snapshot", f"built the best so far, at {latency_ms:.3g} ms")
 
+    def _require_room_for_snapshot(self) -> None:
+        affordable = self._seat.purse.affords_delivery(self._job.id)
+        if not affordable or self._seat.time_left_s < self._delivery.expected_s:
+            raise WrongStateError(
+                f"job {self._job.id} has only the budget for its final build, which comes soon. "
+                "Wait for that."
+            )
+
     async def snapshot(self) -> None:
         """Makes the best model so far the job's result, while the job goes on."""
         if not (self._tuning and self.has_device) or self._survey.selection() == self._snapshot_of:
             return
         if self._snapshot is None or self._snapshot.done():
+            self._require_room_for_snapshot()
             self._snapshot = asyncio.create_task(self._take_snapshot())
         await asyncio.wait([task := self._snapshot])
         if not task.cancelled():

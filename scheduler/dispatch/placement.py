@@ -73,9 +73,10 @@ class Placement:
         return statistics.median_low(self._evaluations_s or [0.0])
 
     @property
-    def has_device(self) -> bool:
+    def devices(self) -> int:
+        """Those that can work for it now."""
         needs = self._fleet.needs.get(self._job.id)
-        return needs is not None and bool(self._usable(lambda link: needs <= link.tags))
+        return 0 if needs is None else len(self._usable(lambda link: needs <= link.tags))
 
     def leave(self) -> None:
         self._fleet.needs.pop(self._job.id, None)

@@ -32,8 +32,11 @@ class Commons:
             other: each for other, each in self._members[self._scopes[job]].items() if other != job
         }
 
-    def busy(self, job: str) -> frozenset[str]:
-        return frozenset().union(*(self._claims[other] for other in self._others(job)))
+    def busy(self, job: str, stranded: frozenset[str]) -> frozenset[str]:
+        """The claims of a job that has lost its devices hold nobody up."""
+        return frozenset().union(
+            *(self._claims[other] for other in self._others(job).keys() - stranded)
+        )
 
     def claim(self, job: str, workloads: Iterable[str]) -> None:
         """In place of what it had claimed before."""

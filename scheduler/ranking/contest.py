@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 
-from trimfleet.core.job import Job
+from trimfleet.core.job import Job, JobState
 from trimfleet.core.ranking import Place
 from trimfleet.scheduler.dispatch.fleet import Fleet
 from trimfleet.scheduler.ranking.accounts import account_of
@@ -22,6 +22,7 @@ class Contest:
     def __init__(self, fleet: Fleet) -> None:
         self.ranking, self.commons, self._fleet = Ranking(), Commons(), fleet
         self.turns: dict[str, asyncio.Event] = {}
+        self.stranded: frozenset[str] = frozenset()
         self._jobs: dict[str, Job] = {}
         self._purses: dict[str, Purse] = {}
         self._changed = asyncio.Event()
@@ -48,7 +49,7 @@ class Contest:
         return self._purses[job.group]
 
     def leave(self, job: Job) -> None:
-        self.ranking.leave(job.id)
+        self.ranking.leave(job.id, delivered=job.state is JobState.DONE)
         self.commons.leave(job.id)
         del self._jobs[job.id], self.turns[job.id]
         self._purses[job.group].update(job.id, account_of(job, Phase.ENDED))
@@ -65,6 +66,9 @@ class Contest:
             )
 
         devices = {job: fitting(needs) for job, needs in self._fleet.needs.items()}
+        self.stranded = frozenset(job for job, each in devices.items() if not each)
+        for purse in self._purses.values():
+            purse.stranded = self.stranded
         for job in self.ranking.decide(time.monotonic(), devices):
             self.turns[job].set()
 

@@ -35,6 +35,9 @@ class Phase(Enum):
     ENDED = auto()
 
 
+_UNTRIED = (Phase.UNPLACED, Phase.FIRST_BUILD, Phase.FAIR_TRIAL)
+
+
 @dataclass(frozen=True)
 class Account:
     """`out` counts trials on their way. `trial` and `delivery` are estimates for one of each."""
@@ -62,16 +65,21 @@ class Purse:
     def __init__(self, budget: Budget) -> None:
         self.limits = limits_of(budget)
         self._accounts: dict[str, Account] = {}
+        self.stranded: frozenset[str] = frozenset()
+        """Jobs that have lost their devices. Nobody waits for those."""
 
     def update(self, job: str, account: Account) -> None:
         self._accounts[job] = account
 
     def _in(self, *phases: Phase) -> list[Account]:
-        return [account for account in self._accounts.values() if account.phase in phases]
+        accounts = self._accounts.items()
+        return [
+            each for name, each in accounts if each.phase in phases and name not in self.stranded
+        ]
 
     @property
     def closed(self) -> bool:
-        return len(self._in(Phase.ENDED)) == len(self._accounts)
+        return all(account.phase is Phase.ENDED for account in self._accounts.values())
 
     @property
     def members(self) -> int:
@@ -80,20 +88,22 @@ class Purse:
     def spent(self, kind: StopReason) -> float:
         return sum(account.spent.get(kind, 0) for account in self._accounts.values())
 
-    def _kept(self, job: str, kind: StopReason) -> Iterator[float]:
+    def _kept(self, job: str, kind: StopReason, *, for_good: bool) -> Iterator[float]:
+        """Trials kept for a job at work may soon be free again, so they are worth waiting for."""
         even = self.limits[kind] / self.members
         for name, other in self._accounts.items():
-            if name != job and other.phase in (Phase.UNPLACED, Phase.FIRST_BUILD, Phase.FAIR_TRIAL):
-                if kind is StopReason.TRIALS:
-                    kept: float = max(min(1, int(even)), int(_KEPT * even))
-                else:
-                    kept = even if other.phase is Phase.UNPLACED else _KEPT * even
-                yield max(0, kept - other.committed(kind))
+            absent = other.phase is Phase.UNPLACED or name in self.stranded
+            if name == job or other.phase not in _UNTRIED:
+                continue
+            if kind is not StopReason.TRIALS:
+                yield max(0, even * (1 if absent else _KEPT) - other.committed(kind))
+            elif absent or not for_good:
+                yield max(0, max(min(1, int(even)), int(_KEPT * even)) - other.committed(kind))
 
-    def left(self, job: str, kind: StopReason) -> float:
+    def left(self, job: str, kind: StopReason, *, for_good: bool = False) -> float:
         """For the job's further trials. Not for time, which passes for all jobs at once."""
         committed = sum(account.committed(kind) for account in self._accounts.values())
-        return self.limits[kind] - committed - sum(self._kept(job, kind))
+        return self.limits[kind] - committed - sum(self._kept(job, kind, for_good=for_good))
 
     def time_left(self, job: str, elapsed_s: float) -> float:
         """Until tuning must stop, for all that share its devices to deliver one after another."""
@@ -105,10 +115,13 @@ class Purse:
         )
         return self.limits.get(StopReason.TIME, math.inf) - elapsed_s - reserve_s
 
-    def _affordable(self, job: str) -> dict[StopReason, float]:
+    def _affordable(self, job: str, *, for_good: bool = False) -> dict[StopReason, float]:
         each = self._accounts[job].trial
         counted = (kind for kind in self.limits if kind is not StopReason.TIME)
-        return {kind: self.left(job, kind) / max(each.get(kind, 0), 1e-18) for kind in counted}
+        return {
+            kind: self.left(job, kind, for_good=for_good) / max(each.get(kind, 0), 1e-18)
+            for kind in counted
+        }
 
     def _stop(self, kind: StopReason, spent: float) -> Stop:
         limit, unit = self.limits[kind], UNITS[kind]
@@ -118,7 +131,7 @@ class Purse:
 
     def stop(self, job: str, elapsed_s: float) -> Stop | None:
         """Whether the job can afford no further trial."""
-        for kind, trials in self._affordable(job).items():
+        for kind, trials in self._affordable(job, for_good=True).items():
             if trials < 1:
                 return self._stop(kind, self.spent(kind))
         return (
@@ -133,14 +146,21 @@ class Purse:
             for kind in self.limits.keys() & {StopReason.ENERGY, StopReason.MONEY}
         )
 
-    def longest_trial_s(self, job: str) -> float:
+    def longest_trial_s(self, job: str, devices: int = 1) -> float:
         """A timeout for each of a trial's two steps, so that not even a hang breaks the budget."""
         each, longest_s = self._accounts[job].trial, math.inf
         for kind in self.limits.keys() & {StopReason.ENERGY, StopReason.MONEY}:
             if each.get(kind):
                 spare = max(0, self.left(job, kind)) + _AT_RISK * self.limits[kind]
-                longest_s = min(longest_s, spare / each[kind] * each[StopReason.TIME] / 2)
+                longest_s = min(
+                    longest_s, spare / each[kind] * each[StopReason.TIME] / (2 * devices)
+                )
         return max(_SHORTEST_TIMEOUT_S, longest_s)
+
+    def affords_delivery(self, job: str) -> bool:
+        """One more than the final one."""
+        delivery, metered = self._accounts[job].delivery, {StopReason.ENERGY, StopReason.MONEY}
+        return all(self.left(job, k) >= delivery.get(k, 0) for k in self.limits.keys() & metered)
 
     def room(self, job: str) -> int | None:
         """How many trials the job may send now. With 0 and no `stop`, it should ask again."""
@@ -148,7 +168,10 @@ class Purse:
         for kind, trials in self._affordable(job).items():
             part = trials / tuning * (1 if kind is StopReason.TRIALS else _AT_ONCE)
             rooms.append(min(math.floor(trials), math.ceil(part)))
-        for kind in self.limits.keys() - {StopReason.TRIALS} if self._in(Phase.FIRST_BUILD) else ():
+        building = {other.device_class for other in self._in(Phase.FIRST_BUILD)}
+        for kind in self.limits.keys() - {StopReason.TRIALS} if building else ():
+            if kind is StopReason.TIME and self._accounts[job].device_class not in building:
+                continue
             risked = sum(
                 (other.spent.get(StopReason.TRIALS, 0) + other.out) * other.trial.get(kind, 0)
                 for other in self._accounts.values()

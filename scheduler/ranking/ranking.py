@@ -70,8 +70,10 @@ class Ranking:
     def join(self, entrant: Entrant, form: Form) -> None:
         self._entries[entrant.job] = _Entry(entrant, form)
 
-    def leave(self, job: str) -> None:
+    def leave(self, job: str, *, delivered: bool = True) -> None:
         race = self._entries.pop(job).entrant.race
+        if not delivered:  # Nobody should give up for a model that will never come.
+            self._races.get(race, {}).pop(job, None)
         if all(entry.entrant.race != race for entry in self._entries.values()):
             self._races.pop(race, None)
 
@@ -169,7 +171,7 @@ class Ranking:
         chosen = []
         for entry in (each for each in entries if each.stage is Stage.SUSPENDED):
             rivals, seats = beside(entry, present) - 1, len(entry.devices) or 1
-            entry.form = replace(entry.form, competed=entry.form.competed or rivals > 0)
+            entry.form = replace(entry.form, competed=entry.form.competed or rivals >= seats)
             on_trial = entry.form.intervals < FAIR_TRIAL
             ahead = [seated[Stage.BUILDING]] if on_trial else seated.values()
             if beside(entry, *ahead) < seats or entry.passed_over >= PATIENCE * max(1, rivals):

@@ -106,7 +106,7 @@ class Seat:
 
     @property
     def busy(self) -> frozenset[str]:
-        return self._contest.commons.busy(self._id)
+        return self._contest.commons.busy(self._id, self._contest.stranded)
 
     def take_news(self) -> list[Trial]:
         spec, news = self._job.tune, self._contest.commons.take_news(self._id)

@@ -83,8 +83,12 @@ class Survey:
             ):
                 self._first_error = trial
 
-    def knows(self, candidate: Candidate) -> bool:
-        return candidate.key in self._entries[candidate.workload].standings.tried
+    def hear_of(self, trial: Trial) -> None:
+        """One that another job has just made, in a search that this one may have to finish."""
+        entry = self._entries[trial.candidate.workload]
+        entry.under_way = True
+        if trial.candidate.key not in entry.standings.tried:
+            entry.record(trial, own=False)
 
     def measured(self, selection: Selection, latency_ms: float) -> None:
         self._measured.append((latency_ms, selection))

@@ -67,7 +67,7 @@ def played(models, budget, agents=1, stop=StopRule.AUTO, measuring_s=0.0):
 def test_a_shared_trial_budget_is_exact_and_each_model_gets_some(models, trials, agents):
     jobs, _ = played(models, Budget(trials=trials), agents, StopRule.BUDGET)
     spent = sum(job.trials for job in jobs)
-    assert spent == trials or (spent < trials and any(j.stop.reason == "converged" for j in jobs))
+    assert spent == trials or (spent < trials and all(j.stop.reason == "converged" for j in jobs))
     assert trials < len(jobs) or all(job.trials for job in jobs)
 
 
@@ -175,6 +175,10 @@ def test_a_racer_that_gains_too_slowly_to_catch_up_is_outraced():
             ranking.report(job, Interval(gain, 1.0, time_us))
     assert [ranking.stop(job) for job in ("leader", "fast")] == [None, None]
     assert ranking.stop("slow").reason == "outraced"
+    for job in ("leader", "fast"):
+        ranking.leave(job, delivered=False)
+    ranking.report("slow", Interval(0.02, 1.0, 147))
+    assert ranking.stop("slow") is None
 
 
 def purse(budget, **accounts):
@@ -195,6 +199,19 @@ def test_little_is_risked_until_every_first_build_is_paid_for():
     tuning = Account(Phase.TUNING, trial={ENERGY: 10, TRIALS: 1})
     assert purse(Budget(energy_j=1000), a=tuning, b=Account(Phase.FIRST_BUILD)).room("a") == 5
     assert purse(Budget(energy_j=1000), a=tuning, b=Account(Phase.ENDED)).room("a") == 50
+
+
+def test_a_job_waits_for_trials_that_may_come_free_but_not_for_a_stranded_job():
+    group = purse(
+        Budget(trials=100),
+        a=Account(Phase.TUNING, {TRIALS: 75}, trial={TRIALS: 1}),
+        b=Account(Phase.FIRST_BUILD),
+    )
+    assert (group.room("a"), group.stop("a", 0)) == (0, None)
+    group.stranded = frozenset("b")
+    assert group.stop("a", 0).reason == TRIALS
+    group.update("b", Account(Phase.ENDED))
+    assert group.room("a") == 25
 
 
 def test_dear_trials_are_called_back_and_a_hang_cannot_break_the_budget():
