@@ -17,6 +17,7 @@ from trimfleet.agent.workers.steps import Built, Ending, Reply, Timings, Window
 from trimfleet.core.cost import Cost, EnergySource, Objective, Phase
 from trimfleet.core.device import Cpu, Device, Gpu
 from trimfleet.core.errors import BadInputError, TrimfleetError, error_for
+from trimfleet.core.history import Code
 from trimfleet.core.host import INSTRUCTION_SETS
 from trimfleet.core.model import Roofline
 from trimfleet.core.space import Candidate
@@ -144,6 +145,18 @@ class Bench:
             attempt.definition, attempt.candidate, threads, attempt.limits, [], cpu, gpu
         )
         return self.cache.blobs.add(Path(built.path).read_bytes())
+
+    async def code(self, attempt: Attempt, gpu: Gpu | None) -> Code:
+        threads, what = (
+            self.threads(attempt.conditions.threads),
+            (attempt.definition, attempt.candidate),
+        )
+        step = steps.ShowCode(self.device.cpu, threads, *what, gpu=gpu or self.device.gpu)
+        try:
+            code: Code = await self.perform(step, Limits(), [], Code)
+        except StepFailedError as failure:
+            raise TrimfleetError(f"the candidate does not build: {failure}") from None
+        return code
 
     async def _run(self, attempt: Attempt, prebuilt: Path | None, bill: Bill) -> Timings:
         definition, limits, rival = attempt.definition, attempt.limits, None

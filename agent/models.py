@@ -2,8 +2,9 @@
 
 import asyncio
 import math
+import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import msgspec
@@ -59,9 +60,13 @@ def _lowered(bench: Bench, call: AnalyzeCall) -> Path:
     return bench.cache.entry("lowered", call.source, reduced, made_for)
 
 
-def _limits(model: Path, trial: Limits) -> Limits:
+def _weights(bench: Bench, source: Source) -> tuple[str, ...]:
+    return tuple(str(bench.cache.blobs.existing(digest)) for digest in source.weights)
+
+
+def _limits(files: Iterable[str | Path], trial: Limits) -> Limits:
     trial = lenient(trial)
-    memory_bytes = trial.memory_bytes + _MODEL_COPIES * model.stat().st_size
+    memory_bytes = trial.memory_bytes + _MODEL_COPIES * sum(map(os.path.getsize, files))
     return Limits(_MODEL_TIMEOUTS * trial.timeout_s, memory_bytes)
 
 
@@ -76,9 +81,13 @@ async def analyze(bench: Bench, call: AnalyzeCall, bill: Bill) -> Analysis:
         options=call.options,
         max_nodes=bench.config.max_nodes,
         lowered=str(lowered),
+        weights=_weights(bench, call.source),
+        sample=call.source.sample and str(bench.cache.blobs.existing(call.source.sample)),
+        exposed=call.source.exposed,
     )
+    limits = _limits([model, *step.weights], Limits())
     try:
-        analysis: Analysis = await bench.perform(step, _limits(model, Limits()), bill, Analysis)
+        analysis: Analysis = await bench.perform(step, limits, bill, Analysis)
     except StepFailedError as failure:
         raise TrimfleetError(f"importing the model failed: {failure}") from None
     with atomic_write(lowered / _DEFINITIONS) as file:
@@ -152,8 +161,9 @@ async def evaluate(bench: Bench, call: EvaluateCall, bill: Bill) -> Evaluation:
             selections=tuple(built),
             deliver_to=str(out) if call.deliver else "",
             window_s=bench.accountant.window_s if call.deliver else 0.0,
+            weights=_weights(bench, call.source),
         )
-        limits, first = _limits(model, call.limits), 0
+        limits, first = _limits([model, *step.weights], call.limits), 0
         if len(built) > 1 and bench.meters(call.objective):
             first = await _least_energy(bench, step, call, limits, bill)
             step = replace(step, selections=(built[first],))
@@ -187,7 +197,7 @@ async def exercise(
         gpu=bench.device.gpu,
     )
     bill: Bill = []
-    limits, profiled = _limits(paths[WEIGHTS], Limits()), steps.Profiled(())
+    limits, profiled = _limits([paths[WEIGHTS]], Limits()), steps.Profiled(())
     try:
         done: steps.Exercised = await bench.perform(step, limits, bill, steps.Exercised)
         if profile:

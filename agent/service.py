@@ -49,6 +49,12 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
             return message(pb.BuildResponse, outcome=failure.outcome, error=str(failure))
         return message(pb.BuildResponse, outcome=Outcome.OK, kernel=kernel)
 
+    async def ShowCode(self, request: pb.ShowCodeRequest, context: Any) -> pb.ShowCodeResponse:
+        bench, attempt = self._bench(request.device), parse(request.attempt, Attempt)
+        gpu = parse(request.gpu, Gpu) if request.HasField("gpu") else None
+        with self._streams.other_call():
+            return message(pb.ShowCodeResponse, code=await bench.code(attempt, gpu))
+
     async def Run(self, request: pb.RunRequest, context: Any) -> pb.RunResponse:
         bench, attempt = self._bench(request.device), parse(request.attempt, Attempt)
         with self._streams.other_call():

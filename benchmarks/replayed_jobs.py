@@ -27,6 +27,7 @@ from trimfleet.scheduler.tuners import tuner_named
 class Answers(Protocol):
     task: Task
     cost_us: dict[str, float]
+    best_us: float
 
     def trial(self, candidate: Candidate, rival: Candidate | None) -> Trial: ...
 

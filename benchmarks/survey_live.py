@@ -12,8 +12,11 @@ from benchmarks.paths import RESULTS_DIR, TRIMFLEET, model_path
 
 MODELS, LONG_MODEL, LONGER = ("smallcnn", "encoder", "oddcnn"), "mobilenet_v1", 3
 BUDGETED = ("resnet18", "smallcnn")
-LIMITS = {"time": ("60s", 60, "wall_s"), "energy": ("700J", 700, "energy_j")}
-LIMITS["money"] = ("0.012", 0.012, "money")
+LIMITS = {
+    "time": ("60s", 60.0, "wall_s"),
+    "energy": ("700J", 700.0, "energy_j"),
+    "money": ("0.012", 0.012, "money"),
+}
 PRICES = "watts_per_core = 10\nprice_per_hour = 1\n"
 
 
@@ -61,7 +64,7 @@ def long() -> harness.Figures:
 
 def budgets() -> harness.Figures:
     """The share of each limit that two models spend between them. Time is the command's own."""
-    figures = {}
+    figures: harness.Figures = {}
     with tempfile.NamedTemporaryFile("w", suffix=".toml") as config:
         print(PRICES, file=config, flush=True)
         for name, (text, limit, key) in LIMITS.items():

@@ -1,6 +1,7 @@
 """A table for people, or JSON lines for scripts."""
 
 import argparse
+import csv
 import sys
 from collections.abc import Iterable, Sequence
 
@@ -10,6 +11,19 @@ from rich.text import Text
 
 from trimfleet.cli import exit_status
 from trimfleet.cli.progress import console, printable
+
+
+def _as_text(cell: object) -> object:
+    """A spreadsheet would run a name that starts like a formula."""
+    formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if formula else cell
+
+
+def write_csv(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+    """What has no figure is an empty cell."""
+    writer = csv.writer(sys.stdout)
+    writer.writerow(columns)
+    writer.writerows(map(_as_text, row) for row in rows)
 
 
 def listing(

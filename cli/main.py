@@ -5,8 +5,8 @@ import os
 import sys
 from collections.abc import Sequence
 
-from trimfleet.cli.arguments import parser
 from trimfleet.cli.exit_status import FAILED, INTERRUPTED, status_for
+from trimfleet.cli.flags import parser
 from trimfleet.core.errors import TrimfleetError
 
 

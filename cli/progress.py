@@ -12,7 +12,7 @@ from rich.console import Console
 from trimfleet.core.job import Event, Job
 
 _NOTABLE_WAIT_S = 4
-_SAID = ("resumed", "upgraded", "checked", "epoch", "suspended", "stopped")
+_SAID = ("resumed", "upgraded", "checked", "epoch", "stopped")
 
 
 @functools.cache

@@ -14,6 +14,7 @@ from msgspec.structs import asdict, replace
 
 from trimfleet.client import destination, model_file
 from trimfleet.client.entry import Entry
+from trimfleet.client.history import HistoryCalls
 from trimfleet.client.knowledge import KnowledgeCalls
 from trimfleet.core.blobs import verified_write
 from trimfleet.core.cost import Objective
@@ -29,7 +30,7 @@ from trimfleet.proto.v1 import scheduler_pb2 as pb
 from trimfleet.proto.v1 import scheduler_pb2_grpc
 
 
-class Client(KnowledgeCalls):
+class Client(KnowledgeCalls, HistoryCalls):
     """Errors are `trimfleet.core.errors`. Several threads may share a client.
 
     `tls` is a folder as `trimfleet certs issue` writes it, or the three files. Once the scheduler
@@ -116,13 +117,6 @@ class Client(KnowledgeCalls):
 
     def get(self, job_id: str) -> Job:
         return parse(self._call(self._jobs.GetJob, pb.GetJobRequest(id=job_id)).job, Job)
-
-    def _pages(self, method: Any, request: Any) -> Iterator[Any]:
-        while True:
-            yield (page := self._call(method, request))
-            if not page.next_page_token:
-                return
-            request.page_token = page.next_page_token
 
     def jobs(self, *, owner: str = "", state: JobState | None = None) -> Iterator[Job]:
         """Newest first; pages are fetched as they are needed."""

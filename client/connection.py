@@ -1,7 +1,7 @@
 """A connection to a scheduler, whose calls ride out its restarts."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -105,6 +105,13 @@ class Connection:
 
     def _call(self, method: Any, request: object) -> Any:
         return self._patiently(lambda: method(request, timeout=_TIMEOUT_S))
+
+    def _pages(self, method: Any, request: Any) -> Iterator[Any]:
+        while True:
+            yield (page := self._call(method, request))
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
 
     def _upload(self, path: Path) -> str:
         digest = digest_of(path)

@@ -11,7 +11,7 @@ from trimfleet.core import manifest
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.files import PARTIAL, key_of, partial_name
 
-OURS = (manifest.LIBRARY, manifest.WEIGHTS, manifest.TRIALS, manifest.MANIFEST)
+OURS = (manifest.LIBRARY, manifest.WEIGHTS, manifest.TRIALS, manifest.REPORT, manifest.MANIFEST)
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
@@ -90,6 +90,9 @@ def staging(folder: Path) -> Iterator[Path]:
         shutil.copymode(folder, stage)
         if not (swap and _swappable(folder) and _exchange(stage, folder)):
             for name in OURS:
-                (stage / name).replace(folder / name)
+                if (stage / name).exists():
+                    (stage / name).replace(folder / name)
+                else:  # An older job has no report, and the last model's would mislead.
+                    (folder / name).unlink(missing_ok=True)
     finally:
         shutil.rmtree(stage, ignore_errors=True)

@@ -15,13 +15,14 @@ from trimfleet.core.errors import BadInputError, TrimfleetError, error_for
 from trimfleet.core.files import try_lock
 from trimfleet.core.host import default_state
 
+_LOCK, _SOCKET = "embedded.lock", "embedded.socket"
 _STOP_PATIENCE_S = 10
 _MAX_SOCKET_FOLDER = 70  # A socket's path must fit 107 bytes.
 
 
 @contextlib.contextmanager
 def _turn(state: Path, say: Callable[[str], None]) -> Iterator[None]:
-    path = state / "embedded.lock"
+    path = state / _LOCK
     try:
         state.mkdir(parents=True, exist_ok=True)
         lock = try_lock(path)
@@ -35,6 +36,15 @@ def _turn(state: Path, say: Callable[[str], None]) -> Iterator[None]:
         fcntl.flock(lock, fcntl.LOCK_EX)
     with lock:
         yield
+
+
+def _running_in(state: Path) -> str:
+    """The address of the embedded scheduler that holds the state folder, if one does."""
+    with contextlib.suppress(OSError):
+        if (lock := try_lock(state / _LOCK)) is None:
+            return f"unix:{(state / _SOCKET).resolve(strict=True)}"
+        lock.close()
+    return ""
 
 
 @contextlib.contextmanager
@@ -86,9 +96,17 @@ def embedded_fleet(
     state: str | os.PathLike[str] | None = None,
     say: Callable[[str], None] = lambda _: None,
     agent_config: str | os.PathLike[str] = "",
+    *,
+    join: bool = False,
 ) -> Iterator[EmbeddedFleet]:
-    """Waits, and tells `say`, while another embedded fleet uses the same state folder."""
+    """Waits, and tells `say`, while another embedded fleet uses the same state folder.
+
+    With `join` it yields that other one instead, which lasts only as long as its own command.
+    """
     folder = Path(state or default_state()).absolute()
+    if join and (address := _running_in(folder)):
+        yield EmbeddedFleet(address, {}, 0.0)
+        return
     began = time.monotonic()
     with _turn(folder, say), contextlib.ExitStack() as stack:
         waited_s = time.monotonic() - began
@@ -104,4 +122,7 @@ def embedded_fleet(
         }
         for process in processes.values():
             _await_ready(process)
+        (link := folder / _SOCKET).unlink(missing_ok=True)
+        link.symlink_to(scheduler.removeprefix("unix:"))
+        stack.callback(link.unlink, missing_ok=True)
         yield EmbeddedFleet(scheduler, processes, waited_s)

@@ -1,33 +1,16 @@
 """The client's calls for records and filters."""
 
-import contextlib
 import os
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from trimfleet.client.connection import Connection
+from trimfleet.client.writing import File, writing
 from trimfleet.core.errors import BadInputError
-from trimfleet.core.files import atomic_write
 from trimfleet.core.knowledge import FilterQuality, FilterVersion, Imported
 from trimfleet.proto.convert import parse
 from trimfleet.proto.v1 import knowledge_pb2 as pb
 from trimfleet.proto.v1 import knowledge_pb2_grpc
-
-File = str | os.PathLike[str]
-
-
-@contextlib.contextmanager
-def _writing(file: File) -> Iterator[BinaryIO]:
-    """Whole or not at all, which a pipe or a device cannot offer."""
-    path = Path(os.path.realpath(file))
-    if os.path.exists(file) and not os.path.isfile(file):
-        raise BadInputError(f"{file} is not a regular file. Name one.")
-    try:
-        with atomic_write(path, durable=True) as opened:
-            yield opened
-    except OSError as error:
-        raise BadInputError(f"cannot write {file}: {error.strerror}") from None
 
 
 class KnowledgeCalls(Connection):
@@ -52,7 +35,7 @@ class KnowledgeCalls(Connection):
 
         def fetch() -> int:
             lines, request = 0, pb.ExportRecordsRequest(device_class=device_class)
-            with _writing(file) as out:
+            with writing(file) as out:
                 for part in self._knowledge.ExportRecords(request):
                     out.write(part.chunk)
                     lines += part.chunk.count(b"\n")
@@ -93,7 +76,7 @@ class KnowledgeCalls(Connection):
         found = self._ask(
             "ExportFilter", pb.ExportFilterRequest(published=published, version=version)
         )
-        with _writing(file) as out:
+        with writing(file) as out:
             out.write(found.weights)
         return int(found.version)
 

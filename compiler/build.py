@@ -22,10 +22,12 @@ from trimfleet.compiler.spaces import PLAIN_SKETCHES, all_sketches
 from trimfleet.compiler.target import Target
 from trimfleet.compiler.workload import Workload
 from trimfleet.core.errors import UnsuitableHostError
+from trimfleet.core.history import Code
 from trimfleet.core.space import PLAIN, Candidate
 
 HOST_OBJECT, LIBRARY, RESOURCES = "host.o", "kernel.so", "resources.json"
 """With `packaging.TREE`, the members of a GPU kernel's archive."""
+_MOST_CODE = 10**6  # Two such texts fit a gRPC message.
 
 
 def symbol_of(workload: Workload) -> str:
@@ -119,6 +121,17 @@ def build_kernel(workload: Workload, candidate: Candidate, target: Target, path:
         for member in (HOST_OBJECT, packaging.TREE, LIBRARY):
             archive.write(folder / member, member)
         archive.writestr(RESOURCES, json.dumps(resources))
+
+
+def code_of(workload: Workload, candidate: Candidate, target: Target) -> Code:
+    sketch, own_target, knobs = resolve(workload, candidate, target)
+    tir, compiled = (
+        sketch.function(workload, own_target, knobs),
+        _compiled(workload, candidate, target),
+    )
+    machine = "".join(str(device.inspect_source()) for device in compiled.imports)
+    texts = (str(tir.script()), machine or str(compiled.inspect_source("asm")))
+    return Code(*(text[:_MOST_CODE] for text in texts))
 
 
 def member_of(kernel: Path, member: str) -> bytes:

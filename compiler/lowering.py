@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import tempfile
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from tvm import relax
 from trimfleet.compiler import checking
 from trimfleet.compiler.gpu import nvrtc
 from trimfleet.compiler.graph import source
+from trimfleet.compiler.graph.exposing import expose_nodes
 from trimfleet.compiler.graph.fusion import fuse
 from trimfleet.compiler.graph.generic import promote
 from trimfleet.compiler.graph.importer import to_relax
@@ -91,6 +93,8 @@ def lower(
     max_nodes: float = math.inf,
     *,
     reduced_precision: bool = False,
+    sample: Path | None = None,
+    exposed: bool = False,
 ) -> None:
     if target.gpu:
         nvrtc.require_arch(target.gpu.arch)
@@ -98,12 +102,17 @@ def lower(
     # The simplifier widens a float16 model to float32, so rounding it back loses nothing.
     reduced = target.gpu is not None and (reduced_precision or source.is_float16(model))
     inputs = source.fix_shapes(model, shapes)
-    simplified = source.simplified(model)
-    outputs = checking.record_sample(path, inputs, folder)
-    del model
+    if exposed:
+        expose_nodes(model)
+    scratch = tempfile.TemporaryDirectory()
+    simplified = source.simplified(model, path.parent, Path(scratch.name))
+    changed = model.SerializeToString() if exposed else None
+    outputs = checking.record_sample(path, inputs, folder, sample, changed)
+    del model, changed
     program = Program(reduced=reduced)
     try:
-        module = to_relax(simplified)
+        with scratch:
+            module = to_relax(simplified, Path(scratch.name), path.parent)
         module = relax.transform.DecomposeOpsForInference()(module)
         module = relax.transform.ToNonDataflow()(module)
         reader = Reader()

@@ -1,5 +1,6 @@
 """A model's seeded inputs, and how near its outputs must come to the expected ones."""
 
+import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from trimfleet.compiler.reference import MismatchError
+from trimfleet.core.errors import BadInputError, brief
 from trimfleet.core.manifest import Port
 from trimfleet.core.units import format_shape
 from trimfleet.runtime.tensors import Array
@@ -26,6 +28,24 @@ def _samples(port: Port, random: np.random.Generator, *, positive: bool) -> Arra
 def sample_inputs(inputs: Sequence[Port], *, positive: bool) -> dict[str, Array]:
     random = np.random.default_rng(0)
     return {port.name: _samples(port, random, positive=positive) for port in inputs}
+
+
+def given_inputs(path: Path, inputs: Sequence[Port]) -> dict[str, Array]:
+    """The user's own, from an .npz file. trimfleet's client has checked it; another may not."""
+    try:
+        with np.load(path, allow_pickle=False) as arrays:
+            feed = {port.name: arrays[port.name] for port in inputs}
+    except (KeyError, ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        raise BadInputError(
+            f"the sample inputs are not an .npz file with an array for each input: {brief(error)}"
+        ) from None
+    for port in inputs:
+        if (array := feed[port.name]).shape != port.shape or array.dtype != port.dtype:
+            raise BadInputError(
+                f"the sample of input {port.name!r} is {array.dtype} {format_shape(array.shape)}, "
+                f"but the model takes {port.dtype} {format_shape(port.shape)}"
+            )
+    return feed
 
 
 def _largest_error(name: str, got: Array, want: Array, *, reduced: bool) -> float:

@@ -186,7 +186,8 @@ class Filtering(Struct, frozen=True):
 class Progress(Struct):
     """`first_ms` is the model before tuning and `latency_ms` after the last epoch, as measured.
 
-    `measuring_s` is the CPU time of the epochs' measurements of the whole model.
+    `measuring_s` is the CPU time of the epochs' measurements of the whole model. `dropped` has
+    the filter's count by workload.
     """
 
     tasks: int = 0
@@ -198,6 +199,7 @@ class Progress(Struct):
     filtering: Filtering = Filtering()
     measuring_s: float = 0.0
     form: Form = Form()
+    dropped: dict[str, int] = {}
 
     @property
     def trials(self) -> int:
@@ -230,6 +232,7 @@ class Job(Struct):
 
     `group` is shared by the jobs of one submission. `pausing` holds until a pause takes effect.
     A `racing` job is one of several in its group that tune one model, each with its own tuner.
+    `analysis` is the digest of a blob with its tasks, once the model is imported.
     """
 
     id: str
@@ -248,6 +251,7 @@ class Job(Struct):
     result: Result | None = None
     failure: Failure | None = None
     racing: bool = False
+    analysis: str = ""
 
     @property
     def title(self) -> str:

@@ -14,6 +14,7 @@ MANIFEST = "manifest.json"
 LIBRARY = "model.so"
 WEIGHTS = "weights.npz"
 TRIALS = "trials.jsonl"
+REPORT = "report.html"
 RUNNABLE = (MANIFEST, LIBRARY, WEIGHTS)
 PLAIN_ENTRY, GRAPH_ENTRY = "main", "main_graph"
 """The library's Relax functions. The second replays a CUDA graph, if `cuda_graph` allows."""

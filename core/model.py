@@ -14,10 +14,21 @@ class InputShape(Struct, frozen=True):
 
 
 class Source(Struct, frozen=True):
-    """`blob` is the digest of an ONNX file that holds its own weights."""
+    """`blob` is the digest of an ONNX file. Its external weights have one of the `weights`
+    digests as their location. `sample` is that of an .npz file with inputs for the check.
+
+    An `exposed` model has every node's result as an output.
+    """
 
     blob: str
     shapes: tuple[InputShape, ...] = ()
+    weights: tuple[str, ...] = ()
+    sample: str = ""
+    exposed: bool = False
+
+    @property
+    def blobs(self) -> tuple[str, ...]:
+        return self.blob, *self.weights, *filter(None, [self.sample])
 
 
 class SpaceKind(StrEnum):

@@ -1,5 +1,7 @@
 """What can be tuned: tasks, their spaces, and the candidates in them."""
 
+import re
+
 from msgspec import Struct
 
 PLAIN = "plain"
@@ -17,6 +19,13 @@ class Candidate(Struct, frozen=True):
         """Identifies the candidate among those of its workload."""
         knobs = ",".join(f"{name}={value}" for name, value in sorted(self.knobs.items()))
         return f"{self.sketch}.v{self.version}({knobs})"
+
+    @staticmethod
+    def of_key(workload: str, key: str) -> "Candidate":
+        name, _, rest = key.partition("(")
+        sketch, _, version = name.rpartition(".v")
+        knobs = {knob: int(value) for knob, value in re.findall(r"([^,=]+)=(-?[0-9]+)", rest)}
+        return Candidate(workload, sketch, int(version), knobs)
 
 
 class Knob(Struct, frozen=True):

@@ -9,9 +9,10 @@ from trimfleet.proto import channels
 from trimfleet.proto.credentials import Guard
 from trimfleet.proto.daemon import Daemon, own_credentials, owning
 from trimfleet.proto.identity import Role
-from trimfleet.proto.v1 import knowledge_pb2_grpc, scheduler_pb2_grpc
+from trimfleet.proto.v1 import history_pb2_grpc, knowledge_pb2_grpc, scheduler_pb2_grpc
 from trimfleet.scheduler.config import SchedulerConfig
 from trimfleet.scheduler.dispatch.fleet import Fleet
+from trimfleet.scheduler.history.service import HistoryService
 from trimfleet.scheduler.jobs import Jobs
 from trimfleet.scheduler.knowledge_service import FOR_ADMINS, KnowledgeService
 from trimfleet.scheduler.learning.learner import Learner
@@ -47,10 +48,13 @@ async def serve(config: SchedulerConfig, *, embedded: bool = False) -> None:
         scheduler_pb2_grpc.add_SchedulerServiceServicer_to_server(service, daemon.server)
         knowledge = KnowledgeService(store, learner, blobs)
         knowledge_pb2_grpc.add_KnowledgeServiceServicer_to_server(knowledge, daemon.server)
+        history_pb2_grpc.add_HistoryServiceServicer_to_server(
+            HistoryService(store, fleet), daemon.server
+        )
         try:
             await jobs.recover(resume=not embedded)
             chores = [fleet.keep_time(), jobs.contest.keep_time(), keep_swept(blobs, store)]
-            services = ["SchedulerService", "KnowledgeService"]
+            services = ["SchedulerService", "KnowledgeService", "HistoryService"]
             await daemon.run(services, chores, fleet.drain, embedded=embedded)
         finally:
             await jobs.close()

@@ -4,11 +4,12 @@ import asyncio
 
 from trimfleet.core.blobs import Blobs
 from trimfleet.core.errors import TrimfleetError
+from trimfleet.core.history import trial_line
 from trimfleet.core.job import Job, Result, StopReason
 from trimfleet.core.manifest import TRIALS
 from trimfleet.core.model import Analysis
+from trimfleet.scheduler.analyses import numbered
 from trimfleet.scheduler.dispatch.placement import Placement
-from trimfleet.scheduler.export import trial_lines
 from trimfleet.scheduler.store import Store
 from trimfleet.scheduler.survey import Survey
 
@@ -38,8 +39,8 @@ class Delivery:
             notes.append("an earlier build is delivered: it beats the last as a whole")
         if evaluation.problem:
             raise TrimfleetError(f"the tuned model fails its check: {evaluation.problem}")
-        names = {task.workload: task.name for task in analysis.tasks}
-        lines = trial_lines(await self._store.trials.by(self._job.id), names)
+        trials = numbered(await self._store.trials.by(self._job.id), analysis.tasks)
+        lines = b"".join(map(trial_line, trials))
         evaluation.files[TRIALS] = await asyncio.to_thread(self._blobs.add, lines)
         return Result(
             evaluation=evaluation,

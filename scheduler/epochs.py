@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import time
 import uuid
+from collections import Counter
 from collections.abc import Mapping
 
 from msgspec.structs import replace
@@ -41,6 +42,7 @@ class Epochs:
         self._placement, self._seat, self._learner = placement, seat, learner
         self._analysis, self._subjects, self._sieve = analysis, subjects, sieve
         self._survey, self._asked_roofline = survey, False
+        self._dropped_before = Counter(journal.job.progress.dropped)
 
     def require_hope(self, *, final: bool = False) -> None:
         if problem := self._survey.hopeless(final=final):
@@ -50,6 +52,8 @@ class Epochs:
         (trainer_s, reading_s), progress = self._learner.settle(), self._job.progress
         self._job.usage.add(search_s=trainer_s)
         progress.filtering += Filtering(cpu_s=trainer_s + reading_s) + self._sieve.take_news()
+        dropped = Counter({workload: len(keys) for workload, keys in self._sieve.dropped.items()})
+        progress.dropped = dict(self._dropped_before + dropped)
 
     def catch_up(self) -> None:
         """With the trials that other jobs have made of its workloads."""

@@ -112,8 +112,8 @@ class Jobs:
                 if not submissions.is_repeat(asked, known):
                     raise BadInputError(f"request id {asked.request_id!r} was used for another job")
                 return known
-            for member in asked.members:
-                self._fleet.blobs.existing(member.tune.source.blob)
+            for digest in (each for member in asked.members for each in member.tune.source.blobs):
+                self._fleet.blobs.existing(digest)
             wanted = submissions.wanted_jobs(asked, self._fleet)
             earlier = await self._unfinished_group(owner, wanted) if asked.resume else []
             group, jobs, fresh = earlier[0].group if earlier else secrets.token_hex(6), [], []

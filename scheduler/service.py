@@ -1,6 +1,5 @@
 """The scheduler's gRPC service."""
 
-import re
 from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
@@ -18,21 +17,8 @@ from trimfleet.proto.v1 import scheduler_pb2_grpc
 from trimfleet.scheduler.dispatch.exercise import MeasureCall, measure_model
 from trimfleet.scheduler.dispatch.fleet import Fleet
 from trimfleet.scheduler.jobs import Jobs
+from trimfleet.scheduler.paging import offset_of, page_size
 from trimfleet.scheduler.store import Store
-
-_USUAL_PAGE, _LARGEST_PAGE = 100, 500
-
-
-def _page_size(asked: int) -> int:
-    if asked < 0:
-        raise BadInputError("page_size cannot be negative")
-    return min(asked or _USUAL_PAGE, _LARGEST_PAGE)
-
-
-def _offset(token: str) -> int | None:
-    if token and not re.fullmatch("[0-9]{1,18}", token):
-        raise BadInputError("page_token is not one that this scheduler gave out")
-    return int(token) if token else None
 
 
 class _JobFilter(msgspec.Struct):
@@ -55,7 +41,7 @@ class SchedulerService(scheduler_pb2_grpc.SchedulerServiceServicer):
 
     async def ListJobs(self, request: pb.ListJobsRequest, context: Any) -> pb.ListJobsResponse:
         wanted = parse(request, _JobFilter)
-        size, after = _page_size(request.page_size), _offset(request.page_token)
+        size, after = page_size(request.page_size), offset_of(request.page_token)
         jobs, last = await self._store.page(size, after, wanted.owner, wanted.state)
         return message(pb.ListJobsResponse, jobs=jobs, next_page_token=str(last or ""))
 
@@ -93,7 +79,7 @@ class SchedulerService(scheduler_pb2_grpc.SchedulerServiceServicer):
     async def ListRanking(
         self, request: pb.ListRankingRequest, context: Any
     ) -> pb.ListRankingResponse:
-        after, size = _offset(request.page_token) or 0, _page_size(request.page_size)
+        after, size = offset_of(request.page_token) or 0, page_size(request.page_size)
         places = [
             p for p in self._jobs.contest.places() if request.device_class in ("", p.device_class)
         ]
@@ -121,7 +107,7 @@ class SchedulerService(scheduler_pb2_grpc.SchedulerServiceServicer):
     async def ListAgents(
         self, request: pb.ListAgentsRequest, context: Any
     ) -> pb.ListAgentsResponse:
-        size = _page_size(request.page_size)
+        size = page_size(request.page_size)
         rest = [agent for agent in self._fleet.statuses() if agent.address > request.page_token]
         token = rest[size - 1].address if len(rest) > size else ""
         return message(pb.ListAgentsResponse, agents=rest[:size], next_page_token=token)

@@ -34,11 +34,11 @@ def _validate_member(member: Member, asked: Submission) -> None:
     if (
         max(map(len, texts)) > _MAX_TEXT
         or max(map(len, lists)) > _MAX_ENTRIES
-        or len(shapes) > _MAX_SHAPES
+        or max(len(shapes), len(spec.source.weights)) > _MAX_SHAPES
     ):
         raise LimitError(
             f"give at most {_MAX_ENTRIES} labels, classes and sizes of a shape, {_MAX_SHAPES} "
-            f"shapes, and {_MAX_TEXT} characters a name"
+            f"shapes and files of weights, and {_MAX_TEXT} characters a name"
         )
     if len(set(shapes)) < len(shapes):
         raise BadInputError("an input is given two shapes")

@@ -14,10 +14,11 @@ _SPARED_S = 3600
 
 
 async def sweep(blobs: Blobs, store: Store) -> None:
-    before, needed = time.time() - _SPARED_S, set()
+    before, needed = time.time() - _SPARED_S, set[str]()
     async for job in store.all_jobs():
         if job.state in (JobState.RUNNING, JobState.PAUSED):
-            needed.add(job.tune.source.blob)
+            needed.update(job.tune.source.blobs)
+        needed.add(job.analysis)
         if job.result:
             needed.update(job.result.evaluation.files.values())
     for path in blobs.folder.iterdir():

@@ -14,6 +14,7 @@ from trimfleet.core.model import Analysis, Selection
 from trimfleet.core.subject import subject_of
 from trimfleet.filter.sieve import Sieve
 from trimfleet.proto.status import explained
+from trimfleet.scheduler.analyses import save_analysis
 from trimfleet.scheduler.delivery import Delivery
 from trimfleet.scheduler.dispatch.fleet import Fleet
 from trimfleet.scheduler.dispatch.placement import PausedWaitingError, Placement, UpgradedError
@@ -39,6 +40,7 @@ class Tuning:
     ) -> None:
         self._journal, self._store, self._learner = journal, store, learner
         self._job, self._spec = journal.job, journal.job.tune
+        self._blobs = fleet.blobs
         self._pausing = asyncio.Event()
         self._placement, self._seat = Placement(fleet, journal), Seat(contest, journal)
         self._delivery = Delivery(self._job, self._placement, store, fleet.blobs)
@@ -137,6 +139,15 @@ class Tuning:
             self._journal, where, self._seat, self._learner, self._analysis, subjects, sieve, survey
         )
 
+    async def _first_difference(self) -> str:
+        with contextlib.suppress(TrimfleetError):
+            tasks = (await self._placement.analyze(exposed=True)).tasks
+            plain = Selection(tuple(task.space.fallback for task in tasks))
+            if (found := await self._placement.evaluate([plain], exposed=True)).wrong:
+                first = found.problem.partition(": ")[2]
+                return f"The first node that differs: {first}. Export the model without it."
+        return "No single node was found to differ. Please report the model as a fault."
+
     async def _prepare(self) -> None:
         """Finds a device and the tasks, and checks the model before any trial is spent on it."""
         job, journal = self._job, self._journal
@@ -145,6 +156,7 @@ class Tuning:
         self._seat.account(Phase.FAIR_TRIAL if job.progress.first_ms else Phase.FIRST_BUILD)
         await journal.doing("importing the model")
         self._analysis = await self._placement.analyze()
+        job.analysis = await asyncio.to_thread(save_analysis, self._blobs, self._analysis)
         require_figures(job)
         await self._plan()
         tasks, survey = self._analysis.tasks, self._survey
@@ -156,9 +168,10 @@ class Tuning:
             survey.distrust_starts()
             evaluation = await self._placement.evaluate([survey.selection()])
         if evaluation.wrong:
+            await journal.doing("looking for the first node that differs")
             raise BadInputError(
-                f"TVM imports the model wrongly, so it was not tuned ({evaluation.problem}). "
-                "Look for an operator with unusual attributes, such as a Resize."
+                f"the imported model is wrong, so it was not tuned ({evaluation.problem}). "
+                f"{await self._first_difference()}"
             )
         if evaluation.problem:
             raise TrimfleetError(f"the model cannot be built and run: {evaluation.problem}")

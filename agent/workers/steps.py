@@ -130,9 +130,12 @@ class Lower(_Step, frozen=True):
     options: Options
     max_nodes: int
     lowered: str
+    weights: tuple[str, ...] = ()
+    sample: str = ""
+    exposed: bool = False
 
     def reads(self) -> list[str]:
-        return [self.model, self.lowered]
+        return [self.model, *self.weights, *filter(None, [self.sample]), self.lowered]
 
     def result(self) -> str:
         return self.lowered
@@ -144,6 +147,13 @@ class Build(_Step, frozen=True):
 
     def result(self) -> str:
         return self.kernel.path
+
+
+class ShowCode(_Step, frozen=True):
+    """Answers with `Code`."""
+
+    definition: bytes
+    candidate: Candidate
 
 
 class Run(_Step, frozen=True):
@@ -224,9 +234,11 @@ class Evaluate(_Step, frozen=True):
     selections: tuple[tuple[Built, ...], ...]
     deliver_to: str = ""
     window_s: float = 0.0
+    weights: tuple[str, ...] = ()
 
     def reads(self) -> list[str]:
-        return [self.model, self.lowered, *(b.path for each in self.selections for b in each)]
+        kernels = (built.path for each in self.selections for built in each)
+        return [self.model, *self.weights, self.lowered, *kernels]
 
     def writes(self) -> list[str]:
         return [self.prepared]
@@ -247,6 +259,7 @@ Step = (
     | Calibrate
     | Lower
     | Build
+    | ShowCode
     | Run
     | Evaluate
     | Assemble

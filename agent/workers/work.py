@@ -9,7 +9,7 @@ from trimfleet.agent.workers.exercise import exercise
 from trimfleet.agent.workers.replies import reply_to
 from trimfleet.agent.workers.roofline import measure_roofline
 from trimfleet.agent.workers.steps import RESULT, Reply, Start
-from trimfleet.compiler.build import build_kernel
+from trimfleet.compiler.build import build_kernel, code_of
 from trimfleet.compiler.lowering import Lowered, lower
 from trimfleet.compiler.target import Target
 from trimfleet.compiler.workload import Workload
@@ -29,8 +29,16 @@ def _lower(step: steps.Lower, target: Target) -> Analysis:
     except (FileNotFoundError, PermissionError):  # It is not there, or came after this child began.
         folder = Path(RESULT).absolute()
     folder.mkdir()
-    model, reduced = Path(step.model), step.options.reduced_precision
-    lower(model, step.shapes, target, folder, step.max_nodes, reduced_precision=reduced)
+    lower(
+        Path(step.model),
+        step.shapes,
+        target,
+        folder,
+        step.max_nodes,
+        reduced_precision=step.options.reduced_precision,
+        sample=Path(step.sample) if step.sample else None,
+        exposed=step.exposed,
+    )
     return Lowered.read(folder).analysis(target, step.options.space)
 
 
@@ -54,6 +62,8 @@ def _dispatch(step: steps.Step) -> object:
                 Workload.decode(step.definition), step.kernel.candidate, target, Path(RESULT)
             )
             return None
+        case steps.ShowCode():
+            return code_of(Workload.decode(step.definition), step.candidate, target)
         case steps.Run():
             return kernel_run.run(step, target)
         case steps.Profile():

@@ -3,12 +3,16 @@
 import functools
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import onnx
+import tvm
 from tvm import relax
 from tvm.relax.frontend.onnx import onnx_frontend
+
+from trimfleet.compiler.graph import weights
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 
@@ -36,6 +40,13 @@ _CONVERTERS = {
 
 
 class _Importer(onnx_frontend.ONNXGraphImporter):  # type: ignore[misc]
+    weight_folders: Sequence[Path] = ()
+
+    def _parse_array(self, tensor: onnx.TensorProto) -> Any:
+        if onnx.external_data_helper.uses_external_data(tensor):
+            return tvm.runtime.tensor(weights.mapped(tensor, *self.weight_folders))
+        return super()._parse_array(tensor)
+
     def _convert_operator(self, op_name: str, inputs: Any, attrs: Any, opset: int) -> Any:
         if op_name in _CONVERTERS and str(getattr(inputs[0].ty, "dtype", "")).endswith("float32"):
             return self.bb.normalize(_CONVERTERS[op_name](attrs, *inputs))
@@ -46,7 +57,9 @@ def known_operators() -> set[str]:
     return {*onnx_frontend._get_convert_map(), "If"}
 
 
-def to_relax(model: onnx.ModelProto) -> Any:
+def to_relax(model: onnx.ModelProto, *weight_folders: Path) -> Any:
     opset = next((o.version for o in model.opset_import if o.domain in STANDARD_DOMAINS), 1)
     with warnings.catch_warnings(action="ignore"):
-        return _Importer({}, "float32").from_onnx(model.graph, opset)
+        importer = _Importer({}, "float32")
+        importer.weight_folders = weight_folders
+        return importer.from_onnx(model.graph, opset)

@@ -1,16 +1,15 @@
 """Opens an ONNX file, fixes its shapes, and simplifies it for the importer."""
 
 import math
-import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import onnx
 import onnxruntime
 from google.protobuf.message import DecodeError
 
+from trimfleet.compiler.graph import weights
 from trimfleet.compiler.graph.importer import STANDARD_DOMAINS, known_operators
 from trimfleet.compiler.graph.padding import spell_out_padding
 from trimfleet.core.errors import BadInputError, LimitError, brief
@@ -20,6 +19,8 @@ from trimfleet.core.units import format_shape
 
 # This rewrite wraps a product in reshapes, which would keep the next steps from fusing with it.
 _UNWANTED_REWRITES = ["MatMulAddFusion"]
+# Smaller constants, such as shapes and axes, stay in the model, where shape inference reads them.
+_LARGE_BYTES = 2**16
 
 
 def _parts(graph: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.NodeProto]:
@@ -43,27 +44,15 @@ def open_model(path: Path, max_nodes: float) -> onnx.ModelProto:
             f"the model has {nodes} nodes, over the limit of {max_nodes} that `max_nodes` in the "
             "agent's config sets"
         )
-    if any(map(onnx.external_data_helper.uses_external_data, _tensors(model))):
-        # A worker never follows a path that a model names.
-        raise BadInputError("the model refers to external weights. Upload it with them embedded.")
+    weights.require_only_blobs(model)
     return model
-
-
-def _tensors(message: Any) -> Iterator[onnx.TensorProto]:
-    if isinstance(message, onnx.TensorProto):
-        yield message
-        return
-    for field, value in message.ListFields():
-        if field.message_type is not None:
-            for inner in value if field.is_repeated else [value]:
-                yield from _tensors(inner)
 
 
 def is_float16(model: onnx.ModelProto) -> bool:
     """Whether most of its floats are float16: by the weights, or else by the inputs."""
     half, full = onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT
     counts: Counter[int] = Counter(value.type.tensor_type.elem_type for value in model.graph.input)
-    for tensor in _tensors(model):
+    for tensor in weights.tensors_in(model):
         counts[tensor.data_type] += math.prod(tensor.dims)
     return counts[half] > counts[full]
 
@@ -101,8 +90,8 @@ def _fix_shape(value: onnx.ValueInfoProto, given: tuple[int, ...] | None) -> Por
 def fix_shapes(model: onnx.ModelProto, shapes: Sequence[InputShape]) -> tuple[Port, ...]:
     """Makes the inputs' shapes static, in place. Initialisers listed as inputs are not inputs."""
     graph = model.graph
-    weights = {tensor.name for tensor in graph.initializer}
-    inputs = [value for value in graph.input if value.name not in weights]
+    constants = {tensor.name for tensor in graph.initializer}
+    inputs = [value for value in graph.input if value.name not in constants]
     given = {shape.name: shape.sizes for shape in shapes}
     names = [value.name for value in inputs]
     problems = [f"--shape names {n!r}, but the inputs are {names}" for n in given if n not in names]
@@ -136,33 +125,43 @@ def _require_supported(model: onnx.ModelProto) -> None:
         )
 
 
-def session_options(threads: int) -> onnxruntime.SessionOptions:
+def session_options(threads: int, blobs: Path) -> onnxruntime.SessionOptions:
+    """`blobs` is the folder of the model's file, where its external weights are."""
     options = onnxruntime.SessionOptions()
+    options.add_session_config_entry(
+        "session.model_external_initializers_file_folder_path", str(blobs)
+    )
     options.intra_op_num_threads = threads
     options.log_severity_level = 4
     return options
 
 
-def simplified(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Folds constants, shape arithmetic and batch norms, by ONNX Runtime's portable rewrites."""
-    options = session_options(1)
+def simplified(model: onnx.ModelProto, blobs: Path, scratch: Path) -> onnx.ModelProto:
+    """Folds constants, shape arithmetic and batch norms, by ONNX Runtime's portable rewrites.
+
+    External weights stay so, in `scratch` or in `blobs`.
+    """
+    options = session_options(1, blobs)
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.add_session_config_entry("session.disable_prepacking", "1")
-    with tempfile.TemporaryDirectory() as folder:
-        options.optimized_model_filepath = f"{folder}/simplified.onnx"
-        try:
-            onnxruntime.InferenceSession(
-                model.SerializeToString(),
-                options,
-                ["CPUExecutionProvider"],
-                disabled_optimizers=_UNWANTED_REWRITES,
-            )
-        except Exception as error:
-            _require_supported(model)
-            raise BadInputError(
-                f"ONNX Runtime cannot load the model, so no result could be checked: {brief(error)}"
-            ) from None
-        result = onnx.load(options.optimized_model_filepath, load_external_data=False)
+    options.optimized_model_filepath = str(scratch / "simplified.onnx")
+    if weights.external(model):
+        key = "session.optimized_model_external_initializers"
+        options.add_session_config_entry(f"{key}_file_name", "simplified.data")
+        options.add_session_config_entry(f"{key}_min_size_in_bytes", str(_LARGE_BYTES))
+    try:
+        onnxruntime.InferenceSession(
+            model.SerializeToString(),
+            options,
+            ["CPUExecutionProvider"],
+            disabled_optimizers=_UNWANTED_REWRITES,
+        )
+    except Exception as error:
+        _require_supported(model)
+        raise BadInputError(
+            f"ONNX Runtime cannot load the model, so no result could be checked: {brief(error)}"
+        ) from None
+    result = onnx.load(options.optimized_model_filepath, load_external_data=False)
     _require_supported(result)
     spell_out_padding(result)
     return result

@@ -1,3 +1,4 @@
+from trimfleet.proto.v1 import history_pb2 as _history_pb2
 from trimfleet.proto.v1 import types_pb2 as _types_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
@@ -89,6 +90,22 @@ class BuildResponse(_message.Message):
     error: str
     kernel: str
     def __init__(self, outcome: _Optional[_Union[_types_pb2.Outcome, str]] = ..., error: _Optional[str] = ..., kernel: _Optional[str] = ...) -> None: ...
+
+class ShowCodeRequest(_message.Message):
+    __slots__ = ("device", "attempt", "gpu")
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    GPU_FIELD_NUMBER: _ClassVar[int]
+    device: str
+    attempt: _types_pb2.Attempt
+    gpu: _types_pb2.Gpu
+    def __init__(self, device: _Optional[str] = ..., attempt: _Optional[_Union[_types_pb2.Attempt, _Mapping]] = ..., gpu: _Optional[_Union[_types_pb2.Gpu, _Mapping]] = ...) -> None: ...
+
+class ShowCodeResponse(_message.Message):
+    __slots__ = ("code",)
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    code: _history_pb2.Code
+    def __init__(self, code: _Optional[_Union[_history_pb2.Code, _Mapping]] = ...) -> None: ...
 
 class RunRequest(_message.Message):
     __slots__ = ("device", "attempt", "kernel")

@@ -52,6 +52,11 @@ class AgentServiceStub:
                 request_serializer=trimfleet_dot_proto_dot_v1_dot_agent__pb2.BuildRequest.SerializeToString,
                 response_deserializer=trimfleet_dot_proto_dot_v1_dot_agent__pb2.BuildResponse.FromString,
                 _registered_method=True)
+        self.ShowCode = channel.unary_unary(
+                '/trimfleet.proto.v1.AgentService/ShowCode',
+                request_serializer=trimfleet_dot_proto_dot_v1_dot_agent__pb2.ShowCodeRequest.SerializeToString,
+                response_deserializer=trimfleet_dot_proto_dot_v1_dot_agent__pb2.ShowCodeResponse.FromString,
+                _registered_method=True)
         self.Run = channel.unary_unary(
                 '/trimfleet.proto.v1.AgentService/Run',
                 request_serializer=trimfleet_dot_proto_dot_v1_dot_agent__pb2.RunRequest.SerializeToString,
@@ -107,6 +112,13 @@ class AgentServiceServicer:
 
     def Build(self, request, context):
         """Compiles one candidate, for this host's hardware or another's.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ShowCode(self, request, context):
+        """The code that a candidate compiles to.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -174,6 +186,11 @@ def add_AgentServiceServicer_to_server(servicer, server):
                     servicer.Build,
                     request_deserializer=trimfleet_dot_proto_dot_v1_dot_agent__pb2.BuildRequest.FromString,
                     response_serializer=trimfleet_dot_proto_dot_v1_dot_agent__pb2.BuildResponse.SerializeToString,
+            ),
+            'ShowCode': grpc.unary_unary_rpc_method_handler(
+                    servicer.ShowCode,
+                    request_deserializer=trimfleet_dot_proto_dot_v1_dot_agent__pb2.ShowCodeRequest.FromString,
+                    response_serializer=trimfleet_dot_proto_dot_v1_dot_agent__pb2.ShowCodeResponse.SerializeToString,
             ),
             'Run': grpc.unary_unary_rpc_method_handler(
                     servicer.Run,
@@ -290,6 +307,33 @@ class AgentService:
             '/trimfleet.proto.v1.AgentService/Build',
             trimfleet_dot_proto_dot_v1_dot_agent__pb2.BuildRequest.SerializeToString,
             trimfleet_dot_proto_dot_v1_dot_agent__pb2.BuildResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ShowCode(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/trimfleet.proto.v1.AgentService/ShowCode',
+            trimfleet_dot_proto_dot_v1_dot_agent__pb2.ShowCodeRequest.SerializeToString,
+            trimfleet_dot_proto_dot_v1_dot_agent__pb2.ShowCodeResponse.FromString,
             options,
             channel_credentials,
             insecure,

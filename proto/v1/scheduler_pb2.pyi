@@ -209,8 +209,15 @@ class Usage(_message.Message):
     def __init__(self, wall_s: _Optional[float] = ..., cpu_s: _Optional[float] = ..., energy_j: _Optional[float] = ..., energy_source: _Optional[_Union[_types_pb2.EnergySource, str]] = ..., energy: _Optional[_Iterable[_Union[_types_pb2.Energy, _Mapping]]] = ..., agents: _Optional[_Union[_types_pb2.Cost, _Mapping]] = ..., search_s: _Optional[float] = ...) -> None: ...
 
 class Progress(_message.Message):
-    __slots__ = ("tasks", "active_tasks", "epoch", "outcomes", "first_ms", "latency_ms", "filtering", "measuring_s", "form")
+    __slots__ = ("tasks", "active_tasks", "epoch", "outcomes", "first_ms", "latency_ms", "filtering", "measuring_s", "form", "dropped")
     class OutcomesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    class DroppedEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -226,6 +233,7 @@ class Progress(_message.Message):
     FILTERING_FIELD_NUMBER: _ClassVar[int]
     MEASURING_S_FIELD_NUMBER: _ClassVar[int]
     FORM_FIELD_NUMBER: _ClassVar[int]
+    DROPPED_FIELD_NUMBER: _ClassVar[int]
     tasks: int
     active_tasks: int
     epoch: int
@@ -235,7 +243,8 @@ class Progress(_message.Message):
     filtering: Filtering
     measuring_s: float
     form: Form
-    def __init__(self, tasks: _Optional[int] = ..., active_tasks: _Optional[int] = ..., epoch: _Optional[int] = ..., outcomes: _Optional[_Mapping[str, int]] = ..., first_ms: _Optional[float] = ..., latency_ms: _Optional[float] = ..., filtering: _Optional[_Union[Filtering, _Mapping]] = ..., measuring_s: _Optional[float] = ..., form: _Optional[_Union[Form, _Mapping]] = ...) -> None: ...
+    dropped: _containers.ScalarMap[str, int]
+    def __init__(self, tasks: _Optional[int] = ..., active_tasks: _Optional[int] = ..., epoch: _Optional[int] = ..., outcomes: _Optional[_Mapping[str, int]] = ..., first_ms: _Optional[float] = ..., latency_ms: _Optional[float] = ..., filtering: _Optional[_Union[Filtering, _Mapping]] = ..., measuring_s: _Optional[float] = ..., form: _Optional[_Union[Form, _Mapping]] = ..., dropped: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class Form(_message.Message):
     __slots__ = ("intervals", "gain", "cost_s", "plateaus", "competed", "suspended")
@@ -322,7 +331,7 @@ class Failure(_message.Message):
     def __init__(self, reason: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("id", "name", "tune", "created_at", "state", "activity", "device_class", "progress", "usage", "result", "failure", "owner", "group", "selector", "pausing", "racing")
+    __slots__ = ("id", "name", "tune", "created_at", "state", "activity", "device_class", "progress", "usage", "result", "failure", "owner", "group", "selector", "pausing", "racing", "analysis")
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     TUNE_FIELD_NUMBER: _ClassVar[int]
@@ -339,6 +348,7 @@ class Job(_message.Message):
     SELECTOR_FIELD_NUMBER: _ClassVar[int]
     PAUSING_FIELD_NUMBER: _ClassVar[int]
     RACING_FIELD_NUMBER: _ClassVar[int]
+    ANALYSIS_FIELD_NUMBER: _ClassVar[int]
     id: str
     name: str
     tune: TuneSpec
@@ -355,7 +365,8 @@ class Job(_message.Message):
     selector: Selector
     pausing: bool
     racing: bool
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., tune: _Optional[_Union[TuneSpec, _Mapping]] = ..., created_at: _Optional[float] = ..., state: _Optional[_Union[JobState, str]] = ..., activity: _Optional[str] = ..., device_class: _Optional[str] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., result: _Optional[_Union[Result, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., owner: _Optional[str] = ..., group: _Optional[str] = ..., selector: _Optional[_Union[Selector, _Mapping]] = ..., pausing: _Optional[bool] = ..., racing: _Optional[bool] = ...) -> None: ...
+    analysis: str
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., tune: _Optional[_Union[TuneSpec, _Mapping]] = ..., created_at: _Optional[float] = ..., state: _Optional[_Union[JobState, str]] = ..., activity: _Optional[str] = ..., device_class: _Optional[str] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., result: _Optional[_Union[Result, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., owner: _Optional[str] = ..., group: _Optional[str] = ..., selector: _Optional[_Union[Selector, _Mapping]] = ..., pausing: _Optional[bool] = ..., racing: _Optional[bool] = ..., analysis: _Optional[str] = ...) -> None: ...
 
 class Event(_message.Message):
     __slots__ = ("number", "at", "kind", "message", "figures")

@@ -409,12 +409,18 @@ class InputShape(_message.Message):
     def __init__(self, name: _Optional[str] = ..., sizes: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Source(_message.Message):
-    __slots__ = ("blob", "shapes")
+    __slots__ = ("blob", "shapes", "weights", "sample", "exposed")
     BLOB_FIELD_NUMBER: _ClassVar[int]
     SHAPES_FIELD_NUMBER: _ClassVar[int]
+    WEIGHTS_FIELD_NUMBER: _ClassVar[int]
+    SAMPLE_FIELD_NUMBER: _ClassVar[int]
+    EXPOSED_FIELD_NUMBER: _ClassVar[int]
     blob: str
     shapes: _containers.RepeatedCompositeFieldContainer[InputShape]
-    def __init__(self, blob: _Optional[str] = ..., shapes: _Optional[_Iterable[_Union[InputShape, _Mapping]]] = ...) -> None: ...
+    weights: _containers.RepeatedScalarFieldContainer[str]
+    sample: str
+    exposed: bool
+    def __init__(self, blob: _Optional[str] = ..., shapes: _Optional[_Iterable[_Union[InputShape, _Mapping]]] = ..., weights: _Optional[_Iterable[str]] = ..., sample: _Optional[str] = ..., exposed: _Optional[bool] = ...) -> None: ...
 
 class Options(_message.Message):
     __slots__ = ("target", "space", "reduced_precision")

@@ -65,19 +65,23 @@ async def _on(link: Link, fleet: Fleet, call: MeasureCall) -> Performance:
         link.calls -= 1
 
 
-async def measure_model(fleet: Fleet, call: MeasureCall) -> Performance:
+async def ready_links(fleet: Fleet, call: MeasureCall) -> list[Link]:
     deadline = time.monotonic() + _PATIENCE_S
     while not (links := _matching(fleet, call)):
         connecting = not fleet.agents or any(agent.connecting for agent in fleet.agents.values())
         if not connecting or time.monotonic() > deadline:
-            kind = f"{call.threads} threads" if call.target == "cpu" else "a GPU"
+            kind = f"{call.threads or 'any number of'} threads" if call.target == "cpu" else "a GPU"
             wanted = " and ".join(filter(None, (kind, str(call.selector))))
             raise UnsuitableHostError(
                 f"no ready device has {wanted} "
-                f"({fleet.summary()}). Change --threads, --label or --device-class."
+                f"({fleet.summary()}). Connect one, or ask for another."
             )
         await asyncio.sleep(0.1)
-    *others, last = links[:_MAX_TRIES]
+    return links
+
+
+async def measure_model(fleet: Fleet, call: MeasureCall) -> Performance:
+    *others, last = (await ready_links(fleet, call))[:_MAX_TRIES]
     for link in others:
         try:
             return await _on(link, fleet, call)

@@ -8,6 +8,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
 import grpc
+from msgspec.structs import replace
 
 from trimfleet.core.cost import Cost
 from trimfleet.core.device import Device, absent_gpu, gpu_class, hardware_of
@@ -252,12 +253,15 @@ class Placement:
             link.calls -= 1
             task.cancel()
 
-    async def _call(self, call: Callable[[Link, dict[str, Any]], Awaitable[T]]) -> T:
-        source, options = self._job.tune.source, self._job.tune.options
+    async def _call(
+        self, call: Callable[[Link, dict[str, Any]], Awaitable[T]], *, exposed: bool = False
+    ) -> T:
+        source, options = replace(self._job.tune.source, exposed=exposed), self._job.tune.options
 
         async def on(link: Link) -> T:
             with translated(f"the agent at {link.agent.address}"):
-                await link.blobs.push(self._fleet.blobs, source.blob)
+                for digest in source.blobs:
+                    await link.blobs.push(self._fleet.blobs, digest)
                 where = {"device": link.device.id, "threads": self.threads}
                 return await call(link, where | {"source": source, "options": options})
 
@@ -283,13 +287,13 @@ class Placement:
                 return result
             await asyncio.sleep(_RETRY_PAUSE_S)
 
-    async def analyze(self) -> Analysis:
+    async def analyze(self, *, exposed: bool = False) -> Analysis:
         async def call(link: Link, where: dict[str, Any]) -> Analysis:
             response = await link.stub.Analyze(message(pb.AnalyzeRequest, **where))
             self._job.usage.add(parse(response.cost, Cost))
             return parse(response.analysis, Analysis)
 
-        return await self._call(call)
+        return await self._call(call, exposed=exposed)
 
     async def roofline(self, weight_bytes: int) -> Roofline | None:
         async def call(link: Link, where: dict[str, Any]) -> Roofline | None:
@@ -308,7 +312,7 @@ class Placement:
         return await self._call(call)
 
     async def evaluate(
-        self, selections: Sequence[Selection], *, deliver: bool = False
+        self, selections: Sequence[Selection], *, deliver: bool = False, exposed: bool = False
     ) -> Evaluation:
         spec = self._job.tune
 
@@ -326,7 +330,7 @@ class Placement:
                 await link.blobs.pull(self._fleet.blobs, digest)
             return parse(response.evaluation, Evaluation)
 
-        return await self._call(call)
+        return await self._call(call, exposed=exposed)
 
     async def measure(self, attempts: Sequence[Attempt]) -> AsyncGenerator[list[tuple[str, Trial]]]:
         """Yields trials by attempt id as they come. Closing it withdraws the rest."""

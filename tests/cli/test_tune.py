@@ -14,6 +14,8 @@ import pytest
 
 from support import models
 from support.processes import Command, eventually, trials_in, tune, with_plugin
+from trimfleet.client import Client, embedded_fleet
+from trimfleet.core.space import Candidate
 from trimfleet.runtime import load
 
 X = {"x": np.random.default_rng(5).standard_normal((1, 3, 16, 16), np.float32)}
@@ -49,6 +51,18 @@ def test_every_trial_is_listed(tuned):
     assert len({json.dumps(trial["candidate"]) for trial in trials}) == 14
     assert len({trial["task"] for trial in trials}) == 4
     assert all((trial["latency_us"] or 0) > 0 for trial in trials if trial["outcome"] == "ok")
+
+
+def test_a_winner_is_explained_with_its_code(tuned, tmp_path):
+    folder, command = tuned
+    shutil.copytree(folder / "state", tmp_path / "state")
+    flags = ("--state", tmp_path / "state", "--json")
+    (found,) = Command("explain", command.lines[0]["job"], "conv1", *flags).finish().lines
+    kernel = json.loads((folder / "out/manifest.json").read_text())["kernels"][0]
+    assert Candidate(**found["winner"]).key == kernel["candidate"]
+    assert (
+        "prim_func" in found["code"]["tir"] and f"{kernel['symbol']}:" in found["code"]["machine"]
+    )
 
 
 def test_no_trials_builds_from_known_winners(tuned, tmp_path):
@@ -149,7 +163,12 @@ def test_a_job_whose_trials_all_fail_fails_early(tmp_path):
 def test_a_task_whose_trials_all_fail_falls_back(tmp_path):
     path = models.tiny_cnn(tmp_path / "m.onnx")
     faults = with_plugin("wrong_matmuls")
-    (line,) = tune(tmp_path, path, "--trials", "8", env=faults).finish().lines
+    command = tune(tmp_path, path, "--trials", "8", env=faults)
+    command.wait_for("epoch 1:")
+    with embedded_fleet(tmp_path / "state", join=True) as fleet, Client(fleet.address) as client:
+        failed = next(each for each in client.trials("m") if each.trial.outcome != "ok")
+        assert client.reproduce("m", failed.number)[1].error == failed.trial.error != ""
+    (line,) = command.finish().lines
     assert line["fallbacks"] == ["matmul4_1x10"]
     assert line["outcomes"]["wrong_result"] >= 1
     assert_matches(tmp_path / "out", path, X)

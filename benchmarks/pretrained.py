@@ -1,0 +1,113 @@
+"""Published models, tuned as a user would, against their source framework on unseen inputs."""
+
+import json
+import shutil
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks import harness
+from benchmarks.cost_meter import metered
+from benchmarks.paths import RESULTS_DIR, TRIMFLEET
+from trimfleet.runtime import load
+
+TUNING_TIME, TOKENS = "120s", 128
+Feed = dict[str, Any]
+
+
+def _text(random: np.random.Generator) -> Feed:
+    mask = (np.arange(TOKENS) < random.integers(60, 120)).astype(np.int64)[None]
+    return {"input_ids": random.integers(1000, 30_000, (1, TOKENS)), "attention_mask": mask}
+
+
+def _floats(name: str, *shape: int) -> Callable[[np.random.Generator], Feed]:
+    return lambda random: {name: random.standard_normal(shape, np.float32)}
+
+
+CASES: dict[str, tuple[str, Callable[[np.random.Generator], Feed]]] = {
+    "minilm": (
+        "sentence-transformers/all-MiniLM-L6-v2",
+        lambda random: _text(random) | {"token_type_ids": random.integers(0, 2, (1, TOKENS))},
+    ),
+    "resnet50": ("timm/resnet50.a1_in1k", _floats("input", 1, 3, 224, 224)),
+    "vit": ("google/vit-base-patch16-224", _floats("pixel_values", 1, 3, 224, 224)),
+    "distilbert": ("distilbert/distilbert-base-uncased", _text),
+    "whisper": ("openai/whisper-tiny", _floats("input_features", 1, 80, 3000)),
+}
+
+
+def _timm_order(name: str) -> tuple[object, ...]:
+    """Sorts a ResNet checkpoint's tensors as the model runs them."""
+    *path, tensor = name.replace("downsample.0", "conv4").replace("downsample.1", "bn4").split(".")
+    *block, layer = ["output", "fc1"] if path == ["fc"] else path
+    tensors = ("weight", "bias", "running_mean", "running_var", "num_batches_tracked")
+    return block, layer[-1], layer.startswith("bn"), tensors.index(tensor)
+
+
+def _source(case: str) -> Any:
+    import transformers
+    from huggingface_hub import hf_hub_download
+    from safetensors.torch import load_file
+
+    from benchmarks import models
+
+    name = CASES[case][0]
+    if case == "resnet50":
+        model, weights = models.resnet50()[0], load_file(hf_hub_download(name, "model.safetensors"))
+        ordered = (weights[key] for key in sorted(weights, key=_timm_order))
+        model.load_state_dict(dict(zip(model.state_dict(), ordered, strict=True)))
+        return model.eval()
+    kind = transformers.AutoModelForImageClassification if case == "vit" else transformers.AutoModel
+    model = kind.from_pretrained(name).eval()
+    return model.encoder if case == "whisper" else model
+
+
+def prepare(case: str, folder: Path) -> None:
+    """Writes the model, inputs for its check, and other inputs with torch's output for them."""
+    import torch
+    from huggingface_hub import hf_hub_download
+
+    model, random = _source(case), np.random.default_rng(2026)
+    sample, unseen = CASES[case][1](random), CASES[case][1](random)
+    np.savez(folder / "sample.npz", **sample)
+    np.savez(folder / "unseen.npz", **unseen)
+    tensors = {name: torch.from_numpy(array) for name, array in unseen.items()}
+    with torch.no_grad():
+        output = model(**tensors)
+    np.save(folder / "expected.npy", (output if torch.is_tensor(output) else output[0]).numpy())
+    if case == "minilm":
+        shutil.copy(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), folder)
+    else:
+        torch.onnx.export(model, (), folder / "model.onnx", kwargs=tensors, verbose=False)
+
+
+def measure(case: str) -> harness.Figures:
+    folder = RESULTS_DIR / "work" / f"pretrained-{case}"
+    if not (folder / "model.onnx").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        with ProcessPoolExecutor(1) as apart:  # So that torch stays out of this process.
+            apart.submit(prepare, case, folder).result()
+    shutil.rmtree(folder / "state", ignore_errors=True)
+    paths = [f"--inputs={folder}/sample.npz", f"--out={folder}/tuned", f"--state={folder}/state"]
+    cost = metered(
+        [TRIMFLEET, "tune", f"{folder}/model.onnx", *paths, "--json", f"--time={TUNING_TIME}"]
+    )
+    shutil.rmtree(folder / "state")
+    job, expected = json.loads(cost.stdout), np.load(folder / "expected.npy")
+    got = load(folder / "tuned").run(dict(np.load(folder / "unseen.npz")))[0]
+    return {
+        "latency_ms": job["latency_ms"],
+        "reference_ms": job["reference_ms"],
+        "ratio": job["latency_ms"] / job["reference_ms"],
+        "error": float(abs(got - expected).max() / abs(expected).max()),
+        "trials": job["trials"],
+        "wall_s": cost.wall_s,
+        "plain_operators": " ".join(job["plain_operators"]),
+    }
+
+
+if __name__ == "__main__":
+    harness.report(harness.run_cases("pretrained", CASES, measure))

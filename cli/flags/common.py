@@ -1,0 +1,51 @@
+"""What several commands' flags have in common."""
+
+import argparse
+import os
+from typing import Any
+
+from trimfleet.cli.values import path
+
+
+def add_command(
+    commands: Any, name: str, run: str, summary: str, more: str = ""
+) -> argparse.ArgumentParser:
+    description = f"{summary[0].upper()}{summary[1:]}. {more}"
+    command: argparse.ArgumentParser = commands.add_parser(
+        name, help=summary, description=description
+    )
+    command.set_defaults(run=run, verb=name)
+    return command
+
+
+def add_connection(command: argparse.ArgumentParser, otherwise: str = "") -> None:
+    add, variables = command.add_argument, os.environ
+    add(
+        "--scheduler",
+        default=variables.get("TRIMFLEET_SCHEDULER"),
+        metavar="ADDRESS",
+        help=f"HOST:PORT or unix:PATH; default: $TRIMFLEET_SCHEDULER{otherwise}",
+    )
+    add(
+        "--tls",
+        type=path,
+        default=variables.get("TRIMFLEET_TLS") or None,
+        metavar="DIR",
+        help="holds ca.pem, cert.pem and key.pem; default: $TRIMFLEET_TLS",
+    )
+    add("--json", action="store_true", help="print one JSON object a line")
+
+
+def add_state(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--state", type=path, metavar="DIR", help="default: the XDG state folder")
+
+
+def add_embedding(command: argparse.ArgumentParser) -> None:
+    add_state(command)
+    command.add_argument(
+        "--agent-config",
+        type=path,
+        metavar="FILE",
+        help="for the embedded agent: cores, watts, prices",
+    )
+    add_connection(command, ", else an embedded one")

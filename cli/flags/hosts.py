@@ -1,0 +1,52 @@
+"""The flags of the daemons, and of the commands that set a host up."""
+
+from typing import Any
+
+from trimfleet.cli.flags.common import add_command, add_state
+from trimfleet.cli.values import LABELS, checked, path, whole
+from trimfleet.core import units
+
+
+def add_hosts(commands: Any) -> None:
+    def daemon(name: str, summary: str) -> Any:
+        more = "Flags replace the config file's values. SIGTERM drains."
+        command = add_command(commands, name, f"daemons:{name}", summary, more)
+        add = command.add_argument
+        add("--listen", metavar="ADDRESS", help="HOST:PORT or unix:PATH")
+        add_state(command)
+        add("--config", type=path, metavar="FILE", help="TOML")
+        add("--tls", type=path, metavar="DIR", help="holds ca.pem, cert.pem and key.pem")
+        add("--insecure", action="store_true", help="listen beyond this host without TLS")
+        add("--log-level", choices=("debug", "info", "warning", "error"))
+        return add
+
+    addresses = {"action": "append", "default": [], "metavar": "ADDRESS"}
+    daemon("scheduler", "run the scheduler")(
+        "--agent", **addresses, help="an agent to dial; repeat"
+    )
+    add = daemon("agent", "run an agent")
+    add("--scheduler", **addresses, help="a scheduler to register with")
+    add("--name", help="default: the host's name and the port")
+    add("--label", **LABELS, help="for jobs to select by; repeat for several")
+    add("--cores", type=checked(units.parse_cores), metavar="0-3,8", help="default: all")
+    doctor = add_command(
+        commands, "doctor", "doctor:run", "say what this host can build, run, meter and isolate"
+    )
+    doctor.add_argument("--config", type=path, metavar="FILE", help="an agent's")
+    add_state(doctor)
+    doctor.add_argument("--json", action="store_true", help="print one JSON object a line")
+
+
+def add_certs(commands: Any) -> None:
+    certs = add_command(commands, "certs", "", "make a CA and certificates for mutual TLS")
+    steps = certs.add_subparsers(required=True, metavar="STEP")
+    add = add_command(steps, "init", "certs:init", "make a CA").add_argument
+    add("ca", type=path, metavar="CA_DIR")
+    add("--days", type=whole(1, 36_500), default=3650, help="default: 3650")
+    add = add_command(steps, "issue", "certs:issue", "issue or renew a certificate").add_argument
+    add("ca", type=path, metavar="CA_DIR")
+    add("role", choices=("agent", "scheduler", "user", "admin"))
+    add("name", metavar="NAME")
+    add("--host", action="append", default=[], help="a name or IP at which a daemon is reached")
+    add("--out", type=path, required=True, metavar="DIR")
+    add("--days", type=whole(1, 36_500), default=365, help="default: 365")

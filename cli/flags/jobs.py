@@ -1,0 +1,149 @@
+"""The flags of the commands that start, follow and fetch jobs."""
+
+import argparse
+from typing import Any
+
+from trimfleet.cli.flags.common import add_command, add_connection, add_embedding
+from trimfleet.cli.values import LABELS, checked, path, whole
+from trimfleet.core import units
+
+
+def _add_job_flags(command: argparse.ArgumentParser) -> None:
+    seconds = checked(units.parse_seconds)
+    command.add_argument("models", nargs="+", type=path, metavar="MODEL", help="an ONNX file")
+    add = command.add_argument_group(
+        "when to stop",
+        "At the first of these, or when gains end. Several models share the first four.",
+    ).add_argument
+    add("--time", type=seconds, metavar="90s", help="wall time, the final build included")
+    add("--trials", type=whole(0), metavar="N", help="candidates to measure; 0 only builds")
+    add("--energy", type=checked(units.parse_joules), metavar="20kJ", help="measured or estimated")
+    add("--money", type=checked(units.parse_number), metavar="0.50", help="at the agents' prices")
+    add("--goal", type=seconds, metavar="12ms", help="a latency that is good enough")
+    add(
+        "--inferences",
+        type=checked(units.parse_count),
+        metavar="20M",
+        help="a model's lifetime use: stop when tuning costs more than it saves",
+    )
+    add(
+        "--stop",
+        choices=("auto", "published", "budget"),
+        default="auto",
+        help="when gains count as ended: by our rule, by the paper's, or never",
+    )
+    add(
+        "--plateau",
+        type=whole(1),
+        metavar="N",
+        help="flat epochs that end a competing job; default: 3",
+    )
+    add = command.add_argument_group("what to tune for").add_argument
+    add(
+        "--target",
+        type=checked(units.parse_target),
+        default="cpu",
+        metavar="cpu|cuda|cuda:sm_90",
+        help="default: cpu; with --trials 0 the GPU may be absent",
+    )
+    add("--reduced-precision", action="store_true", help="let float32 models use tensor cores")
+    add(
+        "--objective",
+        choices=("latency", "energy", "edp"),
+        default="latency",
+        help="what to minimise; edp is energy times latency",
+    )
+    add("--threads", type=whole(1), metavar="N", help="default: every core of the device")
+    add(
+        "--shape",
+        type=checked(units.parse_shape),
+        action="append",
+        default=[],
+        metavar="NAME=1x3x224x224",
+        help="the sizes of an input with a symbolic shape; repeat for several",
+    )
+    add("--label", **LABELS, help="only agents with this label; repeat for several")
+    add("--device-class", action="append", default=[], metavar="CLASS", help="repeat to fan out")
+    add("--every-class", action="store_true", help="fan out to every connected class")
+    add = command.add_argument_group("the search").add_argument
+    add("--space", choices=("own", "metaschedule"), default="own", help="whose sketches to search")
+    add(
+        "--tuner",
+        action="append",
+        metavar="NAME",
+        help="auto (the default), random, grid, genetic or annealing; several race",
+    )
+    add("--strategy", choices=("survey", "sequential"), default="survey", help="default: survey")
+    add(
+        "--patience",
+        type=whole(1),
+        metavar="N",
+        help="sequential: trials without a gain that end a task",
+    )
+    add(
+        "--priority",
+        type=checked(units.parse_number),
+        default=1.0,
+        metavar="X",
+        help="weight in the ranking; default: 1",
+    )
+    add("--filter", choices=("on", "off", "published"), default="on", help="drops cold candidates")
+    add("--retune", action="store_true", help="measure afresh, and replace what is known")
+    add("--seed", type=whole(0, 2**63 - 1), default=0, metavar="N", help="default: 0")
+    add("--trial-timeout", type=seconds, metavar="30s", help="limit on one build or one run")
+    add("--trial-memory", type=checked(units.parse_bytes), metavar="4GiB", help="likewise")
+
+
+def add_tune(commands: Any) -> None:
+    more = "Ctrl-C delivers the best so far, and the same command resumes."
+    tune = add_command(
+        commands, "tune", "tune:run", "tune models, and write them to a folder", more
+    )
+    tune.add_argument(
+        "--out", type=path, required=True, metavar="DIR", help="for several models, DIR/STEM each"
+    )
+    add_embedding(tune)
+    _add_job_flags(tune)
+
+
+def add_measure(commands: Any, name: str, summary: str) -> None:
+    measure = add_command(commands, name, "measure:run", summary)
+    add = measure.add_argument
+    add("folder", type=path, metavar="DIR")
+    add("--threads", type=whole(1), metavar="N", help="default: those it was tuned for")
+    add("--label", **LABELS, help="only agents with this label; repeat for several")
+    add("--device-class", default="", metavar="CLASS", help="default: its own, if connected")
+    add_embedding(measure)
+
+
+def add_remote(commands: Any) -> None:
+    def remote(name: str, run: str, summary: str, more: str = "") -> argparse.ArgumentParser:
+        command = add_command(commands, name, f"remote:{run}", summary, more)
+        add_connection(command)
+        return command
+
+    submit = remote("submit", "submit_jobs", "start jobs on a scheduler, and return at once")
+    submit.add_argument("--request-id", metavar="ID", help="given again, it returns the same jobs")
+    _add_job_flags(submit)
+    add = remote("jobs", "jobs", "list jobs, newest first").add_argument
+    add("jobs", nargs="*", metavar="JOB", help="only these")
+    add("--owner", default="", metavar="NAME")
+    add("--state", choices=("running", "paused", "done", "failed", "cancelled"))
+    add("--limit", type=whole(0), default=50, metavar="N", help="default: 50; 0 for all")
+    for name, run, summary in (
+        ("watch", "watch", "follow jobs until they end or pause"),
+        ("pause", "change", "have jobs deliver their best model so far, and pause"),
+        ("resume", "change", "continue paused jobs"),
+        ("cancel", "change", "end jobs for good"),
+    ):
+        remote(name, run, summary).add_argument("jobs", nargs="+", metavar="JOB")
+    add = remote("download", "download", "write a job's best model so far to a folder").add_argument
+    add("job", metavar="JOB")
+    add("--out", type=path, required=True, metavar="DIR")
+    add = remote("rank", "rank", "show how the running jobs are ranked").add_argument
+    add("--device-class", default="", metavar="CLASS", help="only those of this class")
+    add("--follow", action="store_true", help="show it again at each change, until no job runs")
+    remote("agents", "agents", "list agents, their devices and their state")
+    add = remote("drain", "drain", "send agents no more work").add_argument
+    add("agents", nargs="+", metavar="AGENT", help="a name or an address")
+    add("--undo", action="store_true", help="put them back to work")

@@ -1,0 +1,148 @@
+"""`trimfleet report`, `trials`, `explain`, `reproduce` and `usage`."""
+
+import argparse
+import contextlib
+import functools
+import shlex
+import sys
+from collections.abc import Callable
+
+import msgspec
+
+from trimfleet.cli import summary
+from trimfleet.cli.exit_status import DONE, FAILED
+from trimfleet.cli.listing import listing, write_csv
+from trimfleet.cli.progress import console, printable, say
+from trimfleet.client import Client, embedded_fleet
+from trimfleet.core.errors import BadInputError
+from trimfleet.core.history import JobTrial, UsageTotal, trial_line
+from trimfleet.core.host import default_state
+from trimfleet.core.trial import Outcome, Trial
+
+Args = argparse.Namespace
+_TRIAL_COLUMNS = (
+    *("number", "task", "candidate", "outcome", "latency_us", "ratio"),
+    *("agent", "cpu_s", "energy_j", "energy_source", "error"),
+)
+
+
+def _connected(command: Callable[[Client, Args], int]) -> Callable[[Args], int]:
+    @functools.wraps(command)
+    def run(args: Args) -> int:
+        if args.json and getattr(args, "csv", False):
+            raise BadInputError("give --json or --csv, not both")
+        with contextlib.ExitStack() as stack:
+            if args.scheduler:
+                return command(stack.enter_context(Client(args.scheduler, args.tls, say=say)), args)
+            state = args.state or default_state()
+            if not (state / "scheduler").is_dir():
+                raise BadInputError(f"no job has run in {state}. Give --state or --scheduler.")
+            fleet = stack.enter_context(embedded_fleet(state, say, join=True))
+            return command(stack.enter_context(Client(fleet.address, patience_s=0)), args)
+
+    return run
+
+
+def _print_json(value: object) -> None:
+    print(msgspec.json.encode(value).decode())
+
+
+@_connected
+def report(client: Client, args: Args) -> int:
+    client.report(args.job, args.out)
+    if args.json:
+        _print_json({"out": str(args.out)})
+    else:
+        console(stderr=False).print(printable(f"wrote {args.out}"), soft_wrap=True)
+    return DONE
+
+
+def _trial_cells(each: JobTrial) -> list[object]:
+    trial, cost = each.trial, each.trial.cost
+    ratio = trial.measurements[-1].ratio if trial.measurements else None
+    what = [each.number, each.task, trial.candidate.key, trial.outcome, trial.latency_us, ratio]
+    joules = None if cost.source == "absent" else cost.joules
+    return [*what, trial.agent, cost.cpu_s, joules, cost.source, trial.error]
+
+
+def _in_words(trial: Trial) -> str:
+    outcome = trial.outcome.replace("_", " ")
+    return f"{outcome}, {trial.latency_us:.4g} µs" if trial.latency_us else outcome
+
+
+@_connected
+def trials(client: Client, args: Args) -> int:
+    found = client.trials(args.job)
+    found = [each for each in found if not (args.failed and each.trial.outcome is Outcome.OK)]
+    if args.json:
+        sys.stdout.buffer.writelines(map(trial_line, found))
+    elif args.csv:
+        write_csv(_TRIAL_COLUMNS, map(_trial_cells, found))
+    else:
+        rows = (
+            [str(e.number), e.task, _in_words(e.trial), e.trial.candidate.key, e.trial.error[:200]]
+            for e in found
+        )
+        listing(args, found, "TRIAL TASK OUTCOME CANDIDATE ERROR", rows)
+        if failed := [each.number for each in found if each.trial.outcome is not Outcome.OK]:
+            where = ("--scheduler", args.scheduler) if args.scheduler else ("--state", args.state)
+            command = ["trimfleet", "reproduce", args.job, failed[0], *(where if where[1] else ())]
+            say(f"to run one again: {shlex.join(map(str, command))}")
+    return DONE
+
+
+@_connected
+def explain(client: Client, args: Args) -> int:
+    found = client.explain(args.job, args.task)
+    if args.json:
+        _print_json(found)
+        return DONE
+    timed = "never timed"
+    if found.latency_us and found.over_first:
+        timed = f"{found.latency_us:.4g} µs, {found.over_first:.2f} times the first candidate's"
+    rows = [
+        ("task", f"{found.task}, called {found.calls} time{'s' * (found.calls > 1)}"),
+        ("operator", ", ".join(f"{k}={v}" for k, v in sorted(found.arguments.items()))),
+        ("sketch", f"{found.winner.sketch}, version {found.winner.version}"),
+        ("knobs", ", ".join(f"{k}={v}" for k, v in sorted(found.winner.knobs.items())) or "none"),
+        ("time", f"{timed}; {found.trials} trials are known"),
+        ("no code", found.problem if args.code != "none" else ""),
+    ]
+    console(stderr=False).print(summary.aligned(rows), soft_wrap=True)
+    if code := getattr(found.code, args.code, ""):
+        print(f"\n{printable(code.expandtabs())}")
+    return DONE
+
+
+@_connected
+def reproduce(client: Client, args: Args) -> int:
+    limits = {"timeout_s": args.trial_timeout, "memory_bytes": args.trial_memory}
+    before, now = client.reproduce(args.job, args.number, **limits)
+    if args.json:
+        sys.stdout.buffer.write(trial_line(JobTrial(before.number, before.task, now)))
+    else:
+        rows = [
+            ("task", before.task),
+            ("candidate", now.candidate.key),
+            ("then", f"{_in_words(before.trial)}, on {before.trial.agent or 'no agent'}"),
+            ("now", f"{_in_words(now)}, on {now.agent}"),
+            ("error", now.error),
+        ]
+        console(stderr=False).print(summary.aligned(rows), soft_wrap=True)
+    return DONE if now.outcome is Outcome.OK else FAILED
+
+
+def _usage_row(total: UsageTotal) -> list[str]:
+    key, *counts, money = msgspec.structs.astuple(total)
+    figures = ["-" if each is None else f"{each:,.0f}" for each in counts]
+    return [key or "(none)", *figures, "-" if money is None else f"{money:,.4f}"]
+
+
+@_connected
+def usage(client: Client, args: Args) -> int:
+    totals = client.usage(since=args.since, until=args.until, by=args.by)
+    columns = (args.by, *UsageTotal.__struct_fields__[1:])
+    if args.csv:
+        write_csv(columns, map(msgspec.structs.astuple, totals))
+        return DONE
+    return listing(args, totals, " ".join(columns).upper(), map(_usage_row, totals))

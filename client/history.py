@@ -1,0 +1,63 @@
+"""The client's calls on what jobs have done. A job is given by its id, or by its name."""
+
+import datetime
+from typing import Any
+
+from trimfleet.client.connection import Connection
+from trimfleet.client.writing import File, writing
+from trimfleet.core.history import Explanation, Grouping, JobTrial, UsageTotal
+from trimfleet.core.trial import Trial
+from trimfleet.proto.convert import message, parse
+from trimfleet.proto.v1 import history_pb2 as pb
+from trimfleet.proto.v1 import history_pb2_grpc
+
+
+class HistoryCalls(Connection):
+    @property
+    def _history(self) -> Any:
+        return history_pb2_grpc.HistoryServiceStub(self._channel())
+
+    def usage(
+        self,
+        *,
+        since: datetime.datetime | None = None,
+        until: datetime.datetime | None = None,
+        by: Grouping | str = Grouping.OWNER,
+    ) -> list[UsageTotal]:
+        """Of the jobs submitted in the period, failed ones too."""
+        period = {"since": since and since.timestamp(), "until": until and until.timestamp()}
+        request = message(pb.ListUsageRequest, by=Grouping(by), page_size=500, **period)
+        pages = self._pages(self._history.ListUsage, request)
+        return [parse(total, UsageTotal) for page in pages for total in page.totals]
+
+    def trials(self, job: str) -> list[JobTrial]:
+        request = pb.ExportTrialsRequest(job=job)
+        pages = self._patiently(lambda: list(self._history.ExportTrials(request)))
+        return [parse(trial, JobTrial) for page in pages for trial in page.trials]
+
+    def explain(self, job: str, task: str) -> Explanation:
+        request = pb.ExplainTaskRequest(job=job, task=task)
+        answer = self._patiently(lambda: self._history.ExplainTask(request))
+        return parse(answer.explanation, Explanation)
+
+    def reproduce(
+        self,
+        job: str,
+        number: int,
+        *,
+        timeout_s: float | None = None,
+        memory_bytes: int | None = None,
+    ) -> tuple[JobTrial, Trial]:
+        """The trial as it is stored, and what its candidate does now. Nothing is stored."""
+        request = pb.RepeatTrialRequest(
+            job=job, number=number, timeout_s=timeout_s, memory_bytes=memory_bytes
+        )
+        answer = self._patiently(lambda: self._history.RepeatTrial(request))
+        return parse(answer.before, JobTrial), parse(answer.now, Trial)
+
+    def report(self, job: str, file: File) -> None:
+        """Writes the job's report as it is now, as one HTML file."""
+        request = pb.ExportReportRequest(job=job)
+        with writing(file) as out:
+            parts = self._patiently(lambda: list(self._history.ExportReport(request)))
+            out.writelines(part.chunk for part in parts)

@@ -1,0 +1,73 @@
+"""What jobs have done, for those who ask afterwards."""
+
+from enum import StrEnum, auto
+
+import msgspec
+from msgspec import Struct
+
+from trimfleet.core.space import Candidate
+from trimfleet.core.trial import Trial
+
+TRIAL_LINE_VERSION = 1
+
+
+class Grouping(StrEnum):
+    OWNER = auto()
+    LABEL = auto()
+    MODEL = auto()
+
+
+class UsageTotal(Struct):
+    """Of jobs in any state. `unmetered_s` is the agents' CPU time that has no energy figure."""
+
+    key: str
+    jobs: int = 0
+    failed: int = 0
+    trials: int = 0
+    wall_s: float = 0.0
+    device_s: float = 0.0
+    cpu_s: float = 0.0
+    measured_j: float | None = None
+    estimated_j: float | None = None
+    unmetered_s: float = 0.0
+    money: float | None = None
+
+
+class JobTrial(Struct, frozen=True):
+    """`number` counts from 1 within the job."""
+
+    number: int
+    task: str
+    trial: Trial
+
+
+def trial_line(each: JobTrial) -> bytes:
+    """As in trials.jsonl."""
+    known = {"version": TRIAL_LINE_VERSION, "number": each.number, "task": each.task}
+    line = known | {"latency_us": each.trial.latency_us} | msgspec.structs.asdict(each.trial)
+    return msgspec.json.encode(line) + b"\n"
+
+
+class Code(Struct, frozen=True):
+    """`machine` is assembly for a CPU, and CUDA C for a GPU."""
+
+    tir: str = ""
+    machine: str = ""
+
+
+class Explanation(Struct, frozen=True):
+    """A task's winner: the one in the delivered model, else the best so far.
+
+    `over_first` is its time over that of the first candidate timed. `problem` says why there is
+    no `code`.
+    """
+
+    task: str
+    calls: int
+    arguments: dict[str, int]
+    winner: Candidate
+    trials: int = 0
+    latency_us: float | None = None
+    over_first: float | None = None
+    code: Code = Code()
+    problem: str = ""

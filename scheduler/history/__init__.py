@@ -1,0 +1,1 @@
+"""Answers questions on what jobs have done: usage, trials and winners."""

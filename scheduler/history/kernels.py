@@ -1,0 +1,107 @@
+"""Explains a task's winner, and repeats a trial, on an agent of the job's class."""
+
+import uuid
+from collections.abc import Iterable
+
+import grpc
+import msgspec
+from msgspec.structs import replace
+
+from trimfleet.core.blobs import Blobs
+from trimfleet.core.device import absent_gpu
+from trimfleet.core.errors import NotFoundError, TrimfleetError, UnavailableError
+from trimfleet.core.history import Code, Explanation
+from trimfleet.core.job import Job, Selector
+from trimfleet.core.manifest import MANIFEST
+from trimfleet.core.space import Candidate, Task
+from trimfleet.core.trial import Attempt, Conditions, Limits, Trial
+from trimfleet.proto.convert import message, parse
+from trimfleet.proto.status import translated
+from trimfleet.proto.v1 import agent_pb2 as pb
+from trimfleet.scheduler.dispatch.exercise import MeasureCall, ready_links
+from trimfleet.scheduler.dispatch.fleet import Fleet
+from trimfleet.scheduler.dispatch.links import Link
+from trimfleet.scheduler.standings import Standings
+from trimfleet.scheduler.store import Store
+
+
+def task_named(tasks: Iterable[Task], name: str) -> Task:
+    known = {task.name: task for task in tasks}
+    for each, task in known.items():
+        if name.strip().lower() in (each, each.partition("_")[0]):
+            return task
+    listed = ", ".join(known) or "none, since its model was never imported"
+    raise NotFoundError(f"the job has no task {name!r}. Its tasks: {listed}")
+
+
+def _delivered(blobs: Blobs, job: Job, task: Task) -> Candidate | None:
+    if job.result is None or MANIFEST not in job.result.evaluation.files:
+        return None
+    manifest = msgspec.json.decode(
+        blobs.existing(job.result.evaluation.files[MANIFEST]).read_bytes()
+    )
+    keys = (kernel["candidate"] for kernel in manifest["kernels"] if kernel["task"] == task.name)
+    return next((Candidate.of_key(task.workload, key) for key in keys), None)
+
+
+def _for_absent_gpu(job: Job) -> bool:
+    return job.device_class.startswith("absent")
+
+
+async def _link(fleet: Fleet, job: Job, threads: int) -> Link:
+    call = MeasureCall({}, threads, "", Selector(job.device_class), job.tune.options.target)
+    return (await ready_links(fleet, MeasureCall({}) if _for_absent_gpu(job) else call))[0]
+
+
+async def _code(fleet: Fleet, job: Job, task: Task, winner: Candidate, threads: int) -> Code:
+    link = await _link(fleet, job, threads)
+    request = message(
+        pb.ShowCodeRequest,
+        device=link.device.id,
+        attempt=Attempt("", winner, task.definition, Conditions(threads)),
+        gpu=absent_gpu(job.tune.options.arch) if _for_absent_gpu(job) else None,
+    )
+    with translated(f"the agent at {link.agent.address}"):
+        return parse((await link.stub.ShowCode(request)).code, Code)
+
+
+async def explain(fleet: Fleet, store: Store, job: Job, task: Task) -> Explanation:
+    stored = await store.trials.of(job.device_class, [task.workload], job.id)
+    trials = [t for _, t in stored if t.conditions.objective is job.tune.objective]
+    standings = Standings.of(t for t in trials if task.space.sketch_of(t.candidate))
+    winner = _delivered(fleet.blobs, job, task) or standings.best
+    winner = winner or next(iter(task.space.starts), task.space.fallback)
+    costs = {candidate.key: cost for candidate, cost in reversed(standings.history) if cost}
+    first_us, latency_us = (
+        next((us for _, us in standings.history if us), None),
+        costs.get(winner.key),
+    )
+    over_first = latency_us / first_us if latency_us and first_us else None
+    known = (task.name, task.weight, task.arguments, winner, len(trials), latency_us, over_first)
+    threads = job.result.threads if job.result else trials[0].conditions.threads if trials else 0
+    try:
+        return Explanation(
+            *known, code=await _code(fleet, job, task, winner, threads or job.tune.threads)
+        )
+    except TrimfleetError as error:
+        return Explanation(*known, problem=str(error))
+
+
+async def repeat(fleet: Fleet, job: Job, task: Task, trial: Trial, limits: Limits) -> Trial:
+    """A failure is repeated without its rival, which could only hide the cause."""
+    link = await _link(fleet, job, trial.conditions.threads)
+    attempt = Attempt(uuid.uuid4().hex, trial.candidate, task.definition, trial.conditions, limits)
+    attempt = replace(attempt, rival=trial.rival if trial.measurements else None)
+    call = link.stub.Measure(
+        iter([message(pb.MeasureRequest, device=link.device.id, batch=[attempt])])
+    )
+    try:
+        with translated(f"the agent at {link.agent.address}"):
+            while (response := await call.read()) is not grpc.aio.EOF:
+                if response.HasField("trial"):
+                    return parse(response.trial, Trial)
+    except UnavailableError:  # As such, the client would send the candidate to the next agent too.
+        pass
+    finally:
+        call.cancel()
+    raise TrimfleetError(f"the agent {link.agent.name} was lost while it held the candidate")
