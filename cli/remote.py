@@ -1,6 +1,7 @@
 """The commands that speak to a running scheduler."""
 
 import argparse
+import contextlib
 import datetime
 import itertools
 import sys
@@ -58,8 +59,9 @@ def _list_agents(args: argparse.Namespace, found: Sequence[AgentStatus]) -> int:
 
 
 def submit_jobs(args: argparse.Namespace) -> int:
-    entries = check_models(args)
-    with connect(args) as client:
+    with contextlib.ExitStack() as stack:
+        entries = check_models(args, stack)
+        client = stack.enter_context(connect(args))
         return _list_jobs(args, submit(client, args, entries, request_id=args.request_id))
 
 

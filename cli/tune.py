@@ -31,11 +31,11 @@ def _folder(args: argparse.Namespace, model: Path, job: Job | None = None) -> Pa
 def run(args: argparse.Namespace) -> int:
     age_s = time.time() - psutil.Process().create_time()
     began = time.monotonic() - min(_START_UP_S, max(0.0, age_s))
-    entries = check_models(args)
-    paths = {entry.title: Path(entry.model) for entry in entries}
-    for path in paths.values():
-        check_destination(_folder(args, path))
     with contextlib.ExitStack() as stack:
+        entries = check_models(args, stack)
+        paths = {each.entry.title: Path(each.entry.model) for each in entries}
+        for path in paths.values():
+            check_destination(_folder(args, path))
         client, fleet = connect_or_embed(args, stack)
         began += fleet.waited_s if fleet else 0
         jobs = submit(client, args, entries, resume=True, began=began)

@@ -1,5 +1,6 @@
 """The scheduler's API in Python."""
 
+import contextlib
 import dataclasses
 import itertools
 import os
@@ -12,17 +13,18 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from trimfleet.client import destination, model_file
+from trimfleet.client import destination
 from trimfleet.client.entry import Entry
 from trimfleet.client.history import HistoryCalls
 from trimfleet.client.knowledge import KnowledgeCalls
+from trimfleet.client.prepared import Prepared, open_model, prepare
 from trimfleet.core.blobs import verified_write
 from trimfleet.core.cost import Objective
 from trimfleet.core.errors import BadInputError, TrimfleetError, UnavailableError
 from trimfleet.core.fleet import AgentStatus
 from trimfleet.core.job import Budget, Event, Job, JobState, Member, Search, Selector, TuneSpec
 from trimfleet.core.manifest import RUNNABLE, read_manifest
-from trimfleet.core.model import InputShape, Options, Performance, Source
+from trimfleet.core.model import Options, Performance, Source
 from trimfleet.core.ranking import Place
 from trimfleet.core.trial import Limits
 from trimfleet.proto.convert import message, parse
@@ -41,14 +43,11 @@ class Client(KnowledgeCalls, HistoryCalls):
     def _jobs(self) -> Any:
         return scheduler_pb2_grpc.SchedulerServiceStub(self._channel())
 
-    def _member(self, entry: Entry, spec: TuneSpec) -> Member:
-        with model_file.opened(Path(entry.model)) as file:
-            digest = self._upload(file.path)
-        shapes = sorted((entry.shapes or {}).items())
-        budget = spec.budget
+    def _member(self, model: Prepared, spec: TuneSpec) -> Member:
+        entry, budget = model.entry, spec.budget
         spec = replace(
             spec,
-            source=Source(digest, tuple(InputShape(name, tuple(sizes)) for name, sizes in shapes)),
+            source=model.uploaded(self._send),
             budget=replace(
                 budget,
                 goal_ms=budget.goal_ms if entry.goal_ms is None else entry.goal_ms,
@@ -61,7 +60,7 @@ class Client(KnowledgeCalls, HistoryCalls):
 
     def submit_group(
         self,
-        entries: Sequence[Entry],
+        entries: Sequence[Entry | Prepared],
         *,
         budget: Budget | None = None,
         objective: Objective = Objective.LATENCY,
@@ -96,7 +95,14 @@ class Client(KnowledgeCalls, HistoryCalls):
             options or Options(),
             search or Search(),
         )
-        first, *others = (self._member(entry, spec) for entry in entries)
+        with contextlib.ExitStack() as stack:
+            models = [
+                prepare(each, open_model(Path(each.model), stack))
+                if isinstance(each, Entry)
+                else each
+                for each in entries
+            ]
+            first, *others = (self._member(model, spec) for model in models)
         request = message(
             pb.SubmitJobRequest,
             **asdict(first),
@@ -207,10 +213,7 @@ class Client(KnowledgeCalls, HistoryCalls):
         `profile` also times each kernel inside the model.
         """
         manifest = read_manifest(Path(folder))
-        try:
-            files = {name: self._upload(Path(folder, name)) for name in RUNNABLE}
-        except OSError as error:
-            raise BadInputError(f"cannot read {error.filename}: {error.strerror}") from None
+        files = {name: self._upload(Path(folder, name)) for name in RUNNABLE}
         request = message(
             pb.MeasureModelRequest,
             files=files,

@@ -7,15 +7,15 @@ from typing import Any, Self, TypeVar
 
 import tenacity
 
+from trimfleet.client.upload import Upload
 from trimfleet.core.config import Tls
-from trimfleet.core.errors import UnavailableError
-from trimfleet.core.files import digest_of
+from trimfleet.core.errors import LimitError, UnavailableError
+from trimfleet.core.units import format_bytes
 from trimfleet.proto import channels
 from trimfleet.proto.credentials import Credentials
 from trimfleet.proto.dialling import verified_peer
 from trimfleet.proto.identity import Role
 from trimfleet.proto.status import translated
-from trimfleet.proto.transfer import put_requests
 from trimfleet.proto.v1 import blobs_pb2, blobs_pb2_grpc
 
 T = TypeVar("T")
@@ -114,7 +114,20 @@ class Connection:
             request.page_token = page.next_page_token
 
     def _upload(self, path: Path) -> str:
-        digest = digest_of(path)
-        if not self._call(self._blobs.HasBlob, blobs_pb2.HasBlobRequest(digest=digest)).present:
-            self._patiently(lambda: self._blobs.PutBlob(put_requests(path, digest)))
-        return digest
+        return self._send(Upload.of_file(path))
+
+    def _send(self, upload: Upload) -> str:
+        def requests() -> Iterator[blobs_pb2.PutBlobRequest]:
+            yield blobs_pb2.PutBlobRequest(digest=upload.digest, size=upload.size)
+            yield from (blobs_pb2.PutBlobRequest(chunk=chunk) for chunk in upload.chunks())
+
+        asked = blobs_pb2.HasBlobRequest(digest=upload.digest)
+        try:
+            if not self._call(self._blobs.HasBlob, asked).present:
+                self._patiently(lambda: self._blobs.PutBlob(requests()))
+        except LimitError as error:
+            raise LimitError(
+                f"{upload.what} is {format_bytes(upload.size)}: {error}. Raise it for the "
+                "scheduler and its agents."
+            ) from None
+        return upload.digest

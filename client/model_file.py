@@ -1,13 +1,14 @@
-"""Makes sure that a file is an ONNX model, and that it holds its own weights."""
+"""Makes sure that a file is an ONNX model whose weights are there, and finds its inputs."""
 
-import contextlib
-import tempfile
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from google.protobuf.message import DecodeError, EncodeError
+from google.protobuf.message import DecodeError
 
+from trimfleet.client.sizes import UNNAMED, Input
+from trimfleet.client.upload import Upload
 from trimfleet.core.errors import BadInputError
 
 _LOOKALIKES = {
@@ -22,10 +23,23 @@ _MAX_BYTES = 2**31 - 1
 
 @dataclass(frozen=True)
 class ModelFile:
-    """`path` is what to upload."""
+    """A model that was converted has its source's `examples` of inputs, and `verify`, which raises
+    unless it matches that source on the inputs given.
+    """
 
     path: Path
-    inputs: tuple[str, ...]
+    inputs: tuple[Input, ...]
+    has_external_weights: bool
+    examples: Mapping[str, Any] = field(default_factory=dict)
+    verify: Callable[[Mapping[str, Any]], None] | None = None
+
+    def uploads(self) -> tuple[Upload, list[Upload]]:
+        """The model, and the shards of its weights. A model in one file goes as it is."""
+        if not self.has_external_weights:
+            return Upload.of_file(self.path), []
+        from trimfleet.client import weights
+
+        return weights.packed(self.path)
 
 
 def _read(path: Path) -> bytes:
@@ -45,11 +59,28 @@ def _read(path: Path) -> bytes:
     return data
 
 
-@contextlib.contextmanager
-def opened(path: Path) -> Iterator[ModelFile]:
-    """External weights are looked for beside the model, and embedded in a temporary copy."""
+def _input(value: Any, path: Path) -> Input:
+    import onnx
+
+    tensor = value.type.tensor_type
+    if tensor.elem_type not in set(onnx.helper.get_all_tensor_dtypes()) - {onnx.TensorProto.STRING}:
+        raise BadInputError(
+            f"{path}: input {value.name!r} is not a numeric tensor, which is unsupported"
+        )
+    sizes = tuple(
+        d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or UNNAMED
+        for d in tensor.shape.dim
+    )
+    dtype = str(onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type))
+    return Input(value.name, sizes if tensor.HasField("shape") else None, dtype)
+
+
+def read(path: Path) -> ModelFile:
+    """External weights are looked for beside the model, and not read."""
     data = _read(path)
     import onnx  # Slow, and not needed to refuse the files above.
+
+    from trimfleet.client import weights
 
     try:
         model = onnx.load_model_from_string(data)
@@ -59,50 +90,6 @@ def opened(path: Path) -> Iterator[ModelFile]:
         raise BadInputError(
             f"{path} is not an ONNX model, or it was cut off. Export or download it again."
         )
-    inputs = tuple(value.name for value in model.graph.input)
-    helper = onnx.external_data_helper
-    external = [t for t in helper._get_all_tensors(model) if helper.uses_external_data(t)]
-    if not external:
-        del data, model
-        yield ModelFile(path, inputs)
-        return
-    for tensor in external:
-        _embed(tensor, path)
-    with tempfile.NamedTemporaryFile(suffix=".onnx") as whole:
-        try:
-            whole.write(model.SerializeToString())
-        except (EncodeError, ValueError):
-            raise BadInputError(
-                f"{path} is over 2 GiB with its weights, which is unsupported."
-            ) from None
-        whole.flush()
-        del data, model, external
-        yield ModelFile(Path(whole.name), inputs)
-
-
-def _embed(tensor: "object", model: Path) -> None:
-    import onnx
-
-    assert isinstance(tensor, onnx.TensorProto)
-    try:
-        info = onnx.external_data_helper.ExternalDataInfo(tensor)
-    except ValueError as error:
-        raise BadInputError(f"{model} describes its external weights wrongly: {error}") from None
-    location = Path(info.location)
-    if location.is_absolute() or ".." in location.parts:
-        raise BadInputError(f"{model} names weights outside its folder: {info.location}")
-    # Read here rather than by onnx, which refuses the links that download caches are made of.
-    weights = model.parent / location
-    try:
-        with weights.open("rb") as file:
-            file.seek(info.offset or 0)
-            tensor.raw_data = file.read(-1 if info.length is None else info.length)
-    except OSError as error:
-        raise BadInputError(
-            f"{model} keeps its weights in {weights}, which cannot be read: {error.strerror}. "
-            "Put that file beside the model."
-        ) from None
-    if len(tensor.raw_data) < (info.length or 0):
-        raise BadInputError(f"{weights} is cut off, or a Git LFS pointer. Fetch it again.")
-    tensor.data_location = onnx.TensorProto.DEFAULT
-    del tensor.external_data[:]
+    constants = {tensor.name for tensor in model.graph.initializer}
+    inputs = (_input(value, path) for value in model.graph.input if value.name not in constants)
+    return ModelFile(path, tuple(inputs), bool(weights.external(model, path)))

@@ -71,6 +71,13 @@ def parse_shape(text: str) -> tuple[str, tuple[int, ...]]:
     return name.strip(), tuple(map(int, parts))
 
 
+def parse_dim(text: str) -> tuple[str, int]:
+    name, _, size = (part.strip() for part in text.rpartition("="))
+    if not name or not re.fullmatch("0*[1-9][0-9]{0,9}", size):
+        raise BadInputError(f"{text!r} is not a name and a positive size, such as batch=1")
+    return name, int(size)
+
+
 def parse_cores(text: str) -> tuple[int, ...]:
     """The kernel's list format: 0-3,8."""
     cores: set[int] = set()

@@ -62,6 +62,20 @@ def _add_job_flags(command: argparse.ArgumentParser) -> None:
         metavar="NAME=1x3x224x224",
         help="the sizes of an input with a symbolic shape; repeat for several",
     )
+    add(
+        "--dim",
+        type=checked(units.parse_dim),
+        action="append",
+        default=[],
+        metavar="batch=1",
+        help="a named size, in every input that has it; repeat for several",
+    )
+    add(
+        "--inputs",
+        type=path,
+        metavar="FILE.npz",
+        help="your own sample for the check, an array for each input; it also fixes the sizes",
+    )
     add("--label", **LABELS, help="only agents with this label; repeat for several")
     add("--device-class", action="append", default=[], metavar="CLASS", help="repeat to fan out")
     add("--every-class", action="store_true", help="fan out to every connected class")

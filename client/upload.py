@@ -1,0 +1,67 @@
+"""What to send as one blob: bytes, and parts of files that are read only as they are sent."""
+
+import functools
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from trimfleet.core.errors import BadInputError
+
+_CHUNK_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class Span:
+    path: Path
+    offset: int
+    length: int
+
+    def __len__(self) -> int:
+        return self.length
+
+    def chunks(self) -> Iterator[bytes]:
+        left = self.length
+        try:
+            with self.path.open("rb") as file:
+                file.seek(self.offset)
+                while left and (chunk := file.read(min(left, _CHUNK_BYTES))):
+                    left -= len(chunk)
+                    yield chunk
+        except OSError as error:
+            raise BadInputError(f"cannot read {self.path}: {error.strerror}") from None
+        if left:
+            raise BadInputError(f"{self.path} changed while it was being read. Try again.")
+
+
+@dataclass(frozen=True)
+class Upload:
+    """`what` names it in errors."""
+
+    what: str
+    parts: tuple[bytes | Span, ...]
+
+    @staticmethod
+    def of_file(path: Path) -> "Upload":
+        try:
+            return Upload(str(path), (Span(path, 0, path.stat().st_size),))
+        except OSError as error:
+            raise BadInputError(f"cannot read {path}: {error.strerror}") from None
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.parts))
+
+    @functools.cached_property
+    def digest(self) -> str:
+        seen = hashlib.sha256()
+        for chunk in self.chunks():
+            seen.update(chunk)
+        return seen.hexdigest()
+
+    def chunks(self) -> Iterator[bytes]:
+        for part in self.parts:
+            if isinstance(part, Span):
+                yield from part.chunks()
+            else:
+                yield from (part[i : i + _CHUNK_BYTES] for i in range(0, len(part), _CHUNK_BYTES))
