@@ -1,5 +1,6 @@
 """What the command tells its caller."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from trimfleet.core import errors
@@ -7,7 +8,7 @@ from trimfleet.core import errors
 if TYPE_CHECKING:
     from trimfleet.core.job import Job
 
-DONE, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
+DONE, FAILED, BAD_INPUT, TOO_SLOW, INTERRUPTED = 0, 1, 2, 3, 130
 _USERS_TO_MEND = (
     errors.BadInputError,
     errors.NotFoundError,
@@ -19,6 +20,11 @@ _USERS_TO_MEND = (
 def status_for(reason: str) -> int:
     """Bad input is whatever the user must change before the same command can work."""
     return BAD_INPUT if any(reason == kind.reason for kind in _USERS_TO_MEND) else FAILED
+
+
+def worst(statuses: Iterable[int]) -> int:
+    """A missed speedup is the news only when all else went well."""
+    return max(statuses, key=[DONE, TOO_SLOW, FAILED, BAD_INPUT, INTERRUPTED].index)
 
 
 def status_of_job(job: "Job") -> int:

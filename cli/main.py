@@ -1,6 +1,7 @@
 """Finds the command, and turns expected errors into a message and an exit status."""
 
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -12,6 +13,8 @@ from trimfleet.core.errors import TrimfleetError
 
 def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Its errors reach the user as ours.
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding.lower() != "utf-8":
+        sys.stdout.reconfigure(errors="backslashreplace")  # Names may have any letter.
     try:
         args = parser().parse_args(argv)
         # Imported late, so that --help and a mistyped flag answer at once.

@@ -10,11 +10,12 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 
-from trimfleet.cli import exit_status, summary
+from trimfleet.cli import exit_status, speedup, summary
 from trimfleet.cli.following import follow
 from trimfleet.cli.listing import listing
+from trimfleet.cli.plan import make_plan
 from trimfleet.cli.progress import console, say
-from trimfleet.cli.submission import check_models, connect, submit
+from trimfleet.cli.submission import connect, submit
 from trimfleet.client.destination import check_destination
 from trimfleet.core.fleet import AgentStatus
 from trimfleet.core.job import Job, JobState
@@ -60,9 +61,11 @@ def _list_agents(args: argparse.Namespace, found: Sequence[AgentStatus]) -> int:
 
 def submit_jobs(args: argparse.Namespace) -> int:
     with contextlib.ExitStack() as stack:
-        entries = check_models(args, stack)
+        plan = make_plan(args, stack)
+        if any(each.require_speedup for each in plan.models.values()):
+            say("submit does not judge `require_speedup`: give --require-speedup to download")
         client = stack.enter_context(connect(args))
-        return _list_jobs(args, submit(client, args, entries, request_id=args.request_id))
+        return _list_jobs(args, submit(client, args, plan, request_id=args.request_id))
 
 
 def _place_row(place: Place) -> list[str]:
@@ -111,22 +114,26 @@ def change(args: argparse.Namespace) -> int:
 def watch(args: argparse.Namespace) -> int:
     with connect(args) as client:
         ended = follow(client, list(map(client.get, args.jobs))).values()
+    statuses = list(map(exit_status.status_of_job, ended))
     for job in ended:
         if args.json:
-            print(msgspec.json.encode(job).decode())
+            figures = speedup.figures(job, args.require_speedup)
+            print(msgspec.json.encode(msgspec.to_builtins(job) | figures).decode())
         elif job.result:
             console(stderr=False).print(summary.as_text(job, None), soft_wrap=True)
         if job.state is not JobState.DONE:
             say(f"{job.title} is {job.state}{job.failure and f': {job.failure.message}' or ''}")
-    return max(map(exit_status.status_of_job, ended))
+        statuses.append(speedup.judge(job, args.require_speedup))
+    return exit_status.worst(statuses)
 
 
 def download(args: argparse.Namespace) -> int:
     check_destination(args.out)
     with connect(args) as client:
         client.download(args.job, args.out)
-        summary.report(client.get(args.job), None, args.out, as_json=args.json)
-    return exit_status.DONE
+        job = client.get(args.job)
+    summary.report(job, None, args.out, args.require_speedup, as_json=args.json)
+    return speedup.judge(job, args.require_speedup)
 
 
 def agents(args: argparse.Namespace) -> int:

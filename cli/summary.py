@@ -8,9 +8,11 @@ from pathlib import Path
 import msgspec
 from rich.text import Text
 
+from trimfleet.cli import speedup
 from trimfleet.cli.progress import console, printable
 from trimfleet.core.cost import Component, EnergySource, Usage
 from trimfleet.core.job import Filtering, Job, StopReason
+from trimfleet.core.manifest import REPORT
 
 _REASONS = {
     StopReason.TIME: "the time was spent",
@@ -78,6 +80,10 @@ def _filtered(did: Filtering) -> str:
     return said + ", so it stepped back" * did.stepped_back
 
 
+def _report_in(out: Path | None) -> str:
+    return str(out / REPORT) if out and (out / REPORT).exists() else ""
+
+
 def as_text(job: Job, out: Path | None) -> Text:
     result, usage, goal_ms = job.result, job.usage, job.tune.budget.goal_ms
     assert result is not None
@@ -115,6 +121,8 @@ def as_text(job: Job, out: Path | None) -> Text:
         ("fell back to plain code", _listed(result.fallbacks)),
         ("without a sketch", _listed(result.plain_operators)),
         *(("note", note) for note in result.notes),
+        ("job", job.id),
+        ("report", _report_in(out) and shlex.quote(_report_in(out))),
     ]
     return aligned(rows)
 
@@ -136,6 +144,7 @@ def _as_dict(job: Job, model: Path | None, out: Path) -> dict[str, object]:
         "model": str(model or job.name),
         "out": str(out),
         "job": job.id,
+        "report": _report_in(out) or None,
         "device_class": job.device_class,
         "threads": result.threads,
         "checked": checked,
@@ -166,8 +175,10 @@ def _as_dict(job: Job, model: Path | None, out: Path) -> dict[str, object]:
     }
 
 
-def report(job: Job, model: Path | None, out: Path, *, as_json: bool) -> None:
+def report(
+    job: Job, model: Path | None, out: Path, required: float | None, *, as_json: bool
+) -> None:
     """With JSON on standard output, the text goes to standard error."""
     if as_json:
-        print(json.dumps(_as_dict(job, model, out)), flush=True)
+        print(json.dumps(_as_dict(job, model, out) | speedup.figures(job, required)), flush=True)
     console(stderr=as_json).print(as_text(job, out), soft_wrap=True)

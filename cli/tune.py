@@ -9,10 +9,11 @@ from pathlib import Path
 
 import psutil
 
-from trimfleet.cli import exit_status, summary
+from trimfleet.cli import exit_status, speedup, summary
 from trimfleet.cli.following import follow, interruption
+from trimfleet.cli.plan import Planned, make_plan
 from trimfleet.cli.progress import say
-from trimfleet.cli.submission import check_models, connect_or_embed, submit
+from trimfleet.cli.submission import connect_or_embed, submit
 from trimfleet.client import winners
 from trimfleet.client.destination import check_destination
 from trimfleet.core.job import Job, JobState
@@ -21,8 +22,8 @@ from trimfleet.core.job import Job, JobState
 _START_UP_S = 5.0
 
 
-def _folder(args: argparse.Namespace, model: Path, job: Job | None = None) -> Path:
-    out: Path = args.out / model.stem if len(args.models) > 1 else args.out
+def _folder(args: argparse.Namespace, planned: Planned, job: Job | None = None) -> Path:
+    out: Path = args.out / planned.folder
     if job and (args.every_class or len(set(args.device_class)) > 1):
         return out / re.sub(r"[^\w.-]|^\.", "_", job.selector.device_class)
     return out
@@ -32,30 +33,32 @@ def run(args: argparse.Namespace) -> int:
     age_s = time.time() - psutil.Process().create_time()
     began = time.monotonic() - min(_START_UP_S, max(0.0, age_s))
     with contextlib.ExitStack() as stack:
-        entries = check_models(args, stack)
-        paths = {each.entry.title: Path(each.entry.model) for each in entries}
-        for path in paths.values():
-            check_destination(_folder(args, path))
+        plan = make_plan(args, stack)
+        for planned in plan.models.values():
+            check_destination(_folder(args, planned))
         client, fleet = connect_or_embed(args, stack)
         began += fleet.waited_s if fleet else 0
-        jobs = submit(client, args, entries, resume=True, began=began)
+        jobs = submit(client, args, plan, resume=True, began=began)
         # Until the last file is written, one Ctrl-C asks for the model rather than losing it.
         caught = stack.enter_context(interruption())
         ended = list(follow(client, jobs, caught, fleet.check if fleet else None).values())
         followed, chosen = time.monotonic(), winners(ended)
+        statuses = list(map(exit_status.status_of_job, chosen))
         for job in chosen:
-            path = paths[job.name]
+            planned = plan.models[job.name]
+            path, out = Path(planned.model.entry.model), _folder(args, planned, job)
             if job.failure:
                 print(f"error: {path}: {job.failure.message}", file=sys.stderr)
             elif job.state is JobState.CANCELLED:
                 say(f"{job.name}: job {job.id} was cancelled")
             elif job.result:
-                client.download(job.id, _folder(args, path, job))
+                client.download(job.id, out)
                 # The job's cost includes this command's own part in it.
                 job.usage.wall_s += time.monotonic() - followed
                 job.usage.add(search_s=time.process_time() / len(chosen))
-                summary.report(job, path, _folder(args, path, job), as_json=args.json)
+                summary.report(job, path, out, planned.require_speedup, as_json=args.json)
+                statuses.append(speedup.judge(job, planned.require_speedup))
             if job.state is JobState.PAUSED:
                 built = "" if job.result else " before a model was built"
                 say(f"{job.name}: interrupted{built}. The same command resumes.")
-    return max(map(exit_status.status_of_job, chosen))
+    return exit_status.worst(statuses)

@@ -4,6 +4,7 @@ from trimfleet.client.client import Client
 from trimfleet.client.embedded import embedded_fleet
 from trimfleet.client.entry import Entry
 from trimfleet.client.races import winners
+from trimfleet.client.tuning import tune
 from trimfleet.core.cost import Objective
 from trimfleet.core.job import Budget, Job, JobState, Search, StopRule, Strategy
 from trimfleet.core.knowledge import FilterMode
@@ -25,5 +26,6 @@ __all__ = [
     "StopRule",
     "Strategy",
     "embedded_fleet",
+    "tune",
     "winners",
 ]

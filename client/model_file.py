@@ -1,5 +1,6 @@
 """Makes sure that a file is an ONNX model whose weights are there, and finds its inputs."""
 
+import zipfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,10 +12,12 @@ from trimfleet.client.sizes import UNNAMED, Input
 from trimfleet.client.upload import Upload
 from trimfleet.core.errors import BadInputError
 
+_EXPORT = "Export it with torch.onnx.export, or with torch.export.save to a file named .pt2"
+_ZIP = b"PK\x03\x04"
 _LOOKALIKES = {
     b"version https://git-lfs": "a Git LFS pointer, not the model. Run `git lfs pull`",
-    b"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint. Export it with torch.onnx.export",
-    b"\x80\x02": "a pickle, such as a PyTorch checkpoint. Export it with torch.onnx.export",
+    _ZIP: f"a zip archive, such as a PyTorch checkpoint. {_EXPORT}",
+    b"\x80\x02": f"a pickle, such as a PyTorch checkpoint. {_EXPORT}",
     b"\x1f\x8b": "compressed with gzip. Unpack it first",
     b"<": "a web page or XML, not a model. Download the raw file",
 }
@@ -42,21 +45,42 @@ class ModelFile:
         return weights.packed(self.path)
 
 
-def _read(path: Path) -> bytes:
+def _start(path: Path) -> bytes:
     try:
         if path.exists() and not path.is_file():
-            raise BadInputError(f"{path} is not a file. Give the .onnx file itself.")
-        if path.stat().st_size > _MAX_BYTES:
-            raise BadInputError(f"{path} is over 2 GiB, which no single ONNX file can be.")
-        data = path.read_bytes()
+            raise BadInputError(f"{path} is not a file. Give the model's file itself.")
+        with path.open("rb") as file:
+            start = file.read(64)
     except OSError as error:
         raise BadInputError(f"cannot read {path}: {error.strerror}. Check the path.") from None
-    if not data:
+    if not start:
         raise BadInputError(f"{path} is empty. Export or download the model again.")
-    for start, what in _LOOKALIKES.items():
-        if data[:64].removeprefix(b"\xef\xbb\xbf").startswith(start):
-            raise BadInputError(f"{path} is not an ONNX model: it is {what}.")
-    return data
+    return start.removeprefix(b"\xef\xbb\xbf")
+
+
+def _refuse_lookalikes(path: Path, start: bytes, wanted: str) -> None:
+    for sign, what in _LOOKALIKES.items():
+        if start.startswith(sign):
+            raise BadInputError(f"{path} is not {wanted}: it is {what}.")
+
+
+def require_program(path: Path) -> None:
+    """Refuses what is plainly no .pt2 file, before torch spends seconds on loading."""
+    if not (start := _start(path)).startswith(_ZIP):
+        _refuse_lookalikes(path, start, "an exported program")
+    if not zipfile.is_zipfile(path):
+        raise BadInputError(
+            f"{path} is not an exported program, or it was cut off. Use torch.export.save."
+        )
+
+
+def _read(path: Path) -> bytes:
+    _refuse_lookalikes(path, _start(path), "an ONNX model")
+    if path.stat().st_size > _MAX_BYTES:
+        raise BadInputError(
+            f"{path} is over 2 GiB, which no single ONNX file can be. Make its weights external."
+        )
+    return path.read_bytes()
 
 
 def _input(value: Any, path: Path) -> Input:

@@ -1,6 +1,7 @@
 """An entry once its model, sizes and sample are known to agree. Needs no scheduler."""
 
 import contextlib
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,7 +31,12 @@ class Prepared:
 
 def open_model(path: Path, stack: contextlib.ExitStack) -> ModelFile:
     """What has to be converted lasts as long as `stack`."""
-    return model_file.read(path)
+    if path.suffix.lower() != ".pt2":
+        return model_file.read(path)
+    model_file.require_program(path)
+    from trimfleet.client import exporting  # It loads torch.
+
+    return exporting.read_program(path, Path(stack.enter_context(tempfile.TemporaryDirectory())))
 
 
 def prepare(entry: Entry, file: ModelFile) -> Prepared:

@@ -1,14 +1,16 @@
-"""Reads a daemon's TOML file into its settings, naming whatever is wrong."""
+"""Reads a TOML file, such as a daemon's settings, naming whatever is wrong."""
 
 import codecs
 import difflib
+import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import msgspec
+import msgspec.inspect
 from msgspec import Struct
 
 from trimfleet.core import units
@@ -58,6 +60,14 @@ class DaemonConfig(Section, frozen=True):
 
 
 C = TypeVar("C", bound=DaemonConfig)
+S = TypeVar("S", bound=Section)
+Parsers = Mapping[type, Callable[[str], object]]
+_PARSERS: Parsers = {
+    Seconds: units.parse_seconds,
+    Bytes: units.parse_bytes,
+    Cores: units.parse_cores,
+}
+_SLASHES = "Write paths with forward slashes, as in models/a.onnx"
 
 
 def _text(path: Path) -> str:
@@ -71,35 +81,83 @@ def _text(path: Path) -> str:
         raise BadInputError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from None
 
 
-def _explained(error: msgspec.ValidationError, kind: type[DaemonConfig]) -> str:
+def _syntax_advice(error: tomllib.TOMLDecodeError, text: str) -> str:
+    place = re.search(r"at line ([0-9]+)", str(error))
+    line = text.split("\n")[int(place[1]) - 1 if place else -1].strip()
+    for sign, advice in (
+        (r"\\", f"A backslash starts an escape. {_SLASHES}"),
+        ("[\xa0\u2009\u200b\u202f]", "It has a no-break or invisible space. Type a plain one"),
+        ("[“”‘’„]", 'Use plain quotes, as in "text"'),
+        (r"=\s*[^\s\"'\[{][^\"']*$", 'Text and quantities need quotes, as in "90s"'),
+    ):
+        if re.search(sign, line) and "overwrite" not in str(error):
+            return f": {line[:120]!r}. {advice}."
+    return f": {line[:120]!r}" * bool(line)
+
+
+def _keys_at(kind: type, place: str) -> list[str]:
+    """Those of the table at a place such as `model[0]`."""
+    table: Any = msgspec.inspect.type_info(kind)
+    for key in re.findall(r"(?:^|\.)(\w+)", place):
+        table = next(field.type for field in table.fields if field.encode_name == key)
+        while not isinstance(table, msgspec.inspect.StructType):  # An array, or optional.
+            table = table.item_type if hasattr(table, "item_type") else table.types[0]
+    return [field.encode_name for field in table.fields]
+
+
+def _explained(error: msgspec.ValidationError, kind: type) -> str:
     text = str(error).replace("`$.", "`").replace("Object contains unknown field", "unknown key")
     text = text.replace("Object missing required field", "missing key")
-    if unknown := re.match("unknown key `(.*?)`", text):
-        known = (Tls if text.endswith("`tls`") else kind).__struct_fields__
+    if unknown := re.fullmatch("unknown key `(.*?)`(?: - at `([^`]*)`)?", text, re.DOTALL):
+        known = _keys_at(kind, unknown[2] or "")
         close = difflib.get_close_matches(unknown[1].lower(), known, 1)
         text += f". Did you mean `{close[0]}`?" if close else f". The keys are {', '.join(known)}."
+    elif single := re.fullmatch(r"Expected `array`, got `object` - at `(\w+)`", text):
+        text += f". Start each such table with [[{single[1]}]]."
     return text
 
 
-def read_config(kind: type[C], path: Path | None, flags: Mapping[str, Any]) -> C:
-    """Flags that were given replace the file's values. Paths in the file are relative to it."""
+def _path(value: object, file: Path) -> Path:
+    if not isinstance(value, str) or not value:
+        raise TypeError(f"{value!r} is not a path")
+    try:
+        os.fsencode(value)
+    except UnicodeEncodeError:
+        raise ValueError(f"this locale cannot name the file {value!r}. Set PYTHONUTF8=1") from None
+    found = file.absolute().parent / os.path.expanduser(value)
+    # TOML reads the \n of "models\new.onnx" as a line break.
+    if re.search(r"[\\\x00-\x1f]|^[A-Za-z]:/", value) and not os.path.lexists(found):
+        raise ValueError(
+            f"{value!r} looks like a Windows path. {_SLASHES}, from this file's folder"
+        )
+    return found
+
+
+def read_toml(kind: type[S], path: Path, parsers: Parsers | None = None) -> S:
+    """Paths in the file are relative to it. `parsers` read the text of more kinds of values."""
+    known = {**_PARSERS, **(parsers or {})}
 
     def convert(wanted: type, value: object) -> object:
-        parsers = {Seconds: units.parse_seconds, Bytes: units.parse_bytes, Cores: units.parse_cores}
-        if wanted is Path and isinstance(value, str) and value and path:
-            return path.absolute().parent / Path(value).expanduser()
-        if wanted in parsers:
-            listed = ",".join(map(str, value)) if isinstance(value, list) else str(value)
-            return wanted(parsers[wanted](listed))
-        raise TypeError(f"{value!r} is not a path")
+        if wanted is Path:
+            return _path(value, path)
+        if isinstance(value, dict):
+            raise TypeError('a table is not expected. Quote a key with a dot, as in "input.1"')
+        listed = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+        return wanted(known[wanted](listed))
 
+    text = _text(path)
     try:
-        raw = tomllib.loads(_text(path)) if path else {}
-        config = msgspec.convert(raw, kind, dec_hook=convert)
+        return msgspec.convert(tomllib.loads(text), kind, strict=False, dec_hook=convert)
     except tomllib.TOMLDecodeError as error:
-        raise BadInputError(f"{path} is not valid TOML: {error}") from None
+        advice = _syntax_advice(error, text)
+        raise BadInputError(f"{path} is not valid TOML: {error}{advice}") from None
     except msgspec.ValidationError as error:
         raise BadInputError(f"{path}: {_explained(error, kind)}") from None
+
+
+def read_config(kind: type[C], path: Path | None, flags: Mapping[str, Any]) -> C:
+    """Flags that were given replace the file's values."""
+    config = read_toml(kind, path) if path else kind()
     given = {key: value for key, value in flags.items() if value}
     if config.tls and "tls" in given:  # Other certificates do not pardon those who are denied.
         given["tls"] = msgspec.structs.replace(given["tls"], deny=config.tls.deny)

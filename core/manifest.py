@@ -31,7 +31,11 @@ class Port:
 
 @dataclass(frozen=True)
 class Manifest:
-    """`gpu` is the architecture of a CUDA model. One that is not `checked` has never run."""
+    """`gpu` is the architecture of a CUDA model. One that is not `checked` has never run.
+
+    The host must have the `machine`, `cpu_flags`, `gpu` and `tvm_version`. `source_sha256` is the
+    digest of the ONNX file that was uploaded, which holds those of any weights outside it.
+    """
 
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]

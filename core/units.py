@@ -1,5 +1,6 @@
 """Quantities as people type them."""
 
+import contextlib
 import math
 import re
 from collections.abc import Mapping
@@ -7,7 +8,10 @@ from collections.abc import Mapping
 from trimfleet.core.errors import BadInputError
 
 _SECONDS = {"us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "min": 60, "h": 3600}
-_SECONDS["d"] = 24 * 3600
+_SECONDS |= {"d": 24 * 3600, "day": 24 * 3600, "days": 24 * 3600}
+_SECONDS |= dict.fromkeys(("sec", "secs", "second", "seconds"), 1)
+_SECONDS |= dict.fromkeys(("mins", "minute", "minutes"), 60)
+_SECONDS |= dict.fromkeys(("hr", "hrs", "hour", "hours"), 3600)
 _BYTES = {
     **{"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12},
     **{"kib": 2**10, "mib": 2**20, "gib": 2**30, "tib": 2**40},
@@ -16,6 +20,7 @@ _BYTES = {
 _JOULES = {"j": 1, "kj": 1e3, "mj": 1e6, "wh": 3600, "kwh": 3.6e6}
 _COUNTS = {"": 1, "k": 1e3, "m": 1e6, "b": 1e9, "g": 1e9}
 _TERM = r"\s*([0-9]+\.?[0-9]*|\.[0-9]+)\s*([a-zµμ]+)\s*"
+_SIZE = "0*[1-9][0-9]{0,9}"
 _LARGEST = 2**62
 
 
@@ -53,6 +58,11 @@ def parse_number(text: str) -> float:
     raise BadInputError(f"{text!r} is not a plain number above zero, such as 2 or 0.5")
 
 
+def parse_ratio(text: str) -> float:
+    """1.5 or 1.5x."""
+    return parse_number(re.sub(r"(?<=[0-9])\s*[xX×]\s*$", "", text))
+
+
 def parse_count(text: str) -> int:
     """1000000, 1,000,000, 1e6 or 1M."""
     plain = re.sub(r"(?<=[0-9])[,_ ](?=[0-9]{3}(?![0-9]))", "", text.strip().lower())
@@ -62,18 +72,25 @@ def parse_count(text: str) -> int:
     return round(count)
 
 
+def parse_sizes(text: str) -> tuple[int, ...]:
+    parts = [part.strip() for part in re.split("[xX×,]", text.strip(" []()"))]
+    if not all(re.fullmatch(_SIZE, part) for part in parts):
+        raise BadInputError(f"{text!r} is not positive sizes, such as 1x3x224x224")
+    return tuple(map(int, parts))
+
+
 def parse_shape(text: str) -> tuple[str, tuple[int, ...]]:
     """NAME=1x3x224x224. ONNX names may hold any character, so the last `=` divides."""
     name, _, sizes = text.rpartition("=")
-    parts = [part.strip() for part in re.split("[xX×,]", sizes.strip(" []()"))]
-    if not name.strip() or not all(re.fullmatch("0*[1-9][0-9]{0,9}", part) for part in parts):
-        raise BadInputError(f"{text!r} is not a name and positive sizes, such as x=1x3x224x224")
-    return name.strip(), tuple(map(int, parts))
+    with contextlib.suppress(BadInputError):
+        if name.strip():
+            return name.strip(), parse_sizes(sizes)
+    raise BadInputError(f"{text!r} is not a name and positive sizes, such as x=1x3x224x224")
 
 
 def parse_dim(text: str) -> tuple[str, int]:
     name, _, size = (part.strip() for part in text.rpartition("="))
-    if not name or not re.fullmatch("0*[1-9][0-9]{0,9}", size):
+    if not name or not re.fullmatch(_SIZE, size):
         raise BadInputError(f"{text!r} is not a name and a positive size, such as batch=1")
     return name, int(size)
 

@@ -1,7 +1,6 @@
 """Opens a tuned model's folder, once it is known to be whole and to fit this host."""
 
 import os
-import platform
 import shutil
 import tempfile
 import warnings
@@ -14,20 +13,10 @@ import tvm
 from trimfleet.core import host
 from trimfleet.core.errors import BadInputError, UnsuitableHostError
 from trimfleet.core.files import digest_of
-from trimfleet.core.manifest import LIBRARY, WEIGHTS, Manifest, read_manifest
+from trimfleet.core.manifest import LIBRARY, WEIGHTS, Manifest
 from trimfleet.runtime import cuda
+from trimfleet.runtime.choosing import choose
 from trimfleet.runtime.model import CpuModel, GpuModel, Model
-
-
-def _require_host(manifest: Manifest, folder: Path) -> None:
-    missing = sorted(set(manifest.cpu_flags) - host.cpu_flags())
-    if platform.machine() != manifest.machine:
-        problem = f"is for {manifest.machine}, and this machine is {platform.machine()}"
-    elif missing:
-        problem = f"needs CPU instructions that this machine lacks ({', '.join(missing)})"
-    else:
-        return
-    raise UnsuitableHostError(f"{folder} {problem}. Tune the model on this kind of machine.")
 
 
 def _require_intact(manifest: Manifest, folder: Path) -> None:
@@ -61,20 +50,16 @@ def load(folder: str | os.PathLike[str], *, threads: int | None = None, gpu: int
 
     By default the model uses the thread count that it was tuned for, within this process's
     affinity and CPU quota. `threads` overrides that, up to the cores in the affinity. A CUDA model
-    runs on the GPU that CUDA numbers `gpu`.
+    runs on the GPU that CUDA numbers `gpu`. Of a fan-out's folder, the model that fits this host
+    best is loaded, and its manifest's `device_class` says which.
     """
-    folder = Path(folder)
-    manifest = read_manifest(folder)
     cores = len(os.sched_getaffinity(0))
-    if threads is None:
-        threads = min(manifest.threads, host.usable_threads())
-    elif not isinstance(threads, int) or not 1 <= threads <= cores:
+    if threads is not None and not (isinstance(threads, int) and 1 <= threads <= cores):
         raise BadInputError(f"threads must be from 1 to this process's {cores}, not {threads!r}")
-    _require_host(manifest, folder)
+    folder, manifest = choose(Path(folder), threads or host.usable_threads(), gpu)
+    threads = threads or min(manifest.threads, host.usable_threads())
     _require_intact(manifest, folder)
     device = cuda.gpu_device(gpu) if manifest.gpu else None
-    if device is not None:
-        cuda.require_arch(device, manifest.gpu)
     if not manifest.checked:
         warnings.warn(
             f"{folder} was built without a GPU, so it was never checked. Tune it on one.",

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import textwrap
 from typing import Any
 
 from trimfleet.cli.values import path
@@ -16,6 +17,18 @@ def add_command(
     )
     command.set_defaults(run=run, verb=name)
     return command
+
+
+EXIT_STATUS = """\
+exit status:
+  0 done, 1 failed, 2 bad input, 130 interrupted
+  3 the model was written, but it misses --require-speedup"""
+
+
+def add_epilog(command: argparse.ArgumentParser, text: str) -> None:
+    """Its lines are kept as they are."""
+    command.formatter_class = argparse.RawDescriptionHelpFormatter
+    command.description, command.epilog = textwrap.fill(command.description or "", 78), text
 
 
 def add_connection(command: argparse.ArgumentParser, otherwise: str = "") -> None:
@@ -37,7 +50,9 @@ def add_connection(command: argparse.ArgumentParser, otherwise: str = "") -> Non
 
 
 def add_state(command: argparse.ArgumentParser) -> None:
-    command.add_argument("--state", type=path, metavar="DIR", help="default: the XDG state folder")
+    command.add_argument(
+        "--state", type=path, metavar="DIR", help="trials and caches; default: the XDG state folder"
+    )
 
 
 def add_embedding(command: argparse.ArgumentParser) -> None:

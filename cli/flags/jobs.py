@@ -3,14 +3,44 @@
 import argparse
 from typing import Any
 
-from trimfleet.cli.flags.common import add_command, add_connection, add_embedding
+from trimfleet.cli.flags.common import (
+    EXIT_STATUS,
+    add_command,
+    add_connection,
+    add_embedding,
+    add_epilog,
+)
 from trimfleet.cli.values import LABELS, checked, path, whole
 from trimfleet.core import units
+
+_EXAMPLES = """\
+examples:
+  trimfleet tune model.onnx --out tuned/ --time 90s
+  trimfleet tune bert.onnx --out tuned/ --dim batch=1 --dim sequence=128
+  trimfleet tune bert.onnx --out tuned/ --inputs sample.npz --require-speedup 1.2
+  trimfleet tune program.pt2 --out tuned/ --threads 4
+  trimfleet tune jobs.toml --out tuned/ --scheduler 127.0.0.1:7410"""
+
+
+def _add_requirement(command: argparse.ArgumentParser, examples: str = "") -> None:
+    command.add_argument(
+        "--require-speedup",
+        type=checked(units.parse_ratio),
+        metavar="X",
+        help="exit with 3 unless the model is X times as fast as ONNX Runtime",
+    )
+    add_epilog(command, f"{examples}\n\n{EXIT_STATUS}".strip())
 
 
 def _add_job_flags(command: argparse.ArgumentParser) -> None:
     seconds = checked(units.parse_seconds)
-    command.add_argument("models", nargs="+", type=path, metavar="MODEL", help="an ONNX file")
+    command.add_argument(
+        "models",
+        nargs="+",
+        type=path,
+        metavar="MODEL",
+        help="an ONNX file, a .pt2 file that you trust, or one .toml job file",
+    )
     add = command.add_argument_group(
         "when to stop",
         "At the first of these, or when gains end. Several models share the first four.",
@@ -97,7 +127,6 @@ def _add_job_flags(command: argparse.ArgumentParser) -> None:
     add(
         "--priority",
         type=checked(units.parse_number),
-        default=1.0,
         metavar="X",
         help="weight in the ranking; default: 1",
     )
@@ -105,7 +134,12 @@ def _add_job_flags(command: argparse.ArgumentParser) -> None:
     add("--retune", action="store_true", help="measure afresh, and replace what is known")
     add("--seed", type=whole(0, 2**63 - 1), default=0, metavar="N", help="default: 0")
     add("--trial-timeout", type=seconds, metavar="30s", help="limit on one build or one run")
-    add("--trial-memory", type=checked(units.parse_bytes), metavar="4GiB", help="likewise")
+    add(
+        "--trial-memory",
+        type=checked(units.parse_bytes),
+        metavar="4GiB",
+        help="the same for memory",
+    )
 
 
 def add_tune(commands: Any) -> None:
@@ -114,8 +148,9 @@ def add_tune(commands: Any) -> None:
         commands, "tune", "tune:run", "tune models, and write them to a folder", more
     )
     tune.add_argument(
-        "--out", type=path, required=True, metavar="DIR", help="for several models, DIR/STEM each"
+        "--out", type=path, required=True, metavar="DIR", help="for several models, DIR/NAME each"
     )
+    _add_requirement(tune, _EXAMPLES)
     add_embedding(tune)
     _add_job_flags(tune)
 
@@ -123,7 +158,7 @@ def add_tune(commands: Any) -> None:
 def add_measure(commands: Any, name: str, summary: str) -> None:
     measure = add_command(commands, name, "measure:run", summary)
     add = measure.add_argument
-    add("folder", type=path, metavar="DIR")
+    add("folder", type=path, metavar="DIR", help="a tuned model")
     add("--threads", type=whole(1), metavar="N", help="default: those it was tuned for")
     add("--label", **LABELS, help="only agents with this label; repeat for several")
     add("--device-class", default="", metavar="CLASS", help="default: its own, if connected")
@@ -138,11 +173,12 @@ def add_remote(commands: Any) -> None:
 
     submit = remote("submit", "submit_jobs", "start jobs on a scheduler, and return at once")
     submit.add_argument("--request-id", metavar="ID", help="given again, it returns the same jobs")
+    submit.set_defaults(require_speedup=None)
     _add_job_flags(submit)
     add = remote("jobs", "jobs", "list jobs, newest first").add_argument
     add("jobs", nargs="*", metavar="JOB", help="only these")
-    add("--owner", default="", metavar="NAME")
-    add("--state", choices=("running", "paused", "done", "failed", "cancelled"))
+    add("--owner", default="", metavar="NAME", help="only this user's")
+    add("--state", choices=("running", "paused", "done", "failed", "cancelled"), help="only these")
     add("--limit", type=whole(0), default=50, metavar="N", help="default: 50; 0 for all")
     for name, run, summary in (
         ("watch", "watch", "follow jobs until they end or pause"),
@@ -150,10 +186,15 @@ def add_remote(commands: Any) -> None:
         ("resume", "change", "continue paused jobs"),
         ("cancel", "change", "end jobs for good"),
     ):
-        remote(name, run, summary).add_argument("jobs", nargs="+", metavar="JOB")
-    add = remote("download", "download", "write a job's best model so far to a folder").add_argument
-    add("job", metavar="JOB")
-    add("--out", type=path, required=True, metavar="DIR")
+        command = remote(name, run, summary)
+        command.add_argument("jobs", nargs="+", metavar="JOB", help="an id, as `jobs` lists it")
+        if name == "watch":
+            _add_requirement(command)
+    download = remote("download", "download", "write a job's best model so far to a folder")
+    add = download.add_argument
+    add("job", metavar="JOB", help="an id, as `jobs` lists it")
+    add("--out", type=path, required=True, metavar="DIR", help="the folder for the model")
+    _add_requirement(download)
     add = remote("rank", "rank", "show how the running jobs are ranked").add_argument
     add("--device-class", default="", metavar="CLASS", help="only those of this class")
     add("--follow", action="store_true", help="show it again at each change, until no job runs")

@@ -25,11 +25,12 @@ def _steps(commands: Any, name: str, summary: str) -> Callable[[str, str, str], 
 def add_records(commands: Any) -> None:
     step = _steps(commands, "records", "move trials between sites, or delete some")
     add = step("export", "export_records", "write the trials as JSON lines")
-    add("file", type=path, metavar="FILE")
+    add("file", type=path, metavar="FILE", help="where to write them")
     add("--device-class", default="", metavar="CLASS", help="only those of this class")
-    step("import", "import_records", "add exported trials")("file", type=path, metavar="FILE")
+    add = step("import", "import_records", "add exported trials")
+    add("file", type=path, metavar="FILE", help="as `records export` wrote it")
     add = step("prune", "prune_records", "delete the trials that meet every condition given")
-    add("--older-than", type=checked(units.parse_seconds), metavar="90d")
+    add("--older-than", type=checked(units.parse_seconds), metavar="90d", help="by their age")
     add("--agent", default="", metavar="NAME", help="measured by this agent")
     add("--dry-run", action="store_true", help="only count them")
 
@@ -46,4 +47,4 @@ def add_filter(commands: Any) -> None:
     for add in (evaluate, export):
         add("--version", type=whole(0), metavar="N", help="default: the one in use")
     for add in (export, step("import", "import_filter", "use an exported filter from now on")):
-        add("file", type=path, metavar="FILE")
+        add("file", type=path, metavar="FILE", help="a .safetensors file")

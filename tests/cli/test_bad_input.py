@@ -55,6 +55,7 @@ def test_missing_external_weights_are_named(good, tmp_path):
         *("--time=soon", "--time=90", "--time=0s", "--goal=-1ms", "--trials=-1", "--trials=1.5"),
         *("--threads=0", "--seed=x", "--shape=x", "--shape=x=1x0", "--trial-memory=lots"),
         *("--energy=5", "--money=$5", "--inferences=0", "--priority=nan"),
+        *("--dim=batch", "--require-speedup=0"),
     ],
 )
 def test_a_nonsense_flag_value(flag, good, tmp_path):
@@ -78,7 +79,8 @@ def test_a_flag_that_does_not_fit(flags, said, good, tmp_path):
 
 def test_a_symbolic_shape_names_the_flag(tmp_path):
     path = models.tiny_cnn(tmp_path / "m.onnx", batch="batch")
-    assert "--shape x=1x3x16x16" in refusal(tune(tmp_path, path))
+    assert "--dim batch=1 or --shape x=1x3x16x16" in refusal(tune(tmp_path, path))
+    assert not (tmp_path / "state").exists()
 
 
 def test_unsupported_operators_are_listed_at_once(tmp_path):

@@ -1,18 +1,26 @@
+import hashlib
+import importlib.metadata
 import json
 import os
 import shutil
 import subprocess
 import sys
+import tomllib
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
+from packaging.requirements import Requirement
 
-from support import models, processes
+from support import models, processes, programs
+from trimfleet.core import host
 from trimfleet.core.errors import BadInputError, UnsuitableHostError
 from trimfleet.runtime import load
 
 X = np.random.default_rng(0).standard_normal((1, 3, 16, 16), np.float32)
+ROOT = Path(__file__).parents[2]
 CORES = sorted(os.sched_getaffinity(0))
 
 
@@ -65,6 +73,7 @@ def test_threads_may_run_at_once(out):
     [
         ({"cpu_flags": ["avx9000"]}, UnsuitableHostError, "lacks .avx9000"),
         ({"machine": "riscv64"}, UnsuitableHostError, "is for riscv64"),
+        ({"tvm_version": "0.1"}, UnsuitableHostError, "Install apache-tvm==0.1"),
         ({"version": 99}, BadInputError, "Upgrade trimfleet"),
         ({"inputs": 3}, BadInputError, "damaged"),
     ],
@@ -130,3 +139,76 @@ x = tvm.runtime.tensor(np.ones((1, 3, 16, 16), "float32"))
 print(vm["main"](x, weights)[0].numpy().tolist())
 """
     np.testing.assert_allclose(json.loads(python(code, out)), load(out).run({"x": X * 0 + 1})[0])
+
+
+def test_the_manifest_has_the_digest_of_the_source_file(tuned, out):
+    (source,) = tuned[0].glob("*.onnx")
+    assert load(out).manifest.source_sha256 == hashlib.sha256(source.read_bytes()).hexdigest()
+
+
+def fan_out(out, **members):
+    for name, changes in members.items():
+        edit_manifest(shutil.copytree(out, out.parent / "fan" / name), kernels=[name], **changes)
+    return out.parent / "fan"
+
+
+def test_of_a_fan_out_the_best_that_fits_is_loaded(out):
+    other, threads = {"device_class": "other-x86-64-v3-t1-0000.0000"}, host.usable_threads()
+    best_first = {
+        "e-this-hardware": {"cpu_flags": [], "threads": 64},
+        "d-all-threads": other | {"threads": threads},
+        "c-too-many-threads": other | {"threads": threads + 1},
+        "b-fewer-instructions": other | {"threads": threads, "cpu_flags": []},
+    }
+    unfit = {"a-cpu": {"cpu_flags": ["avx9000"]}, "a-gpu": {"gpu": "sm_990"}, ".partial-1": {}}
+    fan = fan_out(out, **best_first, **unfit)
+    np.testing.assert_array_equal(load(fan).run({"x": X}), load(out).run({"x": X}))
+    for name in best_first:
+        assert load(fan).manifest.kernels == [name]
+        shutil.rmtree(fan / name)
+    with pytest.raises(UnsuitableHostError, match=r"fits this host:\n.*a-cpu.*avx9000.*\n.*a-gpu"):
+        load(fan)
+
+
+def test_a_folder_of_different_models_is_no_fan_out(out):
+    with pytest.raises(BadInputError, match="different models.*a, b"):
+        load(fan_out(out, a={}, b={"source_sha256": "0" * 64}))
+
+
+def install_runtime(venv):
+    """What the documented commands install, taken from this environment, with no index."""
+    lines = (ROOT / "runtime/requirements.txt").read_text().splitlines()
+    waiting, seen = [Requirement(line) for line in lines if not line.startswith("#")], set()
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert set(waiting) <= set(map(Requirement, project["dependencies"]))
+    programs.run(sys.executable, "-m", "venv", "--without-pip", venv)
+    (packages,) = venv.glob("lib/*/site-packages")
+    programs.run(sys.executable, "-P", "-m", "hatchling", "build", "-twheel", "-d", venv, cwd=ROOT)
+    with zipfile.ZipFile(next(venv.glob("*.whl"))) as wheel:
+        wheel.extractall(packages)
+    while waiting:
+        wanted = waiting.pop()
+        if wanted.name in seen or (wanted.marker and not wanted.marker.evaluate({"extra": ""})):
+            continue
+        seen.add(wanted.name)
+        distribution = importlib.metadata.distribution(wanted.name)
+        waiting += map(Requirement, distribution.requires or [])
+        for file in distribution.files:
+            source, target = file.locate(), packages / file
+            if ".." not in file.parts and source.exists() and not target.exists():
+                target.parent.mkdir(parents=True, exist_ok=True)
+                target.symlink_to(source)
+    return venv / "bin/python"
+
+
+def test_a_host_with_only_the_runtime_runs_the_model(out, tmp_path):
+    code = """
+import importlib.util, sys, numpy
+from trimfleet.runtime import load
+assert not any(map(importlib.util.find_spec, ("torch", "onnx", "onnxruntime", "grpc", "msgspec")))
+assert sys.modules["trimfleet.runtime"].__file__.startswith(sys.prefix)
+print(load(sys.argv[1]).run({"x": numpy.ones((1, 3, 16, 16), "float32")})[0].tolist())
+"""
+    lean = install_runtime(tmp_path / "venv")
+    said = programs.run(lean, "-I", "-c", code, out, env={"PATH": str(lean.parent)}, cwd="/").stdout
+    np.testing.assert_allclose(json.loads(said), load(out).run({"x": X * 0 + 1})[0])

@@ -1,0 +1,82 @@
+"""A TOML file that lists models, and the budget that they share."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta, field
+
+from trimfleet.core import units
+from trimfleet.core.config import Seconds, Section, read_toml
+from trimfleet.core.errors import BadInputError
+
+Size = Annotated[int, Meta(gt=0)]
+
+
+class Joules(float):
+    """Written with a unit, as "20kJ"."""
+
+
+class Count(int):
+    """Written as 50000, 1e6 or "20M"."""
+
+
+class Number(float):
+    """Above zero."""
+
+
+class Ratio(float):
+    """Written as 1.5 or "1.5x"."""
+
+
+class Sizes(tuple[int, ...]):
+    """Written as [1, 3, 224, 224] or "1x3x224x224"."""
+
+
+class BudgetTable(Section, frozen=True):
+    """`goal` and `inferences` are for the models that have none of their own."""
+
+    time: Seconds | None = None
+    trials: Annotated[int, Meta(ge=0, lt=2**31)] | None = None
+    energy: Joules | None = None
+    money: Number | None = None
+    goal: Seconds | None = None
+    inferences: Count | None = None
+
+
+class ModelTable(Section, frozen=True):
+    path: Path
+    name: str = ""
+    shapes: dict[str, Sizes] = {}
+    dims: dict[str, Size] = {}
+    inputs: Path | None = None
+    goal: Seconds | None = None
+    inferences: Count | None = None
+    priority: Number | None = None
+    labels: dict[str, str | int] = {}
+    require_speedup: Ratio | None = None
+
+
+class JobFile(Section, frozen=True):
+    version: Literal[1] = 1
+    budget: BudgetTable = field(default_factory=BudgetTable)
+    model: tuple[ModelTable, ...] = ()
+
+
+_PARSERS = {
+    Joules: units.parse_joules,
+    Count: units.parse_count,
+    Number: units.parse_number,
+    Ratio: units.parse_ratio,
+    Sizes: units.parse_sizes,
+}
+
+
+def is_job_file(path: Path) -> bool:
+    return path.suffix.lower() == ".toml"
+
+
+def read_job_file(path: Path) -> JobFile:
+    jobs = read_toml(JobFile, path, _PARSERS)
+    if not jobs.model:
+        raise BadInputError(f"{path} lists no model. Add a [[model]] table with a `path` for each.")
+    return jobs

@@ -1,0 +1,147 @@
+"""What to tune, from the flags and the job file. Reads every file, and starts nothing."""
+
+import argparse
+import contextlib
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from trimfleet.cli.job_file import BudgetTable, JobFile, ModelTable, is_job_file, read_job_file
+from trimfleet.client import Entry, sizes
+from trimfleet.client.model_file import ModelFile
+from trimfleet.client.prepared import Prepared, open_model, prepare
+from trimfleet.core.errors import BadInputError
+from trimfleet.core.job import Budget, Search, StopRule, Strategy, TuneSpec
+from trimfleet.core.knowledge import FilterMode
+from trimfleet.core.model import Source
+
+_MAX_FOLDER_BYTES = 200
+
+
+@dataclass(frozen=True)
+class Planned:
+    """`folder` is within --out, and empty for a model that has it to itself."""
+
+    model: Prepared
+    folder: str
+    require_speedup: float | None
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`models` are by name."""
+
+    models: dict[str, Planned]
+    budget: Budget
+    search: Search
+
+
+def _budget(args: argparse.Namespace, table: BudgetTable) -> Budget:
+    def value(name: str, kind: type) -> Any:
+        flag = getattr(args, name)
+        found = getattr(table, name) if flag is None else flag
+        return None if found is None else kind(found)
+
+    goal_s = value("goal", float)
+    return Budget(
+        time_s=value("time", float),
+        trials=value("trials", int),
+        goal_ms=goal_s and goal_s * 1e3,
+        energy_j=value("energy", float),
+        money=value("money", float),
+        inferences=value("inferences", int),
+    )
+
+
+def _search(args: argparse.Namespace) -> Search:
+    return Search(
+        tuner=",".join(args.tuner or ["auto"]),
+        filter=FilterMode(args.filter),
+        retune=args.retune,
+        strategy=Strategy(args.strategy),
+        stop=StopRule(args.stop),
+        patience=args.patience or 0,
+        plateau=args.plateau or 0,
+    )
+
+
+def _folder_name(name: str) -> str:
+    """One visible folder, on any file system that the result may be copied to."""
+    safe = re.sub(r'[\x00-\x1f\x7f/\\<>:"|?*]|^[.-]|[. ]$', "_", name)
+    return safe.encode()[:_MAX_FOLDER_BYTES].decode(errors="ignore")
+
+
+def _require_unique(what: str, names: Iterable[str], advice: str = "Give each once.") -> None:
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise BadInputError(f"more than one {what} {twice[0]!r}. {advice}")
+
+
+def _listed(paths: Sequence[Path]) -> tuple[JobFile, list[str]]:
+    """The models, and their folders."""
+    if not any(map(is_job_file, paths)):
+        stems = [path.stem for path in paths]
+        _require_unique("model is named", stems, "Give each once, or name them in a job file.")
+        return JobFile(model=tuple(map(ModelTable, paths))), stems if len(paths) > 1 else [""]
+    if len(paths) > 1:
+        raise BadInputError("give one job file, and list every model in it")
+    jobs = read_job_file(paths[0])
+    names = [Entry(table.path, name=table.name).title for table in jobs.model]
+    folders, advice = list(map(_folder_name, names)), f"Give each its own `name` in {paths[0]}."
+    _require_unique("model is named", names, advice)
+    _require_unique("model would go to the folder", folders, advice)
+    return jobs, folders
+
+
+def _samples(path: Path | None, files: Sequence[ModelFile]) -> Sequence[dict[str, Any] | None]:
+    """Of several models, each takes the arrays that are named like its inputs."""
+    if path is None:
+        return [None] * len(files)
+    from trimfleet.client import sample
+
+    arrays = sample.read(path)
+    if len(files) == 1 or sample.is_positional(arrays):
+        return [arrays] * len(files)
+    names = [[each.name for each in file.inputs] for file in files]
+    if unused := sorted(set(arrays).difference(*names)):
+        raise BadInputError(f"{path} has {unused}, but no model has such an input")
+    return [{name: arrays[name] for name in own if name in arrays} or None for own in names]
+
+
+def _entry(
+    args: argparse.Namespace, table: ModelTable, file: ModelFile, sample: dict[str, Any] | None
+) -> Entry:
+    """With the flags that concern this model in place of the table's values."""
+    names, symbols = [each.name for each in file.inputs], sizes.symbols_of(file.inputs)
+    return Entry(
+        table.path,
+        name=table.name,
+        shapes=table.shapes | {name: shape for name, shape in args.shape if name in names},
+        dims=table.dims | {name: size for name, size in args.dim if name in symbols},
+        inputs=sample or table.inputs,
+        labels={key: str(value) for key, value in table.labels.items()} | dict(args.label),
+        goal_ms=table.goal * 1e3 if table.goal and not args.goal else None,
+        inferences=int(table.inferences) if table.inferences and not args.inferences else None,
+        priority=float(args.priority or table.priority or 1),
+    )
+
+
+def make_plan(args: argparse.Namespace, stack: contextlib.ExitStack) -> Plan:
+    """Models that had to be converted last as long as `stack`."""
+    jobs, folders = _listed(args.models)
+    budget, search = _budget(args, jobs.budget), _search(args)
+    TuneSpec(Source(""), budget, search=search).validate()
+    shapes, dims = [name for name, _ in args.shape], [name for name, _ in args.dim]
+    _require_unique("--shape names", shapes)
+    _require_unique("--dim names", dims)
+    files = [open_model(table.path, stack) for table in jobs.model]
+    sizes.require_known([each for file in files for each in file.inputs], shapes, dims)
+    models, samples = {}, _samples(args.inputs, files)
+    for table, folder, file, sample in zip(jobs.model, folders, files, samples, strict=True):
+        entry, required = _entry(args, table, file, sample), args.require_speedup
+        models[entry.title] = Planned(
+            prepare(entry, file), folder, required or table.require_speedup
+        )
+    return Plan(models, budget, search)

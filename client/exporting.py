@@ -1,0 +1,129 @@
+"""From torch to ONNX, checked against torch's own outputs. Imported only when it is needed."""
+
+import contextlib
+import dataclasses
+import io
+import logging
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import onnxruntime
+import torch
+from torch.export.graph_signature import InputKind
+from torch.utils import _pytree as pytree
+
+from trimfleet.client import model_file
+from trimfleet.client.model_file import ModelFile
+from trimfleet.client.sizes import UNNAMED, Input
+from trimfleet.core.errors import BadInputError, TrimfleetError, brief
+
+# As in the fleet's check: a share of the element, plus a share of the largest.
+_HALF_TOLERANCE, _TOLERANCE = (2e-2, 1e-2), (1e-3, 1e-4)
+
+
+@contextlib.contextmanager
+def explained(what: str, advice: str) -> Iterator[None]:
+    """torch reports a failure at length, in logs and in a chain of errors. This leaves one."""
+    disabled = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
+            yield
+    except (TrimfleetError, MemoryError):
+        raise
+    except Exception as error:
+        root: BaseException = error
+        while root.__cause__:
+            root = root.__cause__
+        said = brief(Exception(str(root).strip().split("\n\n")[0])).rstrip(".")
+        raise BadInputError(f"{what}: {type(root).__name__}: {said}. {advice}") from None
+    finally:
+        logging.disable(disabled)
+
+
+def as_array(tensor: Any) -> Any:
+    if tensor.dtype == torch.bfloat16:
+        raise BadInputError("bfloat16 is unsupported. Convert the model with .float() or .half().")
+    return tensor.detach().cpu().numpy()
+
+
+def to_onnx(program: Any, path: Path, inputs: Sequence[str] | None = None) -> ModelFile:
+    with explained("torch cannot convert the model to ONNX", "Rewrite it without that operator."):
+        torch.onnx.export(program, input_names=inputs, dynamo=True, verbose=False).save(path)
+    return model_file.read(path)
+
+
+def require_match(path: Path, feed: Mapping[str, Any], expected: Sequence[Any]) -> None:
+    """The fleet checks against ONNX Runtime, which would share any fault of the export."""
+    wanted = [as_array(tensor) for tensor in expected]
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    with explained("ONNX Runtime cannot run the export", "Without it, no result can be checked."):
+        session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        found = session.run(None, dict(feed))
+    advice = "A model must be in eval mode, use no random numbers, and keep no state between calls."
+    if len(found) != len(wanted):
+        raise BadInputError(
+            f"the export has {len(found)} outputs, and torch gives {len(wanted)} tensors. {advice}"
+        )
+    for number, pair in enumerate(zip(found, wanted, strict=True)):
+        got, want = map(torch.tensor, pair)
+        each = floor = 0.0
+        if want.is_floating_point() and want.numel():
+            each, overall = _HALF_TOLERANCE if want.dtype == torch.float16 else _TOLERANCE
+            floor = overall * float(want.nan_to_num(0, 0, 0).abs().max()) + 1e-6
+        try:
+            torch.testing.assert_close(got, want, rtol=each, atol=floor, equal_nan=True)
+        except AssertionError as error:
+            raise BadInputError(
+                f"the export to ONNX differs from torch in output {number}: "
+                f"{brief(error).rstrip('.')}. {advice}"
+            ) from None
+
+
+def _with_batch(inputs: Sequence[Input]) -> tuple[Input, ...]:
+    """A saved program has lost the names of its sizes, and has such ones as s77."""
+    leading = (each.sizes[0] for each in inputs if each.sizes)
+    batch = next((size for size in leading if isinstance(size, str) and size != UNNAMED), None)
+    return tuple(
+        dataclasses.replace(
+            each, sizes=each.sizes and tuple("batch" if s == batch else s for s in each.sizes)
+        )
+        for each in inputs
+    )
+
+
+def read_program(path: Path, scratch: Path) -> ModelFile:
+    """Unpickles, and so runs whatever code the file holds."""
+    advice = (
+        "It must be whole, and written by torch.export.save of a torch no newer than "
+        f"{torch.__version__}, from a model that takes and returns tensors, tuples and dicts."
+    )
+    with explained(f"torch cannot load {path}", advice), path.open("rb") as opened:
+        program = torch.export.load(opened)
+    specs = program.graph_signature.input_specs
+    arguments = [spec.arg for spec in specs if spec.kind == InputKind.USER_INPUT]
+    try:
+        file = to_onnx(program, scratch / "model.onnx")
+        leaves = pytree.tree_leaves(program.example_inputs) if program.example_inputs else []
+        values = {each.name: leaf for each, leaf in zip(arguments, leaves, strict=False)}
+        names = [each.name for each in file.inputs] if leaves else []
+        examples = {name: as_array(torch.as_tensor(values[name])) for name in names}
+    except BadInputError as error:
+        raise BadInputError(f"{path}: {error}") from None
+
+    def verify(feed: Mapping[str, Any]) -> None:
+        if file.inputs and not feed:
+            raise BadInputError("it holds no example inputs. Give a sample with --inputs.")
+        flat = [torch.tensor(feed[a.name]) if a.name in feed else a.value for a in arguments]
+        args, kwargs = pytree.tree_unflatten(flat, program.call_spec.in_spec)
+        advice = "Give sizes and values that it was exported for."
+        with explained("the program refuses the inputs", advice), torch.no_grad():
+            outputs = pytree.tree_leaves(program.module()(*args, **kwargs))
+        require_match(file.path, feed, [torch.as_tensor(o) for o in outputs if o is not None])
+
+    inputs = _with_batch(file.inputs)
+    return dataclasses.replace(file, inputs=inputs, examples=examples, verify=verify)

@@ -1,0 +1,189 @@
+"""Exports a torch module, and calls its tuned model in the same way as the module."""
+
+import contextlib
+import functools
+import inspect
+import os
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from trimfleet.client import destination, exporting
+from trimfleet.client.model_file import ModelFile
+from trimfleet.core.errors import BadInputError, TrimfleetError
+from trimfleet.core.job import Job
+
+
+def _by_name(
+    signature: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> dict[str, Any]:
+    """A call's leaves, the same whether they were given by position or by keyword."""
+    try:
+        bound = signature.bind(*args, **kwargs)
+    except TypeError as error:
+        raise BadInputError(f"the inputs do not fit the module's forward: {error}") from None
+    bound.apply_defaults()
+    arguments = dict(bound.arguments)
+    for name, parameter in signature.parameters.items():
+        if parameter.kind is parameter.VAR_KEYWORD:
+            arguments |= arguments.pop(name)
+    return {
+        ".".join(str(key).strip("[]'.") for key in path): leaf
+        for path, leaf in pytree.tree_flatten_with_path(arguments)[0]
+    }
+
+
+def _tensors(tree: Any) -> list[Any]:
+    return list(filter(torch.is_tensor, pytree.tree_leaves(tree)))
+
+
+def _with_tensors(tree: Any, tensors: Sequence[Any]) -> Any:
+    remaining = iter(tensors)
+    return pytree.tree_map_only(torch.Tensor, lambda _: next(remaining), tree)
+
+
+@dataclass(frozen=True)
+class Interface:
+    """`fixed` are the arguments that are no tensors. `is_tensor` tells outputs from Nones."""
+
+    signature: inspect.Signature
+    inputs: tuple[str, ...]
+    fixed: Mapping[str, Any]
+    structure: Any
+    is_tensor: tuple[bool, ...]
+
+    def feed(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        given = _by_name(self.signature, args, kwargs)
+        feed = {name: leaf for name, leaf in given.items() if torch.is_tensor(leaf)}
+        if feed.keys() != set(self.inputs):
+            raise BadInputError(
+                f"the module was tuned for the tensors {list(self.inputs)}, but got {list(feed)}"
+            )
+        for name in (given.keys() | self.fixed.keys()) - feed.keys():
+            now, then = given.get(name), self.fixed.get(name)
+            if now is not then and now != then:
+                raise BadInputError(
+                    f"the module was tuned for {name}={then!r}, not {now!r}. Only tensors may "
+                    "change between calls; tune it again for that value."
+                )
+        return feed
+
+    def result(self, tensors: Sequence[Any]) -> Any:
+        remaining = iter(tensors)
+        leaves = [next(remaining) if is_tensor else None for is_tensor in self.is_tensor]
+        return pytree.tree_unflatten(leaves, self.structure)
+
+
+class _Flat(torch.nn.Module):  # type: ignore[misc]
+    """Tensors in and tensors out, so that their order in the export is ours."""
+
+    def __init__(self, module: Any, call: Any) -> None:
+        super().__init__()
+        self.module = module
+        self._call_with = functools.partial(_with_tensors, call)
+
+    def forward(self, *tensors: Any) -> tuple[Any, ...]:
+        args, kwargs = self._call_with(tensors)
+        return tuple(_tensors(self.module(*args, **kwargs)))
+
+
+@contextlib.contextmanager
+def _evaluating(module: Any) -> Iterator[None]:
+    training = [(each, each.training) for each in module.modules()]
+    try:
+        module.eval()
+        with torch.no_grad():
+            yield
+    finally:
+        for each, flag in training:
+            each.training = flag
+
+
+def _copied(tree: Any) -> Any:
+    """A module may write to its inputs, and one tensor may be given for two of them."""
+    return pytree.tree_map_only(torch.Tensor, lambda tensor: tensor.detach().clone(), tree)
+
+
+def export(
+    module: Any, examples: Any, keywords: Mapping[str, Any], path: Path
+) -> tuple[Interface, ModelFile, dict[str, Any]]:
+    """Writes the module as ONNX, and also returns the examples as arrays by input name."""
+    if not isinstance(module, torch.nn.Module):
+        raise BadInputError(
+            f"tune takes a torch.nn.Module, not a {type(module).__name__}. For a file, use "
+            "Client.submit or `trimfleet tune`."
+        )
+    if isinstance(examples, Mapping):
+        examples, keywords = (), {**examples, **keywords}
+    positional = tuple(examples) if isinstance(examples, tuple | list) else (examples,)
+    call, signature = _copied((positional, dict(keywords))), inspect.signature(module.forward)
+    named = _by_name(signature, *call)
+    if not (tensors := _tensors(call)):
+        raise BadInputError("the example inputs hold no torch tensor. Give those of one call.")
+    name_of = {id(leaf): name for name, leaf in named.items()}
+    names = tuple(name_of[id(tensor)] for tensor in tensors)
+    feed = dict(zip(names, map(exporting.as_array, tensors), strict=True))
+    with _evaluating(module):
+        with exporting.explained("the module fails on the example inputs", "Check them."):
+            args, kwargs = _copied(call)
+            leaves, structure = pytree.tree_flatten(_copied(module(*args, **kwargs)))
+        others = [leaf for leaf in leaves if leaf is not None and not torch.is_tensor(leaf)]
+        if others or not _tensors(leaves):
+            raise BadInputError(
+                f"the module returns a {type(others[0] if others else None).__name__}, and only "
+                "tensors can be compiled, alone or in tuples, lists and dicts. For a transformers "
+                "model, give use_cache=False."
+            )
+        advice = "Control flow and sizes must not depend on the values of tensors."
+        with exporting.explained("torch.export cannot trace the module", advice):
+            program = torch.export.export(_Flat(module, call), tuple(_copied(tensors)))
+        file = exporting.to_onnx(program, path, names)
+    exporting.require_match(path, feed, _tensors(leaves))
+    fixed = {name: leaf for name, leaf in named.items() if name not in names}
+    is_tensor = tuple(leaf is not None for leaf in leaves)
+    return Interface(signature, names, fixed, structure, is_tensor), file, feed
+
+
+class TunedModule(torch.nn.Module):  # type: ignore[misc]
+    """Called like the module that was tuned, with tensors of the same shapes. It has no gradients.
+
+    `folder` holds the tuned model, and `job` says what tuning found and cost.
+    """
+
+    def __init__(self, interface: Interface, folder: Path, job: Job) -> None:
+        super().__init__()
+        self._interface, self.folder, self.job = interface, folder, job
+
+    @functools.cached_property
+    def _model(self) -> Any:
+        """Loaded late, so that a model for another kind of host can still be saved."""
+        from trimfleet.runtime import load
+
+        return load(self.folder)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        feed, model = self._interface.feed(args, kwargs), self._model
+        device = next(iter(feed.values())).device
+        if model.manifest.gpu and device.type == "cuda":
+            layout = torch.contiguous_format
+            given = {n: t.detach().clone(memory_format=layout) for n, t in feed.items()}
+            outputs = map(torch.from_dlpack, model.run(given))
+        else:
+            given = {name: exporting.as_array(tensor) for name, tensor in feed.items()}
+            outputs = map(torch.from_numpy, model.run(given))
+        return self._interface.result([output.to(device) for output in outputs])
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Copies the tuned model, whole or not at all, for `trimfleet.runtime.load`."""
+        try:
+            with destination.staging(Path(folder)) as stage:
+                for name in destination.OURS:
+                    if (self.folder / name).exists():
+                        shutil.copy(self.folder / name, stage)
+        except OSError as error:
+            raise TrimfleetError(f"cannot write to {folder}: {error.strerror}") from None

@@ -1,0 +1,106 @@
+"""Tunes a torch module in one call."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+import time
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from trimfleet.client.client import Client
+from trimfleet.client.destination import check_destination
+from trimfleet.client.embedded import embedded_fleet
+from trimfleet.client.entry import Entry
+from trimfleet.client.prepared import prepare
+from trimfleet.client.races import winners
+from trimfleet.core.config import Tls
+from trimfleet.core.errors import TrimfleetError, WrongStateError, error_for
+from trimfleet.core.job import Budget, Job, JobState, Search, TuneSpec
+from trimfleet.core.model import Options, Source
+
+if TYPE_CHECKING:
+    from trimfleet.client.torch_module import TunedModule
+
+_ASK_EVERY_S = 0.5
+
+
+def _finished(client: Client, jobs: Sequence[Job], check: Callable[[], None]) -> Job:
+    """Asks rather than watches, since a watch would outlast an embedded agent's death."""
+    try:
+        while any(job.state is JobState.RUNNING for job in jobs):
+            time.sleep(_ASK_EVERY_S)
+            check()
+            jobs = [client.get(job.id) for job in jobs]
+    except KeyboardInterrupt:
+        for job in jobs:
+            with contextlib.suppress(WrongStateError):  # It has just ended.
+                client.pause(job.id)
+        raise
+    (job,) = winners(jobs)
+    if job.failure:
+        raise error_for(job.failure.reason, job.failure.message)
+    if job.state is not JobState.DONE:
+        raise TrimfleetError(f"job {job.id} was {job.state} by another command")
+    return job
+
+
+def tune(
+    module: Any,
+    example_inputs: Any,
+    *,
+    example_kwargs: Mapping[str, Any] | None = None,
+    out: str | os.PathLike[str] | None = None,
+    budget: Budget | None = None,
+    scheduler: str | None = None,
+    tls: Tls | str | os.PathLike[str] | None = None,
+    state: str | os.PathLike[str] | None = None,
+    threads: int = 0,
+    name: str | None = None,
+    options: Options | None = None,
+    search: Search | None = None,
+    seed: int = 0,
+    labels: Mapping[str, str] | None = None,
+    device_class: str = "",
+) -> "TunedModule":
+    """Tunes a torch module for inputs like the examples, and returns what to call in its place.
+
+    `example_inputs` is a tensor, a tuple of positional arguments, or a mapping of keyword ones;
+    `example_kwargs` adds keywords to the first two. Without `scheduler`, an embedded fleet in
+    `state` does the work. Without `out`, the result's folder lasts as long as the result.
+    """
+    TuneSpec(Source(""), budget or Budget(), threads, seed, search=search or Search()).validate()
+    if out is not None:
+        check_destination(Path(out))
+    from trimfleet.client import torch_module
+
+    with contextlib.ExitStack() as stack:
+        path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "model.onnx")
+        interface, file, sample = torch_module.export(
+            module, example_inputs, example_kwargs or {}, path
+        )
+        entry = Entry(path, name=name or type(module).__name__, inputs=sample, labels=labels)
+        model = prepare(entry, file)
+        fleet = None if scheduler else stack.enter_context(embedded_fleet(state))
+        client = stack.enter_context(
+            Client(fleet.address, patience_s=0) if fleet else Client(scheduler or "", tls)
+        )
+        jobs = client.submit_group(
+            [model],
+            budget=budget,
+            options=options,
+            search=search,
+            threads=threads,
+            seed=seed,
+            device_classes=[device_class] if device_class else [],
+            resume=True,
+        )
+        job = _finished(client, jobs, fleet.check if fleet else lambda: None)
+        folder = Path(tempfile.mkdtemp(prefix="trimfleet-") if out is None else out).absolute()
+        tuned = torch_module.TunedModule(interface, folder, job)
+        if out is None:
+            weakref.finalize(tuned, shutil.rmtree, folder, ignore_errors=True)
+        client.download(job.id, folder)
+    return tuned

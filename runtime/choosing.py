@@ -1,0 +1,90 @@
+"""Whether a tuned model fits this host, and which of a fan-out's fits it best."""
+
+import platform
+import re
+from pathlib import Path
+
+import tvm
+
+from trimfleet.core import host
+from trimfleet.core.errors import BadInputError, TrimfleetError, UnsuitableHostError
+from trimfleet.core.manifest import MANIFEST, Manifest, read_manifest
+from trimfleet.runtime import cuda
+
+
+def require_host(manifest: Manifest, folder: Path, gpu: int) -> None:
+    missing = sorted(set(manifest.cpu_flags) - host.cpu_flags())
+    problem, advice = "", "Tune the model on this kind of machine."
+    if platform.machine() != manifest.machine:
+        problem = f"is for {manifest.machine}, and this machine is {platform.machine()}"
+    elif missing:
+        problem = f"needs CPU instructions that this machine lacks ({', '.join(missing)})"
+    elif manifest.tvm_version != tvm.__version__:
+        problem = f"was built by TVM {manifest.tvm_version}, and this host has {tvm.__version__}"
+        advice = f"Install apache-tvm=={manifest.tvm_version}, or tune the model again."
+    if problem:
+        raise UnsuitableHostError(f"{folder} {problem}. {advice}")
+    if manifest.gpu:
+        try:
+            cuda.require_arch(cuda.gpu_device(gpu), manifest.gpu)
+        except UnsuitableHostError as error:
+            raise UnsuitableHostError(f"{folder} is for a GPU: {error}") from None
+
+
+def _cpu_model() -> str:
+    info = host.cpu_info()
+    numbers = (info.get(key) for key in ("cpu family", "model", "CPU implementer", "CPU part"))
+    return " ".join([info.get("model name", "Arm").split("@")[0], *filter(None, numbers)])
+
+
+def _class_prefix(model: str) -> str:
+    """How a device class names this processor or GPU."""
+    plain = re.sub(r"\((r|tm)\)|cpu|processor|@.*", "", model.lower())
+    return "-".join(re.findall("[a-z0-9]+", plain))
+
+
+def _merit(manifest: Manifest, threads: int, gpu: int) -> tuple[int, ...]:
+    if manifest.gpu:
+        model, levels = cuda.gpu_device(gpu).device_name, [manifest.gpu]
+        level = int(manifest.gpu.removeprefix("sm_"))
+    else:
+        model, levels = _cpu_model(), list(host.INSTRUCTION_SETS)
+        level = len(manifest.cpu_flags)  # Each level has all the flags of those below it.
+    exact = manifest.device_class.startswith(tuple(f"{_class_prefix(model)}-{n}-" for n in levels))
+    fits, nearness = manifest.threads <= threads, -abs(manifest.threads - threads)
+    return manifest.checked, bool(manifest.gpu), exact, level, fits, nearness
+
+
+def _fan_out(folder: Path) -> list[Path]:
+    """The tuned models directly within a folder that is not one itself."""
+    try:
+        if (folder / MANIFEST).exists():
+            return []
+        found = sorted(path.parent for path in folder.glob(f"*/{MANIFEST}"))
+    except OSError:
+        return []
+    return [each for each in found if not each.name.startswith(".")]  # Those are being written.
+
+
+def choose(folder: Path, threads: int, gpu: int) -> tuple[Path, Manifest]:
+    if not (members := _fan_out(folder)):
+        manifest = read_manifest(folder)
+        require_host(manifest, folder, gpu)
+        return folder, manifest
+    fitting, models, reasons = [], set(), []
+    for member in members:
+        try:
+            manifest = read_manifest(member)
+            models.add((manifest.source_sha256, manifest.inputs))
+            require_host(manifest, member, gpu)
+            fitting.append((member, manifest))
+        except TrimfleetError as error:
+            reasons.append(f"\n  {error}")
+    if len(models) > 1:
+        raise BadInputError(
+            f"{folder} holds different models, or one with different shapes: "
+            f"{', '.join(member.name for member in members)}. Give the folder of one of them."
+        )
+    if not fitting:
+        raise UnsuitableHostError(f"no model in {folder} fits this host:{''.join(reasons)}")
+    return max(fitting, key=lambda each: _merit(each[1], threads, gpu))

@@ -1,0 +1,130 @@
+import contextlib
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from support import models
+from trimfleet.cli.flags import parser
+from trimfleet.cli.job_file import read_job_file
+from trimfleet.cli.plan import make_plan
+from trimfleet.core.errors import BadInputError
+from trimfleet.core.job import Budget
+
+CLEAN = """version = 1
+[budget]
+time = "90s"
+trials = 40
+energy = "2kJ"
+
+[[model]]
+path = "mes modèles/réseau 1.onnx"
+dims = { batch = 2 }
+goal = "12ms"
+inferences = 1e6
+priority = 2
+labels = { rack = 7, room = "a" }
+require_speedup = 1.5
+
+[[model]]
+path = "mes modèles/réseau 1.onnx"
+name = "../b/c"
+shapes = { x = "4x3x16x16" }
+"""
+
+
+@pytest.fixture
+def plan(tmp_path):
+    (tmp_path / "mes modèles").mkdir()
+    models.tiny_cnn(tmp_path / "mes modèles/réseau 1.onnx", batch="batch")
+
+    def make(data, *flags):
+        (path := tmp_path / "jobs.toml").write_bytes(data.encode() if type(data) is str else data)
+        with contextlib.ExitStack() as stack:
+            return make_plan(parser().parse_args(["tune", str(path), *flags, "--out=o"]), stack)
+
+    return make
+
+
+def test_each_model_has_its_own_settings_and_a_safe_folder(plan):
+    made = plan(CLEAN)
+    assert made.budget == Budget(time_s=90, trials=40, energy_j=2000)
+    first, second = made.models["réseau 1"], made.models["../b/c"]
+    assert (first.folder, second.folder) == ("réseau 1", "_._b_c")
+    assert [each.model.shapes[0].sizes[0] for each in (first, second)] == [2, 4]
+    entry = first.model.entry
+    assert (entry.goal_ms, entry.inferences, entry.priority) == (12, 10**6, 2)
+    assert entry.labels == {"rack": "7", "room": "a"}
+    assert (first.require_speedup, second.require_speedup) == (1.5, None)
+
+
+def test_flags_take_the_place_of_the_files_values(plan):
+    flags = "--trials=0 --goal=3ms --priority=1 --label=rack=8 --dim=batch=4 --require-speedup=2x"
+    made = plan(CLEAN, *flags.split())
+    assert made.budget == Budget(time_s=90, trials=0, goal_ms=3, energy_j=2000)
+    first = made.models["réseau 1"]
+    entry = first.model.entry
+    assert (entry.goal_ms, entry.priority, entry.labels["rack"]) == (None, 1, "8")
+    assert (first.model.shapes[0].sizes[0], first.require_speedup) == (4, 2)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.replace("\n", "\r\n").encode("utf-16"),
+        CLEAN.replace("90s", "1 Minute 30 SEC").replace("2kJ", "2\N{NO-BREAK SPACE}KJ"),
+        CLEAN.replace('"4x3x16x16"', "[4, 3, 16, 16]").replace("1e6", '"1,000,000"'),
+        CLEAN.replace("version = 1", 'version = "1"').replace("= 40", '= "40"'),
+        CLEAN.replace("4x3x16x16", "4 X 3 × 16x16").replace("1.5", '"1.5x"'),
+    ],
+)
+def test_a_file_as_people_save_it(plan, saved):
+    assert plan(saved) == plan(CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ("dims", "dim", r"unknown key `dim` - at `model\[0\]`. Did you mean `dims`"),
+        ("time", "Time", "Did you mean `time`"),
+        ("[[model]]", "[[models]]", "Did you mean `model`"),
+        ("version = 1", "version = 2", "`version`"),
+        ('"90s"', "90", "a duration with a unit.*`budget.time`"),
+        ('"90s"', "90s", "line 3.*need quotes"),
+        (" 40", "\N{NO-BREAK SPACE}40", "line 4.*no-break"),
+        ('"90s"', "“90s”", "plain quotes"),
+        ("mes modèles/", "C:\\models\\", "line 8.*forward slashes"),
+        ("mes modèles/", "mes modèles\\", "Windows path.*forward slashes"),
+        ("mes modèles/", "mes modèles\\\\", "Windows path.*forward slashes"),
+        ("{ x =", "{ x.1 =", "Quote a key with a dot"),
+        ("{ x =", "{ y =", r"names 'y', but the inputs are \['x'\]"),
+        ("../b/c", "réseau 1", "more than one model is named 'réseau 1'.*`name`"),
+        ("priority = 2", 'name = "_._b_c"', "would go to the folder '_._b_c'"),
+        ("batch = 2", "batch = 0", r"`model\[0\].dims"),
+        (CLEAN, "", "lists no model"),
+        (CLEAN, '[model]\npath = "a"', r"\[\[model\]\]"),
+    ],
+)
+def test_what_is_wrong_is_named(plan, old, new, said):
+    with pytest.raises(BadInputError, match=said):
+        plan(CLEAN.replace(old, new))
+
+
+def test_of_several_models_each_takes_its_own_arrays(plan, tmp_path):
+    models.save(tmp_path / "other.onnx", "g (float[2] z) => (float[2] y) { y = Relu(z) }")
+    text = '[[model]]\npath = "other.onnx"\n[[model]]\npath = "mes modèles/réseau 1.onnx"'
+    np.savez(path := tmp_path / "s.npz", x=np.ones((5, 3, 16, 16)))
+    other, sampled = (each.model for each in plan(text, f"--inputs={path}").models.values())
+    assert (other.sample, sampled.shapes[0].sizes[0]) == (b"", 5)
+    assert plan(f'{text}\ninputs = "s.npz"').models["réseau 1"].model.sample == sampled.sample
+    np.savez(path, x=np.ones((5, 3, 16, 16)), zz=np.ones(2))
+    with pytest.raises(BadInputError, match=r"\['zz'\], but no model"):
+        plan(text, f"--inputs={path}")
+
+
+def test_the_example_is_valid(tmp_path):
+    path = Path(shutil.copy(Path(__file__).parents[2] / "examples/jobs.toml", tmp_path))
+    jobs = read_job_file(path)
+    assert (jobs.budget.time, jobs.model[0].path) == (1200, tmp_path / "models/resnet50.onnx")

@@ -1,0 +1,117 @@
+import contextlib
+import gc
+import io
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from trimfleet.client import Budget, Entry, tune
+from trimfleet.client.prepared import open_model, prepare
+from trimfleet.core.errors import BadInputError
+from trimfleet.runtime import load
+
+
+class Scorer(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.table, self.head = torch.nn.Embedding(50, 8), torch.nn.Linear(8, 4)
+        self.dropout = torch.nn.Dropout()
+
+    def forward(self, ids, mask=None, scale=1):
+        scores = self.head(self.dropout(self.table(ids))) * mask[..., None] * scale
+        return {"scores": scores, "more": (scores.sum(1), None)}
+
+
+class Applying(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+IDS, MASK = torch.arange(30, 36).view(2, 3), torch.tensor([[1, 1, 0], [1, 0, 0]]).bool()
+
+
+def test_a_tuned_module_is_called_like_the_module(tmp_path):
+    module = Scorer()
+    module.head.eval()
+    keywords = {"mask": MASK, "scale": 2}
+    tuned = tune(module, IDS, example_kwargs=keywords, budget=Budget(trials=0), threads=1)
+    assert [each.training for each in module.modules()] == [True, True, False, True]
+    assert (tuned.job.name, tuned.job.state) == ("Scorer", "done")
+    assert tuned.job.tune.source.sample
+
+    want = module.eval()(IDS - 9, ~MASK, 2)
+    for got in (tuned(IDS - 9, ~MASK, 2), tuned(scale=2, mask=~MASK, ids=IDS - 9)):
+        assert type(got["more"]) is tuple
+        torch.testing.assert_close(got, want)
+    for call, said in (
+        ((IDS, MASK), "tuned for scale=2, not 1"),
+        ((IDS,), r"tensors \['ids', 'mask'\]"),
+        ((IDS[:1], MASK, 2), "tuned for 2x3"),
+    ):
+        with pytest.raises(BadInputError, match=said):
+            tuned(*call)
+
+    tuned.save(tmp_path / "saved")
+    folder, tuned = tuned.folder, None
+    gc.collect()
+    assert not folder.exists()
+    found = load(tmp_path / "saved").run({"ids": IDS.numpy() - 9, "mask": ~MASK.numpy()})
+    torch.testing.assert_close(torch.tensor(found[0]), want["scores"])
+
+
+@pytest.mark.parametrize(
+    ("function", "said"),
+    [
+        (lambda x: x + 1 if x.sum() > 0 else x, "torch.export cannot trace the module"),
+        (lambda x: x + torch.compiler.is_exporting(), "differs from torch in output 0"),
+        (lambda x: (x, x.sum().item()), "returns a float"),
+        (lambda x: x @ torch.ones(7), "fails on the example inputs"),
+    ],
+)
+def test_what_cannot_be_exported_rightly_is_one_error(function, said, tmp_path, capfd):
+    module = Applying(function)
+    with pytest.raises(BadInputError, match=f"^[^\n]*{said}[^\n]*$"):
+        tune(module, torch.ones(3), state=tmp_path / "state")
+    assert module.training
+    assert not (tmp_path / "state").exists()
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_saved_program_has_its_examples_sizes_unless_others_are_given(tmp_path):
+    batch, path = {0: torch.export.Dim("n", max=8)}, tmp_path / "scorer.pt2"
+    dynamic = {"ids": batch, "scale": None, "mask": batch}
+    keywords = {"scale": 2, "mask": MASK}
+    program = torch.export.export(Scorer().eval(), (IDS,), keywords, dynamic_shapes=dynamic)
+    torch.export.save(program, path)
+    with contextlib.ExitStack() as stack:
+        file = open_model(path, stack)
+        for settings, rows in (
+            ({}, [0, 1]),
+            ({"dims": {"batch": 3}}, [0, 1, 0]),
+            ({"shapes": {"mask": (4, 3)}}, [0, 1, 0, 1]),
+        ):
+            model = prepare(Entry(path, **settings), file)
+            assert [shape.sizes for shape in model.shapes] == [(len(rows), 3)] * 2
+            np.testing.assert_array_equal(np.load(io.BytesIO(model.sample))["ids"], IDS[rows])
+        with pytest.raises(BadInputError, match="scorer.pt2: the program refuses the inputs"):
+            prepare(Entry(path, dims={"batch": 9}), file)
+
+        path.write_bytes(path.read_bytes()[:999])
+        with pytest.raises(BadInputError, match="cut off"):
+            open_model(path, stack)
+        torch.save(Scorer().state_dict(), path)
+        with pytest.raises(BadInputError, match="torch cannot load.*torch.export.save"):
+            open_model(path, stack)
+
+
+def test_the_client_loads_no_framework():
+    code = "import sys, trimfleet.client; print({'torch', 'onnx', 'tvm'} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-P", "-c", code], text=True) == "set()\n"
