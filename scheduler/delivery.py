@@ -1,20 +1,32 @@
 """Builds, checks and describes a job's best model."""
 
 import asyncio
+import copy
+
+import structlog
+from msgspec.structs import replace
 
 from trimfleet.core.blobs import Blobs
 from trimfleet.core.errors import TrimfleetError
 from trimfleet.core.history import trial_line
-from trimfleet.core.job import Job, Result, StopReason
-from trimfleet.core.manifest import TRIALS
+from trimfleet.core.job import Job, JobState, Result, StopReason
+from trimfleet.core.manifest import REPORT, TRIALS
 from trimfleet.core.model import Analysis
 from trimfleet.scheduler.analyses import numbered
 from trimfleet.scheduler.dispatch.placement import Placement
+from trimfleet.scheduler.pages import report_of
 from trimfleet.scheduler.store import Store
 from trimfleet.scheduler.survey import Survey
 
 # Delivery links up to three selections, writes and loads one, and times ONNX Runtime beside it.
 _EVALUATIONS, _EXTRA_S = 5, 3.0
+
+log = structlog.get_logger()
+
+
+def state_after(reason: StopReason) -> JobState:
+    going_on = {StopReason.UNFINISHED: JobState.RUNNING, StopReason.INTERRUPTED: JobState.PAUSED}
+    return going_on.get(reason, JobState.DONE)
 
 
 class Delivery:
@@ -52,3 +64,16 @@ class Delivery:
             notes=tuple(notes),
             payback=self._job.usage.payback(evaluation.saved_ms, placement.threads),
         )
+
+    async def with_report(self, result: Result) -> Result:
+        """The report shows the job as it will be once it has this result."""
+        job = copy.deepcopy(self._job)
+        job.result, job.state = result, state_after(result.stop_reason)
+        try:
+            page = await report_of(job, self._store, self._blobs)
+            result.evaluation.files[REPORT] = await asyncio.to_thread(self._blobs.add, page)
+        except Exception as error:  # Whatever went wrong, the model is worth more than its report.
+            log.exception("no report", job=job.id)
+            note = f"{REPORT} could not be made ({error}). Try `trimfleet report {job.id}`."
+            return replace(result, notes=(*result.notes, note))
+        return result

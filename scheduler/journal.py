@@ -39,7 +39,8 @@ class Journal:
             if stopped:
                 self._origin = time.monotonic() - elapsed_s
 
-    def _account(self) -> Job:
+    def account(self) -> Job:
+        """Brings the job's running time and the scheduler's CPU time up to date."""
         self.job.usage.wall_s = self.elapsed_s
         self.job.usage.add(search_s=self._tab.settle())
         return self.job
@@ -47,12 +48,12 @@ class Journal:
     async def doing(self, activity: str) -> None:
         if activity != self.job.activity:
             self.job.activity = activity
-            await self._store.save(self._account())
+            await self._store.save(self.account())
 
     @property
     def totals(self) -> dict[str, float]:
         """What the job has cost so far, as figures for an event."""
-        usage = self._account().usage
+        usage = self.account().usage
         known = {"wall_s": usage.wall_s, "cpu_s": usage.cpu_s, "trials": self.job.progress.trials}
         metered = {"energy_j": usage.energy_j, "money": usage.agents.money}
         return known | {name: value for name, value in metered.items() if value is not None}
@@ -66,7 +67,7 @@ class Journal:
     ) -> None:
         self.add(kind, message, figures)
         events, self._events = self._events, []
-        await self._store.save(self._account(), events=events)
+        await self._store.save(self.account(), events=events)
         log.info(message, job=self.job.id, name=self.job.name, kind=kind)
 
     async def conclude(self, message: str) -> None:
@@ -87,7 +88,7 @@ class Journal:
         progress.outcomes = dict(Counter(before) + Counter(t.outcome.value for t in trials))
         self.job.usage.add(sum((trial.cost for trial in trials), Cost()))
         try:
-            await self._store.save(self._account(), records=records)
+            await self._store.save(self.account(), records=records)
         except Exception:
             progress.outcomes = before
             raise

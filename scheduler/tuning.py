@@ -15,7 +15,7 @@ from trimfleet.core.subject import subject_of
 from trimfleet.filter.sieve import Sieve
 from trimfleet.proto.status import explained
 from trimfleet.scheduler.analyses import save_analysis
-from trimfleet.scheduler.delivery import Delivery
+from trimfleet.scheduler.delivery import Delivery, state_after
 from trimfleet.scheduler.dispatch.fleet import Fleet
 from trimfleet.scheduler.dispatch.placement import PausedWaitingError, Placement, UpgradedError
 from trimfleet.scheduler.epochs import Epochs
@@ -89,7 +89,7 @@ class Tuning:
             except UpgradedError:
                 await self._journal.note("upgraded", "its agents were upgraded; importing again")
                 continue
-            job.state = JobState.PAUSED if stop.reason is StopReason.INTERRUPTED else JobState.DONE
+            job.state = state_after(stop.reason)
             found = job.result.evaluation
             how = "unchecked" if found.unchecked else f"at {found.latency_ms:.3g} ms"
             return f"delivered {how} ({stop.reason})"
@@ -227,11 +227,13 @@ class Tuning:
             said = f"stopped ({stop.reason.replace('_', ' ')}): {stop.why}"
             await self._journal.note("stopped", said, stop.figures | self._journal.totals)
             result = await self._delivery.deliver(self._survey, self._analysis, stop.reason)
+            self._epochs.note_filtering()
+            self._seat.account()
+            result = replace(result, notes=result.notes + self._shortfall(stop.reason))
+            self._journal.account()
+            return await self._delivery.with_report(result)
         finally:
             self.delivering = False
-        self._epochs.note_filtering()
-        self._seat.account()
-        return replace(result, notes=result.notes + self._shortfall(stop.reason))
 
     @property
     def has_device(self) -> bool:
@@ -240,8 +242,10 @@ class Tuning:
     async def _take_snapshot(self) -> None:
         with contextlib.suppress(UpgradedError, PausedWaitingError):
             selection = self._survey.selection()
-            delivering = self._delivery.deliver(self._survey, self._analysis, StopReason.UNFINISHED)
-            self._job.result, self._snapshot_of = await delivering, selection
+            built = await self._delivery.deliver(
+                self._survey, self._analysis, StopReason.UNFINISHED
+            )
+            self._job.result, self._snapshot_of = await self._delivery.with_report(built), selection
             latency_ms = self._job.result.evaluation.latency_ms
             await self._journal.note("snapshot", f"built the best so far, at {latency_ms:.3g} ms")
 

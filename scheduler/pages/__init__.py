@@ -1,9 +1,26 @@
 """What people see in a browser: a job's report, and the live page."""
 
+import asyncio
+
 from trimfleet.core.blobs import Blobs
 from trimfleet.core.job import Job
+from trimfleet.scheduler.analyses import tasks_of
 from trimfleet.scheduler.store import Store
 
 
-async def report_of(job: Job, store: Store, blobs: Blobs) -> bytes:
-    raise NotImplementedError
+async def report_of(job: Job, store: Store, blobs: Blobs, *, live: bool = False) -> bytes:
+    """One HTML file. Another thread reads `job`, so a running one must be a copy."""
+    trials, events = await store.trials.by(job.id), await store.events(job.id, 0)
+    rivals = [
+        job if each.id == job.id else each
+        for each in (await store.group(job.group) if job.racing else ())
+        if (each.name, each.selector) == (job.name, job.selector)
+    ]
+
+    def write() -> bytes:
+        # Imported here, so that a scheduler starts without the templates and the charts.
+        from trimfleet.scheduler.pages.report import report
+
+        return report(job, tasks_of(blobs, job), trials, events, rivals, live=live)
+
+    return await asyncio.to_thread(write)

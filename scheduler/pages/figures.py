@@ -1,0 +1,49 @@
+"""Numbers as the pages write them. An absent figure is never a zero."""
+
+from datetime import UTC, datetime
+
+ABSENT = "–"
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return ABSENT
+    if 0 < abs(value) < 1e-4:
+        return f"{value:.9f}".rstrip("0").rstrip(".")
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def _scaled(value: float | None, *units: tuple[float, float, str]) -> str:
+    """Each unit has the least value that it is for, and its size; the last takes the rest."""
+    if value is None:
+        return ABSENT
+    _, size, name = next((unit for unit in units if value >= unit[0]), units[-1])
+    return f"{number(value / size)} {name}"
+
+
+def seconds(value: float | None) -> str:
+    return _scaled(value, (7200, 3600, "h"), (600, 60, "min"), (0, 1, "s"))
+
+
+def joules(value: float | None) -> str:
+    return _scaled(value, (1e6, 1e6, "MJ"), (1e3, 1e3, "kJ"), (0, 1, "J"))
+
+
+def micros(value: float | None) -> str:
+    return _scaled(value, (1e3, 1e3, "ms"), (0, 1, "µs"))
+
+
+def millis(value: float | None) -> str:
+    return _scaled(value, (0, 1, "ms"))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def moment(at: float) -> str:
+    return datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+
+
+def words(name: str) -> str:
+    return name.replace("_", " ")

@@ -1,0 +1,40 @@
+"""Fills the templates. They escape every value, and a page may run no script and fetch nothing."""
+
+import base64
+import functools
+import hashlib
+import time
+from importlib import resources
+
+import jinja2
+from markupsafe import Markup
+
+from trimfleet.scheduler.pages import figures
+
+_FILTERS = ("number", "seconds", "joules", "micros", "millis", "counted", "moment", "words")
+_STYLE = (resources.files(__package__) / "templates/style.css").read_text("utf-8")
+_DIGEST = base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode()
+POLICY = (
+    f"default-src 'none'; style-src 'sha256-{_DIGEST}'; img-src data:; base-uri 'none'; "
+    "form-action 'none'"
+)
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
+    made = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    made.filters.update({name: getattr(figures, name) for name in _FILTERS})
+    made.globals.update(style=Markup(_STYLE), policy=Markup(POLICY), absent=figures.ABSENT)
+    return made
+
+
+def render(name: str, *, refresh_s: int | None = None, **values: object) -> bytes:
+    template = _templates().get_template(f"{name}.html.jinja")
+    return template.render(values, now=time.time(), refresh_s=refresh_s).encode(errors="replace")
