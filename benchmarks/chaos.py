@@ -19,7 +19,7 @@ import numpy as np
 import onnxruntime
 
 from benchmarks.daemons import Daemon, layers
-from trimfleet.client import Budget, Client, JobState
+from trimfleet.client import Budget, Client, JobState, Search, StopRule
 from trimfleet.runtime import load
 
 KINDS = ("kill agent", "freeze agent", "cut agent off", "kill scheduler")
@@ -100,7 +100,11 @@ class Chaos:
         """Keeps two jobs running, and says which agents hold attempts right now."""
         for _ in range(2 - len(list(self.client.jobs(state=JobState.RUNNING)))):
             path = layers(self.folder / f"{len(self.models)}.onnx", len(self.models))
-            self.models[self.client.submit(path, budget=Budget(trials=_TRIALS))[0].id] = path
+            self.models[
+                self.client.submit(
+                    path, budget=Budget(trials=_TRIALS), search=Search(stop=StopRule.BUDGET)
+                )[0].id
+            ] = path
         holding = {a.address for a in self.client.agents() if any(d.queued for d in a.devices)}
         return [n for n, wire in enumerate(self.wires) if wire.address in holding]
 

@@ -37,6 +37,6 @@ def tuned(tmp_path_factory):
     """One small model tuned by the real command: its folder, and the finished command."""
     folder = tmp_path_factory.mktemp("tuned é")
     model = models.tiny_cnn(folder / "tiny [bold].onnx")
-    command = processes.tune(folder, model, "--trials", "14").finish()
+    command = processes.tune(folder, model, "--trials", "14", "--stop", "budget").finish()
     assert command.status == 0, command.stderr
     return folder, command

@@ -14,8 +14,9 @@ _LEAST_HEADROOM, _UNKNOWN_HEADROOM = 0.1, 0.4
 _HOPE, _MOMENTUM = 0.1, 0.5
 # Trials without a gain that halve the hope, and the age in trials that a search is born with.
 _STALL, _BORN_AT = 8, 2
-# A host's speed can halve, so only time beyond that is taken for operators without a task.
-_DRIFT = 0.5
+# A host's speed can halve, and a call has its own cost. Only the time beyond both is taken for
+# operators without a task.
+_DRIFT, _CALL_US = 0.5, 200
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ def prospects(
     times = [
         each.time_us or model_us * each.task.weight * each.task.flops / flops for each in searches
     ]
-    total_us = max(sum(times), _DRIFT * model_us) or 1
+    total_us = max(sum(times), _DRIFT * model_us - _CALL_US) or 1
     usual_s, found = usual_trial_s(searches), []
     for search, time_us in zip(searches, times, strict=True):
         standings, share = search.standings, time_us / total_us

@@ -113,7 +113,7 @@ def test_nothing_to_tune_still_gives_a_model(tmp_path):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_the_same_command_resumes(number, tmp_path):
-    args = (models.tiny_cnn(tmp_path / "m.onnx"), "--trials", "24")
+    args = (models.tiny_cnn(tmp_path / "m.onnx"), "--trials", "24", "--stop", "budget")
     first = tune(tmp_path, *args)
     first.wait_for("epoch 1:")
     first.process.send_signal(number)
@@ -165,9 +165,11 @@ def test_a_task_whose_trials_all_fail_falls_back(tmp_path):
     faults = with_plugin("wrong_matmuls")
     command = tune(tmp_path, path, "--trials", "8", env=faults)
     command.wait_for("epoch 1:")
+    command.process.send_signal(signal.SIGSTOP)  # So that its daemons outlast the job.
     with embedded_fleet(tmp_path / "state", join=True) as fleet, Client(fleet.address) as client:
         failed = next(each for each in client.trials("m") if each.trial.outcome != "ok")
         assert client.reproduce("m", failed.number)[1].error == failed.trial.error != ""
+    command.process.send_signal(signal.SIGCONT)
     (line,) = command.finish().lines
     assert line["fallbacks"] == ["matmul4_1x10"]
     assert line["outcomes"]["wrong_result"] >= 1

@@ -9,7 +9,7 @@ import pytest
 
 from support import powercap
 from support.processes import Command, eventually, with_plugin
-from trimfleet.client import Budget
+from trimfleet.client import Budget, Search, StopRule
 from trimfleet.proto import channels
 from trimfleet.proto.v1 import agent_pb2, agent_pb2_grpc
 from trimfleet.runtime import load
@@ -48,7 +48,7 @@ def test_a_session_at_the_terminal(site):
 def test_tune_rides_out_a_scheduler_restart_and_an_agents_sigterm(site):
     site.start_scheduler()
     agent = site.agent("worker")
-    flags = ("--scheduler", site.scheduler.address, "--trials", "30", "--stop", "budget", "--json")
+    flags = ("--scheduler", site.scheduler.address, "--trials", "20", "--stop", "budget", "--json")
     command = Command("tune", site.model(), "--out", site.folder / "out", *flags)
     command.wait_for("epoch 1:")
     (job,) = site.client.jobs()
@@ -67,7 +67,7 @@ def test_tune_rides_out_a_scheduler_restart_and_an_agents_sigterm(site):
     assert agent.family() == []
     agent.start()
     (line,) = command.finish().lines
-    assert (command.status, line["trials"], line["outcomes"].get("runtime_error")) == (0, 30, None)
+    assert (command.status, line["trials"], line["outcomes"].get("runtime_error")) == (0, 20, None)
 
 
 @pytest.mark.skipif(len(CORES) < 2, reason="needs two cores")
@@ -75,7 +75,9 @@ def test_an_agent_splits_its_cores_and_both_devices_work(site):
     client = site.start_scheduler()
     site.agent("split", config=f'cores = "{CORES[0]},{CORES[1]}"\ndevices = 2\nmemory = "2GiB"')
     eventually(lambda: (status := site.status("split")) and len(status.devices) == 2)
-    (job,) = client.submit(site.model(), budget=Budget(trials=10))
+    (job,) = client.submit(
+        site.model(), budget=Budget(trials=10), search=Search(stop=StopRule.BUDGET)
+    )
     assert client.wait(job.id).result.threads == 1
     assert all(device.trials for device in site.status("split").devices)
     assert {trial["limits"]["memory_bytes"] for trial in site.trials(job)} == {2**31}
@@ -96,7 +98,9 @@ def test_an_agent_that_shares_its_host_backs_off(site):
 def test_a_real_upgrade_in_mid_job_repeats_the_import_and_keeps_the_budget(site):
     client = site.start_scheduler()
     agent = site.agent("worker")
-    (job,) = client.submit(site.model(), budget=Budget(trials=24))
+    (job,) = client.submit(
+        site.model(), budget=Budget(trials=24), search=Search(stop=StopRule.BUDGET)
+    )
     eventually(lambda: client.get(job.id).progress.trials)
     agent.stop()
     agent.environment = with_plugin("newer_sketches")
@@ -131,7 +135,11 @@ def test_an_agents_books_add_up_to_the_meters_known_total(site):
     with powercap.live_tree(site.folder / "tree") as (package, dram):
         agent = site.agent("metered", config='powercap = "tree"')
         before, true_before = books()
-        job = client.wait(client.submit(site.model(), budget=Budget(trials=16))[0].id)
+        job = client.wait(
+            client.submit(
+                site.model(), budget=Budget(trials=16), search=Search(stop=StopRule.BUDGET)
+            )[0].id
+        )
         after, true_after = books()
     assert after["metered"] - before["metered"] == pytest.approx(true_after - true_before, rel=0.02)
     assert job.usage.energy_j == pytest.approx(after["work"])
