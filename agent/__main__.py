@@ -9,6 +9,7 @@ from trimfleet.agent.config import AgentConfig
 from trimfleet.agent.daemon import serve
 from trimfleet.core.config import read_config
 from trimfleet.proto.daemon import run_embedded
+from trimfleet.proto.web import OFF
 
 
 async def main(address: str, state: str, file: str = "") -> None:
@@ -16,7 +17,7 @@ async def main(address: str, state: str, file: str = "") -> None:
         AgentConfig, Path(file) if file else None, {"listen": address, "state": Path(state)}
     )
     # The host's own agent config can be reused: only the command that started this one is served.
-    await serve(replace(config, tls=None, schedulers=()), embedded=True)
+    await serve(replace(config, tls=None, schedulers=(), metrics=OFF), embedded=True)
 
 
 run_embedded(main(*sys.argv[1:]))

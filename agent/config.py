@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from trimfleet.core.config import Bytes, Cores, DaemonConfig
 from trimfleet.core.errors import BadInputError
-from trimfleet.proto import channels
+from trimfleet.proto import channels, web
 
 Price = Annotated[float, Meta(ge=0, le=1e12)]
 Watts = Annotated[float, Meta(gt=0, le=10_000)]
@@ -36,6 +36,8 @@ class AgentConfig(DaemonConfig, frozen=True):
     price_per_kwh: Price | None = None
     price_per_hour: Price | None = None
     price_per_gpu_hour: Price | None = None
+    metrics: str = web.OFF
+    expose_metrics: bool = False
 
     def own_name(self) -> str:
         path = channels.socket_path(self.listen)
@@ -56,5 +58,6 @@ class AgentConfig(DaemonConfig, frozen=True):
     def validate(self) -> None:
         for address in (self.listen, self.own_address(), *self.schedulers):
             channels.socket_path(address)
+        web.require_private(self.metrics, "metrics", exposed=self.expose_metrics or self.insecure)
         if self.memory is not None and self.memory < 2**29:
             raise BadInputError("`memory` is under 512MiB, too little for the compiler")

@@ -1,8 +1,10 @@
 """Puts an agent together."""
 
 import asyncio
+import contextlib
 import functools
 import os
+import socket
 from typing import Any
 
 import structlog
@@ -16,7 +18,7 @@ from trimfleet.agent.service import AgentService
 from trimfleet.agent.streams import Streams
 from trimfleet.agent.workers.client import Workers
 from trimfleet.core.errors import BadInputError, TrimfleetError
-from trimfleet.proto import channels
+from trimfleet.proto import channels, web
 from trimfleet.proto.credentials import Credentials, Guard
 from trimfleet.proto.daemon import Daemon, own_credentials, owning
 from trimfleet.proto.dialling import verified_peer
@@ -52,6 +54,12 @@ async def _keep_registered(scheduler: str, address: str, credentials: Credential
         await asyncio.sleep(_REGISTER_AGAIN_S if problem else _REGISTER_EVERY_S)
 
 
+def _metrics(config: AgentConfig) -> contextlib.AbstractContextManager[socket.socket | None]:
+    if config.metrics == web.OFF:
+        return contextlib.nullcontext()
+    return web.listening(config.metrics, "metrics")
+
+
 async def serve(config: AgentConfig, *, embedded: bool = False) -> None:
     config.validate()
     hardware, credentials = Hardware(config), own_credentials(config, Role.AGENT)
@@ -59,7 +67,7 @@ async def serve(config: AgentConfig, *, embedded: bool = False) -> None:
     if config.max_batch < (least := 2 * len(hardware.cores) + 2):
         raise BadInputError(f"`max_batch` must be at least {least}, to keep the cores busy")
     os.sched_setaffinity(0, hardware.cores)
-    with owning(config, Role.AGENT) as folder:
+    with owning(config, Role.AGENT) as folder, _metrics(config) as listener:
         cache = Cache(folder / "cache", config.cache)
         daemon = Daemon(
             config, credentials, Guard(credentials, [Role.SCHEDULER, Role.ADMIN]), cache.blobs
@@ -77,4 +85,11 @@ async def serve(config: AgentConfig, *, embedded: bool = False) -> None:
             if config.shared_host:
                 tell = functools.partial(streams.back_off, [cpu.id for cpu in hardware.cpus])
                 chores.append(watch_neighbours(hardware.cores, tell))
+            if listener:
+                from trimfleet.agent.metrics import agent_registry, serve_metrics
+
+                devices = [bench.device.id for bench in benches.all]
+                registry = agent_registry(streams, devices, folder, credentials)
+                chores.append(serve_metrics(listener, registry))
+                log.info("metrics", url=web.url_of(listener))
             await daemon.run(["AgentService"], chores, streams.drain, embedded=embedded)

@@ -59,6 +59,14 @@ class Streams:
         self._backed_off: dict[str, str] = {}
         self._draining = False
         self._calls = 0
+        self.observers: list[Callable[[str, Trial], None]] = []
+
+    def queued(self, device: str) -> int:
+        """Safe to call from another thread."""
+        return sum(len(each.running) for each in self._open.copy() if each.device == device)
+
+    def backed_off(self, device: str) -> bool:
+        return bool(self._backed_off.get(device))
 
     def _announce(self) -> None:
         for stream in self._open:
@@ -109,6 +117,8 @@ class Streams:
                     receiving.result()
                 elif stream.running.get(news[0]) is news[1]:
                     trial = stream.running.pop(news[0]).result()
+                    for observe in self.observers:
+                        observe(stream.device, trial)
                     yield message(pb.MeasureResponse, attempt_id=news[0], trial=trial)
         finally:
             self._open.remove(stream)

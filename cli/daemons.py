@@ -20,7 +20,7 @@ def agent(args: argparse.Namespace) -> int:
     from trimfleet.agent.daemon import serve
 
     own = {"name": args.name, "schedulers": tuple(args.scheduler), "cores": args.cores}
-    config = read_config(AgentConfig, args.config, _flags(args) | own)
+    config = read_config(AgentConfig, args.config, _flags(args) | own | {"metrics": args.metrics})
     config.labels.update(args.label)
     configure_logs(config.log_level)
     asyncio.run(serve(config))
@@ -31,7 +31,8 @@ def scheduler(args: argparse.Namespace) -> int:
     from trimfleet.scheduler.config import SchedulerConfig
     from trimfleet.scheduler.daemon import serve
 
-    config = read_config(SchedulerConfig, args.config, _flags(args) | {"agents": tuple(args.agent)})
+    own = {"agents": tuple(args.agent), "http": args.http}
+    config = read_config(SchedulerConfig, args.config, _flags(args) | own)
     configure_logs(config.log_level)
     asyncio.run(serve(config))
     return DONE

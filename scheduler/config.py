@@ -13,3 +13,5 @@ class SchedulerConfig(DaemonConfig, frozen=True):
     calibrate_every: Seconds = Seconds(30)
     max_jobs_per_user: Annotated[int, Meta(ge=1)] = 500
     retrain_every: Annotated[int, Meta(ge=0)] = 2000
+    http: str = ""
+    expose_http: bool = False

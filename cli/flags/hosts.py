@@ -21,11 +21,12 @@ def add_hosts(commands: Any) -> None:
         return add
 
     addresses = {"action": "append", "default": [], "metavar": "ADDRESS"}
-    daemon("scheduler", "run the scheduler")(
-        "--agent", **addresses, help="an agent to dial; repeat"
-    )
+    add = daemon("scheduler", "run the scheduler")
+    add("--agent", **addresses, help="an agent to dial; repeat")
+    add("--http", metavar="ADDRESS|off", help="the live page and /metrics; default: 127.0.0.1:7480")
     add = daemon("agent", "run an agent")
     add("--scheduler", **addresses, help="a scheduler to register with")
+    add("--metrics", metavar="ADDRESS|off", help="serve Prometheus metrics; default: off")
     add("--name", help="default: the host's name and the port")
     add("--label", **LABELS, help="for jobs to select by; repeat for several")
     add("--cores", type=checked(units.parse_cores), metavar="0-3,8", help="default: all")

@@ -1,0 +1,32 @@
+"""Starts the live page at the first visit, so a scheduler that has none never loads its server."""
+
+import asyncio
+import importlib
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+
+from trimfleet.proto.credentials import Credentials
+from trimfleet.scheduler.dispatch.fleet import Fleet
+from trimfleet.scheduler.ranking.contest import Contest
+from trimfleet.scheduler.store import Store
+
+
+@dataclass(frozen=True)
+class Sources:
+    store: Store
+    fleet: Fleet
+    contest: Contest
+    state: Path
+    credentials: Credentials | None
+
+
+async def serve_live(listener: socket.socket, sources: Sources) -> None:
+    loop, visited = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(listener, visited.set)
+    try:
+        await visited.wait()
+    finally:
+        loop.remove_reader(listener)
+    site = await asyncio.to_thread(importlib.import_module, "trimfleet.scheduler.pages.site")
+    await site.Site(listener, sources).serve()

@@ -1,0 +1,78 @@
+"""Reports of jobs in every condition."""
+
+import asyncio
+import random
+import re
+from types import SimpleNamespace
+
+import pytest
+
+from trimfleet.core.cost import Cost
+from trimfleet.core.job import Event, Failure, Job, JobState, Result, StopReason, TuneSpec
+from trimfleet.core.model import Evaluation, Source
+from trimfleet.core.space import Candidate, Space, Task
+from trimfleet.core.trial import Conditions, Limits, Measurement, Outcome, Purpose, Trial
+from trimfleet.scheduler.delivery import Delivery
+from trimfleet.scheduler.pages.operators import operators_of
+from trimfleet.scheduler.pages.report import report
+
+STOPPED = [Event(1, 0, "stopped", "stopped (time): it is spent")]
+
+
+def job(state=JobState.DONE, evaluation=None, **more):
+    result = evaluation and Result(evaluation, StopReason.TIME, 2, notes=("a note",))
+    return Job("id", "m", TuneSpec(Source("")), 0, state=state, result=result, **more)
+
+
+def trial(workload, number, latency_us, rival=None, ratio=None):
+    timed = (Measurement(Purpose.CONFIRM, latency_us, 1, ratio),) if latency_us else ()
+    made = Candidate(workload, "s", 1, {"n": number}), Outcome.OK if timed else Outcome.TIMEOUT
+    return Trial(*made, Conditions(1), Limits(), measurements=timed, rival=rival, cost=Cost(1.0))
+
+
+def task(name):
+    return Task(name, name, b"", "conv", 1, 1, 1, Space((), (), Candidate(name, "plain", 1)))
+
+
+@pytest.mark.parametrize(
+    ("made", "shown", "not_shown"),
+    [
+        (job(JobState.FAILED, failure=Failure("bad", "no ONNX")), "no ONNX", "Matches"),
+        (job(evaluation=Evaluation(unchecked=True)), "never run", "Matches"),
+        (job(evaluation=Evaluation(latency_ms=2, reference_ms=4)), "2.00× faster", "0 J"),
+        (job(evaluation=Evaluation(latency_ms=4, reference_ms=2)), "2.00× slower", "× faster"),
+        (job(JobState.PAUSED, Evaluation(latency_ms=2)), "a note", "never"),
+        (job(JobState.RUNNING, Evaluation(latency_ms=2)), "of the last build", "key third"),
+        (job(JobState.CANCELLED, racing=True), "(this job)", "Matches"),
+    ],
+)
+def test_a_job_without_trials_says_only_what_is_known(made, shown, not_shown):
+    page = report(made, {}, [], STOPPED, [made] * made.racing).decode()
+    assert shown in page and not_shown not in page
+
+
+def test_the_gain_is_over_an_earlier_job_s_winner_whatever_the_drift():
+    winner = Candidate("w", "s", 1, {"n": 0})
+    trials = [trial("w", 1, 30, winner, 3.0), trial("w", 2, 50, winner, 0.5), trial("w", 3, None)]
+    (operator,) = operators_of({"w": task("w")}, trials, {"w": 7})
+    assert (operator.speedup, operator.best_us, operator.dropped) == (2.0, 50, 7)
+    assert [heat for heat, _ in operator.marks] == ["cold", "hot", "failed"]
+
+
+@pytest.mark.parametrize("count", [1, 200])
+def test_ten_thousand_trials_make_a_small_page_with_escaped_charts(count):
+    names, dice = [f"<b>{n}" for n in range(count)], random.Random(0)
+    trials = [trial(names[n % count], n, dice.randrange(10)) for n in range(10_000)]
+    page = report(job(), {name: task(name) for name in names}, trials, STOPPED).decode()
+    assert len(page) < 300_000
+    assert "<b>" not in page and re.search(r"&lt;b&gt;\d+</text>", page)
+
+
+def test_a_report_that_fails_does_not_lose_the_model():
+    async def unreadable(_):
+        raise OSError("no disk")
+
+    store = SimpleNamespace(trials=SimpleNamespace(by=unreadable))
+    result = job(evaluation=Evaluation(files={"model.so": "digest"})).result
+    kept = asyncio.run(Delivery(job(), None, store, None).with_report(result))
+    assert kept.evaluation.files == {"model.so": "digest"} and "no disk" in kept.notes[-1]
