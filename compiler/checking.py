@@ -1,13 +1,27 @@
-"""ONNX Runtime as the reference for a whole model. It runs the user's file as it is."""
+"""The reference for a whole model, which runs the user's file as it is.
 
+That is ONNX Runtime, or `onnx.reference` where ONNX Runtime lacks the opset or a kernel.
+"""
+
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
+from onnx.external_data_helper import uses_external_data
+from onnx.reference import ReferenceEvaluator
 
-from trimfleet.compiler.graph.source import session_options
-from trimfleet.compiler.samples import given_inputs, sample_inputs
+from trimfleet.compiler.graph import weights
+from trimfleet.compiler.graph.source import is_plain, runtime_lacks, session_options
+from trimfleet.compiler.samples import (
+    ONNX_REFERENCE,
+    ONNX_RUNTIME,
+    Origin,
+    given_inputs,
+    sample_inputs,
+)
 from trimfleet.core.errors import BadInputError, brief
 from trimfleet.core.manifest import Port
 from trimfleet.runtime.tensors import Array
@@ -40,6 +54,42 @@ def gpu_reference_session(path: Path) -> onnxruntime.InferenceSession | None:
     return session if _CUDA in session.get_providers() else None
 
 
+def rival_session(path: Path, threads: int, *, gpu: bool) -> onnxruntime.InferenceSession | None:
+    """ONNX Runtime on the same device, to be timed. None if the file's opset is too old for it."""
+    if gpu:
+        return gpu_reference_session(path)
+    try:
+        return reference_session(path, threads)
+    except Exception as error:
+        if runtime_lacks(error):
+            return None
+        raise
+
+
+def _reference_outputs(
+    path: Path, changed: bytes | None, feed: dict[str, Array]
+) -> tuple[str, list[str], list[Array]]:
+    """Who computed them, their names, and the outputs."""
+    try:
+        session = reference_session(path, 1, changed)
+        return ONNX_RUNTIME, [each.name for each in session.get_outputs()], session.run(None, feed)
+    except Exception as error:
+        if not runtime_lacks(error):
+            raise
+    model = onnx.load_model_from_string(changed or path.read_bytes())
+    # The evaluator checks nothing, and would compute something for an invalid model too.
+    onnx.shape_inference.infer_shapes(model, check_type=True)
+    outside = {t.name: t for t in model.graph.initializer if uses_external_data(t)}
+    mapped = {name: weights.mapped(tensor, path.parent) for name, tensor in outside.items()}
+    for index in reversed(range(len(model.graph.initializer))):
+        if model.graph.initializer[index].name in outside:
+            del model.graph.initializer[index]
+    with warnings.catch_warnings(action="ignore"):
+        outputs = ReferenceEvaluator(model).run(None, feed | mapped)
+    arrays = [np.asarray(each) if isinstance(each, np.generic) else each for each in outputs]
+    return ONNX_REFERENCE, [each.name for each in model.graph.output], arrays
+
+
 def _share_of_nans(outputs: Sequence[Array]) -> float:
     return sum(int(np.isnan(each).sum()) for each in outputs) / max(1, sum(o.size for o in outputs))
 
@@ -50,8 +100,10 @@ def record_sample(
     folder: Path,
     given: Path | None = None,
     changed: bytes | None = None,
+    *,
+    half: bool = False,
 ) -> tuple[Port, ...]:
-    """Saves the `given` or seeded inputs with ONNX Runtime's outputs, and describes those."""
+    """Saves the `given` or seeded inputs with the reference's outputs, and describes those."""
     problem, samples = "", []
     which = "the given inputs" if given else "generated inputs"
     advice = "" if given else " Give real ones with --inputs FILE.npz."
@@ -59,14 +111,14 @@ def record_sample(
     for positive in (False,) if given else (False, True):
         feed = given_inputs(given, inputs) if given else sample_inputs(inputs, positive=positive)
         try:
-            session = reference_session(path, 1, changed)
-            outputs = session.run(None, feed)
+            reference, names, outputs = _reference_outputs(path, changed, feed)
+        except MemoryError:
+            raise
         except Exception as error:
             problem = brief(error)
             continue
-        names = [output.name for output in session.get_outputs()]
         for name, output in zip(names, outputs, strict=True):
-            if not isinstance(output, np.ndarray) or output.dtype.kind not in "fiub":
+            if not isinstance(output, np.ndarray) or not is_plain(output.dtype):
                 raise BadInputError(
                     f"output {name!r} is not a numeric tensor, which is unsupported"
                 )
@@ -80,6 +132,7 @@ def record_sample(
         raise BadInputError(
             f"the model gives nothing but NaN on {which}, so no result could be checked.{advice}"
         )
+    Origin(reference, half).save(folder)
     np.savez(folder / "inputs.npz", *feed.values())
     np.savez(folder / "outputs.npz", *outputs)
     return tuple(Port(n, o.shape, str(o.dtype)) for n, o in zip(names, outputs, strict=True))

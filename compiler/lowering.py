@@ -30,7 +30,7 @@ from trimfleet.core.manifest import Port
 from trimfleet.core.model import Analysis, InputShape, SpaceKind
 from trimfleet.runtime.tensors import Array
 
-LOWERING_VERSION = 1
+LOWERING_VERSION = 2
 """Raise it when a model would give other workloads, or a workload another definition."""
 _INDEX = "lowered.json"
 
@@ -99,20 +99,23 @@ def lower(
     if target.gpu:
         nvrtc.require_arch(target.gpu.arch)
     model = source.open_model(path, max_nodes)
-    # The simplifier widens a float16 model to float32, so rounding it back loses nothing.
+    # The importer widens a float16 model to float32, so rounding it back loses nothing.
     reduced = target.gpu is not None and (reduced_precision or source.is_float16(model))
     inputs = source.fix_shapes(model, shapes)
+    model, original = source.upgraded(model), model
     if exposed:
         expose_nodes(model)
     scratch = tempfile.TemporaryDirectory()
     simplified = source.simplified(model, path.parent, Path(scratch.name))
-    changed = model.SerializeToString() if exposed else None
-    outputs = checking.record_sample(path, inputs, folder, sample, changed)
-    del model, changed
+    changed = model.SerializeToString() if exposed or model is not original else None
+    half = source.uses_float16(model)
+    outputs = checking.record_sample(path, inputs, folder, sample, changed, half=half)
+    del model, original, changed
     program = Program(reduced=reduced)
     try:
         with scratch:
-            module = to_relax(simplified, Path(scratch.name), path.parent)
+            module = to_relax(simplified, inputs, outputs, Path(scratch.name), path.parent)
+        del simplified
         module = relax.transform.DecomposeOpsForInference()(module)
         module = relax.transform.ToNonDataflow()(module)
         reader = Reader()
@@ -120,7 +123,7 @@ def lower(
         promote(nodes, module, reader)
         module = program.write(module, fuse(nodes, results), results)
         cuda_graph = compile_program(module, target, folder)
-    except (MemoryError, OSError):
+    except (BadInputError, MemoryError, OSError):
         raise
     except Exception as error:  # Its converters raise every kind.
         raise BadInputError(f"TVM cannot compile the model: {brief(error)}") from error

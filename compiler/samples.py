@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from trimfleet.compiler.reference import MismatchError
@@ -15,6 +16,24 @@ from trimfleet.runtime.tensors import Array
 
 # Errors allowed, by bytes of the float type: a share of the element plus a share of the largest.
 _TOLERANCES = {2: (2e-2, 1e-2), 4: (1e-3, 1e-4), 8: (1e-3, 1e-4)}
+ONNX_RUNTIME, ONNX_REFERENCE = "ONNX Runtime", "onnx.reference"
+_ORIGIN = "origin.json"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Who computed a sample's outputs, and whether values passed through float16 on the way."""
+
+    reference: str = ONNX_RUNTIME
+    half: bool = False
+
+    def save(self, folder: Path) -> None:
+        (folder / _ORIGIN).write_bytes(msgspec.json.encode(self))
+
+    @staticmethod
+    def read(folder: Path) -> "Origin":
+        path = folder / _ORIGIN
+        return msgspec.json.decode(path.read_bytes(), type=Origin) if path.exists() else Origin()
 
 
 def _samples(port: Port, random: np.random.Generator, *, positive: bool) -> Array:
@@ -48,11 +67,11 @@ def given_inputs(path: Path, inputs: Sequence[Port]) -> dict[str, Array]:
     return feed
 
 
-def _largest_error(name: str, got: Array, want: Array, *, reduced: bool) -> float:
+def _largest_error(name: str, got: Array, want: Array, reference: str, *, reduced: bool) -> float:
     if (got.shape, got.dtype) != (want.shape, want.dtype):
         raise MismatchError(
             f"output {name!r} is {got.dtype} {format_shape(got.shape)}, "
-            f"but ONNX Runtime's is {want.dtype} {format_shape(want.shape)}"
+            f"but {reference}'s is {want.dtype} {format_shape(want.shape)}"
         )
     finite = np.isfinite(want)
     error = float(abs(got[finite].astype(float) - want[finite]).max(initial=0))
@@ -65,7 +84,7 @@ def _largest_error(name: str, got: Array, want: Array, *, reduced: bool) -> floa
     if not right.all():
         raise MismatchError(
             f"{(~right).sum()} of {right.size} values of output {name!r} differ from "
-            f"ONNX Runtime's, by up to {error:.3g}"
+            f"{reference}'s, by up to {error:.3g}"
         )
     return error
 
@@ -77,6 +96,7 @@ class Sample:
     feed: dict[str, Array]
     expected: list[tuple[str, Array]]
     reduced: bool = False
+    reference: str = ONNX_RUNTIME
 
     @staticmethod
     def read(
@@ -86,11 +106,13 @@ class Sample:
             with np.load(folder / file) as arrays:
                 return list(zip((port.name for port in ports), arrays.values(), strict=True))
 
-        return Sample(dict(named("inputs.npz", inputs)), named("outputs.npz", outputs), reduced)
+        feed, origin = dict(named("inputs.npz", inputs)), Origin.read(folder)
+        return Sample(feed, named("outputs.npz", outputs), reduced or origin.half, origin.reference)
 
     def check(self, outputs: Sequence[Array]) -> float:
         """The largest absolute error, if it is within the tolerance."""
         pairs = zip(self.expected, outputs, strict=True)
         return max(
-            _largest_error(name, got, want, reduced=self.reduced) for (name, want), got in pairs
+            _largest_error(name, got, want, self.reference, reduced=self.reduced)
+            for (name, want), got in pairs
         )

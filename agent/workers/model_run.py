@@ -9,10 +9,10 @@ import numpy as np
 
 from trimfleet.agent.workers import sandbox, timing
 from trimfleet.agent.workers.steps import RESULT, Assemble, Built, Evaluate, Evaluated
-from trimfleet.compiler.checking import gpu_reference_session, reference_session
+from trimfleet.compiler.checking import rival_session
 from trimfleet.compiler.linking import Linker
 from trimfleet.compiler.lowering import Lowered
-from trimfleet.compiler.samples import Sample
+from trimfleet.compiler.samples import ONNX_RUNTIME, Sample
 from trimfleet.compiler.target import Target
 from trimfleet.core.model import Evaluation
 from trimfleet.core.space import Candidate
@@ -81,7 +81,8 @@ def evaluate(step: Evaluate, target: Target) -> Evaluated:
     error = sample.check(model.run(sample.feed))
     run = functools.partial(model.run, sample.feed)
     windows = [[timing.sustain(run, step.window_s)]] if step.window_s else []
-    session = gpu_reference_session(source) if step.gpu else reference_session(source, step.threads)
+    runs_it = sample.reference == ONNX_RUNTIME
+    session = rival_session(source, step.threads, gpu=bool(step.gpu)) if runs_it else None
     ours, *theirs = timing.apart_in_turns(
         [run, functools.partial(session.run, None, sample.feed)] if session else [run],
         _DELIVERY_WINDOW_S,

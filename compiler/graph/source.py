@@ -1,17 +1,18 @@
 """Opens an ONNX file, fixes its shapes, and simplifies it for the importer."""
 
 import math
+import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import onnx
+import onnx.version_converter
 import onnxruntime
 from google.protobuf.message import DecodeError
 
 from trimfleet.compiler.graph import weights
-from trimfleet.compiler.graph.importer import STANDARD_DOMAINS, known_operators
-from trimfleet.compiler.graph.padding import spell_out_padding
+from trimfleet.compiler.graph.support import nodes_of, opsets_of, require_supported
 from trimfleet.core.errors import BadInputError, LimitError, brief
 from trimfleet.core.manifest import Port
 from trimfleet.core.model import InputShape
@@ -21,14 +22,11 @@ from trimfleet.core.units import format_shape
 _UNWANTED_REWRITES = ["MatMulAddFusion"]
 # Smaller constants, such as shapes and axes, stay in the model, where shape inference reads them.
 _LARGE_BYTES = 2**16
-
-
-def _parts(graph: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.NodeProto]:
-    for node in graph.node:
-        yield node
-        for attribute in node.attribute:
-            for inner in (attribute.g, *attribute.graphs):
-                yield from _parts(inner)
+_OLDEST_OPSET = 7
+_TYPES = re.compile("bool|u?int(8|16|32|64)|float(16|32|64)")
+_LACKS = re.compile(
+    "NOT_IMPLEMENTED|official support|Unsupported model IR version|not a registered function"
+)
 
 
 def open_model(path: Path, max_nodes: float) -> onnx.ModelProto:
@@ -38,7 +36,7 @@ def open_model(path: Path, max_nodes: float) -> onnx.ModelProto:
         raise BadInputError("this is not an ONNX file, or it was cut off") from None
     if not model.graph.output:
         raise BadInputError("this is not an ONNX model: it has no graph with outputs")
-    nodes = len([*_parts(model.graph), *(n for each in model.functions for n in _parts(each))])
+    nodes = sum(1 for graph in (model.graph, *model.functions) for _ in nodes_of(graph))
     if nodes > max_nodes:
         raise LimitError(
             f"the model has {nodes} nodes, over the limit of {max_nodes} that `max_nodes` in the "
@@ -46,6 +44,36 @@ def open_model(path: Path, max_nodes: float) -> onnx.ModelProto:
         )
     weights.require_only_blobs(model)
     return model
+
+
+def upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Older opsets broadcast by other rules, which neither the importer nor a reference knows."""
+    if (opset := opsets_of(model).get("", _OLDEST_OPSET)) >= _OLDEST_OPSET:
+        return model
+    try:
+        return onnx.version_converter.convert_version(model, _OLDEST_OPSET)
+    except Exception as error:  # Its errors share no base.
+        require_supported(model)
+        raise BadInputError(
+            f"the model cannot be upgraded from opset {opset}: {brief(error)}. Export it with "
+            f"opset {_OLDEST_OPSET} or later."
+        ) from None
+
+
+def is_plain(dtype: object) -> bool:
+    return bool(_TYPES.fullmatch(str(dtype)))
+
+
+def runtime_lacks(error: Exception) -> bool:
+    """Whether ONNX Runtime failed for want of an opset or a kernel, and not by the model's fault."""
+    return bool(_LACKS.search(str(error)))
+
+
+def uses_float16(model: onnx.ModelProto) -> bool:
+    half = onnx.TensorProto.FLOAT16
+    types = [value.type.tensor_type.elem_type for value in model.graph.input]
+    types += [a.i for node in nodes_of(model.graph) for a in node.attribute if a.name == "to"]
+    return half in types
 
 
 def is_float16(model: onnx.ModelProto) -> bool:
@@ -61,6 +89,12 @@ def _fix_shape(value: onnx.ValueInfoProto, given: tuple[int, ...] | None) -> Por
     tensor = value.type.tensor_type
     if not value.type.HasField("tensor_type") or tensor.elem_type == onnx.TensorProto.STRING:
         raise BadInputError(f"input {value.name!r} is not a numeric tensor, which is unsupported")
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type) if tensor.elem_type else None
+    if not is_plain(dtype):
+        raise BadInputError(
+            f"input {value.name!r} has the type {dtype}, which is unsupported. Export the model "
+            "with float16, float32 or integer inputs."
+        )
     declared = tuple(
         dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or "?"
         for dim in tensor.shape.dim
@@ -84,7 +118,7 @@ def _fix_shape(value: onnx.ValueInfoProto, given: tuple[int, ...] | None) -> Por
         )
     fixed = onnx.helper.make_tensor_type_proto(tensor.elem_type, given)
     value.type.CopyFrom(fixed)
-    return Port(value.name, given, str(onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)))
+    return Port(value.name, given, str(dtype))
 
 
 def fix_shapes(model: onnx.ModelProto, shapes: Sequence[InputShape]) -> tuple[Port, ...]:
@@ -109,22 +143,6 @@ def fix_shapes(model: onnx.ModelProto, shapes: Sequence[InputShape]) -> tuple[Po
     return tuple(ports)
 
 
-def _require_supported(model: onnx.ModelProto) -> None:
-    known = known_operators()
-    local = {(function.domain, function.name) for function in model.functions}
-    unsupported = {
-        node.op_type if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
-        for node in _parts(model.graph)
-        if (node.domain, node.op_type) not in local
-        and (node.op_type not in known or node.domain not in (*STANDARD_DOMAINS, "com.microsoft"))
-    }
-    if unsupported:
-        raise BadInputError(
-            f"unsupported operators: {', '.join(sorted(unsupported))}. "
-            "Export the model without them, or tune the parts between them."
-        )
-
-
 def session_options(threads: int, blobs: Path) -> onnxruntime.SessionOptions:
     """`blobs` is the folder of the model's file, where its external weights are."""
     options = onnxruntime.SessionOptions()
@@ -139,7 +157,8 @@ def session_options(threads: int, blobs: Path) -> onnxruntime.SessionOptions:
 def simplified(model: onnx.ModelProto, blobs: Path, scratch: Path) -> onnx.ModelProto:
     """Folds constants, shape arithmetic and batch norms, by ONNX Runtime's portable rewrites.
 
-    External weights stay so, in `scratch` or in `blobs`.
+    External weights stay so, in `scratch` or in `blobs`. A model that is too new for ONNX Runtime
+    is returned as it is, and the importer does the folding.
     """
     options = session_options(1, blobs)
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
@@ -157,11 +176,12 @@ def simplified(model: onnx.ModelProto, blobs: Path, scratch: Path) -> onnx.Model
             disabled_optimizers=_UNWANTED_REWRITES,
         )
     except Exception as error:
-        _require_supported(model)
+        require_supported(model)
+        if runtime_lacks(error):
+            return model
         raise BadInputError(
             f"ONNX Runtime cannot load the model, so no result could be checked: {brief(error)}"
         ) from None
     result = onnx.load(options.optimized_model_filepath, load_external_data=False)
-    _require_supported(result)
-    spell_out_padding(result)
+    require_supported(result)
     return result

@@ -1,0 +1,179 @@
+"""Elementwise operators, reductions and normalisations."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+from tvm import relax, te, tirx
+
+from trimfleet.compiler.graph.converters.base import (
+    Call,
+    Converter,
+    UnsupportedError,
+    cast,
+    constant,
+    dtype_of,
+    is_constant,
+)
+from trimfleet.compiler.graph.reader import static_shape
+
+op = relax.op
+
+
+def _is_float(expr: Any) -> bool:
+    return "float" in dtype_of(expr)
+
+
+def _clip(call: Call) -> Any:
+    x = call[0]
+    for apply, bound, name in ((op.maximum, call[1], "min"), (op.minimum, call[2], "max")):
+        if name in call.attrs and math.isfinite(call.attrs[name]):  # Before opset 11.
+            bound = call.like(call.attrs[name])
+        if bound is not None:
+            x = apply(x, bound)
+    return x
+
+
+def _chain(apply: Any) -> Converter:
+    return lambda call: functools.reduce(apply, call.inputs)
+
+
+def _pow(call: Call) -> Any:
+    """TVM's takes only floats of one type."""
+    if _is_float(call[0]):
+        return op.power(call[0], cast(call[1], dtype_of(call[0])))
+    power = op.power(cast(call[0], "float64"), cast(call[1], "float64"))
+    return op.astype(power, dtype_of(call[0]))
+
+
+def _in_c(call: Call, name: str, *operands: Any) -> Any:
+    """A function of C's maths library, for operands of one shape and type."""
+    dtype = dtype_of(call[0])
+    symbol = f"{name}f" if dtype == "float32" else name
+
+    def compute(*tensors: Any) -> Any:
+        def element(*at: Any) -> Any:
+            return tirx.call_pure_extern(dtype, symbol, *(tensor(*at) for tensor in tensors))
+
+        return te.compute(tensors[0].shape, element, name)
+
+    operands = tuple(map(call.builder.emit, operands))
+    return call.builder.emit_te(compute, *operands, primfunc_name_hint=name)
+
+
+def _mod(call: Call) -> Any:
+    """TVM's divides and multiplies back, which loses large quotients and infinite divisors."""
+    if not _is_float(call[0]):
+        return None
+    shape, zero = np.broadcast_shapes(call.shape(0), call.shape(1)), call.like(0)
+    rest = _in_c(call, "fmod", *(op.broadcast_to(x, shape) for x in call.inputs))
+    if call.attrs.get("fmod"):
+        return rest
+    differs = op.not_equal(op.less(rest, zero), op.less(call[1], zero))
+    return op.where(op.logical_and(differs, op.not_equal(rest, zero)), rest + call[1], rest)
+
+
+def _bit_shift(call: Call) -> Any:
+    """A processor takes the count modulo the width, where ONNX shifts every bit out."""
+    x, count = call.inputs
+    zero, most = call.like(0), call.like(8 * np.dtype(dtype_of(x)).itemsize - 1)
+    fits = op.logical_and(op.greater_equal(count, zero), op.less_equal(count, most))
+    shift = op.left_shift if call.text("direction", "") == "LEFT" else op.right_shift
+    return op.where(
+        fits, shift(x, op.where(fits, count, zero)), shift(shift(x, most), call.like(1))
+    )
+
+
+def _is_inf(call: Call) -> Any:
+    signs = {"detect_negative": -math.inf, "detect_positive": math.inf}
+    found = [op.equal(call[0], call.like(v)) for k, v in signs.items() if call.attrs.get(k, 1)]
+    return functools.reduce(op.logical_or, found) if found else op.zeros_like(call[0], "bool")
+
+
+def _dropout(call: Call) -> Any:
+    if call.fixed(2, "training_mode") and call.fixed(1, "ratio") != 0:
+        raise UnsupportedError("in training mode")
+    return [call[0], op.ones_like(call[0], "bool")] if call.outputs > 1 else call[0]
+
+
+def _lp_normalization(call: Call) -> Any:
+    x, axis = call[0], call.attrs.get("axis", -1)
+    if call.attrs.get("p", 2) == 1:
+        norm = op.sum(op.abs(x), axis, keepdims=True)
+    else:
+        norm = op.sqrt(op.sum(x * x, axis, keepdims=True))
+    return x / op.maximum(norm, call.like(np.finfo(dtype_of(x)).tiny))
+
+
+def _instance_normalization(call: Call) -> Any:
+    """In steps that have sketches. torch exports group norms this way too."""
+    if (shape := static_shape(call[0].ty)) is None:
+        return None
+    axes, epsilon = range(2, len(shape)), call.attrs.get("epsilon", 1e-5)
+    centred = call.builder.emit(call[0] - op.mean(call[0], list(axes), keepdims=True))
+    spread = op.sqrt(op.mean(centred * centred, list(axes), keepdims=True) + call.like(epsilon))
+    scale, shift = (op.reshape(x, (-1, *(1 for _ in axes))) for x in call.inputs[1:])
+    return centred * (scale / spread) + shift
+
+
+def _lrn(call: Call) -> Any:
+    if call.attrs["size"] % 2 == 0:
+        raise UnsupportedError("with an even size")
+
+
+def _extreme(reduce: Any) -> Converter:
+    def convert(call: Call) -> Any:
+        """TVM has no order for booleans."""
+        if dtype_of(call[0]) != "bool":
+            return None
+        axes = call.fixed(1, "axes")
+        if axes is None and call.attrs.get("noop_with_empty_axes"):
+            return call[0]
+        over, kept = None if axes is None else axes.tolist(), call.attrs.get("keepdims", 1)
+        return op.astype(reduce(op.astype(call[0], "uint8"), over, kept), "bool")
+
+    return convert
+
+
+def _where(call: Call) -> Any:
+    """Attention guards against masked rows with a condition that is often constant."""
+    shapes = [static_shape(x.ty) for x in call.inputs]
+    if not is_constant(call[0]) or None in shapes:
+        return None
+    condition = call[0].value.numpy()
+    if condition.any() != condition.all():
+        return None
+    shape = np.broadcast_shapes(*(each or () for each in shapes))
+    return op.broadcast_to(call[1 if condition.all() else 2], shape)
+
+
+def _quantize(call: Call) -> Any:
+    if call.attrs.get("block_size"):
+        raise UnsupportedError("in blocks")
+    if call[2] is None and static_shape(call[1].ty) == (1,):
+        call.inputs[1] = call.builder.normalize(op.reshape(call[1], ()))
+
+
+CONVERTERS: dict[str, Converter] = {
+    "BitShift": _bit_shift,
+    "Clip": _clip,
+    "DequantizeLinear": _quantize,
+    "Dropout": _dropout,
+    "Expm1": lambda call: _in_c(call, "expm1", call[0]),
+    "InstanceNormalization": _instance_normalization,
+    "IsInf": _is_inf,
+    "LRN": _lrn,
+    "Log1p": lambda call: _in_c(call, "log1p", call[0]),
+    "LpNormalization": _lp_normalization,
+    "Max": _chain(op.maximum),
+    "Mean": lambda call: _chain(op.add)(call) / constant(len(call.inputs), dtype_of(call[0])),
+    "Min": _chain(op.minimum),
+    "Mod": _mod,
+    "Pow": _pow,
+    "QuantizeLinear": _quantize,
+    "ReduceMax": _extreme(op.max),
+    "ReduceMin": _extreme(op.min),
+    "Sum": _chain(op.add),
+    "Where": _where,
+}

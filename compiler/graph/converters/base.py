@@ -1,0 +1,76 @@
+"""What a converter is given: one ONNX node, with Relax expressions for its inputs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tvm
+from tvm import relax
+
+from trimfleet.compiler.graph.reader import static_shape
+from trimfleet.compiler.workload import Ints
+from trimfleet.runtime.tensors import Array
+
+
+class UnsupportedError(Exception):
+    """The message completes "Operator ...", as in "with a run-time shape"."""
+
+
+def constant(value: Any, dtype: str | None = None) -> Any:
+    return relax.const(tvm.runtime.tensor(np.asarray(value, dtype)))
+
+
+def is_constant(expr: Any) -> bool:
+    return isinstance(expr, tvm.ir.GenericConst) and isinstance(expr.ty, relax.TensorType)
+
+
+def dtype_of(expr: Any) -> str:
+    """What is not a tensor is a shape, or one of its sizes."""
+    return str(expr.ty.dtype.dtype) if isinstance(expr.ty, relax.TensorType) else "int64"
+
+
+def cast(expr: Any, dtype: str) -> Any:
+    if dtype_of(expr) == dtype:
+        return expr
+    return (
+        constant(expr.value.numpy(), dtype) if is_constant(expr) else relax.op.astype(expr, dtype)
+    )
+
+
+@dataclass(frozen=True)
+class Call:
+    """`outputs` counts up to the last output that the node names."""
+
+    builder: Any
+    inputs: list[Any]
+    attrs: dict[str, Any]
+    opset: int
+    outputs: int
+
+    def __getitem__(self, index: int) -> Any:
+        return self.inputs[index] if index < len(self.inputs) else None
+
+    def text(self, name: str, default: str) -> str:
+        return str(self.attrs[name].decode()) if name in self.attrs else default
+
+    def shape(self, index: int = 0) -> Ints:
+        if (shape := static_shape(self[index].ty)) is None:
+            raise UnsupportedError("on a size that depends on the data")
+        return shape
+
+    def fixed(self, index: int, name: str) -> Array | None:
+        """The value of an input that must be constant; None if it is absent or empty."""
+        if self[index] is None:
+            return None
+        if not is_constant(self[index]):
+            raise UnsupportedError(f"with run-time {name}")
+        value: Array = self[index].value.numpy()
+        return value if value.size else None
+
+    def like(self, value: Any, index: int = 0) -> Any:
+        return constant(value, dtype_of(self[index]))
+
+
+Converter = Callable[[Call], Any]
+"""Returns an expression or a list of them; or None, to leave the call, as amended, to TVM."""

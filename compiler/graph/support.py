@@ -1,0 +1,112 @@
+"""Which operators can be imported, and the definitions that ONNX gives of them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import onnx
+from tvm.relax.frontend.onnx import onnx_frontend
+
+from trimfleet.compiler.graph.converters import AMENDED
+from trimfleet.core.errors import BadInputError
+
+TVM_CONVERTERS = onnx_frontend._get_convert_map()
+_STANDARD_DOMAINS, _MICROSOFT = ("", "ai.onnx"), "com.microsoft"
+# TVM has only Microsoft's Attention, and leaves the others in loops that have no sketch.
+_BY_DEFINITION = {"Attention", "GroupNormalization", "RMSNormalization"}
+# Their definitions draw random numbers or loop.
+_NEVER = {"Bernoulli", "LinearAttention", "LogCumSumExp", "SequenceMap"}
+
+
+def domain_of(message: onnx.NodeProto | onnx.OperatorSetIdProto) -> str:
+    return "" if message.domain in _STANDARD_DOMAINS else message.domain
+
+
+def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
+    return {domain_of(each): each.version for each in owner.opset_import}
+
+
+def nodes_of(graph: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.NodeProto]:
+    """Those of its branches and loops too."""
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            for inner in (attribute.g, *attribute.graphs):
+                yield from nodes_of(inner)
+
+
+def schema_of(node: onnx.NodeProto, opsets: dict[str, int]) -> onnx.defs.OpSchema | None:
+    try:
+        return onnx.defs.get_schema(node.op_type, opsets.get(domain_of(node), 1), domain_of(node))
+    except onnx.defs.SchemaError:
+        return None
+
+
+def has_converter(node: onnx.NodeProto) -> bool:
+    if domain_of(node):
+        return node.domain == _MICROSOFT and node.op_type in TVM_CONVERTERS
+    known = node.op_type in TVM_CONVERTERS or node.op_type in AMENDED or node.op_type == "If"
+    return known and node.op_type not in _BY_DEFINITION
+
+
+def _versions(schema: onnx.defs.OpSchema | None) -> list[int]:
+    if schema is None or schema.name in _NEVER:
+        return []
+    return [*schema.function_opset_versions, *schema.context_dependent_function_opset_versions]
+
+
+def definition(
+    node: onnx.NodeProto, opsets: dict[str, int], types: Sequence[onnx.TypeProto]
+) -> onnx.FunctionProto | None:
+    """The operator in terms of others, for inputs of these types, with its attributes' defaults."""
+    schema = schema_of(node, opsets)
+    if schema is None or not (versions := _versions(schema)):
+        return None
+    opset = opsets[domain_of(node)]
+    version = max((each for each in versions if each <= opset), default=min(versions))
+    if version in schema.function_opset_versions:
+        text = schema.get_function_with_opset_version(version)
+    else:
+        text = schema.get_context_dependent_function_with_opset_version(
+            version, node.SerializeToString(), [each.SerializeToString() for each in types]
+        )
+    function = onnx.FunctionProto.FromString(text)
+    defaults = (attribute.default_value for attribute in schema.attributes.values())
+    function.attribute_proto.extend(default for default in defaults if default.name)
+    return function if function.node else None
+
+
+def name_of(node: onnx.NodeProto) -> str:
+    return f"{node.domain}.{node.op_type}" if domain_of(node) else node.op_type
+
+
+def _objection(node: onnx.NodeProto, opsets: dict[str, int]) -> str | None:
+    if not has_converter(node):
+        return None if _versions(schema_of(node, opsets)) else name_of(node)
+    flags, more = {a.name for a in node.attribute if a.i}, any(node.output[1:])
+    if node.op_type == "BatchNormalization" and (more or "training_mode" in flags):
+        return "BatchNormalization in training mode"
+    if node.op_type == "MaxPool" and more:
+        return "MaxPool with its Indices output"
+    return None
+
+
+def refusal(names: Iterable[str]) -> BadInputError:
+    return BadInputError(
+        f"unsupported operators: {', '.join(sorted(set(names)))}. "
+        "Export the model without them, or tune the parts between them."
+    )
+
+
+def require_supported(model: onnx.ModelProto) -> None:
+    local = {(function.domain, function.name): function for function in model.functions}
+    waiting: list[tuple[onnx.GraphProto | onnx.FunctionProto, dict[str, int]]]
+    waiting, names, called = [(model.graph, opsets_of(model))], [], set()
+    while waiting:
+        graph, opsets = waiting.pop()
+        for node in nodes_of(graph):
+            if (key := (node.domain, node.op_type)) not in local:
+                names.append(_objection(node, opsets))
+            elif key not in called:
+                called.add(key)
+                waiting.append((local[key], opsets | opsets_of(local[key])))
+    if any(names):
+        raise refusal(filter(None, names))
