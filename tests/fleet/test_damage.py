@@ -64,9 +64,10 @@ def test_one_agent_at_two_addresses_is_connected_once(site):
 
 def test_submissions_that_would_mislead_or_bloat_are_refused(site):
     client, model = site.start_scheduler(), site.model()
-    for shapes in ({"x" * 300: (1,)}, {"x": (1,) * 100}):
+    for name, sizes in (("x" * 300, (1,)), ("x", (1,) * 100)):
+        text = f"g (float[] {name}) => (float[] y) {{ y = Relu({name}) }}"
         with pytest.raises(LimitError):
-            client.submit(model, shapes=shapes)
+            client.submit(models.save(site.folder / "any.onnx", text), shapes={name: sizes})
     client.submit(model, request_id="r", labels={"rack": "a"})
     for other in ({"labels": {"rack": "b"}}, {"labels": {"rack": "a"}, "device_classes": ["c"]}):
         with pytest.raises(BadInputError, match="used for another job"):
