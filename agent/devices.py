@@ -62,10 +62,7 @@ def _version(package: str) -> str:
 
 def discover_cpu(cores: tuple[int, ...] = (), number: int = 0, isa: str = "") -> Device:
     """One device of these cores; by default, of all that this process may use."""
-    cores, info = cores or tuple(sorted(os.sched_getaffinity(0))), host.cpu_info()
-    # Virtual machines often give one name to several generations, so the numbers go in too.
-    numbers = (info.get(key) for key in ("cpu family", "model", "CPU implementer", "CPU part"))
-    model = " ".join([info.get("model name", "Arm").split("@")[0].strip(), *filter(None, numbers)])
+    cores, model = cores or tuple(sorted(os.sched_getaffinity(0))), host.cpu_model()
     caches = _caches(cores[0])
     cpu = Cpu(model, _instruction_set(isa), caches[1], caches[2], caches[3], _shares_a_core(cores))
     compiler = f"tvm {_version('apache-tvm')}"

@@ -1,9 +1,10 @@
 """The hardware that candidates run on."""
 
 import hashlib
-import re
 
 from msgspec import Struct
+
+from trimfleet.core.host import class_prefix
 
 
 class Cpu(Struct, frozen=True):
@@ -42,13 +43,8 @@ def _short_digest(part: object) -> str:
     return hashlib.sha256(repr(part).encode()).hexdigest()[:4]
 
 
-def _words(model: str) -> str:
-    plain = re.sub(r"\((r|tm)\)|cpu|processor|@.*", "", model.lower())
-    return "-".join(re.findall("[a-z0-9]+", plain))
-
-
 def gpu_class(gpu: Gpu, compiler: str) -> str:
-    return f"{_words(gpu.model)}-{gpu.arch}-{_short_digest(gpu)}.{_short_digest(compiler)}"
+    return f"{class_prefix(gpu.model)}-{gpu.arch}-{_short_digest(gpu)}.{_short_digest(compiler)}"
 
 
 class Device(Struct, frozen=True):
@@ -73,7 +69,7 @@ class Device(Struct, frozen=True):
         """Names everything that must be equal for two timings to be comparable."""
         if self.gpu:
             return gpu_class(self.gpu, self.compiler)
-        name = f"{_words(self.cpu.model)}-{self.cpu.isa}-t{threads or self.threads}"
+        name = f"{class_prefix(self.cpu.model)}-{self.cpu.isa}-t{threads or self.threads}"
         return f"{name}-{_short_digest(self.cpu)}.{_short_digest(self.compiler)}"
 
 

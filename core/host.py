@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,6 +45,19 @@ def cpu_info() -> dict[str, str]:
     first = Path("/proc/cpuinfo").read_text().split("\n\n")[0]
     pairs = (line.partition(":") for line in first.splitlines())
     return {key.strip(): value.strip() for key, _, value in pairs}
+
+
+def cpu_model() -> str:
+    """Virtual machines often give one name to several generations, so the numbers go in too."""
+    info = cpu_info()
+    numbers = (info.get(key) for key in ("cpu family", "model", "CPU implementer", "CPU part"))
+    return " ".join([info.get("model name", "Arm").split("@")[0].strip(), *filter(None, numbers)])
+
+
+def class_prefix(model: str) -> str:
+    """How a device class names this processor or GPU."""
+    plain = re.sub(r"\((r|tm)\)|cpu|processor|@.*", "", model.lower())
+    return "-".join(re.findall("[a-z0-9]+", plain))
 
 
 def cpu_flags() -> frozenset[str]:

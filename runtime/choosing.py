@@ -1,7 +1,6 @@
 """Whether a tuned model fits this host, and which of a fan-out's fits it best."""
 
 import platform
-import re
 from pathlib import Path
 
 import tvm
@@ -31,26 +30,16 @@ def require_host(manifest: Manifest, folder: Path, gpu: int) -> None:
             raise UnsuitableHostError(f"{folder} is for a GPU: {error}") from None
 
 
-def _cpu_model() -> str:
-    info = host.cpu_info()
-    numbers = (info.get(key) for key in ("cpu family", "model", "CPU implementer", "CPU part"))
-    return " ".join([info.get("model name", "Arm").split("@")[0], *filter(None, numbers)])
-
-
-def _class_prefix(model: str) -> str:
-    """How a device class names this processor or GPU."""
-    plain = re.sub(r"\((r|tm)\)|cpu|processor|@.*", "", model.lower())
-    return "-".join(re.findall("[a-z0-9]+", plain))
-
-
 def _merit(manifest: Manifest, threads: int, gpu: int) -> tuple[int, ...]:
     if manifest.gpu:
         model, levels = cuda.gpu_device(gpu).device_name, [manifest.gpu]
         level = int(manifest.gpu.removeprefix("sm_"))
     else:
-        model, levels = _cpu_model(), list(host.INSTRUCTION_SETS)
+        model, levels = host.cpu_model(), list(host.INSTRUCTION_SETS)
         level = len(manifest.cpu_flags)  # Each level has all the flags of those below it.
-    exact = manifest.device_class.startswith(tuple(f"{_class_prefix(model)}-{n}-" for n in levels))
+    exact = manifest.device_class.startswith(
+        tuple(f"{host.class_prefix(model)}-{n}-" for n in levels)
+    )
     fits, nearness = manifest.threads <= threads, -abs(manifest.threads - threads)
     return manifest.checked, bool(manifest.gpu), exact, level, fits, nearness
 
