@@ -42,7 +42,7 @@ def _bound(address: str) -> socket.socket:
         path.unlink()
     mask = os.umask(0o177)  # A Unix socket is its owner's alone.
     try:
-        return socket.create_server(str(path), family=socket.AF_UNIX)  # type: ignore[arg-type]
+        return socket.create_server(str(path), family=socket.AF_UNIX)
     finally:
         os.umask(mask)
 

@@ -1,6 +1,7 @@
 """Numbers as the pages write them. An absent figure is never a zero."""
 
 from datetime import UTC, datetime
+from decimal import Decimal
 
 ABSENT = "–"
 
@@ -8,9 +9,7 @@ ABSENT = "–"
 def number(value: float | None) -> str:
     if value is None:
         return ABSENT
-    if 0 < abs(value) < 1e-4:
-        return f"{value:.9f}".rstrip("0").rstrip(".")
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{Decimal(f'{value:.3g}'):f}"
 
 
 def _scaled(value: float | None, *units: tuple[float, float, str]) -> str:

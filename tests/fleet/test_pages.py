@@ -65,6 +65,7 @@ def samples(text):
 def two_jobs(site):
     """One that is done, and one that waits for an agent."""
     agent = site.replay("a", 0, Metered)
+    registry = agent_registry(agent.streams, ["cpu0"], site.folder, None)
     client = site.start_scheduler("a")
     assert samples(ask(url_of(site.scheduler), "/metrics")[1])["trimfleet_jobs", "done"] == 0
     model = site.model().rename(site.folder / f"{NAME}.onnx")
@@ -72,12 +73,12 @@ def two_jobs(site):
     (waiting,) = client.submit(site.model(), labels={"rack": "none"})
     eventually(lambda: "waiting for an agent" in client.get(waiting.id).activity)
     assert agent.count == done.progress.trials == 12
-    return done, waiting
+    return done, waiting, registry
 
 
 def test_a_browser_shows_users_text_as_text_and_fetches_nothing(site, tmp_path):
     programs.require("chromium")
-    done, waiting = two_jobs(site)
+    done, waiting, _ = two_jobs(site)
     url, saved = url_of(site.scheduler), tmp_path / "report.html"
     blobs = Blobs(site.scheduler.state / "scheduler/blobs")
     shutil.copy(blobs.existing(done.result.evaluation.files["report.html"]), saved)
@@ -97,12 +98,11 @@ def test_a_browser_shows_users_text_as_text_and_fetches_nothing(site, tmp_path):
             f"{url}jobs/{done.id}": [NAME, ERROR],
             saved.as_uri(): [NAME, ERROR, "3 failed", f"reproduce {done.id} 4", "12 of 12 trials"],
         }
-        for number, (address, texts) in enumerate(pages.items()):
+        for address, texts in pages.items():
             page.goto(address)
             shown, markup, ran = page.evaluate(
                 "[document.body.innerText, document.querySelector('script, img'), window.ran]"
             )
-            page.screenshot(path=tmp_path / f"{number}.png", full_page=True)
             assert [text for text in texts if text not in shown] == []
             assert not markup and not ran
         assert page.inner_text("h1") == f"{NAME} done"
@@ -114,8 +114,11 @@ def test_a_browser_shows_users_text_as_text_and_fetches_nothing(site, tmp_path):
     assert asked == set(pages) and complaints == []
 
 
-def test_the_scheduler_counts_each_job_once_and_only_lets_this_host_read(site):
-    _, waiting = two_jobs(site)
+def test_work_is_counted_once_and_only_this_host_may_read(site):
+    _, waiting, agent = two_jobs(site)
+    seen = samples(generate_latest(agent).decode())
+    assert seen["trimfleet_agent_trials_total", "cpu0", "ok"] == 9
+    assert seen["trimfleet_agent_trial_energy_joules_total", "cpu0", "measured"] == 24
     url = url_of(site.scheduler)
     seen = samples(ask(url, "/metrics")[1])
     assert seen["trimfleet_jobs", "running"] == seen["trimfleet_jobs_without_agent",] == 1
