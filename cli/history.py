@@ -37,7 +37,9 @@ def _connected(command: Callable[[Client, Args], int]) -> Callable[[Args], int]:
             state = args.state or default_state()
             if not (state / "scheduler").is_dir():
                 raise BadInputError(f"no job has run in {state}. Give --state or --scheduler.")
-            fleet = stack.enter_context(embedded_fleet(state, say, join=True))
+            fleet = stack.enter_context(
+                embedded_fleet(state, say, args.agent_config or "", join=True)
+            )
             return command(stack.enter_context(Client(fleet.address, patience_s=0)), args)
 
     return run

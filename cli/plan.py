@@ -115,11 +115,13 @@ def _entry(
 ) -> Entry:
     """With the flags that concern this model in place of the table's values."""
     names, symbols = [each.name for each in file.inputs], sizes.symbols_of(file.inputs)
+    shaped = [each for each in file.inputs if each.name in dict(args.shape)]
+    dims = {name: n for name, n in table.dims.items() if name not in sizes.symbols_of(shaped)}
     return Entry(
         table.path,
         name=table.name,
         shapes=table.shapes | {name: shape for name, shape in args.shape if name in names},
-        dims=table.dims | {name: size for name, size in args.dim if name in symbols},
+        dims=dims | {name: size for name, size in args.dim if name in symbols},
         inputs=sample or table.inputs,
         labels={key: str(value) for key, value in table.labels.items()} | dict(args.label),
         goal_ms=table.goal * 1e3 if table.goal and not args.goal else None,

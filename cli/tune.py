@@ -16,15 +16,32 @@ from trimfleet.cli.progress import say
 from trimfleet.cli.submission import connect_or_embed, submit
 from trimfleet.client import winners
 from trimfleet.client.destination import check_destination
+from trimfleet.core.errors import BadInputError
 from trimfleet.core.job import Job, JobState
+from trimfleet.core.manifest import MANIFEST
 
 # The longest that Python's own start is taken to be, in case the wall clock was set meanwhile.
 _START_UP_S = 5.0
 
 
+def _fans_out(args: argparse.Namespace) -> bool:
+    return bool(args.every_class or len(set(args.device_class)) > 1)
+
+
+def _check_folder(args: argparse.Namespace, planned: Planned) -> None:
+    """`load` would go on taking an old model over the new ones in the folders below it."""
+    check_destination(out := _folder(args, planned))
+    for parent in [args.out] * (out != args.out) + [out] * _fans_out(args):
+        if (parent / MANIFEST).exists():
+            raise BadInputError(
+                f"{parent} holds a tuned model itself, which would hide those below it. Remove "
+                "it, or give another --out."
+            )
+
+
 def _folder(args: argparse.Namespace, planned: Planned, job: Job | None = None) -> Path:
     out: Path = args.out / planned.folder
-    if job and (args.every_class or len(set(args.device_class)) > 1):
+    if job and _fans_out(args):
         return out / re.sub(r"[^\w.-]|^\.", "_", job.selector.device_class)
     return out
 
@@ -35,7 +52,7 @@ def run(args: argparse.Namespace) -> int:
     with contextlib.ExitStack() as stack:
         plan = make_plan(args, stack)
         for planned in plan.models.values():
-            check_destination(_folder(args, planned))
+            _check_folder(args, planned)
         client, fleet = connect_or_embed(args, stack)
         began += fleet.waited_s if fleet else 0
         jobs = submit(client, args, plan, resume=True, began=began)

@@ -1,6 +1,7 @@
 """Turns the text of flags into values, or into argparse's kind of error."""
 
 import argparse
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -38,7 +39,7 @@ def whole(lowest: int, highest: int = 2**31 - 1) -> Callable[[str], int]:
 def path(text: str) -> Path:
     if not text:
         raise argparse.ArgumentTypeError("the path is empty")
-    return Path(text).expanduser()
+    return Path(os.path.expanduser(text))
 
 
 LABELS: dict[str, Any] = {

@@ -1,7 +1,7 @@
 """A scheduler and one agent, as processes of their own, for as long as they are needed."""
 
 import contextlib
-import fcntl
+import itertools
 import os
 import shutil
 import subprocess
@@ -10,41 +10,46 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from trimfleet.core.errors import BadInputError, TrimfleetError, error_for
 from trimfleet.core.files import try_lock
 from trimfleet.core.host import default_state
 
-_LOCK, _SOCKET = "embedded.lock", "embedded.socket"
-_STOP_PATIENCE_S = 10
+_LOCK, _SOCKET, _CONFIG = "embedded.lock", "embedded.socket", "embedded-agent.toml"
+_STOP_PATIENCE_S, _LOOK_EVERY_S = 10, 0.1
 _MAX_SOCKET_FOLDER = 70  # A socket's path must fit 107 bytes.
 
 
-@contextlib.contextmanager
-def _turn(state: Path, say: Callable[[str], None]) -> Iterator[None]:
-    path = state / _LOCK
-    try:
-        state.mkdir(parents=True, exist_ok=True)
-        lock = try_lock(path)
-    except OSError as error:
-        raise BadInputError(
-            f"cannot use {state}: {error.strerror}. Give another --state."
-        ) from None
-    if lock is None:
-        say(f"waiting for another trimfleet to finish with {state}")
-        lock = path.open("ab")
-        fcntl.flock(lock, fcntl.LOCK_EX)
-    with lock:
-        yield
+def _turn(state: Path, say: Callable[[str], None], *, join: bool) -> BinaryIO | str:
+    """The state folder's lock; or with `join`, the address of a `tune` that holds it."""
+    for waited in itertools.count():
+        try:
+            state.mkdir(parents=True, exist_ok=True)
+            if lock := try_lock(state / _LOCK):
+                (state / _SOCKET).unlink(missing_ok=True)
+                return lock
+        except OSError as error:
+            raise BadInputError(
+                f"cannot use {state}: {error.strerror}. Give another --state."
+            ) from None
+        if join and (state / _SOCKET).exists():
+            return f"unix:{(state / _SOCKET).resolve()}"
+        if not waited:
+            say(f"waiting for another trimfleet to finish with {state}")
+        time.sleep(_LOOK_EVERY_S)
+    raise AssertionError("the count has no end")
 
 
-def _running_in(state: Path) -> str:
-    """The address of the embedded scheduler that holds the state folder, if one does."""
-    with contextlib.suppress(OSError):
-        if (lock := try_lock(state / _LOCK)) is None:
-            return f"unix:{(state / _SOCKET).resolve(strict=True)}"
-        lock.close()
-    return ""
+def _config_for(state: Path, given: str, *, join: bool) -> str:
+    """A config may change the device class, so a look at past jobs uses the last one again."""
+    link = state / _CONFIG
+    if join:
+        return given or (str(link.resolve()) if link.exists() else "")
+    link.unlink(missing_ok=True)
+    if given:
+        link.symlink_to(os.path.abspath(given))
+    return given
 
 
 @contextlib.contextmanager
@@ -104,25 +109,24 @@ def embedded_fleet(
     With `join` it yields that other one instead, which lasts only as long as its own command.
     """
     folder = Path(state or default_state()).absolute()
-    if join and (address := _running_in(folder)):
-        yield EmbeddedFleet(address, {}, 0.0)
+    began, turn = time.monotonic(), _turn(folder, say, join=join)
+    if isinstance(turn, str):
+        yield EmbeddedFleet(turn, {}, 0.0)
         return
-    began = time.monotonic()
-    with _turn(folder, say), contextlib.ExitStack() as stack:
+    with turn, contextlib.ExitStack() as stack:
         waited_s = time.monotonic() - began
+        config = _config_for(folder, os.fspath(agent_config), join=join)
         short = len(os.fsencode(tempfile.gettempdir())) <= _MAX_SOCKET_FOLDER
         sockets = tempfile.mkdtemp(prefix="trimfleet-", dir=None if short else "/tmp")
         stack.callback(shutil.rmtree, sockets, ignore_errors=True)
         agent, scheduler = f"unix:{sockets}/agent", f"unix:{sockets}/scheduler"
         processes = {
-            "agent": stack.enter_context(
-                _daemon("agent", agent, str(folder), os.fspath(agent_config))
-            ),
+            "agent": stack.enter_context(_daemon("agent", agent, str(folder), config)),
             "scheduler": stack.enter_context(_daemon("scheduler", scheduler, str(folder), agent)),
         }
         for process in processes.values():
             _await_ready(process)
-        (link := folder / _SOCKET).unlink(missing_ok=True)
-        link.symlink_to(scheduler.removeprefix("unix:"))
-        stack.callback(link.unlink, missing_ok=True)
+        if not join:  # One that would join is itself too short-lived to be joined.
+            (folder / _SOCKET).symlink_to(scheduler.removeprefix("unix:"))
+            stack.callback((folder / _SOCKET).unlink, missing_ok=True)
         yield EmbeddedFleet(scheduler, processes, waited_s)

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import io
+import itertools
 import logging
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,7 +12,8 @@ from typing import Any
 
 import onnxruntime
 import torch
-from torch.export.graph_signature import InputKind
+from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+from torch.export.graph_signature import ConstantArgument, InputKind
 from torch.utils import _pytree as pytree
 
 from trimfleet.client import model_file
@@ -49,9 +51,28 @@ def as_array(tensor: Any) -> Any:
     return tensor.detach().cpu().numpy()
 
 
-def to_onnx(program: Any, path: Path, inputs: Sequence[str] | None = None) -> ModelFile:
+def _name_inputs(graph: Any, names: Sequence[str]) -> None:
+    """torch names other values after their operators and outputs, which must then give way."""
+    others = [
+        *graph.initializers.values(),
+        *(v for node in graph.all_nodes() for v in node.outputs),
+    ]
+    taken = {value.name for value in others}.union(names)
+    for value in (each for each in others if each.name in names):
+        free = next(n for i in itertools.count(1) if (n := f"{value.name}_{i}") not in taken)
+        value.name = free
+        taken.add(free)
+    for value, name in zip(graph.inputs, names, strict=True):
+        value.name = name
+
+
+def to_onnx(program: Any, path: Path, inputs: Sequence[str]) -> ModelFile:
     with explained("torch cannot convert the model to ONNX", "Rewrite it without that operator."):
-        torch.onnx.export(program, input_names=inputs, dynamo=True, verbose=False).save(path)
+        exported = torch.onnx.export(program, dynamo=True, verbose=False)
+        _name_inputs(exported.model.graph, inputs)
+        # Stack traces would upload the user's source lines, and make every edit a new model.
+        ClearMetadataAndDocStringPass()(exported.model)
+        exported.save(path)
     return model_file.read(path)
 
 
@@ -106,8 +127,9 @@ def read_program(path: Path, scratch: Path) -> ModelFile:
         program = torch.export.load(opened)
     specs = program.graph_signature.input_specs
     arguments = [spec.arg for spec in specs if spec.kind == InputKind.USER_INPUT]
+    variable = [each.name for each in arguments if not isinstance(each, ConstantArgument)]
     try:
-        file = to_onnx(program, scratch / "model.onnx")
+        file = to_onnx(program, scratch / "model.onnx", variable)
         leaves = pytree.tree_leaves(program.example_inputs) if program.example_inputs else []
         values = {each.name: leaf for each, leaf in zip(arguments, leaves, strict=False)}
         names = [each.name for each in file.inputs] if leaves else []

@@ -16,7 +16,9 @@ from torch.utils import _pytree as pytree
 from trimfleet.client import destination, exporting
 from trimfleet.client.model_file import ModelFile
 from trimfleet.core.errors import BadInputError, TrimfleetError
+from trimfleet.core.files import digest_of
 from trimfleet.core.job import Job
+from trimfleet.core.manifest import MANIFEST
 
 
 def _by_name(
@@ -159,11 +161,20 @@ class TunedModule(torch.nn.Module):  # type: ignore[misc]
         super().__init__()
         self._interface, self.folder, self.job = interface, folder, job
 
+    def _require_own(self) -> None:
+        assert self.job.result is not None
+        path = self.folder / MANIFEST
+        if not path.is_file() or digest_of(path) != self.job.result.evaluation.files[MANIFEST]:
+            raise BadInputError(
+                f"{self.folder} no longer holds this module's model. Give each its own `out`."
+            )
+
     @functools.cached_property
     def _model(self) -> Any:
         """Loaded late, so that a model for another kind of host can still be saved."""
         from trimfleet.runtime import load
 
+        self._require_own()
         return load(self.folder)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -180,6 +191,7 @@ class TunedModule(torch.nn.Module):  # type: ignore[misc]
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Copies the tuned model, whole or not at all, for `trimfleet.runtime.load`."""
+        self._require_own()
         try:
             with destination.staging(Path(folder)) as stage:
                 for name in destination.OURS:

@@ -14,6 +14,8 @@ def parse_moment(text: str) -> datetime.datetime:
     """
     with contextlib.suppress(ValueError, OverflowError):
         return datetime.datetime.fromisoformat(text.strip().upper()).astimezone()
+    if text.strip().lower().endswith("m"):
+        raise BadInputError(f"{text!r} could be months or minutes. Write days, as 30d, or 30min.")
     with contextlib.suppress(ValueError, OverflowError):
         return datetime.datetime.now().astimezone() - datetime.timedelta(
             seconds=parse_seconds(text)

@@ -66,7 +66,7 @@ async def serve(config: SchedulerConfig, *, embedded: bool = False) -> None:
         knowledge = KnowledgeService(store, learner, blobs)
         knowledge_pb2_grpc.add_KnowledgeServiceServicer_to_server(knowledge, daemon.server)
         history_pb2_grpc.add_HistoryServiceServicer_to_server(
-            HistoryService(store, fleet), daemon.server
+            HistoryService(store, fleet, guard), daemon.server
         )
         try:
             await jobs.recover(resume=not embedded)

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from trimfleet.cli.flags.common import add_command, add_connection, add_state
+from trimfleet.cli.flags.common import add_command, add_embedding
 from trimfleet.cli.values import checked, path, whole
 from trimfleet.core import units
 from trimfleet.core.moments import parse_moment
@@ -15,8 +15,7 @@ def _add(commands: Any, name: str, summary: str, more: str = "") -> argparse.Arg
         command.add_argument(
             "job", metavar="JOB", help="an id, or a model's name for its newest job"
         )
-    add_state(command)
-    add_connection(command, ", else the one in --state")
+    add_embedding(command)
     return command
 
 

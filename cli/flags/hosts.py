@@ -49,5 +49,5 @@ def add_certs(commands: Any) -> None:
     add("role", choices=("agent", "scheduler", "user", "admin"))
     add("name", metavar="NAME")
     add("--host", action="append", default=[], help="a name or IP at which a daemon is reached")
-    add("--out", type=path, required=True, metavar="DIR")
+    add("--out", type=path, required=True, metavar="DIR", help="the folder for the three files")
     add("--days", type=whole(1, 36_500), default=365, help="default: 365")

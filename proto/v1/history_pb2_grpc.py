@@ -27,7 +27,8 @@ if _version_not_supported:
 
 class HistoryServiceStub:
     """Served by the scheduler, to users and admins. Every call is safe to repeat. A job is given by
-    its id, or by its name for the newest of that name; NOT_FOUND if there is none.
+    its id, or by its name for the caller's newest of that name. NOT_FOUND if there is none, and
+    INVALID_ARGUMENT if that was a race or a fan-out.
     """
 
     def __init__(self, channel):
@@ -65,7 +66,8 @@ class HistoryServiceStub:
 
 class HistoryServiceServicer:
     """Served by the scheduler, to users and admins. Every call is safe to repeat. A job is given by
-    its id, or by its name for the newest of that name; NOT_FOUND if there is none.
+    its id, or by its name for the caller's newest of that name. NOT_FOUND if there is none, and
+    INVALID_ARGUMENT if that was a race or a fan-out.
     """
 
     def ListUsage(self, request, context):
@@ -142,7 +144,8 @@ def add_HistoryServiceServicer_to_server(servicer, server):
  # This class is part of an EXPERIMENTAL API.
 class HistoryService:
     """Served by the scheduler, to users and admins. Every call is safe to repeat. A job is given by
-    its id, or by its name for the newest of that name; NOT_FOUND if there is none.
+    its id, or by its name for the caller's newest of that name. NOT_FOUND if there is none, and
+    INVALID_ARGUMENT if that was a race or a fan-out.
     """
 
     @staticmethod

@@ -1,5 +1,6 @@
 """The gRPC service for what jobs have done."""
 
+import contextlib
 import math
 from collections.abc import AsyncIterator
 from typing import Any
@@ -9,9 +10,10 @@ from msgspec.structs import replace
 
 from trimfleet.core.errors import BadInputError, NotFoundError
 from trimfleet.core.history import Grouping, JobTrial, UsageTotal
-from trimfleet.core.job import Job
+from trimfleet.core.job import Job, JobState
 from trimfleet.core.trial import Limits
 from trimfleet.proto.convert import message, parse
+from trimfleet.proto.credentials import Guard
 from trimfleet.proto.v1 import history_pb2 as pb
 from trimfleet.proto.v1 import history_pb2_grpc
 from trimfleet.scheduler.analyses import numbered, tasks_of
@@ -31,16 +33,27 @@ class _Period(msgspec.Struct):
 
 
 class HistoryService(history_pb2_grpc.HistoryServiceServicer):
-    def __init__(self, store: Store, fleet: Fleet) -> None:
+    def __init__(self, store: Store, fleet: Fleet, guard: Guard) -> None:
+        self._caller = guard.caller
         self._store, self._fleet, self._blobs = store, fleet, fleet.blobs
 
-    async def _job(self, wanted: str) -> Job:
-        try:
+    async def _job(self, wanted: str, context: Any) -> Job:
+        """A name is one of the caller's own, and must leave no doubt which job it means."""
+        with contextlib.suppress(NotFoundError):
             return await self._store.job(wanted)
-        except NotFoundError:
-            async for job in self._store.all_jobs():
-                if wanted in (job.name, job.title):
-                    return job
+        owner = self._caller(context).name
+        async for job in self._store.all_jobs():
+            if job.owner == owner and wanted in (job.name, job.title):
+                group = await self._store.group(job.group)
+                alike = [
+                    j
+                    for j in group
+                    if wanted in (j.name, j.title) and j.state is not JobState.FAILED
+                ]
+                if len(alike) > 1:
+                    listed = ", ".join(f"{j.id} ({j.title} on {j.device_class})" for j in alike)
+                    raise BadInputError(f"{wanted!r} has several jobs. Give one's id: {listed}")
+                return job
         newest = ", ".join(f"{j.id} ({j.title})" for j in (await self._store.page(5, None))[0])
         hint = f"The newest: {newest}" if newest else "Check --scheduler or --state."
         raise NotFoundError(f"no job has the id or name {wanted!r}. {hint}")
@@ -61,14 +74,14 @@ class HistoryService(history_pb2_grpc.HistoryServiceServicer):
     async def ExportTrials(
         self, request: pb.ExportTrialsRequest, context: Any
     ) -> AsyncIterator[pb.ExportTrialsResponse]:
-        trials = await self._trials(await self._job(request.job))
+        trials = await self._trials(await self._job(request.job, context))
         for at in range(0, len(trials), _TRIALS_AT_ONCE):
             yield message(pb.ExportTrialsResponse, trials=trials[at : at + _TRIALS_AT_ONCE])
 
     async def ExplainTask(
         self, request: pb.ExplainTaskRequest, context: Any
     ) -> pb.ExplainTaskResponse:
-        job = await self._job(request.job)
+        job = await self._job(request.job, context)
         task = kernels.task_named(tasks_of(self._blobs, job).values(), request.task)
         explanation = await kernels.explain(self._fleet, self._store, job, task)
         return message(pb.ExplainTaskResponse, explanation=explanation)
@@ -76,7 +89,7 @@ class HistoryService(history_pb2_grpc.HistoryServiceServicer):
     async def RepeatTrial(
         self, request: pb.RepeatTrialRequest, context: Any
     ) -> pb.RepeatTrialResponse:
-        job = await self._job(request.job)
+        job = await self._job(request.job, context)
         if not 1 <= request.number <= len(trials := await self._trials(job)):
             raise NotFoundError(
                 f"job {job.id} has {len(trials)} trials, and none numbered {request.number}. "
@@ -95,6 +108,6 @@ class HistoryService(history_pb2_grpc.HistoryServiceServicer):
     async def ExportReport(
         self, request: pb.ExportReportRequest, context: Any
     ) -> AsyncIterator[pb.ExportReportResponse]:
-        page = await report_of(await self._job(request.job), self._store, self._blobs)
+        page = await report_of(await self._job(request.job, context), self._store, self._blobs)
         for at in range(0, len(page), _CHUNK_BYTES):
             yield pb.ExportReportResponse(chunk=page[at : at + _CHUNK_BYTES])

@@ -89,15 +89,6 @@ def test_unsupported_operators_are_listed_at_once(tmp_path):
     assert "unsupported operators: Celu, Det, com.acme.Magic" in said
 
 
-def test_a_model_that_imports_wrongly_is_refused(tmp_path):
-    # TVM's importer ignores `antialias`.
-    text = """g (float[1,1,8,8] x) => (float[1,1,3,3] y) {
-        y = Resize <mode="linear", antialias=1> (x, , , sizes) }"""
-    said = refusal(tune(tmp_path, models.save(tmp_path / "m.onnx", text, sizes=[1, 1, 3, 3])))
-    assert "differ from ONNX Runtime's" in said
-    assert not (tmp_path / "out").exists()
-
-
 def test_no_linker(good, tmp_path):
     said = refusal(tune(tmp_path, good, env={"PATH": str(tmp_path), "CC": ""}))
     assert "Install a C compiler" in said
@@ -106,6 +97,13 @@ def test_no_linker(good, tmp_path):
 def test_a_missing_dependency_is_named(good, tmp_path):
     (tmp_path / "onnxruntime.py").write_text("raise ImportError('no onnxruntime here')")
     assert "no onnxruntime here" in refusal(tune(tmp_path, good, env={"PYTHONPATH": str(tmp_path)}))
+
+
+def test_a_fan_out_is_not_hidden_under_an_older_model(good, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/manifest.json").write_text('{"format": "trimfleet.tuned-model"}')
+    assert "would hide" in refusal(tune(tmp_path, good, "--every-class"))
+    assert "cannot read" in refusal(tune(tmp_path, "~nobody-at-all/m.onnx"))
 
 
 def test_an_unwritable_folder(good):

@@ -9,7 +9,9 @@ import pytest
 import torch
 
 from trimfleet.client import Budget, Entry, tune
+from trimfleet.client.exporting import read_program
 from trimfleet.client.prepared import open_model, prepare
+from trimfleet.client.torch_module import export
 from trimfleet.core.errors import BadInputError
 from trimfleet.runtime import load
 
@@ -60,6 +62,9 @@ def test_a_tuned_module_is_called_like_the_module(tmp_path):
             tuned(*call)
 
     tuned.save(tmp_path / "saved")
+    (tuned.folder / "manifest.json").write_text("another model's")
+    with pytest.raises(BadInputError, match="no longer holds"):
+        tuned.save(tmp_path / "saved")
     folder, tuned = tuned.folder, None
     gc.collect()
     assert not folder.exists()
@@ -110,6 +115,20 @@ def test_a_saved_program_has_its_examples_sizes_unless_others_are_given(tmp_path
         torch.save(Scorer().state_dict(), path)
         with pytest.raises(BadInputError, match="torch cannot load.*torch.export.save"):
             open_model(path, stack)
+
+
+def test_inputs_keep_their_names_and_no_source_line_is_uploaded(tmp_path):
+    class Awkward(torch.nn.Module):
+        def forward(self, relu, x):
+            return x, relu.relu() + x
+
+    inputs = (torch.ones(2), torch.ones(2))
+    _, file, _ = export(Awkward(), inputs, {}, tmp_path / "m.onnx")
+    assert b"test_torch" not in file.path.read_bytes()
+    torch.export.save(torch.export.export(Awkward(), inputs), tmp_path / "m.pt2")
+    program = read_program(tmp_path / "m.pt2", tmp_path)
+    program.verify(program.examples)
+    assert [each.name for each in (*file.inputs, *program.inputs)] == ["relu", "x"] * 2
 
 
 def test_the_client_loads_no_framework():

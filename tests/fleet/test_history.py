@@ -74,6 +74,8 @@ def test_dates():
     assert parse_moment("2026-03-01t14:00z").timestamp() == 1772373600
     ago = datetime.datetime.now().astimezone() - parse_moment("30 D")
     assert ago.total_seconds() == pytest.approx(30 * 86400, abs=60)
+    with pytest.raises(BadInputError, match="months or minutes"):
+        parse_moment("1M")
     for text in ("01/02/2026", "2026-13-01", "", "99999999999d"):
         with pytest.raises(BadInputError, match="2026-03-01"):
             parse_moment(text)
