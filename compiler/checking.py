@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnx.inliner
 import onnxruntime
 from onnx.external_data_helper import uses_external_data
 from onnx.reference import ReferenceEvaluator
@@ -79,6 +80,8 @@ def _reference_outputs(
     model = onnx.load_model_from_string(changed or path.read_bytes())
     # The evaluator checks nothing, and would compute something for an invalid model too.
     onnx.shape_inference.infer_shapes(model, check_type=True)
+    if model.functions:
+        model = onnx.inliner.inline_local_functions(model)
     outside = {t.name: t for t in model.graph.initializer if uses_external_data(t)}
     mapped = {name: weights.mapped(tensor, path.parent) for name, tensor in outside.items()}
     for index in reversed(range(len(model.graph.initializer))):

@@ -24,6 +24,7 @@ OPS: dict[str, Callable[..., Array]] = {
     "tanh": np.tanh,
     "relu": lambda x: np.maximum(x, 0),
     "prelu": lambda x, slope: np.where(x < 0, x * slope, x),
+    "without_nan": lambda x: np.where(np.isnan(x), 0, x),
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "erf": lambda x: np.asarray(_erf(x), x.dtype),
     "gelu": lambda x: x / 2 * (1 + np.asarray(_erf(x / math.sqrt(2)), x.dtype)),

@@ -32,6 +32,7 @@ OPS: dict[str, Callable[..., Expr]] = {
     "log": lambda x: tirx.log(x),
     "tanh": lambda x: tirx.tanh(x),
     "prelu": lambda x, slope: tirx.Select(x < 0.0, x * slope, x),
+    "without_nan": lambda x: tirx.Select(tirx.abs(x) > 0.0, x, tirx.const(0, "float32")),
     "sigmoid": _sigmoid,
     "erf": lambda x: tirx.erf(x),
     "gelu": lambda x: x * 0.5 * (tirx.erf(x * math.sqrt(0.5)) + 1.0),

@@ -84,15 +84,6 @@ def _folded(node: onnx.NodeProto, inputs: list[Any], opsets: dict[str, int]) -> 
         return None
 
 
-def _is_irregular_layer_norm(node: onnx.NodeProto, call: Call) -> bool:
-    """TVM's gives no statistics, and takes the axes from the scale's rank."""
-    if node.op_type != "LayerNormalization" or (shape := static_shape(call[0].ty)) is None:
-        return False
-    normalised = shape[call.attrs.get("axis", -1) :]
-    others = (static_shape(x.ty) for x in call.inputs[1:] if x is not None)
-    return call.outputs > 1 or any(other != normalised for other in others)
-
-
 class _Importer:
     def __init__(self, model: onnx.ModelProto, weight_folders: Sequence[Path]) -> None:
         self.builder = relax.BlockBuilder()
@@ -159,7 +150,7 @@ class _Importer:
         attrs["tvm_custom"] = {"name": node.name, "num_outputs": len(node.output)}
         named = max(index for index, name in enumerate(node.output, 1) if name)
         call = Call(self.builder, list(inputs), attrs, scope.opsets.get("", 1), named)
-        if support.has_converter(node) and not _is_irregular_layer_norm(node, call):
+        if support.has_converter(node, scope.opsets):
             return self._converted(node, call)
         function = support.definition(node, scope.opsets, list(map(_type_of, inputs)))
         if function is None:

@@ -20,6 +20,7 @@ from trimfleet.compiler.graph.reader import identity, name_of
 from trimfleet.runtime.tensors import Array
 
 # Smaller constants of foreign operators stay in the code, where TVM may need their values.
+# It cannot read back an empty one.
 _MIN_LIFTED_ELEMENTS = 65
 
 
@@ -199,7 +200,7 @@ class Program:
         if isinstance(value, tuple):
             return relax.Tuple([self._whole(part) for part in value])
         if isinstance(value, np.ndarray):
-            if value.size < _MIN_LIFTED_ELEMENTS:
+            if 0 < value.size < _MIN_LIFTED_ELEMENTS:
                 return relax.const(value.copy(), str(value.dtype))
             return self._weight(Weight(value), relax.TensorType(value.shape, str(value.dtype)))
         if value not in self._relax:

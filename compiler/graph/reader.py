@@ -123,6 +123,8 @@ class Reader:
         constant = all(isinstance(arg, np.ndarray) for arg in args)
         if constant and name in operators.FOLDED:
             return np.asarray(operators.FOLDED[name](call.attrs, *args), str(ty.dtype.dtype))
+        if name == "where" and _replaces_nans(*args) and _kernel_shape(ty) == args[2].shape:
+            return operators.step("without_nan", args[2])
         data = call.args[:1] if name in operators.FIRST_IS_DATA else call.args
         if not all(map(_fits_kernels, data)):
             raise NotNativeError
@@ -147,6 +149,16 @@ class Reader:
             # It defines symbolic sizes, which later bindings use without naming its variable.
             self._roots.append(node)
         return node
+
+
+def _replaces_nans(condition: Value, chosen: Value, x: Value) -> bool:
+    """Whether this is where(isnan(x), 0, x), which torch exports after attention's softmax."""
+    if not (isinstance(condition, Node) and isinstance(condition.op, Foreign)):
+        return False
+    test = condition.op.binding.value
+    tests_x = isinstance(test, relax.Call) and name_of(test) == "isnan" and condition.inputs
+    zero = isinstance(chosen, np.ndarray) and not chosen.any()
+    return bool(tests_x and zero and condition.inputs[0] is x and getattr(x, "shape", None))
 
 
 def _fits_kernels(expr: Any) -> bool:

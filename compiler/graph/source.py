@@ -12,7 +12,7 @@ import onnxruntime
 from google.protobuf.message import DecodeError
 
 from trimfleet.compiler.graph import weights
-from trimfleet.compiler.graph.support import nodes_of, opsets_of, require_supported
+from trimfleet.compiler.graph.support import OLDEST_OPSET, nodes_of, opsets_of, require_supported
 from trimfleet.core.errors import BadInputError, LimitError, brief
 from trimfleet.core.manifest import Port
 from trimfleet.core.model import InputShape
@@ -22,7 +22,6 @@ from trimfleet.core.units import format_shape
 _UNWANTED_REWRITES = ["MatMulAddFusion"]
 # Smaller constants, such as shapes and axes, stay in the model, where shape inference reads them.
 _LARGE_BYTES = 2**16
-_OLDEST_OPSET = 7
 _TYPES = re.compile("bool|u?int(8|16|32|64)|float(16|32|64)")
 _LACKS = re.compile(
     "NOT_IMPLEMENTED|official support|Unsupported model IR version|not a registered function"
@@ -48,16 +47,18 @@ def open_model(path: Path, max_nodes: float) -> onnx.ModelProto:
 
 def upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
     """Older opsets broadcast by other rules, which neither the importer nor a reference knows."""
-    if (opset := opsets_of(model).get("", _OLDEST_OPSET)) >= _OLDEST_OPSET:
+    if (opset := opsets_of(model).get("", OLDEST_OPSET)) >= OLDEST_OPSET:
         return model
+    require_supported(model)
     try:
-        return onnx.version_converter.convert_version(model, _OLDEST_OPSET)
+        newer = onnx.version_converter.convert_version(model, OLDEST_OPSET)
     except Exception as error:  # Its errors share no base.
-        require_supported(model)
         raise BadInputError(
             f"the model cannot be upgraded from opset {opset}: {brief(error)}. Export it with "
-            f"opset {_OLDEST_OPSET} or later."
+            f"opset {OLDEST_OPSET} or later."
         ) from None
+    del newer.graph.value_info[:]  # It leaves new values without a type.
+    return newer
 
 
 def is_plain(dtype: object) -> bool:
@@ -65,7 +66,7 @@ def is_plain(dtype: object) -> bool:
 
 
 def runtime_lacks(error: Exception) -> bool:
-    """Whether ONNX Runtime failed for want of an opset or a kernel, and not by the model's fault."""
+    """Whether ONNX Runtime failed for want of an opset or a kernel, not by the model's fault."""
     return bool(_LACKS.search(str(error)))
 
 
@@ -157,9 +158,12 @@ def session_options(threads: int, blobs: Path) -> onnxruntime.SessionOptions:
 def simplified(model: onnx.ModelProto, blobs: Path, scratch: Path) -> onnx.ModelProto:
     """Folds constants, shape arithmetic and batch norms, by ONNX Runtime's portable rewrites.
 
-    External weights stay so, in `scratch` or in `blobs`. A model that is too new for ONNX Runtime
-    is returned as it is, and the importer does the folding.
+    External weights stay so, in `scratch` or in `blobs`. The importer does the folding for a model
+    that is too new for ONNX Runtime, or is float16, whose operators that would take apart.
     """
+    if is_float16(model):
+        require_supported(model)
+        return model
     options = session_options(1, blobs)
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.add_session_config_entry("session.disable_prepacking", "1")

@@ -1,5 +1,6 @@
 """Which operators can be imported, and the definitions that ONNX gives of them."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 
 import onnx
@@ -8,10 +9,19 @@ from tvm.relax.frontend.onnx import onnx_frontend
 from trimfleet.compiler.graph.converters import AMENDED
 from trimfleet.core.errors import BadInputError
 
+OLDEST_OPSET = 7
 TVM_CONVERTERS = onnx_frontend._get_convert_map()
 _STANDARD_DOMAINS, _MICROSOFT = ("", "ai.onnx"), "com.microsoft"
-# TVM has only Microsoft's Attention, and leaves the others in loops that have no sketch.
-_BY_DEFINITION = {"Attention", "GroupNormalization", "RMSNormalization"}
+# From these opsets on, ONNX's definition is taken although TVM has a converter.
+_BY_DEFINITION = {
+    "Attention": 1,  # TVM's is Microsoft's operator of that name.
+    "DynamicQuantizeLinear": 1,  # TVM's divides by zero if all values are.
+    "Gemm": 29,  # It takes any rank.
+    "GroupNormalization": 1,  # TVM's is a loop nest without a sketch.
+    "MeanVarianceNormalization": 1,  # TVM's divides by a variance of zero.
+    "RMSNormalization": 1,  # As GroupNormalization.
+    "SpaceToDepth": 28,  # It has a mode.
+}
 # Their definitions draw random numbers or loop.
 _NEVER = {"Bernoulli", "LinearAttention", "LogCumSumExp", "SequenceMap"}
 
@@ -40,11 +50,11 @@ def schema_of(node: onnx.NodeProto, opsets: dict[str, int]) -> onnx.defs.OpSchem
         return None
 
 
-def has_converter(node: onnx.NodeProto) -> bool:
+def has_converter(node: onnx.NodeProto, opsets: dict[str, int]) -> bool:
     if domain_of(node):
         return node.domain == _MICROSOFT and node.op_type in TVM_CONVERTERS
     known = node.op_type in TVM_CONVERTERS or node.op_type in AMENDED or node.op_type == "If"
-    return known and node.op_type not in _BY_DEFINITION
+    return known and opsets.get("", 1) < _BY_DEFINITION.get(node.op_type, math.inf)
 
 
 def _versions(schema: onnx.defs.OpSchema | None) -> list[int]:
@@ -79,11 +89,15 @@ def name_of(node: onnx.NodeProto) -> str:
 
 
 def _objection(node: onnx.NodeProto, opsets: dict[str, int]) -> str | None:
-    if not has_converter(node):
+    if not has_converter(node, opsets):
         return None if _versions(schema_of(node, opsets)) else name_of(node)
     flags, more = {a.name for a in node.attribute if a.i}, any(node.output[1:])
     if node.op_type == "BatchNormalization" and (more or "training_mode" in flags):
         return "BatchNormalization in training mode"
+    # ONNX's version converter would silently align these with the last axis.
+    by_axis = "broadcast" in flags and any(each.name == "axis" for each in node.attribute)
+    if opsets.get("", 1) < OLDEST_OPSET and (by_axis or node.op_type == "PRelu"):
+        return f"{node.op_type} that broadcasts by the rules before opset {OLDEST_OPSET}"
     if node.op_type == "MaxPool" and more:
         return "MaxPool with its Indices output"
     return None

@@ -111,6 +111,7 @@ OPS: dict[str, Callable[..., Expr]] = {
     "tanh": _tanh,
     "relu": lambda b, x: tirx.max(_like(x, 0), x),
     "prelu": lambda b, x, slope: tirx.Select(x < _like(x, 0), x * slope, x),
+    "without_nan": lambda b, x: tirx.Select(tirx.abs(x) > _like(x, 0), x, _like(x, 0)),
     "sigmoid": _sigmoid,
     "erf": _erf,
     "gelu": _gelu,

@@ -52,11 +52,11 @@ def run_kernel(workload, candidate, inputs, target=TARGET, repeats=1):
     return unguarded(arrays[-1])
 
 
-def link_model(path, folder, target=TARGET, **options):
+def link_model(path, folder, target=TARGET, shapes=(), **options):
     """Links each task's first start into folder/out: the linker, and the choices."""
     for name in ("lowered", "prepared", "out"):
         (folder / name).mkdir()
-    lower(path, (), target, folder / "lowered", **options)
+    lower(path, shapes, target, folder / "lowered", **options)
     lowered, chosen, objects = Lowered.read(folder / "lowered"), {}, []
     for digest, workload in lowered.workloads.items():
         chosen[digest] = space_of(workload, target).starts[0]

@@ -70,7 +70,7 @@ def _mod(call: Call) -> Any:
     rest = _in_c(call, "fmod", *(op.broadcast_to(x, shape) for x in call.inputs))
     if call.attrs.get("fmod"):
         return rest
-    differs = op.not_equal(op.less(rest, zero), op.less(call[1], zero))
+    differs = op.logical_xor(op.less(rest, zero), op.less(call[1], zero))
     return op.where(op.logical_and(differs, op.not_equal(rest, zero)), rest + call[1], rest)
 
 
@@ -106,15 +106,49 @@ def _lp_normalization(call: Call) -> Any:
     return x / op.maximum(norm, call.like(np.finfo(dtype_of(x)).tiny))
 
 
+def _statistics(call: Call, axes: range) -> tuple[Any, Any, Any]:
+    """The mean, the input less that, and the inverse of the standard deviation."""
+    emit, epsilon = call.builder.emit, call.like(call.attrs.get("epsilon", 1e-5))
+    mean = emit(op.mean(call[0], list(axes), keepdims=True))
+    centred = emit(call[0] - mean)
+    variance = op.mean(centred * centred, list(axes), keepdims=True)
+    return mean, centred, emit(op.rsqrt(variance + epsilon))
+
+
 def _instance_normalization(call: Call) -> Any:
     """In steps that have sketches. torch exports group norms this way too."""
+    axes = range(2, call[0].ty.ndim)
+    _, centred, inverse = _statistics(call, axes)
+    scale, shift = (op.reshape(x, (-1, *(1 for _ in axes))) for x in call.inputs[1:])
+    return centred * (scale * inverse) + shift
+
+
+def _layer_normalization(call: Call) -> Any:
+    """TVM's gives no statistics, and takes the axes from the scale's rank."""
     if (shape := static_shape(call[0].ty)) is None:
         return None
-    axes, epsilon = range(2, len(shape)), call.attrs.get("epsilon", 1e-5)
-    centred = call.builder.emit(call[0] - op.mean(call[0], list(axes), keepdims=True))
-    spread = op.sqrt(op.mean(centred * centred, list(axes), keepdims=True) + call.like(epsilon))
-    scale, shift = (op.reshape(x, (-1, *(1 for _ in axes))) for x in call.inputs[1:])
-    return centred * (scale / spread) + shift
+    first = call.attrs.get("axis", -1) % len(shape)
+    regular = all(static_shape(x.ty) == shape[first:] for x in call.inputs[1:] if x is not None)
+    if regular and call.outputs == 1:
+        return None
+    mean, centred, inverse = _statistics(call, range(first, len(shape)))
+    scaled = centred * inverse * call[1]
+    return [scaled if call[2] is None else scaled + call[2], mean, inverse]
+
+
+def _log_softmax(call: Call) -> Any:
+    """Keeps the logarithm of a near-certain class, which the sum 1 + tiny would round to zero."""
+    if call.opset < 13:
+        return None
+    emit, axis, one = call.builder.emit, call.attrs.get("axis", -1), call.like(1)
+    shifted = emit(call[0] - op.max(call[0], axis, keepdims=True))
+    powers = emit(op.exp(shifted))
+    total = emit(op.sum(powers, axis, keepdims=True))
+    # Where one class dominates, this sums all the others. Elsewhere the clip makes it harmless.
+    others = op.sum(op.minimum(powers, one - powers), axis, keepdims=True)
+    most = 8 * float(np.finfo(dtype_of(call[0])).eps)
+    lost = op.minimum(op.maximum(others - (total - one), call.like(-most)), call.like(most))
+    return shifted - (op.log(total) + lost)
 
 
 def _lrn(call: Call) -> Any:
@@ -164,7 +198,9 @@ CONVERTERS: dict[str, Converter] = {
     "InstanceNormalization": _instance_normalization,
     "IsInf": _is_inf,
     "LRN": _lrn,
+    "LayerNormalization": _layer_normalization,
     "Log1p": lambda call: _in_c(call, "log1p", call[0]),
+    "LogSoftmax": _log_softmax,
     "LpNormalization": _lp_normalization,
     "Max": _chain(op.maximum),
     "Mean": lambda call: _chain(op.add)(call) / constant(len(call.inputs), dtype_of(call[0])),

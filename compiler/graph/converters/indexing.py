@@ -10,6 +10,7 @@ from tvm import relax
 from trimfleet.compiler.graph.converters.base import (
     Call,
     Converter,
+    UnsupportedError,
     cast,
     constant,
     dtype_of,
@@ -67,11 +68,14 @@ def _pad(call: Call) -> Any:
         return None
     x, inside = call[0], np.ones((1,) * len(shape), bool)
     for axis, (size, pair) in enumerate(zip(shape, widths, strict=True)):
-        if pair.any():
-            kept = np.arange(max(0, -pair[0]), size + min(0, pair[1]))
-            x = op.take(x, constant(np.pad(kept, pair.clip(0), mode)), axis, mode="clip")
-            along = np.pad(np.ones(len(kept), bool), pair.clip(0))
-            inside = inside & along.reshape(-1, *(1 for _ in shape[axis + 1 :]))
+        if not pair.any():
+            continue
+        places = np.arange(-pair[0], size + pair[1])
+        along = (places >= 0) & (places < size)
+        inside = inside & along.reshape(-1, *(1 for _ in shape[axis + 1 :]))
+        if mode != "constant":
+            places = np.pad(places[along], pair.clip(0), mode)
+        x = op.take(x, constant(places), axis, mode="clip")
     if mode != "constant":
         return x
     value = call.like(call.attrs.get("value", 0)) if call[2] is None else op.reshape(call[2], ())
@@ -96,19 +100,57 @@ def _eye_like(call: Call) -> Any:
     return constant(np.eye(rows, columns, call.attrs.get("k", 0)), dtype)
 
 
+def _expand(call: Call) -> Any:
+    """TVM's cannot expand to nothing."""
+    if is_constant(call[1]) and 0 in (sizes := call[1].value.numpy().tolist()):
+        return call.like(np.zeros(np.broadcast_shapes(call.shape(), sizes)))
+    return None
+
+
+def _gather_nd(call: Call) -> Any:
+    call.inputs[1] = call.builder.normalize(cast(call[1], "int64"))
+
+
 def _top_k(call: Call) -> Any:
+    if (dtype := dtype_of(call[0])) not in ("float32", "float64", "int32", "int64"):
+        raise UnsupportedError(f"of {dtype}")
     call.attrs["sorted"] = 1  # One of the orders that an unsorted result may have.
+
+
+def _unique(call: Call) -> Any:
+    if "axis" not in call.attrs:
+        call.inputs[0] = call.builder.emit(op.flatten(call[0]))
+
+
+def _scatter(call: Call) -> Any:
+    if call.text("reduction", "") == "mean":
+        raise UnsupportedError("with the reduction mean")
+
+
+def _non_max_suppression(call: Call) -> Any:
+    """TVM's has other defaults, takes those for run-time limits, and drops a box at the limit."""
+    most, overlap, score = (call.fixed(index, "limits") for index in (2, 3, 4))
+    floats = np.finfo(np.float32)
+    above = np.nextafter(np.float32(0 if overlap is None else overlap.item()), floats.max)
+    limits = 0 if most is None else most, max(above, floats.tiny)
+    call.inputs[2:] = map(constant, (*limits, floats.min if score is None else score))
 
 
 CONVERTERS: dict[str, Converter] = {
     "Cast": _cast,
     "Concat": _concat,
+    "Expand": _expand,
     "EyeLike": _eye_like,
+    "GatherND": _gather_nd,
+    "NonMaxSuppression": _non_max_suppression,
     "OneHot": _one_hot,
     "Pad": _pad,
+    "ScatterElements": _scatter,
+    "ScatterND": _scatter,
     "Shape": _shape,
     "Size": _size,
     "Slice": _slice,
     "Split": _split,
     "TopK": _top_k,
+    "Unique": _unique,
 }

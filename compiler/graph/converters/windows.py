@@ -26,6 +26,14 @@ def _window(call: Call) -> Any:
         _share(call, [max(0, (-(-n // s) - 1) * s + reach - n) for n, s, reach in _geometry(call)])
 
 
+def _average_pool(call: Call) -> Any:
+    dilated = max(call.attrs.get("dilations", [1])) > 1
+    if dilated and call.attrs.get("ceil_mode") and call.attrs.get("count_include_pad"):
+        # ONNX and ONNX Runtime disagree on whether what overhangs the padding counts.
+        raise UnsupportedError("with all of dilations, ceil_mode and count_include_pad")
+    _window(call)
+
+
 def _transposed(call: Call) -> Any:
     wanted = call.attrs.get("output_shape")
     if wanted is None and not call.text("auto_pad", "").startswith("SAME"):
@@ -48,7 +56,8 @@ def _max_unpool(call: Call) -> Any:
 
 
 CONVERTERS: dict[str, Converter] = {
-    **dict.fromkeys(("AveragePool", "Conv", "LpPool", "MaxPool"), _window),
+    **dict.fromkeys(("Conv", "LpPool", "MaxPool"), _window),
+    "AveragePool": _average_pool,
     "ConvTranspose": _transposed,
     "MaxUnpool": _max_unpool,
 }
