@@ -6,6 +6,7 @@ That is ONNX Runtime, or `onnx.reference` where ONNX Runtime lacks the opset or 
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -88,7 +89,7 @@ def _reference_outputs(
         if model.graph.initializer[index].name in outside:
             del model.graph.initializer[index]
     with warnings.catch_warnings(action="ignore"):
-        outputs = ReferenceEvaluator(model).run(None, feed | mapped)
+        outputs: Any = ReferenceEvaluator(model).run(None, feed | mapped)
     arrays = [np.asarray(each) if isinstance(each, np.generic) else each for each in outputs]
     return ONNX_REFERENCE, [each.name for each in model.graph.output], arrays
 

@@ -35,7 +35,7 @@ def open_model(path: Path, max_nodes: float) -> onnx.ModelProto:
         raise BadInputError("this is not an ONNX file, or it was cut off") from None
     if not model.graph.output:
         raise BadInputError("this is not an ONNX model: it has no graph with outputs")
-    nodes = sum(1 for graph in (model.graph, *model.functions) for _ in nodes_of(graph))
+    nodes = len([*nodes_of(model.graph), *(n for f in model.functions for n in nodes_of(f))])
     if nodes > max_nodes:
         raise LimitError(
             f"the model has {nodes} nodes, over the limit of {max_nodes} that `max_nodes` in the "

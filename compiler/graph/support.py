@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import onnx
 from tvm.relax.frontend.onnx import onnx_frontend
@@ -43,7 +44,8 @@ def nodes_of(graph: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.NodeP
                 yield from nodes_of(inner)
 
 
-def schema_of(node: onnx.NodeProto, opsets: dict[str, int]) -> onnx.defs.OpSchema | None:
+def schema_of(node: onnx.NodeProto, opsets: dict[str, int]) -> Any:
+    """None if there is none. ONNX's type stubs lack half of a schema."""
     try:
         return onnx.defs.get_schema(node.op_type, opsets.get(domain_of(node), 1), domain_of(node))
     except onnx.defs.SchemaError:
@@ -57,7 +59,7 @@ def has_converter(node: onnx.NodeProto, opsets: dict[str, int]) -> bool:
     return known and opsets.get("", 1) < _BY_DEFINITION.get(node.op_type, math.inf)
 
 
-def _versions(schema: onnx.defs.OpSchema | None) -> list[int]:
+def _versions(schema: Any) -> list[int]:
     if schema is None or schema.name in _NEVER:
         return []
     return [*schema.function_opset_versions, *schema.context_dependent_function_opset_versions]

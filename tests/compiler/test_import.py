@@ -66,8 +66,8 @@ MODELS = {
         'c = Resize <mode="cubic", exclude_outside=1> (x, , odd)',
         'd = Resize <mode="linear", antialias=1, axes=[3,2]> (x, , , sizes)',
         'e = Resize <axes=[2,3], keep_aspect_ratio_policy="not_larger"> (x, , , sizes)',
-        'f = Resize <coordinate_transformation_mode="asymmetric", nearest_mode="floor"> (x, , whole)',
-    ], {"odd": floats(1, 1, 1.5, 0.6), "whole": floats(1, 1, 3, 7), "sizes": ints(3, 4)}),
+        'f = Resize <coordinate_transformation_mode="asymmetric", nearest_mode="floor"> (x, , by)',
+    ], {"odd": floats(1, 1, 1.5, 0.6), "by": floats(1, 1, 3, 7), "sizes": ints(3, 4)}),
     "pad": ("float[2,3,4] x, float v", 19, [
         "a = Pad(x, pads, , last)",
         'b = Pad <mode="wrap"> (x, pads, , last)',

@@ -7,6 +7,7 @@ TVM's own takes the scale from the two sizes, which is wrong for a fractional fa
 import functools
 import math
 import operator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +24,7 @@ from trimfleet.compiler.graph.converters.base import (
 from trimfleet.runtime.tensors import Array
 
 _TRANSFORM = "coordinate_transformation_mode"
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
     "round_prefer_ceil": lambda x: np.floor(x + 0.5),
     "floor": np.floor,

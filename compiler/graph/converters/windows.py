@@ -55,9 +55,15 @@ def _max_unpool(call: Call) -> Any:
         raise UnsupportedError("with output_shape")
 
 
+def _roi_align(call: Call) -> Any:
+    if call.text("mode", "") == "max":  # TVM's interpolates first, and ONNX does not.
+        raise UnsupportedError("in max mode")
+
+
 CONVERTERS: dict[str, Converter] = {
     **dict.fromkeys(("Conv", "LpPool", "MaxPool"), _window),
     "AveragePool": _average_pool,
     "ConvTranspose": _transposed,
     "MaxUnpool": _max_unpool,
+    "RoiAlign": _roi_align,
 }
