@@ -39,7 +39,7 @@ def _listed(names: Sequence[str]) -> str:
 
 def _versus(latency_ms: float, reference_ms: float | None) -> str:
     if reference_ms is None:
-        return "not measured: the agent lacks onnxruntime-gpu, or it cannot use the GPU"
+        return "not measured: it cannot run this model here. On a GPU it takes onnxruntime-gpu"
     ratio = latency_ms / reference_ms
     verdict = "faster" if ratio < 0.995 else "slower" if ratio >= 1.005 else "even"
     return f"{reference_ms:.3g} ms; the tuned model takes {ratio:.2f} times that ({verdict})"
@@ -106,7 +106,7 @@ def as_text(job: Job, out: Path | None) -> Text:
         ),
         ("energy", per_inference(found.energy_mj, found.energy_source)),
         ("ONNX Runtime", _versus(found.latency_ms, found.reference_ms)),
-        ("check", f"matches ONNX Runtime; largest error {found.max_error:.1e}"),
+        ("check", f"matches {found.checked_against}; largest error {found.max_error:.1e}"),
     ]
     unchecked = [("check", f"UNCHECKED: built for {job.tune.options.target}, and never run")]
     rows = [
@@ -148,6 +148,7 @@ def _as_dict(job: Job, model: Path | None, out: Path) -> dict[str, object]:
         "device_class": job.device_class,
         "threads": result.threads,
         "checked": checked,
+        "checked_against": result.evaluation.checked_against if checked else None,
         **{name: getattr(result.evaluation, name) if checked else None for name in measured},
         "first_ms": job.progress.first_ms,
         "trials": job.progress.trials,

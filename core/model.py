@@ -86,6 +86,7 @@ class Evaluation(Struct, frozen=True):
     energy_mj: float | None = None
     energy_source: EnergySource = EnergySource.ABSENT
     unchecked: bool = False
+    checked_against: str = "ONNX Runtime"
 
     @property
     def saved_ms(self) -> float:

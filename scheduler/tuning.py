@@ -182,7 +182,8 @@ class Tuning:
         survey.measured(survey.selection(), evaluation.latency_ms)
         job.progress.first_ms = job.progress.first_ms or evaluation.latency_ms
         job.progress.latency_ms = evaluation.latency_ms
-        said = f"{len(tasks)} tasks; matches ONNX Runtime; starts at {evaluation.latency_ms:.3g} ms"
+        said = f"{len(tasks)} tasks; matches {evaluation.checked_against}; "
+        said += f"starts at {evaluation.latency_ms:.3g} ms"
         await journal.note("checked", said, {"latency_ms": evaluation.latency_ms} | journal.totals)
 
     def _stop(self) -> Stop | None:

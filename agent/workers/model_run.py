@@ -6,6 +6,7 @@ import statistics
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 
 from trimfleet.agent.workers import sandbox, timing
 from trimfleet.agent.workers.steps import RESULT, Assemble, Built, Evaluate, Evaluated
@@ -55,7 +56,8 @@ def _race(step: Evaluate, linker: Linker, sample: Sample) -> Evaluated:
     best = ratios.index(min(ratios)) if min(ratios) < _CLEARLY_FASTER else 0
     metered = step.window_s and not step.deliver_to
     windows = timing.windows_in_turns(calls, step.window_s / 2) if metered else []
-    return Evaluated(Evaluation("", False, best, *_figures(seconds[best]), errors[best]), windows)
+    found = Evaluation("", False, best, *_figures(seconds[best]), errors[best])
+    return Evaluated(replace(found, checked_against=sample.reference), windows)
 
 
 def _linker(step: Evaluate, target: Target, *, checked: bool) -> Linker:
@@ -89,9 +91,8 @@ def evaluate(step: Evaluate, target: Target) -> Evaluated:
         _rounds(_DELIVERY_ROUNDS, raced.latency_ms / 1e3),
     )
     reference_ms = 1e3 * statistics.median(theirs[0]) if theirs else None
-    return Evaluated(
-        Evaluation("", False, raced.chosen, *_figures(ours), error, reference_ms), windows
-    )
+    found = Evaluation("", False, raced.chosen, *_figures(ours), error, reference_ms)
+    return Evaluated(replace(found, checked_against=sample.reference), windows)
 
 
 def assemble(step: Assemble, target: Target) -> Evaluated:

@@ -449,7 +449,7 @@ class Selection(_message.Message):
     def __init__(self, candidates: _Optional[_Iterable[_Union[Candidate, _Mapping]]] = ...) -> None: ...
 
 class Evaluation(_message.Message):
-    __slots__ = ("problem", "chosen", "latency_ms", "spread_ms", "max_error", "reference_ms", "files", "wrong", "energy_mj", "energy_source", "unchecked")
+    __slots__ = ("problem", "chosen", "latency_ms", "spread_ms", "max_error", "reference_ms", "files", "wrong", "energy_mj", "energy_source", "unchecked", "checked_against")
     class FilesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -468,6 +468,7 @@ class Evaluation(_message.Message):
     ENERGY_MJ_FIELD_NUMBER: _ClassVar[int]
     ENERGY_SOURCE_FIELD_NUMBER: _ClassVar[int]
     UNCHECKED_FIELD_NUMBER: _ClassVar[int]
+    CHECKED_AGAINST_FIELD_NUMBER: _ClassVar[int]
     problem: str
     chosen: int
     latency_ms: float
@@ -479,7 +480,8 @@ class Evaluation(_message.Message):
     energy_mj: float
     energy_source: EnergySource
     unchecked: bool
-    def __init__(self, problem: _Optional[str] = ..., chosen: _Optional[int] = ..., latency_ms: _Optional[float] = ..., spread_ms: _Optional[float] = ..., max_error: _Optional[float] = ..., reference_ms: _Optional[float] = ..., files: _Optional[_Mapping[str, str]] = ..., wrong: _Optional[bool] = ..., energy_mj: _Optional[float] = ..., energy_source: _Optional[_Union[EnergySource, str]] = ..., unchecked: _Optional[bool] = ...) -> None: ...
+    checked_against: str
+    def __init__(self, problem: _Optional[str] = ..., chosen: _Optional[int] = ..., latency_ms: _Optional[float] = ..., spread_ms: _Optional[float] = ..., max_error: _Optional[float] = ..., reference_ms: _Optional[float] = ..., files: _Optional[_Mapping[str, str]] = ..., wrong: _Optional[bool] = ..., energy_mj: _Optional[float] = ..., energy_source: _Optional[_Union[EnergySource, str]] = ..., unchecked: _Optional[bool] = ..., checked_against: _Optional[str] = ...) -> None: ...
 
 class Roofline(_message.Message):
     __slots__ = ("gflops", "weight_gb_per_s", "cache_gb_per_s")

@@ -104,11 +104,13 @@ def test_it_stops(flags, reason, tmp_path):
 
 
 def test_nothing_to_tune_still_gives_a_model(tmp_path):
-    path = models.save(tmp_path / "m.onnx", "g (float[4] x) => (float[4] y) { y = Sin(x) }")
+    text = "g (int16[4] x) => (int16[4] y) { y = Mul(x, x) }"
+    path = models.save(tmp_path / "m.onnx", text, onnx.defs.onnx_opset_version())
     command = Command("tune", path, "--out", tmp_path / "out").finish()
     assert "nothing to tune" in command.stdout
+    assert "matches onnx.reference" in command.stdout  # ONNX Runtime lacks so new an opset.
     assert (tmp_path / "xdg/trimfleet/scheduler/trimfleet.db").exists()
-    assert_matches(tmp_path / "out", path, {"x": np.arange(4, dtype=np.float32)})
+    assert load(tmp_path / "out").run({"x": np.int16([-3, 0, 2, 9])})[0].tolist() == [9, 0, 4, 81]
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
