@@ -84,9 +84,9 @@ def test_a_symbolic_shape_names_the_flag(tmp_path):
 
 
 def test_unsupported_operators_are_listed_at_once(tmp_path):
-    text = "g (float[3,3] x) => (float y) { a = com.acme.Magic(x)  b = Det(a)  y = RandomNormalLike(b) }"
+    text = "g (float[3,3] x) => (float y) { a = acme.Magic(x) b = Det(a) y = RandomNormalLike(b) }"
     said = refusal(tune(tmp_path, models.save(tmp_path / "m.onnx", text)))
-    assert "unsupported operators: Det, RandomNormalLike, com.acme.Magic" in said
+    assert "unsupported operators: Det, RandomNormalLike, acme.Magic" in said
 
 
 def test_no_linker(good, tmp_path):
