@@ -34,6 +34,14 @@ def iterations_of(function: Any) -> int:
     return sum(math.prod(nest or ()) for nest in nests) if all(nests) else 0
 
 
+def _start_apart(schedule: Any, block: Any) -> None:
+    """A reduction sets its result in its first iteration, and an empty tensor has none."""
+    loops, axes = schedule.get_loops(block), schedule.get(block).iter_vars
+    if schedule.get(block).init is not None and _extents(schedule, block) is None:
+        reducing = [axis.iter_type == tirx.IterVar.CommReduce for axis in axes]
+        schedule.decompose_reduction(block, loops[reducing.index(True)])
+
+
 def _parallelise(schedule: Any, block: Any) -> None:
     loops, axes = schedule.get_loops(block), schedule.get(block).iter_vars
     extents = _extents(schedule, block)
@@ -86,6 +94,7 @@ def scheduled(function: Any, target: Target) -> Any:
         schedule = s_tir.Schedule(function)
         for block in _blocks(schedule):
             _parallelise(schedule, block)
+            _start_apart(schedule, block)
     except (RuntimeError, ValueError):  # Not a regular loop nest: it runs as written.
         return function
     return schedule.mod["main"]

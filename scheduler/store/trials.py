@@ -1,5 +1,6 @@
 """The trials and their subjects, whichever job or site they came from."""
 
+import asyncio
 import time
 from collections.abc import AsyncIterator, Iterable, Sequence
 from typing import Any
@@ -92,7 +93,9 @@ class Trials:
     async def _where(self, *conditions: Any) -> list[tuple[str | None, Trial]]:
         query = sa.select(schema.trials).where(*conditions).order_by(_TRIALS.number)
         rows = await self._database.rows(query)
-        return [(r.job_id, trial) for r in rows if (trial := decoded(r.body, Trial, r.number))]
+        found = ((row.job_id, decoded(row.body, Trial, row.number)) for row in rows)
+        # Off the event loop: a job may have thousands.
+        return await asyncio.to_thread(list, ((job, trial) for job, trial in found if trial))
 
     async def of(
         self, device_class: str, workloads: Sequence[str], job_id: str = ""

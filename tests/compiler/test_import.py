@@ -252,3 +252,58 @@ def test_exposed_outputs_are_named_after_the_nodes_in_order(tmp_path):
     checked(models.save(tmp_path / "m.onnx", text), tmp_path, exposed=True)
     names = [port.name for port in Lowered.read(tmp_path / "lowered").outputs]
     assert names == ["b of node 1 (Exp)", "a of node 2 (Neg)", "y of node 3 (Add)"]
+
+
+INF = np.inf
+EDGES = {
+    "extreme rows": (
+        "float[2,4] x, uint8[2,4] u",
+        [
+            "a = ArgMax <axis=1> (x)",
+            "b = ArgMax <axis=1, select_last_index=1> (u)",
+            "c = ArgMin <axis=1, keepdims=0> (u)",
+            "d = Hardmax(x)",
+            "e = ReduceLogSumExp(x, one)",
+            "f = ThresholdedRelu(x)",
+        ],
+        {"x": floats([-INF] * 4, [1, 200, 200, -INF]), "u": np.uint8([[0] * 4, [255] * 4])},
+    ),
+    "integers": (
+        "int32[4] i",
+        ["a = ReduceMean(i)", "b = ReduceL2(i)", "c = Div(i, i)"],
+        {"i": np.int32([-7, 7, -8, 2])},
+    ),
+    "nothing selected": (
+        "float[4] x",
+        ["a = Greater(x, zero)", "b = Compress(x, a)", "c = ReduceSum(b)", "d = ReduceProd(b)"],
+        {"x": floats(-1, -2, -3, -4)},
+    ),
+    "a branch that is not taken": (
+        "float[1] x, int64[1] n, int64[1] i",
+        [
+            "c = Equal(n, one)",
+            """y, z = If(c) <then_branch = t() => (int64[1] p, float[1] q) {
+                p = Div(i, n)
+                m = Sub(one, n)  at = Mul(m, far)  q = GatherElements(x, at)
+            }, else_branch = e() => (int64[1] r, float[1] s) { r = Neg(i)  s = Neg(x) }>""",
+        ],
+        {"x": floats(3), "n": ints(0), "i": ints(9)},
+    ),
+    "scores that are not positive": (
+        "float[1,4,4] boxes, float[1,2,4] scores",
+        ["y = NonMaxSuppression(boxes, scores, every, half)"],
+        {
+            "boxes": floats([[0, 0, 1, 1], [0, 0, 1, 1.1], [5, 5, 6, 6], [8, 8, 9, 9]]),
+            "scores": floats([[-1, -2, 0.7, -3], [0, 0, 0, 0]]),
+        },
+    ),
+}
+
+
+@pytest.mark.parametrize("name", EDGES)
+def test_values_that_a_seeded_sample_never_has(name, tmp_path):
+    inputs, lines, feed = EDGES[name]
+    constants = {"one": ints(1), "far": ints(2**36), "every": ints(2**63 - 1)}
+    path = saved(tmp_path, inputs, lines, zero=floats(0), half=floats(0.5), **constants)
+    np.savez(tmp_path / "given.npz", **feed)
+    checked(path, tmp_path, sample=tmp_path / "given.npz")

@@ -1,11 +1,12 @@
 """Our converters from ONNX to Relax, for where TVM's are wrong, missing or hinder fusion."""
 
-from trimfleet.compiler.graph.converters import arithmetic, indexing, resizing, windows
+from trimfleet.compiler.graph.converters import arithmetic, indexing, reductions, resizing, windows
 from trimfleet.compiler.graph.converters.base import Converter
 
 AMENDED: dict[str, Converter] = {
     **arithmetic.CONVERTERS,
     **indexing.CONVERTERS,
+    **reductions.CONVERTERS,
     **resizing.CONVERTERS,
     **windows.CONVERTERS,
 }

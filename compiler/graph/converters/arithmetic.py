@@ -1,4 +1,4 @@
-"""Elementwise operators, reductions and normalisations."""
+"""Elementwise operators and normalisations."""
 
 import functools
 import math
@@ -62,10 +62,32 @@ def _in_c(call: Call, name: str, *operands: Any) -> Any:
     return call.builder.emit_te(compute, *operands, primfunc_name_hint=name)
 
 
+def _never_by_zero(call: Call) -> Any:
+    """That would kill the process, even in a branch that is not taken."""
+    if (
+        "int" in dtype_of(call[0])
+        and isinstance(call[1].ty, relax.TensorType)
+        and not is_constant(call[1])
+    ):
+        safe = op.where(op.equal(call[1], call.like(0, 1)), call.like(1, 1), call[1])
+        call.inputs[1] = call.builder.emit(safe)
+
+
+def _sign(call: Call) -> Any:
+    return op.where(op.isnan(call[0]), call[0], op.sign(call[0])) if _is_float(call[0]) else None
+
+
+def _thresholded_relu(call: Call) -> Any:
+    """TVM's multiplies by zero, which makes NaN of an infinity."""
+    return op.where(
+        op.greater(call[0], call.like(call.attrs.get("alpha", 1))), call[0], call.like(0)
+    )
+
+
 def _mod(call: Call) -> Any:
     """TVM's divides and multiplies back, which loses large quotients and infinite divisors."""
     if not _is_float(call[0]):
-        return None
+        return _never_by_zero(call)
     shape, zero = np.broadcast_shapes(call.shape(0), call.shape(1)), call.like(0)
     rest = _in_c(call, "fmod", *(op.broadcast_to(x, shape) for x in call.inputs))
     if call.attrs.get("fmod"):
@@ -156,20 +178,6 @@ def _lrn(call: Call) -> Any:
         raise UnsupportedError("with an even size")
 
 
-def _extreme(reduce: Any) -> Converter:
-    def convert(call: Call) -> Any:
-        """TVM has no order for booleans."""
-        if dtype_of(call[0]) != "bool":
-            return None
-        axes = call.fixed(1, "axes")
-        if axes is None and call.attrs.get("noop_with_empty_axes"):
-            return call[0]
-        over, kept = None if axes is None else axes.tolist(), call.attrs.get("keepdims", 1)
-        return op.astype(reduce(op.astype(call[0], "uint8"), over, kept), "bool")
-
-    return convert
-
-
 def _where(call: Call) -> Any:
     """Attention guards against masked rows with a condition that is often constant."""
     shapes = [static_shape(x.ty) for x in call.inputs]
@@ -193,6 +201,7 @@ CONVERTERS: dict[str, Converter] = {
     "BitShift": _bit_shift,
     "Clip": _clip,
     "DequantizeLinear": _quantize,
+    "Div": _never_by_zero,
     "Dropout": _dropout,
     "Expm1": lambda call: _in_c(call, "expm1", call[0]),
     "InstanceNormalization": _instance_normalization,
@@ -208,8 +217,8 @@ CONVERTERS: dict[str, Converter] = {
     "Mod": _mod,
     "Pow": _pow,
     "QuantizeLinear": _quantize,
-    "ReduceMax": _extreme(op.max),
-    "ReduceMin": _extreme(op.min),
+    "Sign": _sign,
     "Sum": _chain(op.add),
+    "ThresholdedRelu": _thresholded_relu,
     "Where": _where,
 }

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from tvm import relax
+from tvm import relax, tirx
 
 from trimfleet.compiler.graph.converters.base import (
     Call,
@@ -107,8 +107,28 @@ def _expand(call: Call) -> Any:
     return None
 
 
-def _gather_nd(call: Call) -> Any:
+def _bound(call: Call, sizes: Any) -> None:
+    """As for Gather, an index out of range takes the nearest place, not other memory."""
+    sizes = np.maximum(1, sizes)
+    inside = op.minimum(cast(call[1], "int64"), constant(sizes - 1, "int64"))
+    call.inputs[1] = call.builder.emit(op.maximum(inside, constant(-sizes, "int64")))
+
+
+def _along_axis(call: Call) -> Any:
+    if call.text("reduction", "") == "mean":
+        raise UnsupportedError("with the reduction mean")
+    if (shape := static_shape(call[0].ty)) is not None:
+        _bound(call, shape[call.attrs.get("axis", 0)])
+
+
+def _by_coordinates(call: Call) -> Any:
+    if call.text("reduction", "") == "mean":
+        raise UnsupportedError("with the reduction mean")
     call.inputs[1] = call.builder.normalize(cast(call[1], "int64"))
+    shape, indices = static_shape(call[0].ty), call[1].ty.shape
+    depth = indices.values[-1] if isinstance(indices, relax.ShapeExpr) else None
+    if shape is not None and isinstance(depth, tirx.IntImm):
+        _bound(call, shape[call.attrs.get("batch_dims", 0) :][: int(depth)])
 
 
 def _top_k(call: Call) -> Any:
@@ -122,9 +142,13 @@ def _unique(call: Call) -> Any:
         call.inputs[0] = call.builder.emit(op.flatten(call[0]))
 
 
-def _scatter(call: Call) -> Any:
-    if call.text("reduction", "") == "mean":
-        raise UnsupportedError("with the reduction mean")
+def _ranks(call: Call, least: float | None) -> Any:
+    """Positive scores in the same order, and zero for those not over `least`."""
+    order = op.argsort(call[1], -1, descending=True)
+    ranks = constant(2**24, "float32") - op.astype(op.argsort(order, -1), "float32")
+    if least is not None:
+        ranks = op.where(op.greater(call[1], call.like(least, 1)), ranks, call.like(0, 1))
+    return call.builder.emit(ranks)
 
 
 def _non_max_suppression(call: Call) -> Any:
@@ -132,8 +156,14 @@ def _non_max_suppression(call: Call) -> Any:
     most, overlap, score = (call.fixed(index, "limits") for index in (2, 3, 4))
     floats = np.finfo(np.float32)
     above = np.nextafter(np.float32(0 if overlap is None else overlap.item()), floats.max)
-    limits = 0 if most is None else most, max(above, floats.tiny)
-    call.inputs[2:] = map(constant, (*limits, floats.min if score is None else score))
+    boxes = (static_shape(call[0].ty) or (0, 2**24))[1]
+    limits = 0 if most is None else min(most.item(), boxes), max(above, floats.tiny)
+    if score is None or score.item() < 0:  # It also takes a score of zero or less for no box.
+        call.inputs[1], score = (
+            _ranks(call, None if score is None else score.item()),
+            np.zeros((), np.float32),
+        )
+    call.inputs[2:] = map(constant, (*limits, score))
 
 
 CONVERTERS: dict[str, Converter] = {
@@ -141,12 +171,14 @@ CONVERTERS: dict[str, Converter] = {
     "Concat": _concat,
     "Expand": _expand,
     "EyeLike": _eye_like,
-    "GatherND": _gather_nd,
+    "GatherElements": _along_axis,
+    "GatherND": _by_coordinates,
     "NonMaxSuppression": _non_max_suppression,
     "OneHot": _one_hot,
     "Pad": _pad,
-    "ScatterElements": _scatter,
-    "ScatterND": _scatter,
+    "Scatter": _along_axis,
+    "ScatterElements": _along_axis,
+    "ScatterND": _by_coordinates,
     "Shape": _shape,
     "Size": _size,
     "Slice": _slice,
