@@ -11,8 +11,9 @@ import msgspec
 
 from trimfleet.cli import summary
 from trimfleet.cli.exit_status import DONE, FAILED
-from trimfleet.cli.listing import listing, write_csv
+from trimfleet.cli.listing import listing, tell, write_csv
 from trimfleet.cli.progress import console, printable, say
+from trimfleet.cli.submission import connect
 from trimfleet.client import Client, embedded_fleet
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.history import JobTrial, UsageTotal, trial_line
@@ -33,7 +34,7 @@ def _connected(command: Callable[[Client, Args], int]) -> Callable[[Args], int]:
             raise BadInputError("give --json or --csv, not both")
         with contextlib.ExitStack() as stack:
             if args.scheduler:
-                return command(stack.enter_context(Client(args.scheduler, args.tls, say=say)), args)
+                return command(stack.enter_context(connect(args)), args)
             state = args.state or default_state()
             if not (state / "scheduler").is_dir():
                 raise BadInputError(f"no job has run in {state}. Give --state or --scheduler.")
@@ -45,17 +46,10 @@ def _connected(command: Callable[[Client, Args], int]) -> Callable[[Args], int]:
     return run
 
 
-def _print_json(value: object) -> None:
-    print(msgspec.json.encode(value).decode())
-
-
 @_connected
 def report(client: Client, args: Args) -> int:
     client.report(args.job, args.out)
-    if args.json:
-        _print_json({"out": str(args.out)})
-    else:
-        console(stderr=False).print(printable(f"wrote {args.out}"), soft_wrap=True)
+    tell(args, {"out": str(args.out)}, f"wrote {args.out}")
     return DONE
 
 
@@ -97,7 +91,7 @@ def trials(client: Client, args: Args) -> int:
 def explain(client: Client, args: Args) -> int:
     found = client.explain(args.job, args.task)
     if args.json:
-        _print_json(found)
+        print(msgspec.json.encode(found).decode())
         return DONE
     timed = "never timed"
     if found.latency_us and found.over_first:

@@ -6,12 +6,10 @@ import datetime
 import functools
 from collections.abc import Callable, Sequence
 
-import msgspec
-
 from trimfleet.cli import summary
 from trimfleet.cli.exit_status import DONE
-from trimfleet.cli.listing import listing
-from trimfleet.cli.progress import console, printable, say
+from trimfleet.cli.listing import listing, tell
+from trimfleet.cli.progress import say
 from trimfleet.cli.submission import connect_or_embed
 from trimfleet.client import Client
 from trimfleet.core.knowledge import FilterVersion
@@ -29,17 +27,10 @@ def _connected(command: Callable[[Client, Args], object]) -> Callable[[Args], in
     return run
 
 
-def _tell(args: Args, figures: object, text: str) -> None:
-    if args.json:
-        print(msgspec.json.encode(figures).decode())
-    else:
-        console(stderr=False).print(printable(text), soft_wrap=True)
-
-
 @_connected
 def export_records(client: Client, args: Args) -> None:
     count = client.export_records(args.file, device_class=args.device_class)
-    _tell(args, {"records": count}, f"wrote {count} records to {args.file}")
+    tell(args, {"records": count}, f"wrote {count} records to {args.file}")
 
 
 @_connected
@@ -48,7 +39,7 @@ def import_records(client: Client, args: Args) -> None:
     for problem in found.problems:
         say(f"{args.file}: skipped {problem}")
     said = f"added {found.added} records; {found.known} were known, and {found.damaged} damaged"
-    _tell(args, found, said)
+    tell(args, found, said)
 
 
 @_connected
@@ -56,9 +47,7 @@ def prune_records(client: Client, args: Args) -> None:
     count = client.prune_records(
         older_than_s=args.older_than, agent=args.agent, dry_run=args.dry_run
     )
-    _tell(
-        args, {"trials": count}, f"{'would delete' if args.dry_run else 'deleted'} {count} trials"
-    )
+    tell(args, {"trials": count}, f"{'would delete' if args.dry_run else 'deleted'} {count} trials")
 
 
 def _list(args: Args, versions: Sequence[FilterVersion]) -> None:
@@ -94,7 +83,7 @@ def import_filter(client: Client, args: Args) -> None:
 @_connected
 def export_filter(client: Client, args: Args) -> None:
     version = client.export_filter(args.file, published=args.published, version=args.version)
-    _tell(args, {"version": version}, f"wrote version {version} to {args.file}")
+    tell(args, {"version": version}, f"wrote version {version} to {args.file}")
 
 
 @_connected
@@ -112,4 +101,4 @@ def evaluate_filter(client: Client, args: Args) -> None:
         ("trials", f"{found.trials}, of {found.workloads} workloads"),
         *((name, f"{share:.0%}") for name, share in shares.items() if share is not None),
     ]
-    _tell(args, found, summary.aligned(rows).plain)
+    tell(args, found, summary.aligned(rows).plain)

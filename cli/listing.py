@@ -26,6 +26,13 @@ def write_csv(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
     writer.writerows(map(_as_text, row) for row in rows)
 
 
+def tell(args: argparse.Namespace, figures: object, text: str) -> None:
+    if args.json:
+        print(msgspec.json.encode(figures).decode())
+    else:
+        console(stderr=False).print(printable(text), soft_wrap=True)
+
+
 def listing(
     args: argparse.Namespace, items: Sequence[object], head: str, rows: Iterable[Sequence[str]]
 ) -> int:

@@ -40,5 +40,5 @@ def winners(jobs: Iterable[Job]) -> list[Job]:
     """The jobs, with only the winner of each race. That bears the cost and trials of them all."""
     races = defaultdict(list)
     for job in jobs:
-        races[(job.group, job.name, str(job.selector)) if job.racing else job.id].append(job)
+        races[job.race or job.id].append(job)
     return list(map(_winner, races.values()))

@@ -254,6 +254,11 @@ class Job(Struct):
     analysis: str = ""
 
     @property
+    def race(self) -> str:
+        """The same for the jobs of one race, and empty for a job that is in none."""
+        return f"{self.group} {self.selector} {self.name}" if self.racing else ""
+
+    @property
     def title(self) -> str:
         return f"{self.name} ({self.tune.search.tuner})" if self.racing else self.name
 

@@ -65,7 +65,7 @@ class Epochs:
         """One epoch, or one of the waits before it. Either may be a reason to stop."""
         survey, seat = self._survey, self._seat
         allotment, room = survey.allot(seat.busy), seat.purse.room(self._job.id)
-        if survey.needs_roofline and not self._asked_roofline:
+        if not self._asked_roofline and survey.needs_roofline:
             survey.roofline = await self._placement.roofline(self._analysis.weight_bytes)
             self._asked_roofline = True
         elif not allotment:

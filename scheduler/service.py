@@ -17,7 +17,7 @@ from trimfleet.proto.v1 import scheduler_pb2_grpc
 from trimfleet.scheduler.dispatch.exercise import MeasureCall, measure_model
 from trimfleet.scheduler.dispatch.fleet import Fleet
 from trimfleet.scheduler.jobs import Jobs
-from trimfleet.scheduler.paging import offset_of, page_size
+from trimfleet.scheduler.paging import offset_of, page_of, page_size
 from trimfleet.scheduler.store import Store
 
 
@@ -79,14 +79,11 @@ class SchedulerService(scheduler_pb2_grpc.SchedulerServiceServicer):
     async def ListRanking(
         self, request: pb.ListRankingRequest, context: Any
     ) -> pb.ListRankingResponse:
-        after, size = offset_of(request.page_token) or 0, page_size(request.page_size)
         places = [
             p for p in self._jobs.contest.places() if request.device_class in ("", p.device_class)
         ]
-        token = str(after + size) if len(places) > after + size else ""
-        return message(
-            pb.ListRankingResponse, places=places[after : after + size], next_page_token=token
-        )
+        page, token = page_of(places, request.page_token, request.page_size)
+        return message(pb.ListRankingResponse, places=page, next_page_token=token)
 
     async def MeasureModel(
         self, request: pb.MeasureModelRequest, context: Any

@@ -14,6 +14,7 @@ from trimfleet.proto import channels
 from trimfleet.proto.convert import message
 from trimfleet.proto.credentials import Credentials
 from trimfleet.proto.v1 import agent_pb2 as pb
+from trimfleet.scheduler.changes import Changes
 from trimfleet.scheduler.config import SchedulerConfig
 from trimfleet.scheduler.dispatch import machine
 from trimfleet.scheduler.dispatch.connection import Connection
@@ -52,7 +53,7 @@ class Fleet:
         self._keepers: dict[str, asyncio.Task[None]] = {}
         self._attempts: dict[str, Attempt] = {}
         self._arrivals: dict[str, Arrivals] = {}
-        self._changed = asyncio.Event()
+        self._changes = Changes()
         for address in dict.fromkeys(config.agents):
             self._add(address)
 
@@ -148,14 +149,11 @@ class Fleet:
             self._obey(self._dispatch.finished(link.name, attempt), trial)
 
     def wake_waiters(self) -> None:
-        self._changed.set()
-        self._changed = asyncio.Event()
+        self._changes.announce()
 
     async def change(self, within_s: float) -> None:
         """Returns when a device comes, goes or changes its state, or after `within_s`."""
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(within_s):
-                await self._changed.wait()
+        await self._changes.wait(within_s)
 
     # Attempts.
 

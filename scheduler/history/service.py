@@ -20,7 +20,7 @@ from trimfleet.scheduler.analyses import numbered, tasks_of
 from trimfleet.scheduler.dispatch.fleet import Fleet
 from trimfleet.scheduler.history import kernels, usage
 from trimfleet.scheduler.pages import report_of
-from trimfleet.scheduler.paging import offset_of, page_size
+from trimfleet.scheduler.paging import page_of
 from trimfleet.scheduler.store import Store
 
 _TRIALS_AT_ONCE, _CHUNK_BYTES = 100, 2**20
@@ -63,12 +63,11 @@ class HistoryService(history_pb2_grpc.HistoryServiceServicer):
 
     async def ListUsage(self, request: pb.ListUsageRequest, context: Any) -> pb.ListUsageResponse:
         period, totals = parse(request, _Period), dict[str, UsageTotal]()
-        after, size = offset_of(request.page_token) or 0, page_size(request.page_size)
         async for job in self._store.all_jobs():
             if period.since <= job.created_at < period.until:
                 usage.add_to(totals, job, period.by)
-        page = [totals[key] for key in sorted(totals)[after : after + size]]
-        token = str(after + size) if len(totals) > after + size else ""
+        by_key = [totals[key] for key in sorted(totals)]
+        page, token = page_of(by_key, request.page_token, request.page_size)
         return message(pb.ListUsageResponse, totals=page, next_page_token=token)
 
     async def ExportTrials(

@@ -14,7 +14,7 @@ async def report_of(job: Job, store: Store, blobs: Blobs, *, live: bool = False)
     rivals = [
         job if each.id == job.id else each
         for each in (await store.group(job.group) if job.racing else ())
-        if (each.name, each.selector) == (job.name, job.selector)
+        if each.race == job.race
     ]
 
     def write() -> bytes:

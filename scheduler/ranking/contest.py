@@ -1,7 +1,6 @@
 """What all running jobs share: the ranking, their groups' purses, and the commons."""
 
 import asyncio
-import contextlib
 import functools
 import time
 from collections import Counter
@@ -9,6 +8,7 @@ from collections.abc import Sequence
 
 from trimfleet.core.job import Job, JobState
 from trimfleet.core.ranking import Place
+from trimfleet.scheduler.changes import Changes
 from trimfleet.scheduler.dispatch.fleet import Fleet
 from trimfleet.scheduler.ranking.accounts import account_of
 from trimfleet.scheduler.ranking.commons import Commons
@@ -25,7 +25,7 @@ class Contest:
         self.stranded: frozenset[str] = frozenset()
         self._jobs: dict[str, Job] = {}
         self._purses: dict[str, Purse] = {}
-        self._changed = asyncio.Event()
+        self._changes = Changes()
 
     def open_purse(self, group: Sequence[Job], starting: Sequence[Job]) -> None:
         """For all that start together at once, so that the first cannot spend the others' part."""
@@ -40,10 +40,9 @@ class Contest:
 
     def join(self, job: Job) -> Purse:
         spec = job.tune
-        race = f"{job.group} {job.selector} {job.name}" * job.racing
         weight = (spec.priority, spec.budget.inferences)
         self.ranking.join(
-            Entrant(job.id, *weight, plateau_of(spec.search), race), job.progress.form
+            Entrant(job.id, *weight, plateau_of(spec.search), job.race), job.progress.form
         )
         self._jobs[job.id], self.turns[job.id] = job, asyncio.Event()
         return self._purses[job.group]
@@ -79,14 +78,11 @@ class Contest:
             self.decide()
 
     def wake_waiters(self) -> None:
-        self._changed.set()
-        self._changed = asyncio.Event()
+        self._changes.announce()
 
     async def change(self) -> None:
         """Returns when a job has given workloads or budget back, or a little later."""
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_LOOK_EVERY_S):
-                await self._changed.wait()
+        await self._changes.wait(_LOOK_EVERY_S)
 
     def places(self) -> list[Place]:
         """By device class, and best first within each."""

@@ -64,6 +64,7 @@ def limits_of(budget: Budget) -> Amounts:
 class Purse:
     def __init__(self, budget: Budget) -> None:
         self.limits = limits_of(budget)
+        self._metered = self.limits.keys() & {StopReason.ENERGY, StopReason.MONEY}
         self._accounts: dict[str, Account] = {}
         self.stranded: frozenset[str] = frozenset()
         """Jobs that have lost their devices. Nobody waits for those."""
@@ -143,13 +144,13 @@ class Purse:
         account = self._accounts[job]
         return any(
             self.left(job, kind) + account.out * account.trial.get(kind, 0) <= 0
-            for kind in self.limits.keys() & {StopReason.ENERGY, StopReason.MONEY}
+            for kind in self._metered
         )
 
     def longest_trial_s(self, job: str, devices: int = 1) -> float:
         """A timeout for each of a trial's two steps, so that not even a hang breaks the budget."""
         each, longest_s = self._accounts[job].trial, math.inf
-        for kind in self.limits.keys() & {StopReason.ENERGY, StopReason.MONEY}:
+        for kind in self._metered:
             if each.get(kind):
                 spare = max(0, self.left(job, kind)) + _AT_RISK * self.limits[kind]
                 longest_s = min(
@@ -159,8 +160,8 @@ class Purse:
 
     def affords_delivery(self, job: str) -> bool:
         """One more than the final one."""
-        delivery, metered = self._accounts[job].delivery, {StopReason.ENERGY, StopReason.MONEY}
-        return all(self.left(job, k) >= delivery.get(k, 0) for k in self.limits.keys() & metered)
+        delivery = self._accounts[job].delivery
+        return all(self.left(job, k) >= delivery.get(k, 0) for k in self._metered)
 
     def room(self, job: str) -> int | None:
         """How many trials the job may send now. With 0 and no `stop`, it should ask again."""
