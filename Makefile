@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 PROTOS := $(patsubst %,.src/trimfleet/%,$(wildcard proto/v1/*.proto))
 PROTOC = $(BIN)/python -m grpc_tools.protoc -I .src --python_out=$1 --pyi_out=$1 --grpc_python_out=$1 $(PROTOS)
 
-.PHONY: demo test lint stubs go-client gpu-check pretrained-filter
+.PHONY: demo test test-slurm lint stubs go-client gpu-check pretrained-filter
 
 # Tunes ResNet-18 from an empty store, then loads and runs the result.
 demo: $(VENV)/with-bench build/models/resnet18.onnx
@@ -13,8 +13,12 @@ demo: $(VENV)/with-bench build/models/resnet18.onnx
 	$(BIN)/python examples/run_tuned.py build/demo/resnet18
 
 test: $(VENV)/with-test
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not (quiet or gpu or rapl)' $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not (quiet or gpu or rapl or slurm)' $(ARGS)
 	$(BIN)/pytest -m 'quiet or gpu or rapl'
+
+# Slurm listens on every interface, so the tests run in namespaces that have only loopback.
+test-slurm: $(VENV)/with-test
+	unshare --net --uts --pid --fork --mount-proc $(BIN)/pytest -m slurm $(ARGS)
 
 lint: $(VENV)/with-lint
 	$(BIN)/ruff check .

@@ -17,7 +17,9 @@ async def main(address: str, state: str, file: str = "") -> None:
         AgentConfig, Path(file) if file else None, {"listen": address, "state": Path(state)}
     )
     # The host's own agent config can be reused: only the command that started this one is served.
-    await serve(replace(config, tls=None, schedulers=(), metrics=OFF), embedded=True)
+    await serve(
+        replace(config, tls=None, schedulers=(), leave_when_idle=None, metrics=OFF), embedded=True
+    )
 
 
 run_embedded(main(*sys.argv[1:]))

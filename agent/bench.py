@@ -94,7 +94,7 @@ class Bench:
             self.accountant.cost_of(reply, *((Phase.RUN, 1) if timed else shared))
             for reply, timed in bill
         )
-        return sum(costs, Cost())
+        return sum(costs, Cost(build_s=shared[1] * sum(r.wall_s for r, timed in bill if not timed)))
 
     async def per_run(
         self, windows: Sequence[Sequence[Window]]

@@ -6,11 +6,10 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from trimfleet.core.config import Bytes, Cores, DaemonConfig
+from trimfleet.core.config import Bytes, Cores, DaemonConfig, Price, Seconds
 from trimfleet.core.errors import BadInputError
 from trimfleet.proto import channels, web
 
-Price = Annotated[float, Meta(ge=0, le=1e12)]
 Watts = Annotated[float, Meta(gt=0, le=10_000)]
 Count = Annotated[int, Meta(ge=1)]
 
@@ -27,6 +26,8 @@ class AgentConfig(DaemonConfig, frozen=True):
     memory: Bytes | None = None
     cache: Bytes = Bytes(4 * 2**30)
     shared_host: bool = False
+    revocable: bool = False
+    leave_when_idle: Seconds | None = None
     share_gpus: bool = False
     max_nodes: Count = 200_000
     max_batch: Count = 1024
@@ -46,18 +47,12 @@ class AgentConfig(DaemonConfig, frozen=True):
 
     def own_address(self) -> str:
         """Where schedulers should dial."""
-        if self.advertise:
-            channels.socket_path(self.advertise)
-            return self.advertise
-        if path := channels.socket_path(self.listen):
-            return f"unix:{path.absolute()}"
-        if channels.host_of(self.listen) in ("0.0.0.0", "::"):
-            return f"{socket.gethostname()}:{self.listen.rpartition(':')[2]}"
-        return self.listen
+        return self.advertise or channels.reachable(self.listen)
 
     def validate(self) -> None:
-        for address in (self.listen, self.own_address(), *self.schedulers):
+        for address in (self.listen, self.own_address()):
             channels.socket_path(address)
+        channels.addresses_in(self.schedulers)
         web.require_private(self.metrics, "metrics", exposed=self.expose_metrics or self.insecure)
         if self.memory is not None and self.memory < 2**29:
             raise BadInputError("`memory` is under 512MiB, too little for the compiler")

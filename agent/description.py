@@ -61,6 +61,7 @@ class Describer:
             versions=versions,
             isolation=findings.isolation,
             problem=problem,
+            revocable=self._config.revocable,
             energy_source=self._accountant.source,
             energy_note=self._accountant.note,
             metered_gpus=tuple(

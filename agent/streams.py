@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from trimfleet.proto.v1 import agent_pb2 as pb
 
 Measure = Callable[[Attempt], Awaitable[Trial]]
 _HEARTBEAT_S, _DRAIN_LOOK_S = 2.0, 0.2
+REVOKED = "its machine is being given up"
 
 log = structlog.get_logger()
 
@@ -58,7 +60,8 @@ class Streams:
         self._open: set[_Stream] = set()
         self._backed_off: dict[str, str] = {}
         self._draining = False
-        self._calls = 0
+        self._calls, self._wanted_at = 0, time.monotonic()
+        self._revoked = ""
         self.observers: list[Callable[[str, Trial], None]] = []
 
     def queued(self, device: str) -> int:
@@ -85,6 +88,24 @@ class Streams:
             yield
         finally:
             self._calls -= 1
+            self.note_wanted()
+
+    @property
+    def _busy(self) -> bool:
+        return bool(self._calls or any(stream.running for stream in self._open))
+
+    def note_wanted(self) -> None:
+        self._wanted_at = time.monotonic()
+
+    async def idled(self, seconds: float) -> None:
+        """Returns once nobody has wanted the agent for so long."""
+        while self._busy or time.monotonic() - self._wanted_at < seconds:
+            await asyncio.sleep(_DRAIN_LOOK_S)
+
+    async def hand_back(self) -> None:
+        """Drains a machine that may be gone before its queue is done, by giving that up."""
+        self._revoked = REVOKED
+        await self.drain()
 
     async def drain(self) -> None:
         self._draining = True
@@ -93,8 +114,7 @@ class Streams:
         quiet = 0
         while quiet < 2:
             await asyncio.sleep(_DRAIN_LOOK_S)
-            busy = self._calls or any(stream.running for stream in self._open)
-            quiet = 0 if busy else quiet + 1
+            quiet = 0 if self._busy else quiet + 1
 
     async def serve(
         self, requests: AsyncIterator[pb.MeasureRequest], measure_on: Callable[[str], Measure]
@@ -110,13 +130,14 @@ class Streams:
                     async with asyncio.timeout(_HEARTBEAT_S):
                         news = await stream.news.get()
                 if news is None:
-                    reason = self._backed_off.get(stream.device)
+                    reason = self._revoked or self._backed_off.get(stream.device)
                     yield pb.MeasureResponse(backed_off=reason, draining=self._draining)
                 elif news[1] is receiving:
                     listening = False
                     receiving.result()
                 elif stream.running.get(news[0]) is news[1]:
                     trial = stream.running.pop(news[0]).result()
+                    self.note_wanted()
                     for observe in self.observers:
                         observe(stream.device, trial)
                     yield message(pb.MeasureResponse, attempt_id=news[0], trial=trial)

@@ -4,6 +4,7 @@ import contextlib
 import os
 import sqlite3
 import subprocess
+import time
 import uuid
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import onnx
 import psutil
 
 from benchmarks.paths import TRIMFLEET
+from trimfleet.client import Client
 
 
 class Daemon:
@@ -39,6 +41,16 @@ class Daemon:
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(self._command, stderr=log, env=environment)
         return self
+
+    def ready_client(self, agents: int) -> Client:
+        """Of a scheduler, once it has so many agents."""
+        while "event=serving" not in self.log.read_text():
+            assert self.process.poll() is None, self.log.read_text()
+            time.sleep(0.1)
+        client = Client(self.address)
+        while sum(agent.state == "ready" for agent in client.agents()) < agents:
+            time.sleep(0.5)
+        return client
 
     def family(self) -> list[psutil.Process]:
         found = []

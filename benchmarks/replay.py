@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from trimfleet.agent.streams import Streams
 from trimfleet.core.blobs import Blobs
+from trimfleet.core.cost import Cost
 from trimfleet.core.device import Cpu, Device
 from trimfleet.core.fleet import PROTOCOL, Description, Versions
 from trimfleet.core.model import Analysis, Evaluation, Selection
@@ -87,6 +88,7 @@ class ReplayAgent(agent_pb2_grpc.AgentServiceServicer):
             agent=self.description.name,
             measurements=(Measurement(Purpose.CONFIRM, latency_us, 1, ratio),),
             rival=attempt.rival,
+            cost=Cost(wall_s=self.trial_s, device_s=self.trial_s, build_s=self.trial_s / 2),
         )
 
     async def Describe(self, request: pb.DescribeRequest, context: Any) -> pb.DescribeResponse:

@@ -31,7 +31,7 @@ def scheduler(args: argparse.Namespace) -> int:
     from trimfleet.scheduler.config import SchedulerConfig
     from trimfleet.scheduler.daemon import serve
 
-    own = {"agents": tuple(args.agent), "http": args.http}
+    own = {"agents": tuple(args.agent), "http": args.http, "store": args.store, "blobs": args.blobs}
     config = read_config(SchedulerConfig, args.config, _flags(args) | own)
     configure_logs(config.log_level)
     asyncio.run(serve(config))

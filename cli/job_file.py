@@ -41,6 +41,7 @@ class BudgetTable(Section, frozen=True):
     money: Number | None = None
     goal: Seconds | None = None
     inferences: Count | None = None
+    deadline: Seconds | None = None
 
 
 class ModelTable(Section, frozen=True):

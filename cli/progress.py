@@ -9,10 +9,12 @@ from typing import Self
 from rich import progress
 from rich.console import Console
 
+from trimfleet.core.forecast import remaining
 from trimfleet.core.job import Event, Job
 
 _NOTABLE_WAIT_S = 4
 _SAID = ("resumed", "upgraded", "checked", "epoch", "stopped")
+_WITH_FORECAST = ("checked", "epoch")
 
 
 @functools.cache
@@ -35,7 +37,7 @@ def _status(job: Job) -> str:
     if made.latency_ms is not None:
         parts += [f"{made.latency_ms:.3g} ms", f"{made.trials} trials"]
         parts.append(f"{made.active_tasks}/{made.tasks} tasks active")
-    return " · ".join(parts)
+    return " · ".join(parts + ([remaining(job.forecast)] if job.forecast else []))
 
 
 def _share_done(job: Job) -> float:
@@ -83,7 +85,10 @@ class Display:
         resumed = max((i for i, event in enumerate(events) if event.kind == "resumed"), default=0)
         for event in events[resumed:]:
             if event.kind in _SAID:
-                say(f"{job.title}: {event.message}")
+                left = (
+                    f"; {remaining(job.forecast)}" if job.forecast and event is events[-1] else ""
+                )
+                say(f"{job.title}: {event.message}{left * (event.kind in _WITH_FORECAST)}")
         # On a terminal the live line says it. A wait as short as an agent's start is not news.
         waiting = job.activity.startswith("waiting") and not console(stderr=True).is_terminal
         since = self._waiting_since[job.id] = self._waiting_since.get(job.id, time.monotonic())

@@ -12,12 +12,13 @@ import msgspec
 
 from trimfleet.cli import exit_status, speedup, summary
 from trimfleet.cli.following import follow
+from trimfleet.cli.lineup import make_lineup
 from trimfleet.cli.listing import listing
-from trimfleet.cli.plan import make_plan
 from trimfleet.cli.progress import console, say
 from trimfleet.cli.submission import connect, submit
 from trimfleet.client.destination import check_destination
 from trimfleet.core.fleet import AgentStatus
+from trimfleet.core.forecast import remaining
 from trimfleet.core.job import Job, JobState
 from trimfleet.core.ranking import Place
 
@@ -27,6 +28,7 @@ _RANK_EVERY_S = 1.0
 def _job_row(job: Job) -> list[str]:
     latency_ms = job.result.evaluation.latency_ms if job.result else job.progress.latency_ms
     stopped = job.result.stop_reason if job.result else ""
+    doing = (job.activity, remaining(job.forecast) if job.forecast else "")
     return [
         job.id,
         job.title,
@@ -36,7 +38,7 @@ def _job_row(job: Job) -> list[str]:
         str(job.progress.trials),
         f"{latency_ms:.3g} ms" if latency_ms else "",
         job.device_class or job.selector.device_class,
-        job.failure.message if job.failure else job.activity or stopped,
+        job.failure.message if job.failure else "; ".join(filter(None, doing)) or stopped,
     ]
 
 
@@ -61,11 +63,11 @@ def _list_agents(args: argparse.Namespace, found: Sequence[AgentStatus]) -> int:
 
 def submit_jobs(args: argparse.Namespace) -> int:
     with contextlib.ExitStack() as stack:
-        plan = make_plan(args, stack)
-        if any(each.require_speedup for each in plan.models.values()):
+        lineup = make_lineup(args, stack)
+        if any(each.require_speedup for each in lineup.models.values()):
             say("submit does not judge `require_speedup`: give --require-speedup to download")
         client = stack.enter_context(connect(args))
-        return _list_jobs(args, submit(client, args, plan, request_id=args.request_id))
+        return _list_jobs(args, submit(client, args, lineup, request_id=args.request_id))
 
 
 def _place_row(place: Place) -> list[str]:

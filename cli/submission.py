@@ -2,8 +2,9 @@
 
 import argparse
 import contextlib
+from typing import Any
 
-from trimfleet.cli.plan import Plan
+from trimfleet.cli.lineup import Lineup
 from trimfleet.cli.progress import say
 from trimfleet.client import Client
 from trimfleet.client.embedded import EmbeddedFleet, embedded_fleet
@@ -32,30 +33,23 @@ def connect_or_embed(
     return stack.enter_context(Client(fleet.address, patience_s=0)), fleet
 
 
-def submit(
-    client: Client,
-    args: argparse.Namespace,
-    plan: Plan,
-    *,
-    resume: bool = False,
-    request_id: str | None = None,
-    began: float | None = None,
-) -> list[Job]:
+def settings_of(args: argparse.Namespace, lineup: Lineup) -> dict[str, Any]:
     usual = Limits()
-    return client.submit_group(
-        [each.model for each in plan.models.values()],
-        budget=plan.budget,
-        objective=args.objective,
-        options=Options(args.target, SpaceKind(args.space), args.reduced_precision),
-        search=plan.search,
-        threads=args.threads or 0,
-        seed=args.seed,
-        limits=Limits(
+    return {
+        "budget": lineup.budget,
+        "objective": args.objective,
+        "options": Options(args.target, SpaceKind(args.space), args.reduced_precision),
+        "search": lineup.search,
+        "threads": args.threads or 0,
+        "seed": args.seed,
+        "limits": Limits(
             args.trial_timeout or usual.timeout_s, args.trial_memory or usual.memory_bytes
         ),
-        device_classes=args.device_class,
-        every_class=args.every_class,
-        resume=resume,
-        request_id=request_id,
-        began=began,
-    )
+        "device_classes": args.device_class,
+        "every_class": args.every_class,
+    }
+
+
+def submit(client: Client, args: argparse.Namespace, lineup: Lineup, **how: Any) -> list[Job]:
+    models = [each.model for each in lineup.models.values()]
+    return client.submit_group(models, **settings_of(args, lineup), **how)

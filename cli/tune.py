@@ -11,7 +11,7 @@ import psutil
 
 from trimfleet.cli import exit_status, speedup, summary
 from trimfleet.cli.following import follow, interruption
-from trimfleet.cli.plan import Planned, make_plan
+from trimfleet.cli.lineup import Listed, make_lineup
 from trimfleet.cli.progress import say
 from trimfleet.cli.submission import connect_or_embed, submit
 from trimfleet.client import winners
@@ -28,9 +28,9 @@ def _fans_out(args: argparse.Namespace) -> bool:
     return bool(args.every_class or len(set(args.device_class)) > 1)
 
 
-def _check_folder(args: argparse.Namespace, planned: Planned) -> None:
+def _check_folder(args: argparse.Namespace, listed: Listed) -> None:
     """`load` would go on taking an old model over the new ones in the folders below it."""
-    check_destination(out := _folder(args, planned))
+    check_destination(out := _folder(args, listed))
     for parent in [args.out] * (out != args.out) + [out] * _fans_out(args):
         if (parent / MANIFEST).exists():
             raise BadInputError(
@@ -39,8 +39,8 @@ def _check_folder(args: argparse.Namespace, planned: Planned) -> None:
             )
 
 
-def _folder(args: argparse.Namespace, planned: Planned, job: Job | None = None) -> Path:
-    out: Path = args.out / planned.folder
+def _folder(args: argparse.Namespace, listed: Listed, job: Job | None = None) -> Path:
+    out: Path = args.out / listed.folder
     if job and _fans_out(args):
         return out / re.sub(r"[^\w.-]|^\.", "_", job.selector.device_class)
     return out
@@ -50,20 +50,20 @@ def run(args: argparse.Namespace) -> int:
     age_s = time.time() - psutil.Process().create_time()
     began = time.monotonic() - min(_START_UP_S, max(0.0, age_s))
     with contextlib.ExitStack() as stack:
-        plan = make_plan(args, stack)
-        for planned in plan.models.values():
-            _check_folder(args, planned)
+        lineup = make_lineup(args, stack)
+        for listed in lineup.models.values():
+            _check_folder(args, listed)
         client, fleet = connect_or_embed(args, stack)
         began += fleet.waited_s if fleet else 0
-        jobs = submit(client, args, plan, resume=True, began=began)
+        jobs = submit(client, args, lineup, resume=True, began=began)
         # Until the last file is written, one Ctrl-C asks for the model rather than losing it.
         caught = stack.enter_context(interruption())
         ended = list(follow(client, jobs, caught, fleet.check if fleet else None).values())
         followed, chosen = time.monotonic(), winners(ended)
         statuses = list(map(exit_status.status_of_job, chosen))
         for job in chosen:
-            planned = plan.models[job.name]
-            path, out = Path(planned.model.entry.model), _folder(args, planned, job)
+            listed = lineup.models[job.name]
+            path, out = Path(listed.model.entry.model), _folder(args, listed, job)
             if job.failure:
                 print(f"error: {path}: {job.failure.message}", file=sys.stderr)
             elif job.state is JobState.CANCELLED:
@@ -73,8 +73,8 @@ def run(args: argparse.Namespace) -> int:
                 # The job's cost includes this command's own part in it.
                 job.usage.wall_s += time.monotonic() - followed
                 job.usage.add(search_s=time.process_time() / len(chosen))
-                summary.report(job, path, out, planned.require_speedup, as_json=args.json)
-                statuses.append(speedup.judge(job, planned.require_speedup))
+                summary.report(job, path, out, listed.require_speedup, as_json=args.json)
+                statuses.append(speedup.judge(job, listed.require_speedup))
             if job.state is JobState.PAUSED:
                 built = "" if job.result else " before a model was built"
                 say(f"{job.name}: interrupted{built}. The same command resumes.")

@@ -1,125 +1,34 @@
 """The scheduler's API in Python."""
 
-import contextlib
-import dataclasses
 import itertools
 import os
-import time
-import uuid
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import asdict, replace
-
 from trimfleet.client import destination
-from trimfleet.client.entry import Entry
 from trimfleet.client.history import HistoryCalls
 from trimfleet.client.knowledge import KnowledgeCalls
-from trimfleet.client.prepared import Prepared, open_model, prepare
+from trimfleet.client.submitting import SubmittingCalls
 from trimfleet.core.blobs import verified_write
-from trimfleet.core.cost import Objective
-from trimfleet.core.errors import BadInputError, TrimfleetError, UnavailableError
+from trimfleet.core.errors import TrimfleetError, UnavailableError
 from trimfleet.core.fleet import AgentStatus
-from trimfleet.core.job import Budget, Event, Job, JobState, Member, Search, Selector, TuneSpec
+from trimfleet.core.job import Event, Job, JobState, Selector
 from trimfleet.core.manifest import RUNNABLE, read_manifest
-from trimfleet.core.model import Options, Performance, Source
+from trimfleet.core.model import Performance
 from trimfleet.core.ranking import Place
-from trimfleet.core.trial import Limits
 from trimfleet.proto.convert import message, parse
 from trimfleet.proto.v1 import scheduler_pb2 as pb
-from trimfleet.proto.v1 import scheduler_pb2_grpc
 
 
-class Client(KnowledgeCalls, HistoryCalls):
+class Client(SubmittingCalls, KnowledgeCalls, HistoryCalls):
     """Errors are `trimfleet.core.errors`. Several threads may share a client.
 
+    `address` may be several, as a list or with commas: calls go to the one that leads.
     `tls` is a folder as `trimfleet certs issue` writes it, or the three files. Once the scheduler
     has answered, calls ride out its absence for `patience_s`, and tell `say` that they do.
     """
-
-    @property
-    def _jobs(self) -> Any:
-        return scheduler_pb2_grpc.SchedulerServiceStub(self._channel())
-
-    def _member(self, model: Prepared, spec: TuneSpec) -> Member:
-        entry, budget = model.entry, spec.budget
-        spec = replace(
-            spec,
-            source=model.uploaded(self._send),
-            budget=replace(
-                budget,
-                goal_ms=budget.goal_ms if entry.goal_ms is None else entry.goal_ms,
-                inferences=budget.inferences if entry.inferences is None else entry.inferences,
-            ),
-            priority=entry.priority,
-        )
-        spec.validate()
-        return Member(entry.title, spec, dict(entry.labels or {}))
-
-    def submit_group(
-        self,
-        entries: Sequence[Entry | Prepared],
-        *,
-        budget: Budget | None = None,
-        objective: Objective = Objective.LATENCY,
-        options: Options | None = None,
-        search: Search | None = None,
-        threads: int = 0,
-        seed: int = 0,
-        limits: Limits | None = None,
-        device_classes: Sequence[str] = (),
-        every_class: bool = False,
-        resume: bool = False,
-        request_id: str | None = None,
-        began: float | None = None,
-    ) -> list[Job]:
-        """Starts a job for each model, device class and tuner. They share the budget's limits.
-
-        `resume` continues the caller's equal submission, if it is unfinished. The time budget
-        runs from `began` on `time.monotonic`'s clock, by default from this call.
-        """
-        began = began or time.monotonic()
-        if isinstance(device_classes, str):
-            raise BadInputError("device_classes takes a list of names")
-        if not entries:
-            raise BadInputError("give at least one model")
-        spec = TuneSpec(
-            Source(""),
-            budget or Budget(),
-            threads,
-            seed,
-            limits or Limits(),
-            Objective(objective),
-            options or Options(),
-            search or Search(),
-        )
-        with contextlib.ExitStack() as stack:
-            models = [
-                prepare(each, open_model(Path(each.model), stack))
-                if isinstance(each, Entry)
-                else each
-                for each in entries
-            ]
-            first, *others = (self._member(model, spec) for model in models)
-        request = message(
-            pb.SubmitJobRequest,
-            **asdict(first),
-            others=others,
-            request_id=request_id or str(uuid.uuid4()),
-            resume=resume,
-            device_classes=list(device_classes),
-            every_class=every_class,
-            spent_s=time.monotonic() - began,
-        )
-        return [parse(job, Job) for job in self._call(self._jobs.SubmitJob, request).jobs]
-
-    def submit(self, model: str | os.PathLike[str], **settings: Any) -> list[Job]:
-        """One model, with the keywords of `Entry` and those of `submit_group`."""
-        own = {each.name for each in dataclasses.fields(Entry)} & settings.keys()
-        entry = Entry(model, **{name: settings.pop(name) for name in own})
-        return self.submit_group([entry], **settings)
 
     def get(self, job_id: str) -> Job:
         return parse(self._call(self._jobs.GetJob, pb.GetJobRequest(id=job_id)).job, Job)

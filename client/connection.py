@@ -1,7 +1,7 @@
-"""A connection to a scheduler, whose calls ride out its restarts."""
+"""A connection to whichever of a site's schedulers leads. Its calls ride out restarts."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -9,7 +9,7 @@ import tenacity
 
 from trimfleet.client.upload import Upload
 from trimfleet.core.config import Tls
-from trimfleet.core.errors import LimitError, UnavailableError
+from trimfleet.core.errors import BadInputError, LimitError, StandbyError, UnavailableError
 from trimfleet.core.units import format_bytes
 from trimfleet.proto import channels
 from trimfleet.proto.credentials import Credentials
@@ -22,23 +22,46 @@ T = TypeVar("T")
 _TIMEOUT_S = 30
 # A scheduler that has never answered is more likely a wrong address than one that is restarting.
 _FIRST_PATIENCE_S = 2
+# How long a frozen scheduler is waited for, if it is the only one and if there are others.
+_CONNECT_S = (20, 4)
+
+
+class _Current:
+    """A channel for stubs, whose every call goes to the real one that is current by then."""
+
+    def __init__(self, channel: Callable[[], Any]) -> None:
+        self._channel = channel
+
+    def __getattr__(self, kind: str) -> Callable[..., Any]:
+        def method(*names: Any, **codecs: Any) -> Callable[..., Any]:
+            return lambda *args, **options: getattr(self._channel(), kind)(*names, **codecs)(
+                *args, **options
+            )
+
+        return method
 
 
 class Connection:
     def __init__(
         self,
-        address: str,
+        address: str | Sequence[str],
         tls: Tls | str | os.PathLike[str] | None = None,
         *,
         patience_s: float = 600,
         say: Callable[[str], None] = lambda _: None,
     ) -> None:
-        self._address, self._patience_s, self._say = address, patience_s, say
+        self._addresses, self._patience_s, self._say = (
+            channels.addresses_in(address),
+            patience_s,
+            say,
+        )
+        if not self._addresses:
+            raise BadInputError("give the scheduler's address, as HOST:PORT or unix:PATH")
+        self._address, self._channel = self._addresses[0], _Current(self._real_channel)
         files = tls if isinstance(tls, Tls | None) else Tls.in_folder(Path(tls))
         self._credentials = Credentials(files) if files else None
         self._channels: dict[object, Any] = {}
-        self._channel()
-        self._answered = self._verified = False
+        self._answered, self._verified = False, ""
         if self._credentials and (warning := self._credentials.expiry_warning()):
             say(warning)
 
@@ -52,41 +75,62 @@ class Connection:
         for channel in self._channels.values():
             channel.close()
 
-    def _channel(self) -> Any:
+    def _real_channel(self) -> Any:
         """A new one after a renewal. The one before stays open, for any watch that uses it."""
-        generation = self._credentials and self._credentials.generation
-        if generation not in self._channels:
-            self._channels[generation] = channels.channel(self._address, self._credentials)
-        return self._channels[generation]
+        address, credentials = self._address, self._credentials
+        if credentials and self._verified != address:
+            verified_peer(address, credentials, Role.SCHEDULER)
+            self._verified = address
+        key = (address, credentials and credentials.generation)
+        if key not in self._channels:
+            connect_s = _CONNECT_S[len(self._addresses) > 1]
+            self._channels[key] = channels.channel(address, credentials, connect_s=connect_s)
+        return self._channels[key]
 
     @property
     def _blobs(self) -> Any:
-        return blobs_pb2_grpc.BlobServiceStub(self._channel())
+        return blobs_pb2_grpc.BlobServiceStub(self._channel)
 
     def _once(self, work: Callable[[], T]) -> T:
-        if self._credentials and not self._verified:
-            verified_peer(self._address, self._credentials, Role.SCHEDULER)
-        self._verified = False
-        with translated(f"the scheduler at {self._address}"):
-            result = work()
-        self._answered = self._verified = True
-        return result
+        """Tries each address, from the one that last answered."""
+        first, errors = self._addresses.index(self._address), []
+        for address in self._addresses[first:] + self._addresses[:first]:
+            self._address = address
+            try:
+                with translated(f"the scheduler at {address}"):
+                    result = work()
+            except UnavailableError as error:
+                self._answered, self._verified = (
+                    self._answered or isinstance(error, StandbyError),
+                    "",
+                )
+                errors.append(str(error))
+            else:
+                self._answered = True
+                return result
+        raise UnavailableError("; ".join(errors))
 
     def _patiently(self, work: Callable[[], T]) -> T:
         """Every call of the API is safe to repeat."""
-        patience_s = (
-            self._patience_s if self._answered else min(self._patience_s, _FIRST_PATIENCE_S)
-        )
+
+        def given_up(state: tenacity.RetryCallState) -> bool:
+            limit_s = (
+                self._patience_s if self._answered else min(self._patience_s, _FIRST_PATIENCE_S)
+            )
+            return (state.seconds_since_start or 0) >= limit_s
 
         def tell(state: tenacity.RetryCallState) -> None:
             if self._answered and state.attempt_number == 1:
-                self._say(f"lost the scheduler; trying again for up to {patience_s:g} s")
+                why = state.outcome and state.outcome.exception()
+                self._say(
+                    f"lost the scheduler ({why}); trying again for up to {self._patience_s:g} s"
+                )
 
         try:
             result: T = tenacity.Retrying(
                 retry=tenacity.retry_if_exception_type(UnavailableError),
                 wait=tenacity.wait_random_exponential(0.1, 1),
-                stop=tenacity.stop_after_delay(patience_s),
+                stop=given_up,
                 before_sleep=tell,
                 reraise=True,
             )(self._once, work)

@@ -15,7 +15,7 @@ from trimfleet.proto.v1 import history_pb2_grpc
 class HistoryCalls(Connection):
     @property
     def _history(self) -> Any:
-        return history_pb2_grpc.HistoryServiceStub(self._channel())
+        return history_pb2_grpc.HistoryServiceStub(self._channel)
 
     def usage(
         self,

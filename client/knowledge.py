@@ -20,7 +20,7 @@ class KnowledgeCalls(Connection):
 
     @property
     def _knowledge(self) -> Any:
-        return knowledge_pb2_grpc.KnowledgeServiceStub(self._channel())
+        return knowledge_pb2_grpc.KnowledgeServiceStub(self._channel)
 
     def _sent(self, file: File) -> str:
         if os.path.exists(file) and not os.path.isfile(file):

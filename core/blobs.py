@@ -10,6 +10,8 @@ from pathlib import Path
 from trimfleet.core.errors import BadInputError, NotFoundError
 from trimfleet.core.files import PARTIAL, atomic_write, digest_of
 
+_DIGEST = re.compile("[0-9a-f]{64}")
+
 
 @contextlib.contextmanager
 def verified_write(path: Path, digest: str) -> Iterator[Callable[[bytes], None]]:
@@ -26,6 +28,11 @@ def verified_write(path: Path, digest: str) -> Iterator[Callable[[bytes], None]]
             raise BadInputError(f"the data does not match its digest {digest}. Send it again.")
 
 
+def blobs_in(folder: Path) -> list[Path]:
+    """Without whatever else is there."""
+    return [path for path in folder.glob("*") if _DIGEST.fullmatch(path.name)]
+
+
 class Blobs:
     """One daemon owns the folder."""
 
@@ -36,7 +43,7 @@ class Blobs:
             leftover.unlink()
 
     def path(self, digest: str) -> Path:
-        if not re.fullmatch("[0-9a-f]{64}", digest):
+        if not _DIGEST.fullmatch(digest):
             raise BadInputError(f"{digest[:80]!r} is not a SHA-256 digest in lower-case hex")
         return self.folder / digest
 

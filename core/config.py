@@ -7,11 +7,11 @@ import re
 import tomllib
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 import msgspec.inspect
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from trimfleet.core import units
 from trimfleet.core.errors import BadInputError
@@ -27,6 +27,9 @@ class Bytes(int):
 
 class Cores(tuple[int, ...]):
     """Written as "0-3,8"."""
+
+
+Price = Annotated[float, Meta(ge=0, le=1e12)]
 
 
 class Section(Struct, frozen=True, forbid_unknown_fields=True):

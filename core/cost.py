@@ -59,6 +59,7 @@ class Cost(Struct, frozen=True):
     """Agents' work. `unmetered_s` is the part of `cpu_s` that `energy` has no figure for.
 
     `wall_s` adds the steps up; `device_s` counts a step that shares the device by its share.
+    `build_s` is the part of that which went into importing and compiling.
     """
 
     cpu_s: float = 0.0
@@ -67,6 +68,7 @@ class Cost(Struct, frozen=True):
     unmetered_s: float = 0.0
     energy: tuple[Energy, ...] = ()
     money: float | None = None
+    build_s: float = 0.0
 
     def __add__(self, other: "Cost") -> "Cost":
         priced = [money for money in (self.money, other.money) if money is not None]
@@ -77,6 +79,7 @@ class Cost(Struct, frozen=True):
             unmetered_s=self.unmetered_s + other.unmetered_s,
             energy=merged((*self.energy, *other.energy)),
             money=sum(priced) if priced else None,
+            build_s=self.build_s + other.build_s,
         )
 
     @property

@@ -54,6 +54,12 @@ class UnavailableError(TrimfleetError):
     reason = "unavailable"
 
 
+class StandbyError(UnavailableError):
+    """The scheduler is there, but another one leads."""
+
+    reason = "standby"
+
+
 HOST_FAULTS = (UnsuitableHostError, DiskFullError, LimitError, DeniedError)
 """From an agent, these say nothing about the work: another agent may be able to do it."""
 
@@ -74,5 +80,5 @@ def as_expected(error: Exception) -> TrimfleetError | None:
 
 
 def error_for(reason: str, message: str) -> TrimfleetError:
-    kinds = {kind.reason: kind for kind in TrimfleetError.__subclasses__()}
+    kinds = {kind.reason: kind for kind in [*TrimfleetError.__subclasses__(), StandbyError]}
     return kinds.get(reason, TrimfleetError)(message)

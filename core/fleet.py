@@ -38,6 +38,7 @@ class Description(Struct, frozen=True):
     energy_source: EnergySource = EnergySource.ABSENT
     energy_note: str = ""
     metered_gpus: tuple[str, ...] = ()
+    revocable: bool = False
 
 
 class DeviceState(StrEnum):
@@ -68,3 +69,25 @@ class AgentStatus(Struct, frozen=True):
     reason: str = ""
     devices: tuple[DeviceStatus, ...] = ()
     description: Description | None = None
+
+
+class PoolStatus(Struct, frozen=True):
+    """`start_up_s` and `lifetime_s` are as observed, over the allocations that are remembered.
+
+    `money` is those allocations' time at the pool's price, and `reason` is in Slurm's words.
+    """
+
+    name: str
+    partition: str
+    revocable: bool
+    price_per_hour: float
+    max_agents: int
+    wanted: int = 0
+    starting: int = 0
+    ready: int = 0
+    revocations: int = 0
+    start_up_s: float | None = None
+    lifetime_s: float | None = None
+    money: float = 0.0
+    retry_in_s: float = 0.0
+    reason: str = ""

@@ -6,6 +6,7 @@ from msgspec import Struct, field
 
 from trimfleet.core.cost import Objective, Usage
 from trimfleet.core.errors import BadInputError
+from trimfleet.core.forecast import Forecast
 from trimfleet.core.knowledge import FilterMode
 from trimfleet.core.model import Evaluation, Options, Source
 from trimfleet.core.ranking import Form
@@ -53,6 +54,7 @@ class Budget(Struct, frozen=True):
     """A job stops at whichever comes first, or when gains end.
 
     The jobs of a group share the `limits`. `goal_ms` and `inferences` are each job's own.
+    `deadline_s` stops nothing: pools are sized to meet it.
     """
 
     time_s: float | None = None
@@ -61,6 +63,7 @@ class Budget(Struct, frozen=True):
     energy_j: float | None = None
     money: float | None = None
     inferences: int | None = None
+    deadline_s: float | None = None
 
     @property
     def limits(self) -> "Budget":
@@ -140,6 +143,7 @@ class TuneSpec(Struct, frozen=True):
             raise BadInputError("--reduced-precision is for tensor cores. Add --target cuda.")
         positive = {
             "time_s": self.budget.time_s,
+            "deadline_s": self.budget.deadline_s,
             "goal_ms": self.budget.goal_ms,
             "energy_j": self.budget.energy_j,
             "money": self.budget.money,
@@ -252,6 +256,7 @@ class Job(Struct):
     failure: Failure | None = None
     racing: bool = False
     analysis: str = ""
+    forecast: Forecast | None = None
 
     @property
     def race(self) -> str:

@@ -124,6 +124,20 @@ def format_bytes(size: float) -> str:
     return f"{size:.0f} B"
 
 
+def format_joules(joules: float) -> str:
+    for unit, scale in (("MJ", 1e6), ("kJ", 1e3)):
+        if joules >= 0.9995 * scale:
+            return f"{joules / scale:.3g} {unit}"
+    return f"{joules:.3g} J"
+
+
+def format_seconds(seconds: float) -> str:
+    for unit, scale in (("h", 3600), ("min", 60)):
+        if seconds >= 1.5 * scale:
+            return f"{seconds / scale:.{int(seconds < 10 * scale)}f} {unit}"
+    return f"{seconds:.{int(seconds < 1)}f} s"
+
+
 # The oldest that CUDA 13, and so TVM's wheel, supports.
 OLDEST_ARCH = 75
 

@@ -28,10 +28,14 @@ def _write(path: Path, data: bytes, mode: int = 0o644) -> None:
         file.write(data)
 
 
+def _pem_of(key: Key) -> bytes:
+    form = (serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8)
+    return key.private_bytes(*form, serialization.NoEncryption())
+
+
 def _new_key(path: Path) -> Key:
     key = ec.generate_private_key(ec.SECP256R1())
-    form = (serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8)
-    _write(path, key.private_bytes(*form, serialization.NoEncryption()), 0o600)
+    _write(path, _pem_of(key), 0o600)
     return key
 
 
@@ -82,6 +86,39 @@ def _host_name(host: str) -> x509.GeneralName:
         return x509.DNSName(host)
 
 
+class Authority:
+    """The CA in a folder that `create` has made."""
+
+    def __init__(self, folder: Path) -> None:
+        if not (folder / _CA_KEY).exists():
+            raise BadInputError(f"{folder} holds no CA. Make one with `trimfleet certs init`.")
+        self.path = folder / _CA_CERT
+        try:
+            self.pem, self._key = self.path.read_bytes(), _read_key(folder / _CA_KEY)
+            self._name = x509.load_pem_x509_certificate(self.pem).subject
+        except (OSError, ValueError, TypeError) as error:
+            raise BadInputError(f"cannot use the CA in {folder}: {error}") from None
+
+    def sign(self, who: Identity, hosts: Sequence[str], days: float, key: Key) -> bytes:
+        names = [x509.UniformResourceIdentifier(who.uri), *map(_host_name, hosts)]
+        uses = [ExtendedKeyUsageOID.CLIENT_AUTH, *[ExtendedKeyUsageOID.SERVER_AUTH] * bool(hosts)]
+        signer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
+        return (
+            _draft(who.name, key, days, ca=False)
+            .issuer_name(self._name)
+            .add_extension(x509.SubjectAlternativeName(names), critical=False)
+            .add_extension(x509.ExtendedKeyUsage(uses), critical=False)
+            .add_extension(signer, critical=False)
+            .sign(self._key, hashes.SHA256())
+            .public_bytes(serialization.Encoding.PEM)
+        )
+
+    def mint(self, who: Identity, host: str, days: float) -> tuple[bytes, bytes]:
+        """A certificate and its new key, neither of which touches a disk."""
+        key = ec.generate_private_key(ec.SECP256R1())
+        return self.sign(who, [host], days, key), _pem_of(key)
+
+
 def issue(authority: Path, who: Identity, hosts: Sequence[str], days: float, folder: Path) -> None:
     """A renewal keeps the key, so only cert.pem changes and no reader meets a mismatched pair."""
     if not re.fullmatch(NAME_PATTERN, who.name):
@@ -92,27 +129,12 @@ def issue(authority: Path, who: Identity, hosts: Sequence[str], days: float, fol
             "needs the --host at which it is reached" if serves else "serves nothing: drop --host"
         )
         raise BadInputError(f"the role {who.role} {need}")
-    if not (authority / _CA_KEY).exists():
-        raise BadInputError(f"{authority} holds no CA. Make one with `trimfleet certs init`.")
-    names = [x509.UniformResourceIdentifier(who.uri), *map(_host_name, hosts)]
-    ca_pem, ca_key, tls = (
-        (authority / _CA_CERT).read_bytes(),
-        _read_key(authority / _CA_KEY),
-        Tls.in_folder(folder),
-    )
+    signer, tls = Authority(authority), Tls.in_folder(folder)
+    for host in hosts:
+        _host_name(host)
     if tls.cert.exists() and str(holder := identity_in(tls.cert.read_bytes())) != str(who):
         raise BadInputError(f"{folder} holds the certificate of {holder}. Give another --out.")
     folder.mkdir(parents=True, exist_ok=True)
     key = _read_key(tls.key) if tls.key.exists() else _new_key(tls.key)
-    uses = [ExtendedKeyUsageOID.CLIENT_AUTH, *[ExtendedKeyUsageOID.SERVER_AUTH] * serves]
-    signer = x509.AuthorityKeyIdentifier.from_issuer_public_key(ca_key.public_key())
-    certificate = (
-        _draft(who.name, key, days, ca=False)
-        .issuer_name(x509.load_pem_x509_certificate(ca_pem).subject)
-        .add_extension(x509.SubjectAlternativeName(names), critical=False)
-        .add_extension(x509.ExtendedKeyUsage(uses), critical=False)
-        .add_extension(signer, critical=False)
-        .sign(ca_key, hashes.SHA256())
-    )
-    _write(tls.ca, ca_pem)
-    _write(tls.cert, certificate.public_bytes(serialization.Encoding.PEM))
+    _write(tls.ca, signer.pem)
+    _write(tls.cert, signer.sign(who, hosts, days, key))

@@ -4,6 +4,7 @@ import contextlib
 import ipaddress
 import os
 import socket
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -47,17 +48,39 @@ def socket_path(address: str) -> Path | None:
     return None
 
 
+def addresses_in(given: str | Sequence[str]) -> tuple[str, ...]:
+    """Several may stand in one text, with commas between them. A socket's path may have commas."""
+    found: list[str] = []
+    for text in [given] if isinstance(given, str) else given:
+        parts = text.split(",")
+        if text.startswith("unix:") and not all(":" in part for part in parts):
+            parts = [text]
+        found += filter(None, (part.strip() for part in parts)) if len(parts) > 1 else parts
+    for address in found or [""] * bool(given):
+        socket_path(address)
+    return tuple(dict.fromkeys(found))
+
+
 def host_of(address: str) -> str:
     """A Unix socket counts as localhost, which is also the name that TLS checks there."""
     return "localhost" if socket_path(address) else address.rpartition(":")[0].strip("[]")
 
 
-def _is_local(address: str) -> bool:
+def is_local(address: str) -> bool:
     host = host_of(address)
     try:
         return host == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
         return False
+
+
+def reachable(listen: str) -> str:
+    """The address at which others find a daemon that listens there."""
+    if path := socket_path(listen):
+        return f"unix:{path.absolute()}"
+    if host_of(listen) in ("0.0.0.0", "::"):
+        return f"{socket.gethostname()}:{listen.rpartition(':')[2]}"
+    return listen
 
 
 def _target(address: str) -> str:
@@ -67,21 +90,30 @@ def _target(address: str) -> str:
     return address.replace("%", "%25").replace("?", "%3F").replace("#", "%23")
 
 
-def channel(address: str, credentials: Credentials | None = None) -> grpc.Channel:
+def channel(
+    address: str, credentials: Credentials | None = None, *, connect_s: float = 20
+) -> grpc.Channel:
+    """A frozen daemon still accepts connections, so `connect_s` is how long it is waited for."""
+    options = [*_options(address), ("grpc.min_reconnect_backoff_ms", int(1000 * connect_s))]
     if credentials is None:
-        return grpc.insecure_channel(_target(address), _CLIENT_OPTIONS)
-    return grpc.secure_channel(_target(address), credentials.for_channel(), _secure(address))
+        return grpc.insecure_channel(_target(address), options)
+    return grpc.secure_channel(_target(address), credentials.for_channel(), options)
 
 
-def async_channel(address: str, credentials: Credentials | None = None) -> grpc.aio.Channel:
+def async_channel(
+    address: str, credentials: Credentials | None = None, name: str = ""
+) -> grpc.aio.Channel:
+    """`name` is the host in the peer's certificate, if that is not the address's."""
     if credentials is None:
         return grpc.aio.insecure_channel(_target(address), _CLIENT_OPTIONS)
-    return grpc.aio.secure_channel(_target(address), credentials.for_channel(), _secure(address))
+    return grpc.aio.secure_channel(
+        _target(address), credentials.for_channel(), _options(address, name)
+    )
 
 
-def _secure(address: str) -> list[tuple[str, Any]]:
-    local = [("grpc.ssl_target_name_override", "localhost")] if socket_path(address) else []
-    return [*_CLIENT_OPTIONS, *local]
+def _options(address: str, name: str = "") -> list[tuple[str, Any]]:
+    name = name or "localhost" * bool(socket_path(address))
+    return [*_CLIENT_OPTIONS, *[("grpc.ssl_target_name_override", name)] * bool(name)]
 
 
 def connect(address: str, timeout_s: float) -> socket.socket:
@@ -111,7 +143,7 @@ def _require_free(address: str) -> None:
 def server(
     address: str, gate: Gate, credentials: Credentials | None = None, *, insecure: bool = False
 ) -> grpc.aio.Server:
-    if not (credentials or insecure or _is_local(address)):
+    if not (credentials or insecure or is_local(address)):
         raise BadInputError(
             f"will not listen on {address} without TLS: anyone who reaches it could run code here. "
             "Set up TLS (see `trimfleet certs`), listen on loopback or a Unix socket, or accept "

@@ -27,10 +27,13 @@ def _denied_in(path: Path | None) -> frozenset[str]:
 
 
 class Credentials:
-    """Files that are broken, or half replaced, leave the last good ones in use."""
+    """Files that are broken, or half replaced, leave the last good ones in use.
 
-    def __init__(self, tls: Tls) -> None:
-        self.tls = tls
+    `also_trusted` is the certificate of one more CA.
+    """
+
+    def __init__(self, tls: Tls, also_trusted: Path | None = None) -> None:
+        self.tls, self._authorities = tls, [tls.ca, *filter(None, [also_trusted])]
         self._pems: tuple[bytes, ...] = ()
         self._looked_at, self._complaint = time.monotonic(), ""
         try:
@@ -44,10 +47,12 @@ class Credentials:
 
     def _read_pems(self) -> None:
         tls = self.tls
-        pems = (tls.ca.read_bytes(), tls.key.read_bytes(), tls.cert.read_bytes())
+        trusted = b"\n".join(path.read_bytes() for path in self._authorities)
+        pems = (trusted, tls.key.read_bytes(), tls.cert.read_bytes())
         if pems != self._pems:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-            context.load_verify_locations(tls.ca)
+            for path in self._authorities:
+                context.load_verify_locations(path)
             context.load_cert_chain(tls.cert, tls.key, password="")  # Refuses a mismatched pair.
             context.set_alpn_protocols(["h2"])
             self.identity, self._context, self._pems = identity_in(pems[2]), context, pems

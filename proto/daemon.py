@@ -55,8 +55,10 @@ def owning(config: DaemonConfig, role: Role) -> Iterator[Path]:
         yield folder
 
 
-def own_credentials(config: DaemonConfig, role: Role) -> Credentials | None:
-    credentials = Credentials(config.tls) if config.tls else None
+def own_credentials(
+    config: DaemonConfig, role: Role, also_trusted: Path | None = None
+) -> Credentials | None:
+    credentials = Credentials(config.tls, also_trusted) if config.tls else None
     if credentials and credentials.identity.role is not role:
         raise BadInputError(
             f"{credentials.tls.cert} is for {credentials.identity}, not for the role {role}"
@@ -64,15 +66,39 @@ def own_credentials(config: DaemonConfig, role: Role) -> Credentials | None:
     return credentials
 
 
+class Signals:
+    """The first SIGTERM or SIGINT asks a daemon to `stop`, and the second to `hurry`."""
+
+    def __init__(self) -> None:
+        self.stop, self.hurry = asyncio.Event(), asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self._signalled)
+
+    def _signalled(self) -> None:
+        (self.hurry if self.stop.is_set() else self.stop).set()
+
+
+async def warn_of_expiry(credentials: Credentials | None) -> None:
+    while credentials:
+        if warning := credentials.expiry_warning():
+            log.warning(warning)
+        await asyncio.sleep(_EXPIRY_LOOK_S)
+
+
 class Daemon:
     """A server with the blob, health and reflection services, to which a daemon adds its own."""
 
     def __init__(
-        self, config: DaemonConfig, credentials: Credentials | None, guard: Guard, blobs: Blobs
+        self,
+        config: DaemonConfig,
+        credentials: Credentials | None,
+        guard: Guard,
+        blobs: Blobs,
+        signals: Signals,
     ) -> None:
         self._config, self._credentials = config, credentials
         self._health = health.aio.HealthServicer()
-        self._stop, self._hurry = asyncio.Event(), asyncio.Event()
+        self._stop, self._hurry = signals.stop, signals.hurry
         self.server = channels.server(
             config.listen, Gate(guard.admit), credentials, insecure=config.insecure
         )
@@ -80,25 +106,14 @@ class Daemon:
         blob_service = BlobService(blobs, config.max_upload)
         blobs_pb2_grpc.add_BlobServiceServicer_to_server(blob_service, self.server)
 
-    def _signalled(self) -> None:
-        (self._hurry if self._stop.is_set() else self._stop).set()
-
     def _orphaned(self) -> None:
         asyncio.get_running_loop().remove_reader(0)
         self._stop.set()
         self._hurry.set()
 
-    async def _warn_of_expiry(self) -> None:
-        while self._credentials:
-            if warning := self._credentials.expiry_warning():
-                log.warning(warning)
-            await asyncio.sleep(_EXPIRY_LOOK_S)
-
     @contextlib.asynccontextmanager
     async def _serving(self, services: list[str], *, embedded: bool) -> AsyncIterator[None]:
         loop = asyncio.get_running_loop()
-        for number in (signal.SIGTERM, signal.SIGINT):
-            loop.add_signal_handler(number, self._signalled)
         ours = [f"trimfleet.proto.v1.{name}" for name in (*services, "BlobService")]
         listed = [*ours, health.SERVICE_NAME, reflection.SERVICE_NAME]
         reflection.enable_server_reflection(listed, self.server)
@@ -134,7 +149,7 @@ class Daemon:
         daemon, for its supervisor to start afresh.
         """
         async with self._serving(services, embedded=embedded), asyncio.TaskGroup() as group:
-            chores = [*chores, systemd.feed_watchdog(), self._warn_of_expiry()]
+            chores = [*chores, systemd.feed_watchdog(), warn_of_expiry(self._credentials)]
             tasks: list[asyncio.Task[Any]] = [group.create_task(chore) for chore in chores]
             await self._stop.wait()
             log.info("draining")

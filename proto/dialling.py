@@ -10,10 +10,12 @@ from trimfleet.proto.identity import Identity, Role
 _TIMEOUT_S = 5
 
 
-def verified_peer(address: str, credentials: Credentials, role: Role) -> Identity:
+def verified_peer(address: str, credentials: Credentials, role: Role, name: str = "") -> Identity:
     """Blocks. Any certificate of the CA for that host would satisfy gRPC; this checks the role."""
     try:
-        peer = credentials.peer_on(channels.connect(address, _TIMEOUT_S), channels.host_of(address))
+        peer = credentials.peer_on(
+            channels.connect(address, _TIMEOUT_S), name or channels.host_of(address)
+        )
     except ssl.SSLCertVerificationError as error:
         raise DeniedError(
             f"the {role} at {address} is not trusted: {error.verify_message}"

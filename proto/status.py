@@ -22,6 +22,7 @@ _CODES = {
     errors.LimitError: grpc.StatusCode.RESOURCE_EXHAUSTED,
     errors.DiskFullError: grpc.StatusCode.RESOURCE_EXHAUSTED,
     errors.UnavailableError: grpc.StatusCode.UNAVAILABLE,
+    errors.StandbyError: grpc.StatusCode.UNAVAILABLE,
 }
 _TRANSIENT = {
     grpc.StatusCode.UNAVAILABLE,

@@ -1,10 +1,84 @@
-"""A scheduler's settings. docs/fleet.md describes each key."""
+"""A scheduler's settings. docs/fleet.md and docs/site.md describe each key."""
 
+import re
+import sys
+from collections import Counter
+from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta
 
-from trimfleet.core.config import DaemonConfig, Seconds
+from trimfleet.core.config import DaemonConfig, Price, Seconds, Section
+from trimfleet.core.errors import BadInputError
+from trimfleet.proto import channels
+
+Count = Annotated[int, Meta(ge=0, le=100_000)]
+# An agent hears that it is wanted only when it registers, every few seconds.
+_SHORTEST_IDLE_S, _SHORTEST_LEASE_S = 10, 2
+
+
+class Pool(Section, frozen=True):
+    """`start_up` and `lifetime` are guesses, which give way to what is observed.
+
+    `python`, `agent_config` and `logs` are paths on the nodes.
+    """
+
+    name: str
+    partition: str = ""
+    gres: str = ""
+    cores: Count = 0
+    options: tuple[str, ...] = ()
+    min_agents: Count = 0
+    max_agents: Count = 8
+    price_per_hour: Price = 0.0
+    revocable: bool = False
+    labels: dict[str, str] = {}
+    time: Seconds = Seconds(4 * 3600)
+    queue_time: Seconds = Seconds(3600)
+    idle: Seconds = Seconds(120)
+    start_up: Seconds = Seconds(60)
+    lifetime: Seconds = Seconds(2 * 3600)
+    python: str = sys.executable
+    agent_config: str = ""
+    logs: str = ""
+
+    @property
+    def has_gpus(self) -> bool:
+        return "gpu" in self.gres or any(each.startswith("--gpus") for each in self.options)
+
+    @property
+    def all_labels(self) -> dict[str, str]:
+        return {"pool": self.name} | self.labels
+
+    def _problem(self) -> str:
+        if not re.fullmatch("[A-Za-z0-9][A-Za-z0-9_-]{0,31}", self.name):
+            return "a name has up to 32 letters, digits, - and _"
+        if self.min_agents > self.max_agents:
+            return f"`min_agents` is above `max_agents`, which is {self.max_agents}"
+        if self.idle < _SHORTEST_IDLE_S:
+            return f"`idle` must be at least {_SHORTEST_IDLE_S}s"
+        if not all(each.startswith("-") for each in self.options):
+            return 'each of `options` is one flag of sbatch, as in "--account=ml"'
+        texts = (
+            self.partition,
+            self.gres,
+            self.python,
+            self.agent_config,
+            self.logs,
+            *self.options,
+        )
+        if odd := [text for text in texts if not text.isprintable()]:
+            return f"{odd[0]!r} has a control or invisible character"
+        if any(
+            path and not path.startswith("/")
+            for path in (self.python, self.agent_config, self.logs)
+        ):
+            return "`python`, `agent_config` and `logs` are on the nodes, and must start with /"
+        return ""
+
+    def validate(self) -> None:
+        if problem := self._problem():
+            raise BadInputError(f"pool {self.name!r}: {problem}")
 
 
 class SchedulerConfig(DaemonConfig, frozen=True):
@@ -15,3 +89,36 @@ class SchedulerConfig(DaemonConfig, frozen=True):
     retrain_every: Annotated[int, Meta(ge=0)] = 2000
     http: str = ""
     expose_http: bool = False
+    store: str = ""
+    blobs: Path | None = None
+    lease: Seconds = Seconds(8)
+    schedulers: tuple[str, ...] = ()
+    pools: tuple[Pool, ...] = ()
+    pool_ca: Path | None = None
+    usual_deadline: Seconds = Seconds(600)
+    ask_slurm_every: Seconds = Seconds(10)
+
+    def own_address(self) -> str:
+        return channels.reachable(self.listen)
+
+    def site_addresses(self) -> tuple[str, ...]:
+        """Where pools' agents register."""
+        return channels.addresses_in(self.schedulers) or (self.own_address(),)
+
+    def validate(self) -> None:
+        for address in (self.listen, *self.agents, *self.site_addresses()):
+            channels.socket_path(address)
+        if self.lease < _SHORTEST_LEASE_S:
+            raise BadInputError(f"`lease` must be at least {_SHORTEST_LEASE_S}s")
+        for pool in self.pools:
+            pool.validate()
+        if twice := [name for name, n in Counter(p.name for p in self.pools).items() if n > 1]:
+            raise BadInputError(f"more than one pool is named {twice[0]!r}")
+        if self.pools and self.tls and not self.pool_ca:
+            raise BadInputError(
+                "pools need `pool_ca`, to sign their agents' certificates. Make one for that alone "
+                "with `trimfleet certs init`."
+            )
+        beyond = [a for a in self.site_addresses() if not channels.is_local(a)]
+        if self.pools and beyond and not (self.tls or self.insecure):
+            raise BadInputError(f"pools' agents would reach {beyond[0]} without TLS. Set up [tls].")

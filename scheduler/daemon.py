@@ -1,26 +1,42 @@
 """Puts a scheduler together."""
 
+import asyncio
 import contextlib
+import resource
 import socket
+from dataclasses import dataclass
+from pathlib import Path
 
 import structlog
 import threadpoolctl
 
 from trimfleet.core.blobs import Blobs
-from trimfleet.proto import channels, web
-from trimfleet.proto.credentials import Guard
-from trimfleet.proto.daemon import Daemon, own_credentials, owning
+from trimfleet.proto import web
+from trimfleet.proto.credentials import Credentials, Guard
+from trimfleet.proto.daemon import Daemon, Signals, own_credentials, owning
 from trimfleet.proto.identity import Role
-from trimfleet.proto.v1 import history_pb2_grpc, knowledge_pb2_grpc, scheduler_pb2_grpc
+from trimfleet.proto.v1 import (
+    history_pb2_grpc,
+    knowledge_pb2_grpc,
+    scheduler_pb2_grpc,
+    site_pb2_grpc,
+)
 from trimfleet.scheduler.config import SchedulerConfig
 from trimfleet.scheduler.dispatch.fleet import Fleet
+from trimfleet.scheduler.forecast.forecaster import Forecaster
 from trimfleet.scheduler.history.service import HistoryService
 from trimfleet.scheduler.jobs import Jobs
 from trimfleet.scheduler.knowledge_service import FOR_ADMINS, KnowledgeService
 from trimfleet.scheduler.learning.learner import Learner
 from trimfleet.scheduler.pages.live import Sources, serve_live
+from trimfleet.scheduler.places import Places
+from trimfleet.scheduler.pools.autoscaler import Autoscaler, require_slurm
+from trimfleet.scheduler.pools.orders import Orders
+from trimfleet.scheduler.pools.service import SiteService
 from trimfleet.scheduler.service import SchedulerService
+from trimfleet.scheduler.standby import stand_by
 from trimfleet.scheduler.store import Store
+from trimfleet.scheduler.store.lease import Claim, DeposedError, Term
 from trimfleet.scheduler.sweeping import keep_swept
 
 _SPECIAL_ROLES = {
@@ -37,47 +53,117 @@ def _http(
 ) -> contextlib.AbstractContextManager[socket.socket | None]:
     if embedded or config.http == web.OFF:
         return contextlib.nullcontext()
-    address = config.http or _USUAL_HTTP
-    web.require_private(address, "http", exposed=config.expose_http or config.insecure)
-    return web.listening(address, "http", or_any_port=not config.http)
+    return web.listening(config.http or _USUAL_HTTP, "http", or_any_port=not config.http)
 
 
-async def serve(config: SchedulerConfig, *, embedded: bool = False) -> None:
-    for address in (config.listen, *config.agents):
-        channels.socket_path(address)
-    # Its matrices are tiny, and idle threads would spin on cores that are being timed.
-    threadpoolctl.threadpool_limits(1)
-    credentials = own_credentials(config, Role.SCHEDULER)
-    guard = Guard(credentials, [Role.USER, Role.ADMIN], _SPECIAL_ROLES)
-    with (
-        owning(config, Role.SCHEDULER) as folder,
-        _http(config, embedded=embedded) as listener,
-        contextlib.closing(Store(folder / "trimfleet.db")) as store,
-    ):
-        blobs = Blobs(folder / "blobs")
-        daemon = Daemon(config, credentials, guard, blobs)
+@dataclass(frozen=True)
+class _Scheduler:
+    """What lasts from one term of leading to the next."""
+
+    config: SchedulerConfig
+    places: Places
+    folder: Path
+    credentials: Credentials | None
+    guard: Guard
+    orders: Orders
+    signals: Signals
+    embedded: bool
+
+    async def _work(self, store: Store, listener: socket.socket | None) -> None:
+        config, credentials, guard, blobs = (
+            self.config,
+            self.credentials,
+            self.guard,
+            Blobs(self.places.blobs),
+        )
+        daemon = Daemon(config, credentials, guard, blobs, self.signals)
         # An embedded scheduler works for one command. No other agent will come, and the command
         # names the jobs that it wants back.
-        fleet = Fleet(config, credentials, blobs, await store.drained(), closed=embedded)
-        learner = Learner(store, config.retrain_every)
-        jobs = Jobs(store, fleet, learner, config.max_jobs_per_user)
-        service = SchedulerService(jobs, fleet, store, guard)
-        scheduler_pb2_grpc.add_SchedulerServiceServicer_to_server(service, daemon.server)
-        knowledge = KnowledgeService(store, learner, blobs)
-        knowledge_pb2_grpc.add_KnowledgeServiceServicer_to_server(knowledge, daemon.server)
-        history_pb2_grpc.add_HistoryServiceServicer_to_server(
-            HistoryService(store, fleet, guard), daemon.server
-        )
+        fleet = Fleet(config, credentials, blobs, await store.drained(), closed=self.embedded)
+        learner, forecaster = Learner(store, config.retrain_every), Forecaster(store, fleet)
+        jobs = Jobs(store, fleet, learner, forecaster)
+        autoscaler = Autoscaler(store, fleet, self.orders, forecaster.needs)
+        services = {
+            scheduler_pb2_grpc: SchedulerService(jobs, fleet, autoscaler, store, guard),
+            knowledge_pb2_grpc: KnowledgeService(store, learner, blobs),
+            history_pb2_grpc: HistoryService(store, fleet, guard),
+            site_pb2_grpc: SiteService(fleet, autoscaler, forecaster),
+        }
+        names = [type(service).__name__ for service in services.values()]
+        for name, (module, service) in zip(names, services.items(), strict=True):
+            getattr(module, f"add_{name}Servicer_to_server")(service, daemon.server)
         try:
-            await jobs.recover(resume=not embedded)
+            await autoscaler.adopt()
+            await jobs.recover(resume=not self.embedded)
             chores = [fleet.keep_time(), jobs.contest.keep_time(), keep_swept(blobs, store)]
+            chores.append(autoscaler.keep_sized())
             if listener:
-                sources = Sources(store, fleet, jobs.contest, folder, credentials)
+                sources = Sources(
+                    store, fleet, jobs.contest, forecaster, autoscaler, self.folder, credentials
+                )
                 chores.append(serve_live(listener, sources))
                 log.info("live page", url=web.url_of(listener))
-            services = ["SchedulerService", "KnowledgeService", "HistoryService"]
-            await daemon.run(services, chores, fleet.drain, embedded=embedded)
+            await daemon.run(names, chores, fleet.drain, embedded=self.embedded)
         finally:
+            await daemon.server.stop(None)
             await jobs.close()
             await learner.close()
             await fleet.close()
+
+    async def lead(self, term: Term | None = None) -> None:
+        with (
+            _http(self.config, embedded=self.embedded) as listener,
+            contextlib.closing(Store(self.places.store, term)) as store,
+        ):
+            leading = asyncio.create_task(store.keep_lead())
+            working = asyncio.create_task(self._work(store, listener))
+            try:
+                await asyncio.wait(
+                    [working, *[leading] * bool(term)], return_when="FIRST_COMPLETED"
+                )
+            finally:
+                for task in (leading, working):
+                    task.cancel()
+                await asyncio.wait([leading, working])
+            for task in (working, leading):
+                if not task.cancelled():
+                    task.result()
+            await store.resign()
+
+    async def take_turns(self, url: str) -> None:
+        config, holder = self.config, f"{socket.gethostname()}:{self.folder}"
+        with contextlib.closing(Claim(url, holder, config.own_address(), config.lease)) as claim:
+            self.places.require_site(claim.site, new=claim.never_led)
+            with _http(config, embedded=False):  # A mistake shows now, and not when it must lead.
+                pass
+            while term := await stand_by(config, claim, self.credentials, self.guard, self.signals):
+                log.info("leading", epoch=term.epoch)
+                try:
+                    await self.lead(term)
+                except DeposedError as error:
+                    log.warning("deposed", reason=str(error))
+
+
+async def serve(config: SchedulerConfig, *, embedded: bool = False) -> None:
+    config.validate()
+    if config.http not in ("", web.OFF):
+        web.require_private(config.http, "http", exposed=config.expose_http or config.insecure)
+    require_slurm(config)
+    # Its matrices are tiny, and idle threads would spin on cores that are being timed.
+    threadpoolctl.threadpool_limits(1)
+    # Each agent takes two sockets, and the usual soft limit is 1,024.
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    places, orders = Places.of(config), Orders(config)
+    credentials = own_credentials(
+        config, Role.SCHEDULER, orders.authority.path if orders.authority else None
+    )
+    guard = Guard(credentials, [Role.USER, Role.ADMIN], _SPECIAL_ROLES)
+    with owning(config, Role.SCHEDULER) as folder:
+        scheduler = _Scheduler(
+            config, places, folder, credentials, guard, orders, Signals(), embedded
+        )
+        if config.store:
+            await scheduler.take_turns(config.store)
+        else:
+            places.require_unmarked()
+            await scheduler.lead()

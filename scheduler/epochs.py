@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from trimfleet.core.errors import TrimfleetError
+from trimfleet.core.forecast import Bottleneck
 from trimfleet.core.job import Filtering, Strategy
 from trimfleet.core.knowledge import FilterMode
 from trimfleet.core.model import Analysis
@@ -18,6 +19,8 @@ from trimfleet.core.subject import Subject
 from trimfleet.core.trial import Attempt, Conditions
 from trimfleet.filter.sieve import Sieve
 from trimfleet.scheduler.dispatch.placement import Placement
+from trimfleet.scheduler.forecast.costs import MEASURING
+from trimfleet.scheduler.forecast.outlook import Outlook
 from trimfleet.scheduler.journal import Journal
 from trimfleet.scheduler.learning.learner import Learner
 from trimfleet.scheduler.ranking.seat import Seat
@@ -37,7 +40,9 @@ class Epochs:
         subjects: Mapping[str, Subject],
         sieve: Sieve,
         survey: Survey,
+        outlook: Outlook,
     ) -> None:
+        self._outlook = outlook
         self._journal, self._job, self._spec = journal, journal.job, journal.job.tune
         self._placement, self._seat, self._learner = placement, seat, learner
         self._analysis, self._subjects, self._sieve = analysis, subjects, sieve
@@ -66,7 +71,8 @@ class Epochs:
         survey, seat = self._survey, self._seat
         allotment, room = survey.allot(seat.busy), seat.purse.room(self._job.id)
         if not self._asked_roofline and survey.needs_roofline:
-            survey.roofline = await self._placement.roofline(self._analysis.weight_bytes)
+            with self._outlook.phase(MEASURING):
+                survey.roofline = await self._placement.roofline(self._analysis.weight_bytes)
             self._asked_roofline = True
         elif not allotment:
             await seat.stand_by("letting another job measure the workloads that they share")
@@ -81,7 +87,8 @@ class Epochs:
             finally:
                 seat.hold((), 0)
             if measured:
-                await self._end(whole=whole)
+                with self._outlook.phase(MEASURING):
+                    await self._end(whole=whole)
 
     async def _propose(self, allotment: Allotment, room: int | None) -> list[Proposal]:
         mode = self._spec.search.filter
@@ -113,15 +120,16 @@ class Epochs:
         """Whether there was anything to measure."""
         seat, survey, most = self._seat, self._survey, sum(count for _, count in allotment)
         seat.hold([p.search.task.workload for p, _ in allotment], min(most, room or most))
-        proposals = await self._propose(allotment, room)
+        with self._outlook.phase(MEASURING), self._journal.gauge.timing(Bottleneck.SEARCH):
+            proposals = await self._propose(allotment, room)
         if not proposals:
             return False
         seat.hold([proposal.task.workload for proposal in proposals], len(proposals))
         await self._journal.doing("measuring candidates")
-        measuring = self._placement.measure(self._attempts(proposals))
+        measuring, arrived_at = self._placement.measure(self._attempts(proposals)), time.monotonic()
         async with contextlib.aclosing(measuring) as arrivals:
             async for trials in arrivals:
-                now, about = time.time(), self._subjects
+                now, about, arrived_at = time.time(), self._subjects, time.monotonic()
                 records = [Record(id_, now, about[t.candidate.workload], t) for id_, t in trials]
                 try:
                     await self._journal.record(records)
@@ -133,6 +141,8 @@ class Epochs:
                 self.require_hope()
                 if seat.purse.overdrawn(self._job.id):
                     break
+        # The devices work on during every commit but the last.
+        self._journal.gauge.add(Bottleneck.STORE, time.monotonic() - arrived_at)
         return True
 
     async def _measure_model(self) -> tuple[str, float | None]:

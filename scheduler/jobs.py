@@ -13,6 +13,7 @@ from trimfleet.core.job import Event, Job, JobState, Submission
 from trimfleet.proto.identity import Identity, Role
 from trimfleet.scheduler import submissions
 from trimfleet.scheduler.dispatch.fleet import Fleet
+from trimfleet.scheduler.forecast.forecaster import Forecaster
 from trimfleet.scheduler.journal import Journal
 from trimfleet.scheduler.learning.learner import Learner
 from trimfleet.scheduler.ranking.contest import Contest
@@ -33,9 +34,11 @@ class _Running:
 
 
 class Jobs:
-    def __init__(self, store: Store, fleet: Fleet, learner: Learner, max_per_user: int) -> None:
+    def __init__(
+        self, store: Store, fleet: Fleet, learner: Learner, forecaster: Forecaster
+    ) -> None:
         self._store, self._fleet, self._learner = store, fleet, learner
-        self._max_per_user = max_per_user
+        self.forecaster, self._max_per_user = forecaster, fleet.config.max_jobs_per_user
         self._running: dict[str, _Running] = {}
         self._changing = asyncio.Lock()
         self._tab = CpuTab()
@@ -71,7 +74,9 @@ class Jobs:
         return copy.deepcopy(list(jobs))
 
     def _run(self, journal: Journal) -> None:
-        tuning = Tuning(journal, self._store, self._fleet, self._learner, self.contest)
+        tuning = Tuning(
+            journal, self._store, self._fleet, self._learner, self.contest, self.forecaster
+        )
         running = _Running(journal, tuning, asyncio.create_task(tuning.run()))
         self._running[journal.job.id] = running
 
@@ -136,7 +141,7 @@ class Jobs:
         running = self._running.get(job_id)
         if running and running.journal.unsaved:  # The store is failing, and the job says why.
             return copy.deepcopy(running.journal.job)
-        return await self._store.job(job_id)
+        return self.forecaster.shown(await self._store.job(job_id))
 
     async def best_so_far(self, job_id: str, caller: Identity) -> Job:
         """Building it spends the job's budget, so others get the last that was built."""
@@ -150,6 +155,7 @@ class Jobs:
     async def _change(self, job_id: str, caller: Identity, to: JobState) -> Job:
         async with self._changing:
             job, running = await self.get(job_id), self._running.get(job_id)
+            job.forecast = None  # It may be stored again.
             if caller.role is not Role.ADMIN and job.owner != caller.name:
                 raise DeniedError(f"job {job_id} belongs to {job.owner}. Ask them, or an admin.")
             if running and (

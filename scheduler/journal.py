@@ -11,7 +11,9 @@ import tenacity
 from trimfleet.core.cost import Cost
 from trimfleet.core.cpu_time import CpuTab
 from trimfleet.core.errors import TrimfleetError
+from trimfleet.core.forecast import Bottleneck
 from trimfleet.core.job import Event, Job
+from trimfleet.scheduler.forecast.gauge import Gauge
 from trimfleet.scheduler.records import Record
 from trimfleet.scheduler.store import Store
 
@@ -21,7 +23,7 @@ log = structlog.get_logger()
 class Journal:
     def __init__(self, job: Job, store: Store, tab: CpuTab) -> None:
         self.job, self._store, self._tab = job, store, tab
-        self.unsaved = False
+        self.unsaved, self.gauge = False, Gauge()
         self._events: list[Event] = []
         self._origin = time.monotonic() - job.usage.wall_s
 
@@ -48,7 +50,8 @@ class Journal:
     async def doing(self, activity: str) -> None:
         if activity != self.job.activity:
             self.job.activity = activity
-            await self._store.save(self.account())
+            with self.gauge.timing(Bottleneck.STORE):
+                await self._store.save(self.account())
 
     @property
     def totals(self) -> dict[str, float]:
@@ -67,7 +70,8 @@ class Journal:
     ) -> None:
         self.add(kind, message, figures)
         events, self._events = self._events, []
-        await self._store.save(self.account(), events=events)
+        with self.gauge.timing(Bottleneck.STORE):
+            await self._store.save(self.account(), events=events)
         log.info(message, job=self.job.id, name=self.job.name, kind=kind)
 
     async def conclude(self, message: str) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from trimfleet.core.fleet import AgentStatus, DeviceState
+from trimfleet.core.fleet import AgentStatus, DeviceState, PoolStatus
 from trimfleet.core.job import JobState
 from trimfleet.core.ranking import Place, Stage
 from trimfleet.core.trial import Outcome
@@ -27,6 +27,7 @@ class Snapshot:
     totals: Totals
     agents: Sequence[AgentStatus]
     places: Sequence[Place]
+    pools: Sequence[PoolStatus] = ()
 
     def collect(self) -> Iterator[Metric]:
         totals, devices = self.totals, [each for agent in self.agents for each in agent.devices]
@@ -44,6 +45,21 @@ class Snapshot:
             ("queued_attempts", "Work that devices hold.", sum(each.queued for each in devices)),
         ):
             yield GaugeMetricFamily(f"trimfleet_{name}", said, count)
+        for name, said in (
+            (
+                ("wanted", "Agents that the plan asks of a pool."),
+                ("starting", "A pool's allocations that have no agent yet."),
+                ("ready", "A pool's connected agents."),
+                ("retry_in_s", "How long a failing pool still backs off."),
+            )
+            if self.pools
+            else ()
+        ):
+            family = GaugeMetricFamily(
+                f"trimfleet_pool_{name.replace('_in_s', '_seconds')}", said, labels=["pool"]
+            )
+            values = {pool.name: getattr(pool, name) for pool in self.pools}
+            yield _by(family, values, values)
         trials = CounterMetricFamily("trimfleet_trials", "Trials by outcome.", labels=["outcome"])
         yield _by(trials, totals.trials, Outcome)
         energy = CounterMetricFamily("trimfleet_energy_joules", "Agents' work.", labels=["source"])

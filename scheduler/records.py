@@ -38,6 +38,8 @@ def _problem(record: Record) -> str:
     names = (record.id, subject.workload, subject.device_class, subject.kind)
     if not all(0 < len(name) <= _LONGEST_NAME for name in names):
         return "its id, workload, device class or kind is empty or too long"
+    if not all(name.isprintable() for name in names):
+        return "its id, workload, device class or kind has a control character"
     if subject.workload != trial.candidate.workload:
         return "its trial is of another workload than its subject"
     if trial.outcome is Outcome.OK and not trial.measurements:

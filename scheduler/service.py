@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from trimfleet.core.errors import BadInputError, DeniedError, WrongStateError
+from trimfleet.core.errors import BadInputError, DeniedError, NotFoundError, WrongStateError
 from trimfleet.core.job import JobState, Submission
 from trimfleet.core.manifest import MANIFEST
 from trimfleet.proto.convert import message, parse
@@ -18,6 +18,7 @@ from trimfleet.scheduler.dispatch.exercise import MeasureCall, measure_model
 from trimfleet.scheduler.dispatch.fleet import Fleet
 from trimfleet.scheduler.jobs import Jobs
 from trimfleet.scheduler.paging import offset_of, page_of, page_size
+from trimfleet.scheduler.pools.autoscaler import Autoscaler
 from trimfleet.scheduler.store import Store
 
 
@@ -27,7 +28,10 @@ class _JobFilter(msgspec.Struct):
 
 
 class SchedulerService(scheduler_pb2_grpc.SchedulerServiceServicer):
-    def __init__(self, jobs: Jobs, fleet: Fleet, store: Store, guard: Guard) -> None:
+    def __init__(
+        self, jobs: Jobs, fleet: Fleet, autoscaler: Autoscaler, store: Store, guard: Guard
+    ) -> None:
+        self._autoscaler = autoscaler
         self._jobs, self._fleet, self._store, self._caller = jobs, fleet, store, guard.caller
 
     async def SubmitJob(self, request: pb.SubmitJobRequest, context: Any) -> pb.SubmitJobResponse:
@@ -43,6 +47,7 @@ class SchedulerService(scheduler_pb2_grpc.SchedulerServiceServicer):
         wanted = parse(request, _JobFilter)
         size, after = page_size(request.page_size), offset_of(request.page_token)
         jobs, last = await self._store.page(size, after, wanted.owner, wanted.state)
+        jobs = list(map(self._jobs.forecaster.shown, jobs))
         return message(pb.ListJobsResponse, jobs=jobs, next_page_token=str(last or ""))
 
     async def WatchJob(
@@ -71,6 +76,12 @@ class SchedulerService(scheduler_pb2_grpc.SchedulerServiceServicer):
             way = "Its owner can have one once it is first built." * (job.state is JobState.RUNNING)
             raise WrongStateError(f"job {job.id} is {job.state} and has no model. {way}".strip())
         files = job.result.evaluation.files
+        if not all(map(self._fleet.blobs.has, files.values())):
+            raise NotFoundError(
+                f"the model of job {job.id} was deleted, as by `trimfleet store gc`. Its trials "
+                "are "
+                "kept, so tuning it again is quick."
+            )
         for name in sorted(files, key=lambda name: name == MANIFEST):
             yield pb.DownloadResultResponse(name=name, digest=files[name])
             for chunk in chunks(self._fleet.blobs.existing(files[name])):
@@ -120,5 +131,5 @@ class SchedulerService(scheduler_pb2_grpc.SchedulerServiceServicer):
     async def RegisterAgent(
         self, request: pb.RegisterAgentRequest, context: Any
     ) -> pb.RegisterAgentResponse:
-        self._fleet.register(request.address)
-        return pb.RegisterAgentResponse()
+        stay = self._autoscaler.register(request.address, request.allocation, self._caller(context))
+        return pb.RegisterAgentResponse(stay=stay)

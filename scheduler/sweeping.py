@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 import time
+from pathlib import Path
 
-from trimfleet.core.blobs import Blobs
+from trimfleet.core.blobs import Blobs, blobs_in
 from trimfleet.core.errors import TrimfleetError
 from trimfleet.core.job import JobState
 from trimfleet.scheduler.store import Store
@@ -13,22 +14,29 @@ from trimfleet.scheduler.store import Store
 _SPARED_S = 3600
 
 
-async def sweep(blobs: Blobs, store: Store) -> None:
-    before, needed = time.time() - _SPARED_S, set[str]()
+async def sweep(
+    folder: Path, store: Store, results_since: float = 0.0, *, dry_run: bool = False
+) -> list[int]:
+    """Returns the sizes of what went. Ended jobs from before `results_since` lose their models."""
+    before, needed, sizes = time.time() - _SPARED_S, set[str](), []
     async for job in store.all_jobs():
-        if job.state in (JobState.RUNNING, JobState.PAUSED):
+        unfinished = job.state in (JobState.RUNNING, JobState.PAUSED)
+        if unfinished:
             needed.update(job.tune.source.blobs)
         needed.add(job.analysis)
-        if job.result:
+        if job.result and (unfinished or job.created_at >= results_since):
             needed.update(job.result.evaluation.files.values())
-    for path in blobs.folder.iterdir():
+    for path in blobs_in(folder):
         with contextlib.suppress(FileNotFoundError):
-            if path.name not in needed and path.stat().st_mtime < before:
-                path.unlink()
+            if path.name not in needed and (found := path.stat()).st_mtime < before:
+                if not dry_run:
+                    path.unlink()
+                sizes.append(found.st_size)
+    return sizes
 
 
 async def keep_swept(blobs: Blobs, store: Store) -> None:
     while True:
-        with contextlib.suppress(TrimfleetError):
-            await sweep(blobs, store)
+        with contextlib.suppress(TrimfleetError, OSError):
+            await sweep(blobs.folder, store)
         await asyncio.sleep(_SPARED_S)

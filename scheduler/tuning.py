@@ -19,6 +19,8 @@ from trimfleet.scheduler.delivery import Delivery, state_after
 from trimfleet.scheduler.dispatch.fleet import Fleet
 from trimfleet.scheduler.dispatch.placement import PausedWaitingError, Placement, UpgradedError
 from trimfleet.scheduler.epochs import Epochs
+from trimfleet.scheduler.forecast.costs import DELIVERING
+from trimfleet.scheduler.forecast.forecaster import Forecaster
 from trimfleet.scheduler.journal import Journal
 from trimfleet.scheduler.learning.learner import Learner
 from trimfleet.scheduler.memory import recall
@@ -36,8 +38,15 @@ _LOOK_EVERY_S = 1.0
 
 class Tuning:
     def __init__(
-        self, journal: Journal, store: Store, fleet: Fleet, learner: Learner, contest: Contest
+        self,
+        journal: Journal,
+        store: Store,
+        fleet: Fleet,
+        learner: Learner,
+        contest: Contest,
+        forecaster: Forecaster,
     ) -> None:
+        self._forecaster, self._outlook = forecaster, forecaster.join(journal)
         self._journal, self._store, self._learner = journal, store, learner
         self._job, self._spec = journal.job, journal.job.tune
         self._blobs = fleet.blobs
@@ -62,6 +71,7 @@ class Tuning:
             self._left = True
             self._placement.leave()
             self._seat.leave()
+            self._forecaster.leave(self._outlook)
 
     async def run(self) -> None:
         job = self._job
@@ -84,11 +94,15 @@ class Tuning:
             try:
                 if not await self._unless_stopped(self._prepare()):
                     raise PausedWaitingError
+                self._outlook.prepared()
                 stop = await self._tune()
-                job.result = await self._deliver(stop)
+                with self._outlook.phase(DELIVERING):
+                    job.result = await self._deliver(stop)
             except UpgradedError:
                 await self._journal.note("upgraded", "its agents were upgraded; importing again")
                 continue
+            with contextlib.suppress(TrimfleetError):  # The model is worth more than its timing.
+                await self._forecaster.learn(self._outlook, stop.reason)
             job.state = state_after(stop.reason)
             found = job.result.evaluation
             how = "unchecked" if found.unchecked else f"at {found.latency_ms:.3g} ms"
@@ -136,7 +150,19 @@ class Tuning:
             survey.task_changes()  # Those were noted before the restart.
         job.progress.tasks, job.progress.active_tasks = len(tasks), survey.active
         self._epochs = Epochs(
-            self._journal, where, self._seat, self._learner, self._analysis, subjects, sieve, survey
+            self._journal,
+            where,
+            self._seat,
+            self._learner,
+            self._analysis,
+            subjects,
+            sieve,
+            survey,
+            self._outlook,
+        )
+        members = self._seat.purse.members
+        self._outlook.begin(
+            await self._forecaster.estimate(spec, job.device_class, self._analysis, members)
         )
 
     async def _first_difference(self) -> str:
@@ -153,6 +179,7 @@ class Tuning:
         job, journal = self._job, self._journal
         self._seat.account(Phase.UNPLACED)
         await self._placement.settle()
+        self._forecaster.placed(self._outlook)
         self._seat.account(Phase.FAIR_TRIAL if job.progress.first_ms else Phase.FIRST_BUILD)
         await journal.doing("importing the model")
         self._analysis = await self._placement.analyze()

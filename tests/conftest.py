@@ -40,3 +40,11 @@ def tuned(tmp_path_factory):
     command = processes.tune(folder, model, "--trials", "14", "--stop", "budget").finish()
     assert command.status == 0, command.stderr
     return folder, command
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    from support.postgres import running
+
+    with running() as server:
+        yield server

@@ -9,6 +9,7 @@ import importlib
 import math
 import os
 import select
+import signal
 import sys
 import time
 from collections.abc import Callable
@@ -182,6 +183,9 @@ def main() -> None:
     # Libraries print; only replies may reach the agent.
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
+    # Slurm signals every process of a job. Only the agent may act on that, or a candidate that was
+    # running would seem to have crashed.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     sys.modules["torch"] = None  # type: ignore[assignment]  # TVM would spend seconds on it.
     try:
         work = importlib.import_module(sys.argv[3])

@@ -7,8 +7,8 @@ from typing import Any
 
 from trimfleet.cli.flags.common import EXIT_STATUS, add_command, add_epilog
 from trimfleet.cli.flags.history import add_history
-from trimfleet.cli.flags.hosts import add_certs, add_hosts
-from trimfleet.cli.flags.jobs import add_measure, add_remote, add_tune
+from trimfleet.cli.flags.hosts import add_certs, add_hosts, add_store
+from trimfleet.cli.flags.jobs import add_measure, add_plan, add_remote, add_tune
 from trimfleet.cli.flags.knowledge import add_filter, add_records
 
 _COMPLETION = """\
@@ -46,10 +46,12 @@ def parser() -> argparse.ArgumentParser:
     add_measure(commands, "measure", "report a tuned model's latency, throughput and energy")
     add_measure(commands, "profile", "report each kernel's time, share and distance from the peak")
     add_remote(commands)
+    add_plan(commands)
     add_history(commands)
     add_records(commands)
     add_filter(commands)
     add_hosts(commands)
+    add_store(commands)
     add_certs(commands)
     _add_completion(commands)
     return root

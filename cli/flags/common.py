@@ -37,7 +37,7 @@ def add_connection(command: argparse.ArgumentParser, otherwise: str = "") -> Non
         "--scheduler",
         default=variables.get("TRIMFLEET_SCHEDULER"),
         metavar="ADDRESS",
-        help=f"HOST:PORT or unix:PATH; default: $TRIMFLEET_SCHEDULER{otherwise}",
+        help=f"HOST:PORT or unix:PATH, or A,B; default: $TRIMFLEET_SCHEDULER{otherwise}",
     )
     add(
         "--tls",

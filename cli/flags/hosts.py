@@ -7,6 +7,17 @@ from trimfleet.cli.values import LABELS, checked, path, whole
 from trimfleet.core import units
 
 
+def _add_places(add: Any) -> None:
+    add(
+        "--store",
+        metavar="URL",
+        help="postgresql://USER@HOST/DATABASE; default: SQLite, in --state",
+    )
+    add(
+        "--blobs", type=path, metavar="DIR", help="for models; all schedulers of a --store share it"
+    )
+
+
 def add_hosts(commands: Any) -> None:
     def daemon(name: str, summary: str) -> Any:
         more = "Flags replace the config file's values. SIGTERM drains."
@@ -23,9 +34,10 @@ def add_hosts(commands: Any) -> None:
     addresses = {"action": "append", "default": [], "metavar": "ADDRESS"}
     add = daemon("scheduler", "run the scheduler")
     add("--agent", **addresses, help="an agent to dial; repeat")
+    _add_places(add)
     add("--http", metavar="ADDRESS|off", help="the live page and /metrics; default: 127.0.0.1:7480")
     add = daemon("agent", "run an agent")
-    add("--scheduler", **addresses, help="a scheduler to register with")
+    add("--scheduler", **addresses, help="a scheduler to register with; repeat")
     add("--metrics", metavar="ADDRESS|off", help="serve Prometheus metrics; default: off")
     add("--name", help="default: the host's name and the port")
     add("--label", **LABELS, help="for jobs to select by; repeat for several")
@@ -36,6 +48,42 @@ def add_hosts(commands: Any) -> None:
     doctor.add_argument("--config", type=path, metavar="FILE", help="an agent's")
     add_state(doctor)
     doctor.add_argument("--json", action="store_true", help="print one JSON object a line")
+
+
+def add_store(commands: Any) -> None:
+    store = add_command(
+        commands, "store", "", "back a scheduler's store up, move it, or free space"
+    )
+    steps = store.add_subparsers(required=True, metavar="STEP")
+
+    def step(name: str, summary: str, more: str) -> Any:
+        command = add_command(steps, name, f"store:{name}", summary, more)
+        add_state(command)
+        _add_places(add := command.add_argument)
+        add("--config", type=path, metavar="FILE", help="the scheduler's, in place of those three")
+        add("--json", action="store_true", help="print one JSON object")
+        return add
+
+    add = step("backup", "copy the store and its blobs to a new folder", "Schedulers may go on.")
+    add(
+        "folder", type=path, metavar="DIR", help="it can serve as a --state, to run or to copy from"
+    )
+    add = step("copy", "copy the store and its blobs to PostgreSQL", "Stop its schedulers first.")
+    add(
+        "--to",
+        required=True,
+        metavar="URL",
+        help="an empty database, as postgresql://USER@HOST/NAME",
+    )
+    add("--to-blobs", type=path, required=True, metavar="DIR", help="the new schedulers' --blobs")
+    add = step("gc", "delete the blobs that no job needs", "Schedulers may go on.")
+    add(
+        "--older-than",
+        type=checked(units.parse_seconds),
+        metavar="90d",
+        help="also the tuned models of ended jobs of this age; their trials stay",
+    )
+    add("--dry-run", action="store_true", help="only count them")
 
 
 def add_certs(commands: Any) -> None:

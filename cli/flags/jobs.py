@@ -56,6 +56,7 @@ def _add_job_flags(command: argparse.ArgumentParser) -> None:
         metavar="20M",
         help="a model's lifetime use: stop when tuning costs more than it saves",
     )
+    add("--deadline", type=seconds, metavar="2h", help="stops nothing: pools grow to meet it")
     add(
         "--stop",
         choices=("auto", "published", "budget"),
@@ -153,6 +154,19 @@ def add_tune(commands: Any) -> None:
     _add_requirement(tune, _EXAMPLES)
     add_embedding(tune)
     _add_job_flags(tune)
+
+
+def add_plan(commands: Any) -> None:
+    more = (
+        "It takes the flags of `tune`, and starts nothing. Exits with 3 if no mix meets --deadline."
+    )
+    plan = add_command(
+        commands, "plan", "site:plan", "forecast tuning, and find the cheapest mix of pools", more
+    )
+    plan.set_defaults(require_speedup=None)
+    add_embedding(plan)
+    _add_job_flags(plan)
+    add_connection(add_command(commands, "pools", "site:pools", "list the pools of Slurm agents"))
 
 
 def add_measure(commands: Any, name: str, summary: str) -> None:

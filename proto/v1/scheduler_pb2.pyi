@@ -56,6 +56,16 @@ class Stage(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     STAGE_SUSPENDED: _ClassVar[Stage]
     STAGE_WAITING: _ClassVar[Stage]
 
+class Bottleneck(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    BOTTLENECK_UNSPECIFIED: _ClassVar[Bottleneck]
+    BOTTLENECK_BUILDING: _ClassVar[Bottleneck]
+    BOTTLENECK_RUNNING: _ClassVar[Bottleneck]
+    BOTTLENECK_TRANSFER: _ClassVar[Bottleneck]
+    BOTTLENECK_SEARCH: _ClassVar[Bottleneck]
+    BOTTLENECK_STORE: _ClassVar[Bottleneck]
+    BOTTLENECK_AGENT: _ClassVar[Bottleneck]
+
 class DeviceState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     DEVICE_STATE_UNSPECIFIED: _ClassVar[DeviceState]
@@ -97,6 +107,13 @@ STAGE_BUILDING: Stage
 STAGE_TUNING: Stage
 STAGE_SUSPENDED: Stage
 STAGE_WAITING: Stage
+BOTTLENECK_UNSPECIFIED: Bottleneck
+BOTTLENECK_BUILDING: Bottleneck
+BOTTLENECK_RUNNING: Bottleneck
+BOTTLENECK_TRANSFER: Bottleneck
+BOTTLENECK_SEARCH: Bottleneck
+BOTTLENECK_STORE: Bottleneck
+BOTTLENECK_AGENT: Bottleneck
 DEVICE_STATE_UNSPECIFIED: DeviceState
 DEVICE_STATE_READY: DeviceState
 DEVICE_STATE_SET_ASIDE: DeviceState
@@ -106,20 +123,22 @@ DEVICE_STATE_UNFIT: DeviceState
 DEVICE_STATE_UNREACHABLE: DeviceState
 
 class Budget(_message.Message):
-    __slots__ = ("time_s", "trials", "goal_ms", "energy_j", "money", "inferences")
+    __slots__ = ("time_s", "trials", "goal_ms", "energy_j", "money", "inferences", "deadline_s")
     TIME_S_FIELD_NUMBER: _ClassVar[int]
     TRIALS_FIELD_NUMBER: _ClassVar[int]
     GOAL_MS_FIELD_NUMBER: _ClassVar[int]
     ENERGY_J_FIELD_NUMBER: _ClassVar[int]
     MONEY_FIELD_NUMBER: _ClassVar[int]
     INFERENCES_FIELD_NUMBER: _ClassVar[int]
+    DEADLINE_S_FIELD_NUMBER: _ClassVar[int]
     time_s: float
     trials: int
     goal_ms: float
     energy_j: float
     money: float
     inferences: int
-    def __init__(self, time_s: _Optional[float] = ..., trials: _Optional[int] = ..., goal_ms: _Optional[float] = ..., energy_j: _Optional[float] = ..., money: _Optional[float] = ..., inferences: _Optional[int] = ...) -> None: ...
+    deadline_s: float
+    def __init__(self, time_s: _Optional[float] = ..., trials: _Optional[int] = ..., goal_ms: _Optional[float] = ..., energy_j: _Optional[float] = ..., money: _Optional[float] = ..., inferences: _Optional[int] = ..., deadline_s: _Optional[float] = ...) -> None: ...
 
 class TuneSpec(_message.Message):
     __slots__ = ("source", "budget", "threads", "seed", "limits", "objective", "options", "search", "priority")
@@ -330,8 +349,44 @@ class Failure(_message.Message):
     message: str
     def __init__(self, reason: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
 
+class Range(_message.Message):
+    __slots__ = ("low", "likely", "high")
+    LOW_FIELD_NUMBER: _ClassVar[int]
+    LIKELY_FIELD_NUMBER: _ClassVar[int]
+    HIGH_FIELD_NUMBER: _ClassVar[int]
+    low: float
+    likely: float
+    high: float
+    def __init__(self, low: _Optional[float] = ..., likely: _Optional[float] = ..., high: _Optional[float] = ...) -> None: ...
+
+class Shortfall(_message.Message):
+    __slots__ = ("bottleneck", "share", "message")
+    BOTTLENECK_FIELD_NUMBER: _ClassVar[int]
+    SHARE_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    bottleneck: Bottleneck
+    share: float
+    message: str
+    def __init__(self, bottleneck: _Optional[_Union[Bottleneck, str]] = ..., share: _Optional[float] = ..., message: _Optional[str] = ...) -> None: ...
+
+class Forecast(_message.Message):
+    __slots__ = ("trials", "time_s", "energy_j", "money", "history", "shortfall")
+    TRIALS_FIELD_NUMBER: _ClassVar[int]
+    TIME_S_FIELD_NUMBER: _ClassVar[int]
+    ENERGY_J_FIELD_NUMBER: _ClassVar[int]
+    MONEY_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_FIELD_NUMBER: _ClassVar[int]
+    SHORTFALL_FIELD_NUMBER: _ClassVar[int]
+    trials: int
+    time_s: Range
+    energy_j: Range
+    money: Range
+    history: int
+    shortfall: Shortfall
+    def __init__(self, trials: _Optional[int] = ..., time_s: _Optional[_Union[Range, _Mapping]] = ..., energy_j: _Optional[_Union[Range, _Mapping]] = ..., money: _Optional[_Union[Range, _Mapping]] = ..., history: _Optional[int] = ..., shortfall: _Optional[_Union[Shortfall, _Mapping]] = ...) -> None: ...
+
 class Job(_message.Message):
-    __slots__ = ("id", "name", "tune", "created_at", "state", "activity", "device_class", "progress", "usage", "result", "failure", "owner", "group", "selector", "pausing", "racing", "analysis")
+    __slots__ = ("id", "name", "tune", "created_at", "state", "activity", "device_class", "progress", "usage", "result", "failure", "owner", "group", "selector", "pausing", "racing", "analysis", "forecast")
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     TUNE_FIELD_NUMBER: _ClassVar[int]
@@ -349,6 +404,7 @@ class Job(_message.Message):
     PAUSING_FIELD_NUMBER: _ClassVar[int]
     RACING_FIELD_NUMBER: _ClassVar[int]
     ANALYSIS_FIELD_NUMBER: _ClassVar[int]
+    FORECAST_FIELD_NUMBER: _ClassVar[int]
     id: str
     name: str
     tune: TuneSpec
@@ -366,7 +422,8 @@ class Job(_message.Message):
     pausing: bool
     racing: bool
     analysis: str
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., tune: _Optional[_Union[TuneSpec, _Mapping]] = ..., created_at: _Optional[float] = ..., state: _Optional[_Union[JobState, str]] = ..., activity: _Optional[str] = ..., device_class: _Optional[str] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., result: _Optional[_Union[Result, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., owner: _Optional[str] = ..., group: _Optional[str] = ..., selector: _Optional[_Union[Selector, _Mapping]] = ..., pausing: _Optional[bool] = ..., racing: _Optional[bool] = ..., analysis: _Optional[str] = ...) -> None: ...
+    forecast: Forecast
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., tune: _Optional[_Union[TuneSpec, _Mapping]] = ..., created_at: _Optional[float] = ..., state: _Optional[_Union[JobState, str]] = ..., activity: _Optional[str] = ..., device_class: _Optional[str] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., result: _Optional[_Union[Result, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., owner: _Optional[str] = ..., group: _Optional[str] = ..., selector: _Optional[_Union[Selector, _Mapping]] = ..., pausing: _Optional[bool] = ..., racing: _Optional[bool] = ..., analysis: _Optional[str] = ..., forecast: _Optional[_Union[Forecast, _Mapping]] = ...) -> None: ...
 
 class Event(_message.Message):
     __slots__ = ("number", "at", "kind", "message", "figures")
@@ -633,11 +690,15 @@ class DrainAgentResponse(_message.Message):
     def __init__(self, agent: _Optional[_Union[AgentStatus, _Mapping]] = ...) -> None: ...
 
 class RegisterAgentRequest(_message.Message):
-    __slots__ = ("address",)
+    __slots__ = ("address", "allocation")
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    ALLOCATION_FIELD_NUMBER: _ClassVar[int]
     address: str
-    def __init__(self, address: _Optional[str] = ...) -> None: ...
+    allocation: str
+    def __init__(self, address: _Optional[str] = ..., allocation: _Optional[str] = ...) -> None: ...
 
 class RegisterAgentResponse(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("stay",)
+    STAY_FIELD_NUMBER: _ClassVar[int]
+    stay: bool
+    def __init__(self, stay: _Optional[bool] = ...) -> None: ...

@@ -29,6 +29,7 @@ class SchedulerServiceStub:
     """A job outlives the connection that submitted it. A failed call carries a stable reason in the
     trailing metadata "trimfleet-reason", and a message that names the next step. With TLS, users
     and admins may read every job, and users change only their own (else PERMISSION_DENIED).
+    A scheduler that stands by answers every call with UNAVAILABLE and the reason "standby".
     """
 
     def __init__(self, channel):
@@ -108,6 +109,7 @@ class SchedulerServiceServicer:
     """A job outlives the connection that submitted it. A failed call carries a stable reason in the
     trailing metadata "trimfleet-reason", and a message that names the next step. With TLS, users
     and admins may read every job, and users change only their own (else PERMISSION_DENIED).
+    A scheduler that stands by answers every call with UNAVAILABLE and the reason "standby".
     """
 
     def SubmitJob(self, request, context):
@@ -288,6 +290,7 @@ class SchedulerService:
     """A job outlives the connection that submitted it. A failed call carries a stable reason in the
     trailing metadata "trimfleet-reason", and a message that names the next step. With TLS, users
     and admins may read every job, and users change only their own (else PERMISSION_DENIED).
+    A scheduler that stands by answers every call with UNAVAILABLE and the reason "standby".
     """
 
     @staticmethod

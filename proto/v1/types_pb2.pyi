@@ -183,20 +183,22 @@ class Energy(_message.Message):
     def __init__(self, component: _Optional[_Union[Component, str]] = ..., phase: _Optional[_Union[Phase, str]] = ..., source: _Optional[_Union[EnergySource, str]] = ..., method: _Optional[str] = ..., joules: _Optional[float] = ...) -> None: ...
 
 class Cost(_message.Message):
-    __slots__ = ("cpu_s", "wall_s", "device_s", "unmetered_s", "energy", "money")
+    __slots__ = ("cpu_s", "wall_s", "device_s", "unmetered_s", "energy", "money", "build_s")
     CPU_S_FIELD_NUMBER: _ClassVar[int]
     WALL_S_FIELD_NUMBER: _ClassVar[int]
     DEVICE_S_FIELD_NUMBER: _ClassVar[int]
     UNMETERED_S_FIELD_NUMBER: _ClassVar[int]
     ENERGY_FIELD_NUMBER: _ClassVar[int]
     MONEY_FIELD_NUMBER: _ClassVar[int]
+    BUILD_S_FIELD_NUMBER: _ClassVar[int]
     cpu_s: float
     wall_s: float
     device_s: float
     unmetered_s: float
     energy: _containers.RepeatedCompositeFieldContainer[Energy]
     money: float
-    def __init__(self, cpu_s: _Optional[float] = ..., wall_s: _Optional[float] = ..., device_s: _Optional[float] = ..., unmetered_s: _Optional[float] = ..., energy: _Optional[_Iterable[_Union[Energy, _Mapping]]] = ..., money: _Optional[float] = ...) -> None: ...
+    build_s: float
+    def __init__(self, cpu_s: _Optional[float] = ..., wall_s: _Optional[float] = ..., device_s: _Optional[float] = ..., unmetered_s: _Optional[float] = ..., energy: _Optional[_Iterable[_Union[Energy, _Mapping]]] = ..., money: _Optional[float] = ..., build_s: _Optional[float] = ...) -> None: ...
 
 class Limits(_message.Message):
     __slots__ = ("timeout_s", "memory_bytes")
@@ -363,7 +365,7 @@ class Versions(_message.Message):
     def __init__(self, protocol: _Optional[int] = ..., trimfleet: _Optional[str] = ..., compiler: _Optional[str] = ..., driver: _Optional[str] = ..., sketches: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class Description(_message.Message):
-    __slots__ = ("name", "instance", "devices", "labels", "versions", "isolation", "problem", "energy_source", "energy_note", "metered_gpus")
+    __slots__ = ("name", "instance", "devices", "labels", "versions", "isolation", "problem", "energy_source", "energy_note", "metered_gpus", "revocable")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -388,6 +390,7 @@ class Description(_message.Message):
     ENERGY_SOURCE_FIELD_NUMBER: _ClassVar[int]
     ENERGY_NOTE_FIELD_NUMBER: _ClassVar[int]
     METERED_GPUS_FIELD_NUMBER: _ClassVar[int]
+    REVOCABLE_FIELD_NUMBER: _ClassVar[int]
     name: str
     instance: str
     devices: _containers.RepeatedCompositeFieldContainer[Device]
@@ -398,7 +401,8 @@ class Description(_message.Message):
     energy_source: EnergySource
     energy_note: str
     metered_gpus: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, name: _Optional[str] = ..., instance: _Optional[str] = ..., devices: _Optional[_Iterable[_Union[Device, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ..., versions: _Optional[_Union[Versions, _Mapping]] = ..., isolation: _Optional[_Mapping[str, bool]] = ..., problem: _Optional[str] = ..., energy_source: _Optional[_Union[EnergySource, str]] = ..., energy_note: _Optional[str] = ..., metered_gpus: _Optional[_Iterable[str]] = ...) -> None: ...
+    revocable: bool
+    def __init__(self, name: _Optional[str] = ..., instance: _Optional[str] = ..., devices: _Optional[_Iterable[_Union[Device, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ..., versions: _Optional[_Union[Versions, _Mapping]] = ..., isolation: _Optional[_Mapping[str, bool]] = ..., problem: _Optional[str] = ..., energy_source: _Optional[_Union[EnergySource, str]] = ..., energy_note: _Optional[str] = ..., metered_gpus: _Optional[_Iterable[str]] = ..., revocable: _Optional[bool] = ...) -> None: ...
 
 class InputShape(_message.Message):
     __slots__ = ("name", "sizes")

@@ -101,9 +101,9 @@ class Connection:
         agent, credentials = self._agent, self._credentials
         if credentials:
             agent.identity = await asyncio.to_thread(
-                verified_peer, agent.address, credentials, Role.AGENT
+                verified_peer, agent.address, credentials, Role.AGENT, agent.host
             )
-        async with channels.async_channel(agent.address, credentials) as channel:
+        async with channels.async_channel(agent.address, credentials, agent.host) as channel:
             stub: Any = agent_pb2_grpc.AgentServiceStub(channel)
             with translated(self._peer):
                 answer = await stub.Describe(pb.DescribeRequest(), timeout=_DESCRIBE_TIMEOUT_S)

@@ -3,11 +3,11 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from trimfleet.core.blobs import Blobs
 from trimfleet.core.cost import Objective
-from trimfleet.core.errors import BadInputError, LimitError, NotFoundError
+from trimfleet.core.errors import BadInputError, LimitError, NotFoundError, WrongStateError
 from trimfleet.core.fleet import AgentStatus, DeviceState, DeviceStatus
 from trimfleet.core.trial import Attempt, Outcome, Trial
 from trimfleet.proto import channels
@@ -19,6 +19,7 @@ from trimfleet.scheduler.config import SchedulerConfig
 from trimfleet.scheduler.dispatch import machine
 from trimfleet.scheduler.dispatch.connection import Connection
 from trimfleet.scheduler.dispatch.links import Agent, Link, asked_tags
+from trimfleet.scheduler.forecast.gauge import Gauge
 
 Arrivals = asyncio.Queue[tuple[str, Trial]]
 _TICK_S, _DRAIN_LOOK_S = 0.5, 0.1
@@ -48,33 +49,49 @@ class Fleet:
         self.agents: dict[str, Agent] = {}
         self.needs: dict[str, frozenset[str]] = {}
         self.stopping = False
+        self.pools_summary: Callable[[], list[str]] = list
         self._credentials, self._drained = credentials, set(drained)
         self._dispatch = machine.Dispatch()
         self._keepers: dict[str, asyncio.Task[None]] = {}
         self._attempts: dict[str, Attempt] = {}
         self._arrivals: dict[str, Arrivals] = {}
+        self._gauges: dict[str, Gauge] = {}
         self._changes = Changes()
         for address in dict.fromkeys(config.agents):
             self._add(address)
 
-    def _add(self, address: str) -> Agent:
-        agent = self.agents[address] = Agent(address, drained=address in self._drained)
+    def _add(self, address: str, host: str = "") -> Agent:
+        agent = self.agents[address] = Agent(address, address in self._drained, host)
         connection = Connection(agent, self, self._credentials, self.config.calibrate_every)
         self._keepers[address] = asyncio.create_task(connection.keep())
         return agent
 
-    def register(self, address: str) -> None:
+    def register(self, address: str, host: str = "") -> None:
         channels.socket_path(address)
+        if (
+            (known := self.agents.get(address))
+            and known.host != host
+            and known.registered_at is not None
+        ):
+            if known.links:
+                raise WrongStateError(f"another agent is connected at {address}")
+            self.forget(address, known.host)
         if address not in self.agents:
             if len(self.agents) >= _MAX_AGENTS or len(address) > _MAX_ADDRESS:
                 raise LimitError(
                     f"the address is too long, or there are {_MAX_AGENTS} agents already"
                 )
-            self._add(address).registered_at = 0.0
+            self._add(address, host).registered_at = 0.0
         agent = self.agents[address]
         if agent.registered_at is not None:
             agent.registered_at = time.monotonic()
         agent.wake.set()
+
+    def forget(self, address: str, host: str = "") -> None:
+        """Unless an agent with another certificate has the address by now."""
+        if (agent := self.agents.get(address)) and agent.host == host:
+            del self.agents[address]
+            self._keepers.pop(address).cancel()
 
     async def keep_time(self) -> None:
         while True:
@@ -82,8 +99,7 @@ class Fleet:
             self._obey(self._dispatch.tick(now))
             for address, agent in list(self.agents.items()):
                 if not agent.links and now - (agent.registered_at or now) > _FORGET_AFTER_S:
-                    del self.agents[address]
-                    self._keepers.pop(address).cancel()
+                    self.forget(address, agent.host)
             await asyncio.sleep(_TICK_S)
 
     async def drain(self) -> None:
@@ -122,6 +138,7 @@ class Fleet:
     def link_up(self, link: Link) -> None:
         self.links[link.name] = link
         link.agent.links.append(link)
+        link.agent.connected_at = link.agent.connected_at or time.time()
         link.agent.state, link.agent.reason = DeviceState.UNREACHABLE, "connecting"
         # Enough to keep every core building while earlier candidates wait to be timed.
         window = 2 * (len(link.device.cores) if link.device.gpu else link.device.threads) + 2
@@ -139,13 +156,18 @@ class Fleet:
         link.agent.links.clear()
         for name in names:
             del self.links[name]
-        self._obey(self._dispatch.device_down(*names, orderly=orderly))
+        self._obey(
+            self._dispatch.device_down(
+                *names, orderly=orderly, revocable=link.description.revocable
+            )
+        )
         self.wake_waiters()
 
     def finished(self, link: Link, attempt: str, trial: Trial) -> None:
         if attempt in self._attempts and trial.candidate != self._attempts[attempt].candidate:
             raise BadInputError("it answered an attempt with another candidate's trial")
         if link.name in self.links:
+            self._charge(link, attempt, trial)
             self._obey(self._dispatch.finished(link.name, attempt), trial)
 
     def wake_waiters(self) -> None:
@@ -157,20 +179,31 @@ class Fleet:
 
     # Attempts.
 
+    def _charge(self, link: Link, attempt: str, trial: Trial | None) -> None:
+        """The device's time since its last answer goes to the job of this attempt."""
+        since, link.busy_since = link.busy_since, time.monotonic()
+        if gauge := self._gauges.get(attempt):
+            gauge.held(link.agent.name, link.busy_since - since, trial)
+
     def _obey(self, commands: Sequence[machine.Command], trial: Trial | None = None) -> None:
         for command in commands:
             match command:
                 case machine.Send(device, ids):
+                    if len(self._dispatch.held_by(device)) <= len(ids):
+                        self.links[device].busy_since = time.monotonic()
                     batch = [self._attempts[attempt] for attempt in ids]
                     self.links[device].outbox.put_nowait(message(pb.MeasureRequest, batch=batch))
                 case machine.Withdraw(device, ids):
                     self.links[device].outbox.put_nowait(pb.MeasureRequest(withdrawn=ids))
+                    if not self._dispatch.held_by(device):
+                        self._charge(self.links[device], ids[0], None)
                 case machine.Accept(job, attempt):
                     assert trial is not None
                     self._arrivals[job].put_nowait((attempt, trial))
                 case machine.GiveUp(job, attempt, devices):
                     sent = self._attempts[attempt]
-                    error = f"agents were lost twice while they held it: {', '.join(devices)}"
+                    times = "twice" if len(devices) == 2 else f"{len(devices)} times"
+                    error = f"agents were lost {times} while they held it: {', '.join(devices)}"
                     failed = Trial(
                         sent.candidate,
                         Outcome.RUNTIME_ERROR,
@@ -181,10 +214,11 @@ class Fleet:
                     self._arrivals[job].put_nowait((attempt, failed))
 
     @contextlib.contextmanager
-    def measuring(self, job: str, attempts: Sequence[Attempt]) -> Iterator[Arrivals]:
+    def measuring(self, job: str, attempts: Sequence[Attempt], gauge: Gauge) -> Iterator[Arrivals]:
         """Yields a queue that gets one trial for each attempt. Leaving withdraws the rest."""
         self._arrivals[job] = Arrivals()
         self._attempts.update({attempt.id: attempt for attempt in attempts})
+        self._gauges.update({attempt.id: gauge for attempt in attempts})
         try:
             self._obey(self._dispatch.submit(job, self.needs[job], [a.id for a in attempts]))
             yield self._arrivals[job]
@@ -192,7 +226,7 @@ class Fleet:
             self._obey(self._dispatch.drop(job))
             del self._arrivals[job]
             for attempt in attempts:
-                del self._attempts[attempt.id]
+                del self._attempts[attempt.id], self._gauges[attempt.id]
 
     def load_of(self, link: Link) -> int:
         return link.calls + len(self._dispatch.held_by(link.name))
@@ -256,4 +290,5 @@ class Fleet:
             + (f": {a.reason}" if a.reason else f" as {a.devices[0].device_class}")
             for a in map(self.status_of, list(self.agents.values())[:_NAMED_AGENTS])
         ]
-        return "; ".join(seen + ["..."] * (len(self.agents) > _NAMED_AGENTS)) or "no agent is known"
+        seen += ["..."] * (len(self.agents) > _NAMED_AGENTS)
+        return "; ".join(self.pools_summary() + seen) or "no agent is known"

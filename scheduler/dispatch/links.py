@@ -42,13 +42,30 @@ def class_tag(device_class: str) -> str:
     return f"class {device_class}"
 
 
+def tags_of(agent: Description, device: Device) -> frozenset[str]:
+    classes = map(device.device_class, range(1, device.threads + 1))
+    metered = agent.energy_source is EnergySource.MEASURED
+    if device.gpu:
+        metered = device.id in agent.metered_gpus
+    return asked_tags(agent.labels) | {
+        *map(class_tag, classes),
+        *map(target_tag, device.targets),
+        *[METER_TAG] * metered,
+    }
+
+
 @dataclass(eq=False)
 class Agent:
-    """`state` and `reason` hold while it has no links. Configured ones lack `registered_at`."""
+    """`state` and `reason` hold while it has no links. Configured ones lack `registered_at`.
+
+    `host` is the name in its certificate, where that is not its address's.
+    """
 
     address: str
     drained: bool
+    host: str = ""
     registered_at: float | None = None
+    connected_at: float | None = None
     description: Description | None = None
     identity: Identity | None = None
     state: DeviceState = DeviceState.UNREACHABLE
@@ -80,6 +97,7 @@ class Link:
     stopping: bool = False
     trials: int = 0
     calls: int = 0
+    busy_since: float = 0.0
 
     @property
     def name(self) -> str:
@@ -96,16 +114,7 @@ class Link:
 
     @functools.cached_property
     def tags(self) -> frozenset[str]:
-        classes = map(self.device.device_class, range(1, self.device.threads + 1))
-        metered = self.description.energy_source is EnergySource.MEASURED
-        if self.device.gpu:
-            metered = self.device.id in self.description.metered_gpus
-        return asked_tags(self.description.labels) | {
-            *map(class_tag, classes),
-            *map(target_tag, self.device.targets),
-            *[METER_TAG] * metered,
-            self.sketches_tag,
-        }
+        return tags_of(self.description, self.device) | {self.sketches_tag}
 
     @property
     def why_unmetered(self) -> str:

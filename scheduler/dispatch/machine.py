@@ -7,7 +7,8 @@ from enum import Enum, auto
 
 STRAGGLING_S = 5.0
 """A device that has answered nothing for so long has its attempts copied to idle ones."""
-_STRIKES = 2
+# An attempt is given up after so many losses, or more if each was of a revocable machine.
+_STRIKES, _REVOCABLE_STRIKES = 2, 6
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,7 @@ class _Attempt:
     job: str
     holders: list[str] = field(default_factory=list)
     strikes: list[str] = field(default_factory=list)
+    excused: int = 0
 
 
 class Dispatch:
@@ -123,7 +125,7 @@ class Dispatch:
             self._take_back(entry)
         return [*commands, *self._fill(self._devices.values())]
 
-    def device_down(self, *devices: str, orderly: bool) -> list[Command]:
+    def device_down(self, *devices: str, orderly: bool, revocable: bool = False) -> list[Command]:
         """One agent's devices. An orderly end, announced or explained, is no candidate's fault."""
         held = {name: device for device in devices for name in self._devices[device].leases}
         for device in devices:
@@ -133,7 +135,11 @@ class Dispatch:
         for name, device in () if orderly else held.items():
             attempt = self._attempts[name]
             attempt.strikes.append(device)
-            if len(attempt.strikes) >= _STRIKES:
+            attempt.excused += revocable
+            if (
+                len(attempt.strikes) - attempt.excused >= _STRIKES
+                or attempt.excused >= _REVOCABLE_STRIKES
+            ):
                 commands.append(GiveUp(attempt.job, name, tuple(attempt.strikes)))
                 commands += self._close([name])
         return [*commands, *self._fill(self._devices.values())]
@@ -201,10 +207,25 @@ class Dispatch:
         commands: list[Command] = [
             Send(name, tuple(batch)) for name, batch in batches.items() if batch
         ]
-        for device in hungry:
-            if not device.leases and device.mode is Mode.ACTIVE:
-                commands += self._take_over(device)
+        idle = [device for device in hungry if not device.leases and device.mode is Mode.ACTIVE]
+        # Looked for once, since a large fleet may have a thousand idle devices at every tick.
+        burdened = (
+            [device for device in self._devices.values() if self._spare(device)] if idle else []
+        )
+        for device in idle:
+            commands += self._take_over(device, burdened)
         return commands
+
+    def _straggles(self, device: _Device) -> bool:
+        return self._now - device.heard_at > STRAGGLING_S
+
+    def _spare(self, device: _Device) -> int:
+        """How many of its attempts another device may take."""
+        if not device.leases or all(
+            len(self._attempts[name].holders) > 1 for name in device.leases
+        ):
+            return 0
+        return len(device.leases) // (1 if self._straggles(device) else 2)
 
     def _deal(self, device: _Device, batch: list[str]) -> bool:
         if len(device.leases) >= device.window:
@@ -221,7 +242,7 @@ class Dispatch:
                 return True
         return False
 
-    def _take_over(self, idle: _Device) -> list[Command]:
+    def _take_over(self, idle: _Device, busy: list[_Device]) -> list[Command]:
         """Copies a straggler's attempts; failing that, moves the back half of the longest queue."""
 
         def movable(device: _Device) -> list[str]:
@@ -234,15 +255,15 @@ class Dispatch:
                 and self._jobs[attempt.job].needs <= idle.tags
             ]
 
-        busy = [device for device in self._devices.values() if device.leases]
+        busy[:] = filter(self._spare, busy)
         for device in sorted(busy, key=lambda device: -len(device.leases)):
-            straggling = self._now - device.heard_at > STRAGGLING_S
-            count = min(idle.window, len(device.leases) // (1 if straggling else 2))
+            straggling, count = self._straggles(device), min(idle.window, self._spare(device))
             if count and (taken := tuple(movable(device)[-count:])):
                 for name in taken:
                     self._lease(idle, name)
                     if not straggling:
                         self._release(device, name)
+                busy.append(idle)
                 return [
                     *([] if straggling else [Withdraw(device.name, taken)]),
                     Send(idle.name, taken),

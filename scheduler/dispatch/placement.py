@@ -21,6 +21,7 @@ from trimfleet.core.errors import (
     UnsuitableHostError,
 )
 from trimfleet.core.fleet import DeviceState
+from trimfleet.core.forecast import Bottleneck
 from trimfleet.core.job import Selector
 from trimfleet.core.model import Analysis, Evaluation, Roofline, Selection
 from trimfleet.core.trial import Attempt, Trial
@@ -260,8 +261,9 @@ class Placement:
 
         async def on(link: Link) -> T:
             with translated(f"the agent at {link.agent.address}"):
-                for digest in source.blobs:
-                    await link.blobs.push(self._fleet.blobs, digest)
+                with self._journal.gauge.timing(Bottleneck.TRANSFER):
+                    for digest in source.blobs:
+                        await link.blobs.push(self._fleet.blobs, digest)
                 where = {"device": link.device.id, "threads": self.threads}
                 return await call(link, where | {"source": source, "options": options})
 
@@ -334,7 +336,7 @@ class Placement:
 
     async def measure(self, attempts: Sequence[Attempt]) -> AsyncGenerator[list[tuple[str, Trial]]]:
         """Yields trials by attempt id as they come. Closing it withdraws the rest."""
-        with self._fleet.measuring(self._job.id, attempts) as arrivals:
+        with self._fleet.measuring(self._job.id, attempts, self._journal.gauge) as arrivals:
             left = len(attempts)
             while left:
                 try:

@@ -3,6 +3,8 @@
 from datetime import UTC, datetime
 from decimal import Decimal
 
+from trimfleet.core.units import format_joules
+
 ABSENT = "–"
 
 
@@ -25,7 +27,7 @@ def seconds(value: float | None) -> str:
 
 
 def joules(value: float | None) -> str:
-    return _scaled(value, (1e6, 1e6, "MJ"), (1e3, 1e3, "kJ"), (0, 1, "J"))
+    return ABSENT if value is None else format_joules(value)
 
 
 def micros(value: float | None) -> str:

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from trimfleet.proto.credentials import Credentials
 from trimfleet.scheduler.dispatch.fleet import Fleet
+from trimfleet.scheduler.forecast.forecaster import Forecaster
+from trimfleet.scheduler.pools.autoscaler import Autoscaler
 from trimfleet.scheduler.ranking.contest import Contest
 from trimfleet.scheduler.store import Store
 
@@ -17,6 +19,8 @@ class Sources:
     store: Store
     fleet: Fleet
     contest: Contest
+    forecaster: Forecaster
+    autoscaler: Autoscaler
     state: Path
     credentials: Credentials | None
 

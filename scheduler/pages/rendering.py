@@ -9,6 +9,7 @@ from importlib import resources
 import jinja2
 from markupsafe import Markup
 
+from trimfleet.core.forecast import remaining
 from trimfleet.scheduler.pages import figures
 
 _FILTERS = ("number", "seconds", "joules", "micros", "millis", "counted", "moment", "words")
@@ -31,6 +32,7 @@ def _templates() -> jinja2.Environment:
         auto_reload=False,
     )
     made.filters.update({name: getattr(figures, name) for name in _FILTERS})
+    made.filters.update(remaining=remaining)
     made.globals.update(style=Markup(_STYLE), policy=Markup(POLICY), absent=figures.ABSENT)
     return made
 

@@ -43,12 +43,18 @@ class Site:
         self._reporting = asyncio.Lock()
 
     async def _snapshot(self) -> Snapshot:
-        totals = await self._tally.totals()
-        return Snapshot(totals, self._sources.fleet.statuses(), self._sources.contest.places())
+        totals, sources = await self._tally.totals(), self._sources
+        return Snapshot(
+            totals,
+            sources.fleet.statuses(),
+            sources.contest.places(),
+            sources.autoscaler.statuses(),
+        )
 
     async def _front(self, request: web.Request) -> web.Response:
         after = offset_of(request.query.get("after", ""))
         jobs, older = await self._store.page(_JOBS_A_PAGE, after)
+        jobs = list(map(self._sources.forecaster.shown, jobs))
         values = {"fleet": await self._snapshot(), "jobs": jobs, "after": after, "older": older}
         return _html(await asyncio.to_thread(render, "live", refresh_s=_REFRESH_S, **values))
 

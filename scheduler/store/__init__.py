@@ -1,4 +1,4 @@
-"""The scheduler's memory: jobs, their events, every trial, and the filter's versions."""
+"""The scheduler's memory: jobs, their events, every trial, the filter's versions and more."""
 
 from trimfleet.scheduler.store.store import Store
 

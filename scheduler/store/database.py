@@ -1,21 +1,23 @@
-"""Opens the database, brings its schema up to date, and runs transactions off the event loop."""
+"""Runs transactions off the event loop, once each, and only while this scheduler leads."""
 
 import asyncio
+import itertools
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 import sqlalchemy as sa
 import structlog
-from alembic import command
-from alembic.config import Config
-from alembic.util import CommandError
 
-from trimfleet.core.errors import BadInputError, DiskFullError, TrimfleetError
+from trimfleet.core.errors import DiskFullError, TrimfleetError, UnavailableError, brief
+from trimfleet.scheduler.store import lease
+from trimfleet.scheduler.store.engines import Location, engine_for, migrate, opening
+from trimfleet.scheduler.store.lease import DeposedError, Term
 
 T = TypeVar("T")
+_RETRY_PAUSE_S, _RENEWALS = 0.2, 8
 log = structlog.get_logger()
 
 
@@ -31,73 +33,94 @@ def decoded(body: str, kind: type[T], number: int) -> T | None:
         return None
 
 
-def _engine(path: Path) -> sa.Engine:
-    # One connection: older SQLite can corrupt a WAL database that has concurrent writers.
-    engine = sa.create_engine(
-        sa.URL.create("sqlite", database=str(path)),
-        poolclass=sa.StaticPool,
-        connect_args={"check_same_thread": False, "isolation_level": None, "timeout": 30},
+def _failure(error: sa.exc.DBAPIError) -> TrimfleetError:
+    full = "disk" in str(error.orig) or getattr(error.orig, "sqlstate", "") == "53100"
+    return (DiskFullError if full else TrimfleetError)(
+        f"the scheduler's store failed: {brief(error.orig or error)}. Check its disk; what was "
+        "committed is intact."
     )
-
-    @sa.event.listens_for(engine, "connect")
-    def configure(connection: Any, _: object) -> None:
-        for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
-            connection.execute(f"PRAGMA {pragma}")
-
-    @sa.event.listens_for(engine, "begin")
-    def begin(connection: sa.Connection) -> None:
-        # A transaction that begins as a read fails, without waiting, when it comes to write.
-        connection.exec_driver_sql("BEGIN IMMEDIATE")
-
-    return engine
-
-
-def connect(path: Path) -> sa.Engine:
-    engine, config = _engine(path), Config()
-    migrations = str(Path(__file__).with_name("migrations"))
-    config.set_main_option("script_location", migrations.replace("%", "%%"))
-    try:
-        with engine.begin() as connection:
-            config.attributes["connection"] = connection
-            command.upgrade(config, "head")
-    except CommandError:
-        raise BadInputError(
-            f"a newer trimfleet wrote {path}. Upgrade this one, or give another --state."
-        ) from None
-    except sa.exc.DBAPIError as error:
-        raise BadInputError(
-            f"cannot open {path}: {error.orig}. Restore or move it, or give another --state."
-        ) from None
-    return engine
 
 
 class Database:
-    """A write is durable when its call returns, and goes through if the caller is cancelled."""
+    """A write is durable when its call returns, and goes through if the caller is cancelled.
 
-    def __init__(self, path: Path) -> None:
-        self._engine = connect(path)
+    PostgreSQL needs a `term` to write. Calls then wait while the server is away; and once the term
+    is over they wait until `close`, so that no job takes the change of leaders for its own failure.
+    """
+
+    def __init__(
+        self, location: Location, term: Term | None = None, *, reader: bool = False
+    ) -> None:
+        self._engine = engine_for(location, lease.session_of(term), snapshot=reader)
+        self._term, self._writes = term, itertools.count(1)
+        self._closing, self._closed = threading.Event(), asyncio.Event()
+        if not (term or reader):
+            with opening(location), self._engine.begin() as connection:
+                migrate(connection, location)
         self._thread = ThreadPoolExecutor(1, "store")
 
     def close(self) -> None:
-        self._thread.shutdown()
-        self._engine.dispose()
+        self._closing.set()
+        self._closed.set()
+        self._thread.submit(self._engine.dispose)
+        self._thread.shutdown(wait=self._term is None)  # A server may never answer.
 
-    async def transact(self, work: Callable[[sa.Connection], T]) -> T:
-        def run() -> T:
+    def _run(self, work: Callable[[sa.Connection], T], *, writes: bool) -> T:
+        number, results = next(self._writes), list[T]()
+        for tries in itertools.count():
+            if self._term and self._closing.is_set():
+                break
             try:
                 with self._engine.begin() as connection:
-                    return work(connection)
-            except sa.exc.OperationalError as error:
-                kind = DiskFullError if "disk" in str(error.orig) else TrimfleetError
-                raise kind(
-                    f"the scheduler's store failed: {error.orig}. Check its disk; what was "
-                    "committed is intact."
-                ) from error
+                    # A commit may have gone through though its answer was lost.
+                    if not (self._term and writes) or lease.fence(connection, self._term, number):
+                        results.append(work(connection))
+                return results[-1]
+            except sa.exc.DBAPIError as error:
+                if not (self._term and lease.is_outage(error)):
+                    raise _failure(error) from error
+                if not tries:
+                    log.warning("waiting for the store", error=brief(error.orig or error))
+                self._engine.dispose()
+                self._closing.wait(_RETRY_PAUSE_S)
+        raise DeposedError("the store is closed")
 
-        return await asyncio.shield(asyncio.wrap_future(self._thread.submit(run)))
+    def _submit(self, work: Callable[[sa.Connection], T], *, writes: bool) -> asyncio.Future[T]:
+        if self._closing.is_set():
+            raise UnavailableError("this scheduler has stopped leading")
+        running = asyncio.wrap_future(self._thread.submit(self._run, work, writes=writes))
+        running.add_done_callback(asyncio.Future.exception)  # Its caller may have gone.
+        return asyncio.shield(running)
+
+    async def transact(self, work: Callable[[sa.Connection], T], *, writes: bool = True) -> T:
+        try:
+            return await self._submit(work, writes=writes)
+        except DeposedError:
+            await self._closed.wait()
+            raise UnavailableError("this scheduler has stopped leading") from None
 
     async def rows(self, query: sa.Select[Any]) -> Sequence[Any]:
-        return await self.transact(lambda connection: connection.execute(query).all())
+        return await self.transact(lambda connection: connection.execute(query).all(), writes=False)
 
     async def execute(self, statement: sa.Executable) -> None:
         await self.transact(lambda connection: connection.execute(statement).close())
+
+    async def _in_term(self, term: Term, work: Callable[[sa.Connection], object]) -> None:
+        try:
+            async with asyncio.timeout(term.lease_s):
+                await self._submit(work, writes=True)
+        except TimeoutError:
+            raise DeposedError(f"the store has not answered for {term.lease_s:g} s") from None
+        except TrimfleetError as error:
+            raise DeposedError(str(error)) from None
+
+    async def keep_lead(self) -> None:
+        """Raises `DeposedError` when the term is over. Any write renews it, even an empty one."""
+        while self._term:
+            await self._in_term(self._term, lambda _: None)
+            await asyncio.sleep(self._term.lease_s / _RENEWALS)
+
+    async def resign(self) -> None:
+        """After the writes that are on their way, so that a standby takes over at once."""
+        if self._term:
+            await self._in_term(self._term, lease.vacate)

@@ -14,8 +14,19 @@ from sqlalchemy import (
     LargeBinary,
     MetaData,
     Table,
-    Text,
+    TypeDecorator,
+    types,
 )
+
+
+class Text(TypeDecorator[str]):
+    """PostgreSQL refuses a NUL, which users' names and compilers' messages may hold."""
+
+    impl, cache_ok = types.Text, True
+
+    def process_bind_param(self, value: str | None, dialect: object) -> str | None:
+        return value and value.replace("\0", "\N{SYMBOL FOR NULL}")
+
 
 metadata = MetaData()
 Serial = BigInteger().with_variant(Integer, "sqlite")
@@ -93,4 +104,34 @@ filters = Table(
     Column("adopted", Boolean, nullable=False),
     Column("last_trial", BigInteger, nullable=False),
     Column("weights", LargeBinary, nullable=False),
+)
+
+# One row, which only PostgreSQL uses. `site` tells this store's folder of blobs from others.
+leader = Table(
+    "leader",
+    metadata,
+    Column("site", Text, primary_key=True),
+    Column("epoch", BigInteger, nullable=False),
+    Column("writes", BigInteger, nullable=False),
+    Column("holder", Text, nullable=False),
+    Column("address", Text, nullable=False),
+    Column("lease_s", Float, nullable=False),
+)
+
+allocations = Table(
+    "allocations",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    Column("id", Text, nullable=False, unique=True),
+    Column("pool", Text, nullable=False, index=True),
+    Column("live", Boolean, nullable=False, index=True),
+    Column("body", Text, nullable=False),
+)
+
+timings = Table(
+    "timings",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    Column("family", Text, nullable=False, index=True),
+    Column("body", Text, nullable=False),
 )

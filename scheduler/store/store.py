@@ -1,7 +1,6 @@
 """Jobs, their requests and events, and drained agents; and the way to the other tables."""
 
 from collections.abc import AsyncIterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
@@ -11,8 +10,12 @@ from trimfleet.core.errors import NotFoundError
 from trimfleet.core.job import Event, Job, JobState
 from trimfleet.scheduler.records import Record
 from trimfleet.scheduler.store import schema, trials
+from trimfleet.scheduler.store.allocations import Allocations
 from trimfleet.scheduler.store.database import Database, decoded, encode
+from trimfleet.scheduler.store.engines import Location
 from trimfleet.scheduler.store.filters import Filters
+from trimfleet.scheduler.store.lease import Term
+from trimfleet.scheduler.store.timings import Timings
 
 _PAGE = 200
 
@@ -22,9 +25,15 @@ def _jobs_in(rows: Sequence[Any]) -> list[Job]:
 
 
 class Store:
-    def __init__(self, path: Path) -> None:
-        self._database = Database(path)
-        self.trials, self.filters = trials.Trials(self._database), Filters(self._database)
+    """A `reader` may be opened beside a running scheduler, and migrates nothing."""
+
+    def __init__(
+        self, location: Location, term: Term | None = None, *, reader: bool = False
+    ) -> None:
+        self._database = database = Database(location, term, reader=reader)
+        self.trials, self.filters = trials.Trials(database), Filters(database)
+        self.allocations, self.timings = Allocations(database), Timings(database)
+        self.keep_lead, self.resign = database.keep_lead, database.resign
 
     def close(self) -> None:
         self._database.close()
@@ -137,7 +146,8 @@ class Store:
 
     async def events(self, job_id: str, after: int) -> list[Event]:
         columns = schema.events.c
-        query = sa.select(schema.events).where(columns.job_id == job_id, columns.number > after)
+        later = columns.number > sa.literal(after, sa.BigInteger)
+        query = sa.select(schema.events).where(columns.job_id == job_id, later)
         rows = await self._database.rows(query.order_by(columns.number))
         return [
             Event(

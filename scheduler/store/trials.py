@@ -119,9 +119,17 @@ class Trials:
         rows = {row.number: row for query in queries for row in await self._database.rows(query)}
         return [found for n, row in rows.items() if (found := decoded(row.body, Subject, n))]
 
+    async def known(self, device_class: str, workloads: Sequence[str]) -> set[str]:
+        """Those of the workloads that have trials on the class."""
+        there = (_SUBJECTS.device_class == device_class, _SUBJECTS.workload.in_(workloads))
+        return {
+            name
+            for (name,) in await self._database.rows(sa.select(_SUBJECTS.workload).where(*there))
+        }
+
     async def device_classes(self) -> list[str]:
-        query = sa.select(_SUBJECTS.device_class).distinct().order_by(_SUBJECTS.device_class)
-        return [name for (name,) in await self._database.rows(query)]
+        query = sa.select(_SUBJECTS.device_class).distinct()
+        return sorted(name for (name,) in await self._database.rows(query))
 
     async def last_number(self) -> int:
         return (await self._database.rows(sa.select(sa.func.max(_TRIALS.number))))[0][0] or 0

@@ -8,7 +8,7 @@ import pytest
 from support import models
 from trimfleet.cli.flags import parser
 from trimfleet.cli.job_file import read_job_file
-from trimfleet.cli.plan import make_plan
+from trimfleet.cli.lineup import make_lineup
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.job import Budget
 
@@ -35,20 +35,20 @@ shapes = { x = "4x3x16x16" }
 
 
 @pytest.fixture
-def plan(tmp_path):
+def lineup(tmp_path):
     (tmp_path / "mes modèles").mkdir()
     models.tiny_cnn(tmp_path / "mes modèles/réseau 1.onnx", batch="batch")
 
     def make(data, *flags):
         (path := tmp_path / "jobs.toml").write_bytes(data.encode() if type(data) is str else data)
         with contextlib.ExitStack() as stack:
-            return make_plan(parser().parse_args(["tune", str(path), *flags, "--out=o"]), stack)
+            return make_lineup(parser().parse_args(["tune", str(path), *flags, "--out=o"]), stack)
 
     return make
 
 
-def test_each_model_has_its_own_settings_and_a_safe_folder(plan):
-    made = plan(CLEAN)
+def test_each_model_has_its_own_settings_and_a_safe_folder(lineup):
+    made = lineup(CLEAN)
     assert made.budget == Budget(time_s=90, trials=40, energy_j=2000)
     first, second = made.models["réseau 1"], made.models["../b/c"]
     assert (first.folder, second.folder) == ("réseau 1", "_._b_c")
@@ -59,9 +59,9 @@ def test_each_model_has_its_own_settings_and_a_safe_folder(plan):
     assert (first.require_speedup, second.require_speedup) == (1.5, None)
 
 
-def test_flags_take_the_place_of_the_files_values(plan):
+def test_flags_take_the_place_of_the_files_values(lineup):
     flags = "--trials=0 --goal=3ms --priority=1 --label=rack=8 --dim=batch=4 --require-speedup=2x"
-    made = plan(CLEAN, *flags.split())
+    made = lineup(CLEAN, *flags.split())
     assert made.budget == Budget(time_s=90, trials=0, goal_ms=3, energy_j=2000)
     first = made.models["réseau 1"]
     entry = first.model.entry
@@ -80,8 +80,8 @@ def test_flags_take_the_place_of_the_files_values(plan):
         CLEAN.replace("4x3x16x16", "4 X 3 × 16x16").replace("1.5", '"1.5x"'),
     ],
 )
-def test_a_file_as_people_save_it(plan, saved):
-    assert plan(saved) == plan(CLEAN)
+def test_a_file_as_people_save_it(lineup, saved):
+    assert lineup(saved) == lineup(CLEAN)
 
 
 @pytest.mark.parametrize(
@@ -107,21 +107,21 @@ def test_a_file_as_people_save_it(plan, saved):
         (CLEAN, '[model]\npath = "a"', r"\[\[model\]\]"),
     ],
 )
-def test_what_is_wrong_is_named(plan, old, new, said):
+def test_what_is_wrong_is_named(lineup, old, new, said):
     with pytest.raises(BadInputError, match=said):
-        plan(CLEAN.replace(old, new))
+        lineup(CLEAN.replace(old, new))
 
 
-def test_of_several_models_each_takes_its_own_arrays(plan, tmp_path):
+def test_of_several_models_each_takes_its_own_arrays(lineup, tmp_path):
     models.save(tmp_path / "other.onnx", "g (float[2] z) => (float[2] y) { y = Relu(z) }")
     text = '[[model]]\npath = "other.onnx"\n[[model]]\npath = "mes modèles/réseau 1.onnx"'
     np.savez(path := tmp_path / "s.npz", x=np.ones((5, 3, 16, 16)))
-    other, sampled = (each.model for each in plan(text, f"--inputs={path}").models.values())
+    other, sampled = (each.model for each in lineup(text, f"--inputs={path}").models.values())
     assert (other.sample, sampled.shapes[0].sizes[0]) == (b"", 5)
-    assert plan(f'{text}\ninputs = "s.npz"').models["réseau 1"].model.sample == sampled.sample
+    assert lineup(f'{text}\ninputs = "s.npz"').models["réseau 1"].model.sample == sampled.sample
     np.savez(path, x=np.ones((5, 3, 16, 16)), zz=np.ones(2))
     with pytest.raises(BadInputError, match=r"\['zz'\], but no model"):
-        plan(text, f"--inputs={path}")
+        lineup(text, f"--inputs={path}")
 
 
 def test_the_example_is_valid(tmp_path):

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 import signal
 import tempfile
 import threading
@@ -44,9 +45,8 @@ class Site:
         made.environment = env or {}
         made.log.unlink(missing_ok=True)  # An earlier daemon of this name has said "serving".
         self._daemons.append(made.start())
-        eventually(
-            lambda: "event=serving" in made.log.read_text() or made.process.poll() is not None
-        )
+        up = re.compile('event=serving|event="standing by"')
+        eventually(lambda: up.search(made.log.read_text()) or made.process.poll() is not None)
         assert made.process.poll() is None, made.log.read_text()
         return made
 

@@ -1,4 +1,4 @@
-"""Alembic runs this inside the transaction that `database.connect` has opened."""
+"""Alembic runs this inside the transaction that `engines.migrate` was given."""
 
 from alembic import context
 

@@ -22,7 +22,7 @@ _MAX_FOLDER_BYTES = 200
 
 
 @dataclass(frozen=True)
-class Planned:
+class Listed:
     """`folder` is within --out, and empty for a model that has it to itself."""
 
     model: Prepared
@@ -31,10 +31,10 @@ class Planned:
 
 
 @dataclass(frozen=True)
-class Plan:
+class Lineup:
     """`models` are by name."""
 
-    models: dict[str, Planned]
+    models: dict[str, Listed]
     budget: Budget
     search: Search
 
@@ -53,6 +53,7 @@ def _budget(args: argparse.Namespace, table: BudgetTable) -> Budget:
         energy_j=value("energy", float),
         money=value("money", float),
         inferences=value("inferences", int),
+        deadline_s=value("deadline", float),
     )
 
 
@@ -130,7 +131,7 @@ def _entry(
     )
 
 
-def make_plan(args: argparse.Namespace, stack: contextlib.ExitStack) -> Plan:
+def make_lineup(args: argparse.Namespace, stack: contextlib.ExitStack) -> Lineup:
     """Models that had to be converted last as long as `stack`."""
     jobs, folders = _listed(args.models)
     budget, search = _budget(args, jobs.budget), _search(args)
@@ -143,7 +144,7 @@ def make_plan(args: argparse.Namespace, stack: contextlib.ExitStack) -> Plan:
     models, samples = {}, _samples(args.inputs, files)
     for table, folder, file, sample in zip(jobs.model, folders, files, samples, strict=True):
         entry, required = _entry(args, table, file, sample), args.require_speedup
-        models[entry.title] = Planned(
+        models[entry.title] = Listed(
             prepare(entry, file), folder, required or table.require_speedup
         )
-    return Plan(models, budget, search)
+    return Lineup(models, budget, search)

@@ -1,0 +1,158 @@
+"""The client's calls that take a submission: to start it, or to forecast it."""
+
+import contextlib
+import dataclasses
+import os
+import tempfile
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import asdict, replace
+
+from trimfleet.client.connection import Connection
+from trimfleet.client.embedded import embedded_fleet
+from trimfleet.client.entry import Entry
+from trimfleet.client.prepared import Prepared, open_model, prepare
+from trimfleet.client.upload import Upload
+from trimfleet.core.cost import Objective
+from trimfleet.core.errors import BadInputError, UnsuitableHostError
+from trimfleet.core.fleet import PoolStatus
+from trimfleet.core.forecast import Plan
+from trimfleet.core.job import Budget, Job, Member, Search, TuneSpec
+from trimfleet.core.model import Options, Source
+from trimfleet.core.trial import Limits
+from trimfleet.proto.convert import message, parse
+from trimfleet.proto.v1 import scheduler_pb2 as pb
+from trimfleet.proto.v1 import scheduler_pb2_grpc, site_pb2, site_pb2_grpc
+
+
+def _opened(entries: Sequence[Entry | Prepared], stack: contextlib.ExitStack) -> list[Prepared]:
+    if not entries:
+        raise BadInputError("give at least one model")
+    return [
+        prepare(each, open_model(Path(each.model), stack)) if isinstance(each, Entry) else each
+        for each in entries
+    ]
+
+
+def _member(model: Prepared, spec: TuneSpec, send: Callable[[Upload], str]) -> Member:
+    entry, budget = model.entry, spec.budget
+    spec = replace(
+        spec,
+        source=model.uploaded(send),
+        budget=replace(
+            budget,
+            goal_ms=budget.goal_ms if entry.goal_ms is None else entry.goal_ms,
+            inferences=budget.inferences if entry.inferences is None else entry.inferences,
+        ),
+        priority=entry.priority,
+    )
+    spec.validate()
+    return Member(entry.title, spec, dict(entry.labels or {}))
+
+
+def _request(
+    models: Sequence[Prepared],
+    send: Callable[[Upload], str],
+    *,
+    budget: Budget | None = None,
+    objective: Objective = Objective.LATENCY,
+    options: Options | None = None,
+    search: Search | None = None,
+    threads: int = 0,
+    seed: int = 0,
+    limits: Limits | None = None,
+    device_classes: Sequence[str] = (),
+    every_class: bool = False,
+) -> pb.SubmitJobRequest:
+    if isinstance(device_classes, str):
+        raise BadInputError("device_classes takes a list of names")
+    spec = TuneSpec(
+        Source(""),
+        budget or Budget(),
+        threads,
+        seed,
+        limits or Limits(),
+        Objective(objective),
+        options or Options(),
+        search or Search(),
+    )
+    first, *others = (_member(model, spec, send) for model in models)
+    where = {"device_classes": list(device_classes), "every_class": every_class}
+    return message(pb.SubmitJobRequest, **asdict(first), others=others, **where)
+
+
+class SubmittingCalls(Connection):
+    @property
+    def _jobs(self) -> Any:
+        return scheduler_pb2_grpc.SchedulerServiceStub(self._channel)
+
+    @property
+    def _site(self) -> Any:
+        return site_pb2_grpc.SiteServiceStub(self._channel)
+
+    def submit_group(
+        self,
+        entries: Sequence[Entry | Prepared],
+        *,
+        resume: bool = False,
+        request_id: str | None = None,
+        began: float | None = None,
+        **settings: Any,
+    ) -> list[Job]:
+        """Starts a job for each model, device class and tuner. They share the budget's limits.
+
+        The `settings` are `budget`, `objective`, `options`, `search`, `threads`, `seed`, `limits`,
+        `device_classes` and `every_class`. `resume` continues the caller's equal submission, if it
+        is unfinished. The time budget runs from `began` on `time.monotonic`'s clock, by default
+        from this call.
+        """
+        began = began or time.monotonic()
+        with contextlib.ExitStack() as stack:
+            request = _request(_opened(entries, stack), self._send, **settings)
+        request.request_id, request.resume = request_id or str(uuid.uuid4()), resume
+        request.spent_s = time.monotonic() - began
+        return [parse(job, Job) for job in self._call(self._jobs.SubmitJob, request).jobs]
+
+    def submit(self, model: str | os.PathLike[str], **settings: Any) -> list[Job]:
+        """One model, with the keywords of `Entry` and those of `submit_group`."""
+        own = {each.name for each in dataclasses.fields(Entry)} & settings.keys()
+        entry = Entry(model, **{name: settings.pop(name) for name in own})
+        return self.submit_group([entry], **settings)
+
+    def _analysis(self, model: Prepared, options: Options) -> Any:
+        request = message(
+            site_pb2.AnalyzeModelRequest, source=model.uploaded(self._send), options=options
+        )
+        return self._patiently(lambda: self._site.AnalyzeModel(request)).analysis
+
+    def plan(self, entries: Sequence[Entry | Prepared], **settings: Any) -> list[Plan]:
+        """Forecasts what `submit_group` would start, on mixes of the scheduler's pools.
+
+        An agent imports the models for it: one of the scheduler's, or else an embedded one.
+        """
+        options = settings.get("options") or Options()
+        with contextlib.ExitStack() as stack:
+            models = _opened(entries, stack)
+            submission = _request(models, lambda upload: upload.digest, **settings)
+            try:
+                analyses = [self._analysis(model, options) for model in models]
+            except UnsuitableHostError:
+                self._say("the scheduler has no agent now, so the models are imported here")
+                fleet = stack.enter_context(
+                    embedded_fleet(stack.enter_context(tempfile.TemporaryDirectory()))
+                )
+                local = stack.enter_context(SubmittingCalls(fleet.address, patience_s=0))
+                analyses = [local._analysis(model, options) for model in models]
+        request = site_pb2.PlanJobsRequest(submission=submission, analyses=analyses)
+        return [
+            parse(plan, Plan)
+            for plan in self._patiently(lambda: self._site.PlanJobs(request)).plans
+        ]
+
+    def pools(self) -> list[PoolStatus]:
+        pages = self._pages(self._site.ListPools, site_pb2.ListPoolsRequest())
+        return [parse(pool, PoolStatus) for page in pages for pool in page.pools]

@@ -1,0 +1,86 @@
+"""What work is likely to take. Every figure here is an estimate."""
+
+from collections.abc import Callable
+from enum import StrEnum, auto
+
+from msgspec import Struct
+
+from trimfleet.core.units import format_joules, format_seconds
+
+
+class Range(Struct, frozen=True):
+    """Meant to hold the outcome four times in five."""
+
+    low: float
+    likely: float
+    high: float
+
+    def times(self, factor: float) -> "Range":
+        return Range(self.low * factor, self.likely * factor, self.high * factor)
+
+    def words(self, form: Callable[[float], str] = "{:.3g}".format) -> str:
+        low, likely, high = form(self.low), form(self.likely), form(self.high)
+        unit = high.partition(" ")[2]
+        return likely if low == high else f"{likely} ({low.removesuffix(f' {unit}')} to {high})"
+
+
+class Bottleneck(StrEnum):
+    BUILDING = auto()
+    RUNNING = auto()
+    TRANSFER = auto()
+    SEARCH = auto()
+    STORE = auto()
+    AGENT = auto()
+
+
+class Shortfall(Struct, frozen=True):
+    """Trials come at only `share` of the rate that was forecast."""
+
+    bottleneck: Bottleneck
+    share: float
+    message: str
+
+
+class Forecast(Struct, frozen=True):
+    """What a running job still needs, on the devices that it has now.
+
+    `history` counts the past jobs like it, on its class, that this rests on.
+    """
+
+    trials: int
+    time_s: Range
+    energy_j: Range | None = None
+    money: Range | None = None
+    history: int = 0
+    shortfall: Shortfall | None = None
+
+
+def remaining(forecast: Forecast) -> str:
+    parts = [f"about {forecast.time_s.words(format_seconds)} left"]
+    parts += [forecast.energy_j.words(format_joules)] if forecast.energy_j else []
+    parts += [f"{forecast.money.words('{:.2g}'.format)} in money"] if forecast.money else []
+    return ", ".join(parts) + (f"; {forecast.shortfall.message}" if forecast.shortfall else "")
+
+
+class Mix(Struct, frozen=True):
+    """`agents` are by pool, and work beside the `fixed` devices. `money` is what the pools bill."""
+
+    agents: dict[str, int]
+    time_s: Range
+    money: Range
+    meets_deadline: bool
+    revocations: float = 0.0
+    fixed: int = 0
+    device_class: str = ""
+
+
+class Plan(Struct, frozen=True):
+    """For jobs that would share devices. The first of the `mixes` is the one recommended."""
+
+    models: tuple[str, ...]
+    deadline_s: float
+    trials: int
+    device_s: Range
+    mixes: tuple[Mix, ...]
+    energy_j: Range | None = None
+    history: int = 0

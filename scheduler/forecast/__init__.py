@@ -1,0 +1,1 @@
+"""Learns where the time of jobs goes, and says what running and planned ones will take."""

@@ -1,0 +1,141 @@
+"""The forecasts of all running jobs, and the costs that they rest on."""
+
+import asyncio
+import itertools
+import math
+import time
+from collections import Counter, defaultdict
+
+from trimfleet.core.forecast import Forecast
+from trimfleet.core.job import Job, JobState, StopReason, TuneSpec
+from trimfleet.core.model import Analysis
+from trimfleet.scheduler.dispatch.fleet import Fleet
+from trimfleet.scheduler.forecast.costs import Costs
+from trimfleet.scheduler.forecast.estimate import Estimate
+from trimfleet.scheduler.forecast.outlook import Outlook
+from trimfleet.scheduler.forecast.timing import family_of
+from trimfleet.scheduler.journal import Journal
+from trimfleet.scheduler.pools.market import Need, Want
+from trimfleet.scheduler.store import Store
+
+_FRESH_S = 1.0
+# A family's costs are fitted again once its jobs have grown by this share.
+_GROWTH = 0.2
+
+
+class Forecaster:
+    """Forecasts are made when they are asked for, and never stored."""
+
+    def __init__(self, store: Store, fleet: Fleet) -> None:
+        self._store, self._fleet = store, fleet
+        self._outlooks: dict[str, Outlook] = {}
+        self._costs: dict[str, Costs] = {}
+        self._news: Counter[str] = Counter()
+        self._fitting = asyncio.Lock()
+        self._forecasts: dict[str, Forecast | None] = {}
+        self._made_at = -math.inf
+
+    async def _costs_of(self, family: str) -> Costs:
+        async with self._fitting:
+            known = self._costs.get(family)
+            if known is None or self._news[family] > _GROWTH * known.history or not known.history:
+                del self._news[family]
+                own = await self._store.timings.latest(family)
+                others = [t for t in await self._store.timings.latest() if t.family != family]
+                self._costs[family] = await asyncio.to_thread(
+                    lambda: Costs().of_site(others).of_family(own)
+                )
+            return self._costs[family]
+
+    async def estimate(
+        self, spec: TuneSpec, device_class: str, analysis: Analysis, members: int
+    ) -> Estimate:
+        costs, workloads = (
+            await self._costs_of(family_of(spec, device_class)),
+            [t.workload for t in analysis.tasks],
+        )
+        known = (
+            () if spec.search.retune else await self._store.trials.known(device_class, workloads)
+        )
+        return Estimate(costs, spec, analysis, members, known)
+
+    def join(self, journal: Journal) -> Outlook:
+        self._outlooks[journal.job.id] = outlook = Outlook(journal)
+        return outlook
+
+    def placed(self, outlook: Outlook) -> None:
+        """Jobs that share a class hold each other up, so their phases say less about the next."""
+        for other in self._outlooks.values():
+            if other is not outlook and other.job.device_class == outlook.job.device_class:
+                other.alone = outlook.alone = False
+
+    def leave(self, outlook: Outlook) -> None:
+        del self._outlooks[outlook.job.id]
+
+    async def learn(self, outlook: Outlook, reason: StopReason) -> None:
+        if timing := outlook.timing(reason):
+            await self._store.timings.add(timing)
+            self._news[timing.family] += 1
+
+    def _devices(self, needs: frozenset[str]) -> int:
+        return sum(link.usable and needs <= link.tags for link in self._fleet.links.values())
+
+    def _refresh(self) -> None:
+        """Jobs on the same devices share them evenly, until the shorter ones have ended."""
+        sharing, members = (
+            defaultdict(list),
+            Counter(each.job.group for each in self._outlooks.values()),
+        )
+        for job_id, outlook in self._outlooks.items():
+            if job_id in self._fleet.needs:
+                sharing[self._fleet.needs[job_id]].append((outlook.work(), outlook))
+        self._forecasts, self._made_at = {}, time.monotonic()
+        for needs, jobs in sharing.items():
+            jobs.sort(key=lambda each: each[0].device_s)
+            devices, before = (
+                self._devices(needs),
+                itertools.accumulate((w.device_s for w, _ in jobs), initial=0.0),
+            )
+            for rank, ((work, outlook), before_s) in (
+                enumerate(zip(jobs, before, strict=False)) if devices else ()
+            ):
+                shared_s = (before_s + (len(jobs) - rank) * work.device_s) / devices
+                time_s = max(shared_s, work.time_s(devices))
+                self._forecasts[outlook.job.id] = outlook.forecast(
+                    work, time_s, devices, members[outlook.job.group]
+                )
+
+    def shown(self, job: Job) -> Job:
+        """Gives a stored job its forecast."""
+        if job.state is JobState.RUNNING:
+            if time.monotonic() - self._made_at > _FRESH_S:
+                self._refresh()
+            job.forecast = self._forecasts.get(job.id)
+        return job
+
+    def backlog_s(self, device_class: str) -> float:
+        """Until the jobs that run on the class now are done."""
+        jobs = [
+            each.job for each in self._outlooks.values() if each.job.device_class == device_class
+        ]
+        self._refresh()
+        return max(
+            (found.time_s.likely for job in jobs if (found := self._forecasts.get(job.id))),
+            default=0.0,
+        )
+
+    def needs(self) -> list[Need]:
+        """A job with no deadline of its own is never so late as to call for every machine."""
+        now, usual_s, needs = time.time(), self._fleet.config.usual_deadline, []
+        for outlook in self._outlooks.values():
+            job, budget = outlook.job, outlook.job.tune.budget
+            if budget.deadline_s:
+                due_s = job.created_at + budget.deadline_s - now
+            elif budget.time_s:
+                due_s = max(outlook.time_left_s, budget.time_s / 2)
+            else:
+                due_s = max(outlook.began_at + usual_s - now, usual_s / 2)
+            needs.append(
+                Need(Want.of(job.tune, job.selector, job.device_class), outlook.work(), due_s)
+            )
+        return needs

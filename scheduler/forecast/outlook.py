@@ -1,0 +1,118 @@
+"""One running job's forecast, and at its end its timing."""
+
+import contextlib
+import math
+import time
+from collections.abc import Iterator
+
+from trimfleet.core.forecast import Bottleneck, Forecast, Range
+from trimfleet.core.job import StopReason
+from trimfleet.scheduler.forecast.costs import DELIVERING, MEASURING, PREPARING
+from trimfleet.scheduler.forecast.estimate import Estimate
+from trimfleet.scheduler.forecast.timing import Timing, family_of
+from trimfleet.scheduler.forecast.work import Work, around
+from trimfleet.scheduler.journal import Journal
+
+# Until a model is imported, all that is known is that it needs one device for a while.
+_UNKNOWN = Work(serial_s=30.0)
+
+
+class Outlook:
+    def __init__(self, journal: Journal) -> None:
+        self._journal, self.job, self._gauge = journal, journal.job, journal.gauge
+        self.estimate: Estimate | None = None
+        self.began_at, self.alone = time.time(), True
+        self._whole = self.job.progress.first_ms is None
+        self._phases: dict[str, tuple[float, float]] = {}
+        self._delivering_since: float | None = None
+
+    def begin(self, estimate: Estimate) -> None:
+        self._whole = self._whole and self.estimate is None  # Not after an upgrade.
+        self.estimate, self._delivering_since = estimate, None
+
+    def prepared(self) -> None:
+        assert self.estimate is not None
+        self._phases = {PREPARING: (self._journal.elapsed_s, self.job.usage.agents.device_s)}
+        self._gauge.expect(self.estimate.by_workload)
+
+    @contextlib.contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        began_s, device_s = self._journal.elapsed_s, self.job.usage.agents.device_s
+        self._delivering_since = began_s if name == DELIVERING else None
+        try:
+            yield
+        finally:
+            wall_s, used_s = self._phases.get(name, (0.0, 0.0))
+            self._phases[name] = (
+                wall_s + self._journal.elapsed_s - began_s,
+                used_s + self.job.usage.agents.device_s - device_s,
+            )
+
+    @property
+    def time_left_s(self) -> float:
+        return max(0.0, (self.job.tune.budget.time_s or math.inf) - self._journal.elapsed_s)
+
+    def work(self) -> Work:
+        if self.estimate is None:
+            return _UNKNOWN
+        progress, seen = self.job.progress, (self._gauge.seen_s, self._gauge.expected_s)
+        if self._delivering_since is None:
+            return self.estimate.work(
+                progress.trials,
+                progress.active_tasks,
+                prepared=PREPARING in self._phases,
+                seen=seen,
+            )
+        whole = self.estimate.work(active=0, prepared=True)
+        left_s = whole.serial_s - (self._journal.elapsed_s - self._delivering_since)
+        return Work(max(left_s, 0.1 * whole.serial_s), spread=whole.spread)
+
+    def forecast(self, work: Work, time_s: float, devices: int, members: int) -> Forecast | None:
+        """`time_s` is what `work` takes beside the other jobs. The budget may end it sooner."""
+        if (estimate := self.estimate) is None:
+            return None
+        usage, budget, progress = self.job.usage, self.job.tune.budget, self.job.progress
+        spent = (usage.energy_j, usage.agents.money)
+        rates = [
+            amount / usage.agents.device_s if amount and usage.agents.device_s else 0
+            for amount in spent
+        ]
+        # How much of the work the budget allows.
+        most = self.time_left_s / time_s
+        for limit, amount, rate in zip((budget.energy_j, budget.money), spent, rates, strict=True):
+            if limit and rate:
+                most = min(most, max(0, limit / members - (amount or 0)) / (rate * work.device_s))
+        shares = around(1, work.spread)
+        endless = estimate.tireless and budget.trials is None and work.trials_s and most < math.inf
+        shares = Range(*(most if endless else min(most, n) for n in (shares.low, 1, shares.high)))
+        energy_j, money = (shares.times(rate * work.device_s) if rate else None for rate in rates)
+        trials = estimate.trials_left(progress.trials, progress.active_tasks) * bool(work.trials_s)
+        return Forecast(
+            trials=round(trials * shares.likely),
+            time_s=shares.times(time_s),
+            energy_j=energy_j,
+            money=money,
+            history=estimate.costs.history,
+            shortfall=self._gauge.shortfall(estimate.costs, devices) if work.trials_s else None,
+        )
+
+    def timing(self, reason: StopReason) -> Timing | None:
+        if self.estimate is None:
+            return None
+        job, tasks = self.job, self._gauge.task_timings()
+        phases = {name: both[0 if self.alone else 1] for name, both in self._phases.items()}
+        if not tasks:
+            phases.pop(MEASURING, None)
+        converged = self._whole and tasks and reason in (StopReason.CONVERGED, StopReason.PLATEAU)
+        joules, device_s = job.usage.energy_j, job.usage.agents.device_s
+        return Timing(
+            family=family_of(job.tune, job.device_class),
+            size=self.estimate.size,
+            tasks=tasks,
+            phases=phases if self._whole else {},
+            alone=self.alone,
+            search_s=self._gauge.totals[Bottleneck.SEARCH],
+            store_s=self._gauge.totals[Bottleneck.STORE],
+            trials_a_task=job.progress.trials / len(tasks) if converged else None,
+            watts=joules / device_s if joules and device_s else None,
+        )

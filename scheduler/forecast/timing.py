@@ -1,0 +1,71 @@
+"""Where one finished job's time went."""
+
+from msgspec import Struct
+
+from trimfleet.core.job import TuneSpec
+from trimfleet.core.model import Analysis
+from trimfleet.core.space import Task
+
+
+def family_of(spec: TuneSpec, device_class: str) -> str:
+    """Jobs whose trials cost alike."""
+    return f"{device_class} {spec.options.space} {spec.objective} {spec.search.tuner}"
+
+
+class Size(Struct, frozen=True, array_like=True):
+    """Of a task, or of a whole model. `activation_bytes` are those that are not constant."""
+
+    kind: str
+    tasks: int
+    flops: int
+    weight_bytes: int
+    activation_bytes: int
+
+    @staticmethod
+    def of_task(task: Task) -> "Size":
+        return Size(
+            task.kind,
+            1,
+            task.flops,
+            task.weight_bytes,
+            max(0, task.moved_bytes - task.weight_bytes),
+        )
+
+    @staticmethod
+    def of_model(analysis: Analysis) -> "Size":
+        tasks = analysis.tasks
+        flops = sum(task.weight * task.flops for task in tasks)
+        moved = sum(task.weight * Size.of_task(task).activation_bytes for task in tasks)
+        return Size("model", len(tasks), flops, analysis.weight_bytes, moved)
+
+
+class TaskTiming(Struct, array_like=True):
+    """Device seconds of all its trials. `wait_s` is what the scheduler saw beyond the agent's."""
+
+    size: Size
+    trials: int = 0
+    build_s: float = 0.0
+    run_s: float = 0.0
+    wait_s: float = 0.0
+
+
+class Timing(Struct, frozen=True):
+    """`phases` are the seconds outside trials, by name; a resumed job has none.
+
+    A job that was not `alone` had to wait for others, so its phases are only its device seconds.
+    `trials_a_task` is set if it ran until its gains ended.
+    """
+
+    family: str
+    size: Size
+    tasks: tuple[TaskTiming, ...]
+    phases: dict[str, float] = {}
+    alone: bool = True
+    search_s: float = 0.0
+    store_s: float = 0.0
+    trials_a_task: float | None = None
+    watts: float | None = None
+
+    @property
+    def trials(self) -> int:
+        return sum(task.trials for task in self.tasks)

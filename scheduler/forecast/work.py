@@ -1,0 +1,35 @@
+"""An amount of tuning, and how long it takes on some devices. Pure."""
+
+import math
+from dataclasses import dataclass
+
+from trimfleet.core.forecast import Range
+
+NINTH_DECILE = 1.2816
+"""Of a normal distribution, in standard deviations."""
+
+
+def around(likely: float, spread: float) -> Range:
+    """`spread` is the standard deviation of the logarithm."""
+    factor = math.exp(NINTH_DECILE * spread)
+    return Range(likely / factor, likely, likely * factor)
+
+
+@dataclass(frozen=True)
+class Work:
+    """One job's. Only its trials can spread over devices, and at most `width` at a time."""
+
+    serial_s: float
+    trials_s: float = 0.0
+    width: int = 1
+    spread: float = 0.0
+
+    @property
+    def device_s(self) -> float:
+        return self.serial_s + self.trials_s
+
+    def time_s(self, devices: float) -> float:
+        """At the end of each epoch, devices wait about half a trial for the last one."""
+        used = min(max(devices, 1), self.width)
+        whole_s = self.serial_s + self.trials_s * (1 + (used - 1) / (2 * self.width)) / used
+        return whole_s / min(1, devices)

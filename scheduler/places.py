@@ -1,0 +1,57 @@
+"""Where a scheduler keeps its store and its blobs."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from trimfleet.core.errors import BadInputError
+from trimfleet.core.files import atomic_write
+from trimfleet.core.host import default_state
+from trimfleet.scheduler.config import SchedulerConfig
+from trimfleet.scheduler.store.engines import Location, name_of
+
+_MARK = "site"
+
+
+@dataclass(frozen=True)
+class Places:
+    store: Location
+    blobs: Path
+
+    @staticmethod
+    def of(config: SchedulerConfig) -> "Places":
+        if config.store and not config.blobs:
+            raise BadInputError(
+                "--store needs --blobs: a folder for models, which every scheduler of the site "
+                "reaches"
+            )
+        folder = (config.state or default_state()).absolute() / "scheduler"
+        return Places(
+            config.store or folder / "trimfleet.db", (config.blobs or folder / "blobs").absolute()
+        )
+
+    def require_unmarked(self) -> None:
+        if (self.blobs / _MARK).exists():
+            raise BadInputError(
+                f"{self.blobs} holds another store's blobs. Give another folder; or, if that store "
+                f"is gone, delete {self.blobs / _MARK}."
+            )
+
+    def require_site(self, site: str, *, new: bool) -> None:
+        """Another store's folder would be swept empty, and a standby's own would lack models."""
+        mark = self.blobs / _MARK
+        try:
+            if new and not mark.exists():
+                self.blobs.mkdir(0o700, parents=True, exist_ok=True)
+                with atomic_write(mark, durable=True) as file:
+                    file.write(f"{site}\n".encode())
+            found = mark.read_text("utf-8-sig", "replace").strip() if mark.exists() else ""
+        except OSError as error:
+            raise BadInputError(
+                f"cannot use {self.blobs}: {error.strerror}. Give another --blobs."
+            ) from None
+        if found != site:
+            raise BadInputError(
+                f"{self.blobs} is not the folder of blobs of {name_of(self.store)}. Give that one "
+                "as "
+                f"--blobs; or, if this replaces it, write {site} into {mark}."
+            )

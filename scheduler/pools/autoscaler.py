@@ -1,0 +1,251 @@
+"""Keeps the pools at the sizes that the running jobs need, through Slurm."""
+
+import asyncio
+import copy
+import functools
+import secrets
+import shutil
+import time
+from collections.abc import Callable, Sequence
+
+import structlog
+
+from trimfleet.core.errors import (
+    DeniedError,
+    NotFoundError,
+    TrimfleetError,
+    UnavailableError,
+    UnsuitableHostError,
+)
+from trimfleet.core.files import key_of
+from trimfleet.core.fleet import PoolStatus
+from trimfleet.proto.identity import Identity, Role
+from trimfleet.scheduler.config import Pool, SchedulerConfig
+from trimfleet.scheduler.dispatch.fleet import Fleet
+from trimfleet.scheduler.pools import slurm
+from trimfleet.scheduler.pools.allocation import Allocation, Ending, past_of
+from trimfleet.scheduler.pools.market import Market, Need, Supply
+from trimfleet.scheduler.pools.orders import Orders, allocation_of, host_of
+from trimfleet.scheduler.pools.sizing import Sizer, offer_of
+from trimfleet.scheduler.pools.tracking import track
+from trimfleet.scheduler.store import Store
+from trimfleet.scheduler.store.allocations import REMEMBERED
+
+log = structlog.get_logger()
+
+
+def require_slurm(config: SchedulerConfig) -> None:
+    if config.pools and (absent := [name for name in slurm.PROGRAMS if not shutil.which(name)]):
+        raise UnsuitableHostError(f"pools need Slurm's client, and {absent[0]} is not on the PATH")
+
+
+def _shape(pool: Pool) -> str:
+    return key_of(slurm.flags_for(pool), pool.python, pool.agent_config, pool.logs)
+
+
+class Autoscaler:
+    """An allocation is stored before Slurm hears of it, and is found again by its job's name."""
+
+    def __init__(
+        self, store: Store, fleet: Fleet, orders: Orders, needs: Callable[[], Sequence[Need]]
+    ) -> None:
+        self._store, self._fleet, self._orders, self._needs = store, fleet, orders, needs
+        self._sizers = {pool.name: Sizer(pool) for pool in fleet.config.pools}
+        self._allocations: dict[str, Allocation] = {}
+        self._saved: dict[str, Allocation] = {}
+        self._problem, self._strays_possible = "", bool(self._sizers)
+        fleet.pools_summary = self._summary
+
+    async def adopt(self) -> None:
+        self._allocations = {each.id: each for each in await self._store.allocations.all()}
+        self._saved = copy.deepcopy(self._allocations)
+
+    def _of(self, pool: Pool, *, alike: bool = False) -> list[Allocation]:
+        """With `alike`, without ended ones from before the pool was changed in the config."""
+        found, shape = (a for a in self._allocations.values() if a.pool == pool.name), _shape(pool)
+        return [each for each in found if each.live or each.shape == shape or not alike]
+
+    def _live(self) -> list[Allocation]:
+        return [each for each in self._allocations.values() if each.live]
+
+    # Agents.
+
+    def register(self, address: str, allocation_id: str, caller: Identity) -> bool:
+        """Returns whether the agent should stay, even if it is idle."""
+        own = allocation_of(caller)
+        if caller.role is Role.AGENT and (own or "") != allocation_id:
+            raise DeniedError(f"{caller} is not the certificate of allocation {allocation_id!r}")
+        if not allocation_id:
+            self._fleet.register(address)
+            return False
+        allocation = self._allocations.get(allocation_id)
+        if allocation is None or not allocation.live:
+            raise NotFoundError(
+                f"allocation {allocation_id[:40]!r} has ended, or is another site's"
+            )
+        if allocation.address not in ("", address):
+            raise DeniedError(f"allocation {allocation_id} has an agent already")
+        self._fleet.register(address, host_of(allocation_id))
+        allocation.address, allocation.started_at = address, allocation.started_at or time.time()
+        if (sizer := self._sizers.get(allocation.pool)) is None:
+            return False
+        kept = [each for each in self._of(sizer.pool) if each.counts][: sizer.pool.min_agents]
+        return allocation.ready_at is None or allocation in kept
+
+    def _note_agents(self, now: float) -> None:
+        for allocation in self._live():
+            agent = self._fleet.agents.get(allocation.address)
+            if agent and agent.connected_at and allocation.ready_at is None:
+                allocation.ready_at, allocation.description = (
+                    min(now, agent.connected_at),
+                    agent.description,
+                )
+
+    # Slurm.
+
+    async def _save(self) -> None:
+        changed = [a for a in self._allocations.values() if a != self._saved.get(a.id)]
+        await self._store.allocations.save(changed := copy.deepcopy(changed))
+        self._saved |= {each.id: each for each in changed}
+        for pool in {each.pool for each in changed if not each.live}:
+            ended = [a.id for a in self._allocations.values() if a.pool == pool and not a.live]
+            for forgotten in ended[:-REMEMBERED]:
+                del self._allocations[forgotten], self._saved[forgotten]
+
+    async def _track(self) -> None:
+        live, jobs = self._live(), await slurm.queue()
+        if gone := [each.slurm_id for each in live if each.slurm_id and each.job_name not in jobs]:
+            jobs = {
+                name: job for name, job in (await slurm.accounted(gone)).items() if job.ended
+            } | jobs
+        now = time.time()
+        self._note_agents(now)
+        for allocation in live:
+            sizer, agent = (
+                self._sizers.get(allocation.pool),
+                self._fleet.agents.get(allocation.address),
+            )
+            track(
+                allocation,
+                sizer.pool if sizer else None,
+                jobs.get(allocation.job_name),
+                now,
+                agent.reason if agent else "",
+            )
+            if allocation.ending:
+                say = log.warning if allocation.ending is Ending.FAILED else log.info
+                say(
+                    f"allocation {allocation.ending}",
+                    pool=allocation.pool,
+                    reason=allocation.reason,
+                )
+                self._fleet.forget(allocation.address, host_of(allocation.id))
+        unwanted = (
+            jobs.get(each.job_name) for each in self._allocations.values() if not each.counts
+        )
+        strays = [job.id for job in unwanted if job and not job.ended and job.state != "COMPLETING"]
+        await self._save()
+        await slurm.cancel(strays)
+        self._strays_possible = bool(strays)
+
+    async def _launch(self, pool: Pool, count: int, now: float) -> None:
+        for _ in range(count):
+            allocation = Allocation(
+                secrets.token_hex(8), pool.name, _shape(pool), pool.price_per_hour, now
+            )
+            self._allocations[allocation.id] = allocation
+            await self._save()
+            try:
+                order = self._orders.write(pool, allocation.id)
+                allocation.slurm_id = await slurm.submit(pool, allocation.job_name, order)
+            except UnavailableError as error:
+                allocation.reason = str(error)
+                return
+            except (TrimfleetError, OSError) as error:
+                allocation.end(time.time(), Ending.FAILED, str(error))
+                log.warning("allocation failed", pool=pool.name, reason=str(error))
+                self._strays_possible = True  # sbatch can fail after Slurm has taken the job.
+                return
+            log.info("allocation submitted", pool=pool.name, slurm_id=allocation.slurm_id)
+
+    async def _step(self) -> None:
+        if self._live() or self._strays_possible:
+            await self._track()
+        sizes = await asyncio.to_thread(self.market().sizes, self._needs())
+        for name, sizer in () if self._fleet.stopping else self._sizers.items():
+            now = time.time()
+            resize = sizer.resize(sizes[name], self._of(sizer.pool, alike=True), now)
+            for allocation in resize.release:
+                allocation.released_at = now
+            await self._save()
+            await slurm.cancel([each.slurm_id for each in resize.release if each.slurm_id])
+            await self._launch(sizer.pool, resize.launch, now)
+        await self._save()
+
+    async def keep_sized(self) -> None:
+        while self._sizers or self._live():
+            try:
+                await self._step()
+                self._problem = ""
+            except TrimfleetError as error:
+                if self._problem != str(error):
+                    log.warning("the pools were not resized", error=str(error))
+                self._problem = str(error)
+            await asyncio.sleep(self._fleet.config.ask_slurm_every)
+
+    # What users ask.
+
+    def market(self) -> Market:
+        """As things stand now. Another thread may use it."""
+        now, supplies, pooled = time.time(), [], {each.address for each in self._live()}
+        for sizer in self._sizers.values():
+            allocations = list(map(copy.copy, self._of(sizer.pool, alike=True)))
+            shape = _shape(sizer.pool)
+            agents = (
+                a.description for a in reversed(allocations) if a.description and a.shape == shape
+            )
+            seen = {tuple(d.device_class() for d in each.devices): each for each in agents}
+            supplies.append(
+                Supply(
+                    sizer.pool,
+                    [*seen.values()],
+                    functools.partial(offer_of, sizer.pool, allocations, now),
+                )
+            )
+        links = (
+            x for x in self._fleet.links.values() if x.usable and x.agent.address not in pooled
+        )
+        return Market([(link.device, link.tags) for link in links], supplies)
+
+    def _status(self, sizer: Sizer, now: float) -> PoolStatus:
+        pool, allocations = sizer.pool, self._of(sizer.pool, alike=True)
+        past, counted = past_of(allocations, now), [each for each in allocations if each.counts]
+        ready = sum(each.ready_at is not None for each in counted)
+        return PoolStatus(
+            name=pool.name,
+            partition=pool.partition,
+            revocable=pool.revocable,
+            price_per_hour=pool.price_per_hour,
+            max_agents=pool.max_agents,
+            wanted=sizer.wanted,
+            starting=len(counted) - ready,
+            ready=ready,
+            revocations=past.revocations,
+            start_up_s=past.start_up_s,
+            lifetime_s=past.lifetime_s,
+            money=past_of(self._of(pool), now).money,
+            retry_in_s=max(0.0, past.retry_at - now),
+            reason=self._problem or past.reason,
+        )
+
+    def statuses(self) -> list[PoolStatus]:
+        self._note_agents(now := time.time())
+        return [self._status(sizer, now) for sizer in self._sizers.values()]
+
+    def _summary(self) -> list[str]:
+        """For a job that waits."""
+        return [
+            f"pool {pool.name} is starting {pool.starting}{pool.reason and f': {pool.reason}'}"
+            for pool in self.statuses()
+            if pool.starting or pool.reason
+        ]

@@ -1,0 +1,125 @@
+"""The gRPC service for pools and plans."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from trimfleet.core.errors import BadInputError, UnsuitableHostError
+from trimfleet.core.forecast import Plan
+from trimfleet.core.job import Submission, TuneSpec
+from trimfleet.core.model import Analysis, Options, Source
+from trimfleet.proto.convert import message, parse
+from trimfleet.proto.status import translated
+from trimfleet.proto.v1 import agent_pb2, site_pb2_grpc
+from trimfleet.proto.v1 import site_pb2 as pb
+from trimfleet.scheduler import submissions
+from trimfleet.scheduler.dispatch.fleet import Fleet
+from trimfleet.scheduler.forecast.estimate import Estimate
+from trimfleet.scheduler.forecast.forecaster import Forecaster
+from trimfleet.scheduler.forecast.work import around
+from trimfleet.scheduler.paging import page_of
+from trimfleet.scheduler.pools.autoscaler import Autoscaler
+from trimfleet.scheduler.pools.market import Choice, Want, mixes_for
+from trimfleet.scheduler.pools.planner import ranked
+from trimfleet.scheduler.submissions import Wanted
+from trimfleet.scheduler.tuners import tuner_named
+
+
+class _Asked(Struct):
+    source: Source
+    options: Options = Options()
+
+
+class _Planned(Struct):
+    submission: Submission
+    analyses: tuple[Analysis, ...]
+
+
+class SiteService(site_pb2_grpc.SiteServiceServicer):
+    def __init__(self, fleet: Fleet, autoscaler: Autoscaler, forecaster: Forecaster) -> None:
+        self._fleet, self._autoscaler, self._forecaster = fleet, autoscaler, forecaster
+
+    async def ListPools(self, request: pb.ListPoolsRequest, context: Any) -> pb.ListPoolsResponse:
+        page, token = page_of(self._autoscaler.statuses(), request.page_token, request.page_size)
+        return message(pb.ListPoolsResponse, pools=page, next_page_token=token)
+
+    async def AnalyzeModel(
+        self, request: pb.AnalyzeModelRequest, context: Any
+    ) -> pb.AnalyzeModelResponse:
+        asked, fleet = parse(request, _Asked), self._fleet
+        TuneSpec(asked.source, options=asked.options).validate()
+        while fleet.closed and any(agent.connecting for agent in fleet.agents.values()):
+            await fleet.change(1)
+        cpu = Options(space=asked.options.space)
+        able = [
+            (link, options)
+            for options in (asked.options, cpu)
+            for link in sorted(fleet.links.values(), key=fleet.load_of)
+            if link.usable and options.target in link.device.targets
+        ]
+        if not able:
+            raise UnsuitableHostError(f"no agent is ready to import the model ({fleet.summary()})")
+        link, options = able[0]
+        with translated(f"the agent at {link.agent.address}"):
+            for digest in asked.source.blobs:
+                await link.blobs.push(fleet.blobs, digest)
+            where = {"device": link.device.id, "source": asked.source, "options": options}
+            answer = await link.stub.Analyze(message(agent_pb2.AnalyzeRequest, **where))
+        return pb.AnalyzeModelResponse(analysis=answer.analysis)
+
+    async def _plan(
+        self, jobs: Sequence[tuple[Wanted, Analysis]], choices: Sequence[Choice], members: int
+    ) -> Plan:
+        budget, forecaster = jobs[0][0].tune.budget, self._forecaster
+        deadline_s = float(budget.deadline_s or budget.time_s or self._fleet.config.usual_deadline)
+        mixes, estimates = [], dict[str, list[Estimate]]()
+        for choice in choices:
+            name = choice.device_class
+            estimates[name] = [
+                await forecaster.estimate(job.tune, name, analysis, members)
+                for job, analysis in jobs
+            ]
+            works = [estimate.work() for estimate in estimates[name]]
+            mixes += await asyncio.to_thread(
+                mixes_for, choice, works, deadline_s, forecaster.backlog_s(name)
+            )
+        if not (mixes := ranked(mixes)):
+            raise UnsuitableHostError(
+                f"no agent or pool could tune {jobs[0][0].name} ({self._fleet.summary()}). Check "
+                "--target, --threads, --label and --device-class against `trimfleet agents` and "
+                "`pools`."
+            )
+        chosen = estimates[mixes[0].device_class]
+        works, costs = [estimate.work() for estimate in chosen], chosen[0].costs
+        device_s = around(sum(work.device_s for work in works), max(work.spread for work in works))
+        return Plan(
+            models=tuple(dict.fromkeys(job.name for job, _ in jobs)),
+            deadline_s=deadline_s,
+            trials=round(sum(estimate.trials for estimate in chosen)),
+            device_s=device_s,
+            mixes=tuple(mixes),
+            energy_j=device_s.times(costs.watts) if costs.watts else None,
+            history=costs.history,
+        )
+
+    async def PlanJobs(self, request: pb.PlanJobsRequest, context: Any) -> pb.PlanJobsResponse:
+        planned = parse(request, _Planned)
+        asked = replace(planned.submission, request_id="plan")
+        submissions.validate(asked)
+        if len(planned.analyses) != len(asked.members):
+            raise BadInputError("give one analysis for each model of the submission")
+        for name in {name for member in asked.members for name in member.tune.search.tuners}:
+            await asyncio.to_thread(tuner_named, name)
+        analyses = {m.name: each for m, each in zip(asked.members, planned.analyses, strict=True)}
+        market, wanted = self._autoscaler.market(), submissions.wanted_jobs(asked, self._fleet)
+        sharing = defaultdict(list)
+        for job in wanted:
+            sharing[market.choices(Want.of(job.tune, job.selector))].append(
+                (job, analyses[job.name])
+            )
+        plans = [await self._plan(jobs, choices, len(wanted)) for choices, jobs in sharing.items()]
+        return message(pb.PlanJobsResponse, plans=plans)

@@ -1,0 +1,45 @@
+"""Brings an allocation up to date with what Slurm says of it. Pure."""
+
+from trimfleet.scheduler.config import Pool
+from trimfleet.scheduler.pools.allocation import Allocation, Ending
+from trimfleet.scheduler.pools.slurm import SlurmJob
+
+# How long a job may be missing whose submission had no answer, and an agent may take to connect.
+_UNSEEN_S, _CONNECTING_S = 60, 300
+_TAKEN_BACK = ("PREEMPTED", "NODE_FAIL", "SUSPENDED")
+
+
+def _ending(allocation: Allocation, job: SlurmJob) -> Ending:
+    if allocation.released_at is not None:
+        return Ending.LEFT
+    if job.preempted or job.state in _TAKEN_BACK:
+        return Ending.REVOKED
+    worked = allocation.ready_at is not None and job.state in ("COMPLETED", "TIMEOUT", "CANCELLED")
+    return Ending.LEFT if worked else Ending.FAILED
+
+
+def track(
+    allocation: Allocation, pool: Pool | None, job: SlurmJob | None, now: float, problem: str = ""
+) -> None:
+    """`problem` is why the scheduler cannot use its agent, if that has registered."""
+    if job is None:
+        if allocation.ready_at or allocation.released_at:
+            allocation.end(now, Ending.LEFT)
+        elif allocation.slurm_id or now - allocation.submitted_at > _UNSEEN_S:
+            allocation.end(now, Ending.FAILED, allocation.reason or "Slurm has no trace of its job")
+        return
+    allocation.slurm_id, allocation.reason = job.id, str(job) if job.waiting else ""
+    if not (job.waiting or job.ended) and allocation.started_at is None:
+        allocation.started_at = now
+    if job.ended or job.state in _TAKEN_BACK:
+        silent = job.state == "COMPLETED" and allocation.ready_at is None
+        why = f", and its agent never connected ({problem or 'check `schedulers`'})" * silent
+        allocation.end(now, _ending(allocation, job), f"{job}{why}")
+    elif pool is None or (job.waiting and now - allocation.submitted_at > pool.queue_time):
+        allocation.released_at = allocation.released_at or now  # Its certificate would expire.
+    elif allocation.ready_at is None and allocation.ran_s(now) > _CONNECTING_S:
+        allocation.end(
+            now,
+            Ending.FAILED,
+            f"{job}, but its agent does not connect ({problem or 'it has not registered'})",
+        )

@@ -1,0 +1,34 @@
+"""Where the time of past jobs went, which forecasts learn from."""
+
+import sqlalchemy as sa
+
+from trimfleet.scheduler.forecast.timing import Timing
+from trimfleet.scheduler.store import schema
+from trimfleet.scheduler.store.database import Database, decoded, encode
+
+_COLUMNS = schema.timings.c
+_KEPT = 100
+
+
+class Timings:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def latest(self, family: str = "") -> list[Timing]:
+        """Of that family, or of any."""
+        query = sa.select(schema.timings).order_by(_COLUMNS.number.desc()).limit(_KEPT)
+        query = query.where(_COLUMNS.family == family) if family else query
+        rows = await self._database.rows(query)
+        return [found for row in rows[::-1] if (found := decoded(row.body, Timing, row.number))]
+
+    async def add(self, timing: Timing) -> None:
+        """Keeps the newest few of each family."""
+        alike = _COLUMNS.family == timing.family
+        kept = sa.select(_COLUMNS.number).where(alike).order_by(_COLUMNS.number.desc()).limit(_KEPT)
+
+        def write(connection: sa.Connection) -> None:
+            row = {"family": timing.family, "body": encode(timing)}
+            connection.execute(schema.timings.insert(), row)
+            connection.execute(schema.timings.delete().where(alike, _COLUMNS.number.not_in(kept)))
+
+        await self._database.transact(write)

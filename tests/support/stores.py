@@ -1,0 +1,35 @@
+"""Stores, opened as a leading scheduler opens them, and things to put in them."""
+
+import contextlib
+
+from trimfleet.core.job import Job, Search, TuneSpec
+from trimfleet.core.model import Source
+from trimfleet.core.space import Candidate
+from trimfleet.core.subject import Subject
+from trimfleet.core.trial import Conditions, Limits, Outcome, Trial
+from trimfleet.scheduler.records import Record
+from trimfleet.scheduler.store import Store
+from trimfleet.scheduler.store.lease import Claim
+
+NASTY = "'; drop table jobs; -- %s :name \\ é 模型 🙂"
+
+
+def opened(location):
+    term = None
+    if isinstance(location, str):
+        with contextlib.closing(Claim(location, "test", "here:1", 8)) as claim:
+            term = claim.look()
+    return contextlib.closing(Store(location, term))
+
+
+def job_named(name, search=None, **fields):
+    return Job(name, NASTY, TuneSpec(Source(""), search=search or Search()), 0.0, **fields)
+
+
+def records_of(device_class, count):
+    subject = Subject("w", device_class, "conv", "", {}, {})
+    trials = (
+        Trial(Candidate("w", "s", n), Outcome.INVALID, Conditions(1), Limits())
+        for n in range(count)
+    )
+    return [Record(f"{device_class}{n}", 0.0, subject, trial) for n, trial in enumerate(trials)]
