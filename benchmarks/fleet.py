@@ -5,15 +5,20 @@ the scheduler.
 """
 
 import asyncio
-import sys
+import contextlib
+import functools
+import resource
 import tempfile
 import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 from pathlib import Path
 
 import msgspec
 import psutil
 
-from benchmarks import harness
+from benchmarks import harness, postgres
 from benchmarks.daemons import Daemon, layers
 from benchmarks.paths import RESULTS_DIR, model_path
 from benchmarks.replay import Recording, ReplayAgent
@@ -22,8 +27,23 @@ from trimfleet.core.blobs import Blobs
 from trimfleet.core.model import SpaceKind
 from trimfleet.core.trial import Trial
 
-AGENTS, TRIAL_S, TRIALS, JOBS_AT_ONCE = 64, 0.25, 100_000, 24
-_LOOK_EVERY_S = 1.0
+_LOOK_EVERY_S, _IDLE_S = 1.0, 10
+
+
+@dataclass(frozen=True)
+class Case:
+    agents: int
+    trial_s: float
+    trials: int
+    jobs_at_once: int
+    on_postgres: bool = False
+
+
+CASES = {
+    "sqlite": Case(64, 0.25, 100_000, 24),
+    "postgresql": Case(64, 0.25, 20_000, 24, on_postgres=True),
+    "thousand": Case(1000, 4.0, 30_000, 100, on_postgres=True),
+}
 
 
 def recording() -> Recording:
@@ -43,52 +63,58 @@ def recording() -> Recording:
     return msgspec.json.decode(path.read_bytes(), type=Recording)
 
 
-def drive(scheduler: Daemon, folder: Path, wanted: int) -> harness.Figures:
+def drive(scheduler: Daemon, folder: Path, case: Case, rows: Callable[[str], Any]) -> harness.Figures:
     """Utilisation counts only committed trials, from the first submission on."""
-    while not Path(scheduler.address[5:]).exists():
-        time.sleep(0.1)
-    with Client(scheduler.address) as client:
-        while sum(agent.state == "ready" for agent in client.agents()) < AGENTS:
-            time.sleep(0.1)
-        began, jobs, trials, memory = time.monotonic(), 0, 0, {}
-        while trials < wanted:
-            for _ in range(JOBS_AT_ONCE - len(list(client.jobs(state=JobState.RUNNING)))):
+    process = psutil.Process(scheduler.process.pid)
+    with scheduler.ready_client(case.agents) as client:
+        idle_s = sum(process.cpu_times()[:2])
+        time.sleep(_IDLE_S)
+        began, began_cpu_s = time.monotonic(), sum(process.cpu_times()[:2])
+        jobs, trials, memory = 0, 0, {}
+        while trials < case.trials:
+            running = rows("select count(*) from jobs where state = 'running'")[0][0]
+            for _ in range(case.jobs_at_once - running):
                 jobs += 1
                 client.submit(layers(folder / "model.onnx", jobs, depth=1))
             time.sleep(_LOOK_EVERY_S)
-            trials = int(str(scheduler.rows("select count(*) from trials")[0][0]))
-            memory[min(5, 5 * trials // wanted + 1)] = scheduler.rss_mib()
-        wall_s = time.monotonic() - began
+            trials = rows("select count(*) from trials")[0][0]
+            memory[min(5, 5 * trials // case.trials + 1)] = scheduler.rss_mib()
+        wall_s, cpu_s = time.monotonic() - began, sum(process.cpu_times()[:2]) - began_cpu_s
         failed = len(list(client.jobs(state=JobState.FAILED)))
+    size = "select pg_total_relation_size('trials')" if case.on_postgres else "select sum(length(body)) from trials"
     return {
-        "agents": AGENTS,
+        "agents": case.agents,
         "jobs": jobs,
         "failed_jobs": failed,
         "trials": trials,
         "trials_per_s": trials / wall_s,
-        "utilisation": trials * TRIAL_S / (AGENTS * wall_s),
-        "scheduler_cores": sum(psutil.Process(scheduler.process.pid).cpu_times()[:2]) / wall_s,
-        **{f"scheduler_mib_at_{20 * fifth}%": mib for fifth, mib in memory.items()},
+        "utilisation": trials * case.trial_s / (case.agents * wall_s),
+        "scheduler_cores": cpu_s / wall_s,
+        "idle_cores": (began_cpu_s - idle_s) / _IDLE_S,
+        "cpu_ms_a_trial": 1e3 * cpu_s / trials,
+        "bytes_a_trial": rows(size)[0][0] / trials,
+        **{f"mib_at_{20 * fifth}%": mib for fifth, mib in memory.items()},
     }
 
 
-async def measure(folder: Path, trials: int) -> harness.Figures:
-    recorded, blobs = recording(), Blobs(folder / "blobs")
-    addresses = [f"unix:{folder}/agent{number}" for number in range(AGENTS)]
-    servers = [await ReplayAgent(each, recorded, TRIAL_S).start(each, blobs) for each in addresses]
-    scheduler = Daemon(
-        folder, "scheduler", "scheduler", *(f"--agent={a}" for a in addresses)
-    ).start()
-    try:
-        return await asyncio.to_thread(drive, scheduler, folder, trials)
-    finally:
-        scheduler.kill()
-        for server in servers:
-            await server.stop(None)
+async def measure(case: Case) -> harness.Figures:
+    async with contextlib.AsyncExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        recorded, blobs = recording(), Blobs(folder / "blobs")
+        addresses = [f"unix:{folder}/agent{number}" for number in range(case.agents)]
+        flags = [f"--agent={address}" for address in addresses]
+        if case.on_postgres:
+            url = stack.enter_context(postgres.running()).create()
+            flags += [f"--store={url}", f"--blobs={folder}/shared"]
+        for address in addresses:
+            server = await ReplayAgent(address, recorded, case.trial_s).start(address, blobs)
+            stack.push_async_callback(server.stop, None)
+        scheduler = Daemon(folder, "scheduler", "scheduler", *flags).start()
+        stack.callback(scheduler.kill)
+        rows = functools.partial(postgres.Postgres.rows, url) if case.on_postgres else scheduler.rows
+        return await asyncio.to_thread(drive, scheduler, folder, case, rows)
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        count = int(sys.argv[1]) if sys.argv[1:] else TRIALS
-        figures = asyncio.run(measure(Path(scratch), count))
-    harness.report({"fleet": figures})
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    harness.report(harness.run_cases("fleet", CASES, lambda name: asyncio.run(measure(CASES[name]))))

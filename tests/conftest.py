@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 from support import models, processes
+from support.programs import missing
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -44,7 +45,9 @@ def tuned(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def postgres():
-    from support.postgres import running
+    from benchmarks.postgres import programs, running
 
+    if not programs():
+        missing("not installed: PostgreSQL")
     with running() as server:
         yield server

@@ -5,7 +5,7 @@ import threading
 import pytest
 import sqlalchemy as sa
 
-from support.postgres import PASSWORD
+from benchmarks.postgres import PASSWORD
 from support.stores import job_named, opened
 from trimfleet.core.errors import BadInputError, UnavailableError
 from trimfleet.core.job import Event
