@@ -12,8 +12,8 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import psutil
@@ -22,7 +22,7 @@ from benchmarks import harness, postgres
 from benchmarks.daemons import Daemon, layers
 from benchmarks.paths import RESULTS_DIR, model_path
 from benchmarks.replay import Recording, ReplayAgent
-from trimfleet.client import Client, JobState
+from trimfleet.client import JobState
 from trimfleet.core.blobs import Blobs
 from trimfleet.core.model import SpaceKind
 from trimfleet.core.trial import Trial
@@ -63,7 +63,9 @@ def recording() -> Recording:
     return msgspec.json.decode(path.read_bytes(), type=Recording)
 
 
-def drive(scheduler: Daemon, folder: Path, case: Case, rows: Callable[[str], Any]) -> harness.Figures:
+def drive(
+    scheduler: Daemon, folder: Path, case: Case, rows: Callable[[str], Any]
+) -> harness.Figures:
     """Utilisation counts only committed trials, from the first submission on."""
     process = psutil.Process(scheduler.process.pid)
     with scheduler.ready_client(case.agents) as client:
@@ -81,7 +83,11 @@ def drive(scheduler: Daemon, folder: Path, case: Case, rows: Callable[[str], Any
             memory[min(5, 5 * trials // case.trials + 1)] = scheduler.rss_mib()
         wall_s, cpu_s = time.monotonic() - began, sum(process.cpu_times()[:2]) - began_cpu_s
         failed = len(list(client.jobs(state=JobState.FAILED)))
-    size = "select pg_total_relation_size('trials')" if case.on_postgres else "select sum(length(body)) from trials"
+    size = (
+        "select pg_total_relation_size('trials')"
+        if case.on_postgres
+        else "select sum(length(body)) from trials"
+    )
     return {
         "agents": case.agents,
         "jobs": jobs,
@@ -111,10 +117,14 @@ async def measure(case: Case) -> harness.Figures:
             stack.push_async_callback(server.stop, None)
         scheduler = Daemon(folder, "scheduler", "scheduler", *flags).start()
         stack.callback(scheduler.kill)
-        rows = functools.partial(postgres.Postgres.rows, url) if case.on_postgres else scheduler.rows
+        rows = (
+            functools.partial(postgres.Postgres.rows, url) if case.on_postgres else scheduler.rows
+        )
         return await asyncio.to_thread(drive, scheduler, folder, case, rows)
 
 
 if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    harness.report(harness.run_cases("fleet", CASES, lambda name: asyncio.run(measure(CASES[name]))))
+    harness.report(
+        harness.run_cases("fleet", CASES, lambda name: asyncio.run(measure(CASES[name])))
+    )

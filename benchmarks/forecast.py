@@ -21,7 +21,16 @@ PAST = {
     "alexnet": 50,
 }
 UNSEEN, TRIALS = (
-    ("oddcnn", "mobilenet_v2", "resnet50", "minilm-b8", "densenet121", "resnet18-b8"),
+    (
+        "oddcnn",
+        "mobilenet_v2",
+        "resnet50",
+        "minilm-b8",
+        "densenet121",
+        "resnet18-b8",
+        "resnet18-r160",
+        "vgg16",
+    ),
     120,
 )
 

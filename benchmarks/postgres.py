@@ -40,7 +40,9 @@ class Postgres:
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL, cwd="/")
 
     def url(self, database: str) -> str:
-        return f"postgresql://owner:{PASSWORD.replace('@', '%40')}@127.0.0.1:{self._port}/{database}"
+        return (
+            f"postgresql://owner:{PASSWORD.replace('@', '%40')}@127.0.0.1:{self._port}/{database}"
+        )
 
     @staticmethod
     def rows(url: str, query: str) -> list[Any]:
@@ -56,7 +58,9 @@ class Postgres:
     def start(self) -> None:
         command = [*self._who, str(self._bin / "postgres"), "-D", str(self._data), "-k", ""]
         with self._log.open("a") as log:
-            self.process = subprocess.Popen([*command, "-h", "127.0.0.1", "-p", self._port], stderr=log, cwd="/")
+            self.process = subprocess.Popen(
+                [*command, "-h", "127.0.0.1", "-p", self._port], stderr=log, cwd="/"
+            )
         while self.process.poll() is None:
             with contextlib.suppress(psycopg.OperationalError):
                 self.rows(self.url("postgres"), "select 1")

@@ -16,10 +16,10 @@ from trimfleet.core.config import Seconds
 from trimfleet.scheduler.config import Pool
 from trimfleet.scheduler.forecast.work import Work
 from trimfleet.scheduler.pools.allocation import Allocation, Ending
-from trimfleet.scheduler.pools.market import Market, Need, Supply, Want
+from trimfleet.scheduler.pools.market import Market, Need, Supply, Want, due_in
 from trimfleet.scheduler.pools.sizing import Sizer, offer_of
 
-JOBS, TRIALS, SERIAL_S, DEADLINE_S, SEEDS = 400, 600, 25.0, 7200, 5
+JOBS, TRIALS, SERIAL_S, DEADLINE_S, SEEDS = 1200, 600, 25.0, 7200, 5
 ON_DEMAND_PRICE, REVOCABLE_PRICE, START_UP_S = 0.40, 0.12, 90
 # The work is this much off its forecast, and a revocation without notice is found out this late.
 _FORECAST_ERROR, _NOTICED_S, _PLAN_EVERY_S = 0.1, 15, 60
@@ -60,15 +60,26 @@ class _Site:
             for left in self._left.values()
             if left
         )
-        sizes = Market((), supplies).sizes(Need(_ANY, work, DEADLINE_S - now) for work in works)
+        sizes = Market((), supplies).sizes(
+            Need(_ANY, work, due_in(DEADLINE_S, now)) for work in works
+        )
         for sizer in self._sizers:
             pool = sizer.pool
             resize = sizer.resize(sizes[pool.name], self._of(pool), now)
             for allocation in resize.release:
                 allocation.released_at = now
             for _ in range(resize.launch):
-                allocation = Allocation(str(len(self.allocations)), pool.name, "", pool.price_per_hour, now, started_at=now)
-                life_s = self._random.expovariate(1 / self._lifetime_s) if pool.revocable else math.inf
+                allocation = Allocation(
+                    str(len(self.allocations)),
+                    pool.name,
+                    "",
+                    pool.price_per_hour,
+                    now,
+                    started_at=now,
+                )
+                life_s = (
+                    self._random.expovariate(1 / self._lifetime_s) if pool.revocable else math.inf
+                )
                 self.allocations.append(allocation)
                 self._machines.append(_Machine(allocation, now + life_s, free_at=now + START_UP_S))
 
@@ -108,13 +119,21 @@ def _runs(costs: list[float], revocable: int, lifetime_s: float) -> harness.Figu
     start_up = Seconds(START_UP_S)
     pools = [
         Pool("on-demand", max_agents=64, price_per_hour=ON_DEMAND_PRICE, start_up=start_up),
-        Pool("spot", max_agents=revocable, price_per_hour=REVOCABLE_PRICE, revocable=True, start_up=start_up),
+        Pool(
+            "spot",
+            max_agents=revocable,
+            price_per_hour=REVOCABLE_PRICE,
+            revocable=True,
+            start_up=start_up,
+        ),
     ]
     sites = [_Site(pools, costs, lifetime_s, seed) for seed in range(SEEDS)]
     times = [site.run() for site in sites]
     allocations = [each for site in sites for each in site.allocations]
     return {
-        "money": sum(each.ran_s(0) * each.price_per_hour for each in allocations) / 3600 / SEEDS,
+        "money": sum(each.ran_s(math.inf) * each.price_per_hour for each in allocations)
+        / 3600
+        / SEEDS,
         "longest_s": max(times),
         "in_time": statistics.fmean(time_s <= DEADLINE_S for time_s in times),
         "revocations": sum(each.ending is Ending.REVOKED for each in allocations) / SEEDS,

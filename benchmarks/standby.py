@@ -28,7 +28,10 @@ def measure(fault: str) -> harness.Figures:
             if daemon is leader:
                 leader.ready_client(agents=1).close()
         client = stack.enter_context(Client(both))
-        settings = {"budget": Budget(trials=TRIALS), "search": Search("random", stop=StopRule.BUDGET)}
+        settings = {
+            "budget": Budget(trials=TRIALS),
+            "search": Search("random", stop=StopRule.BUDGET),
+        }
         (job,) = client.submit(layers(folder / "model.onnx", 1, depth=6), **settings)
         while len(before := server.rows(url, _QUERY)) < TRIALS // 3:
             time.sleep(0.05)

@@ -72,14 +72,17 @@ class RemoteBlobs:
         self._stub: Any = blobs_pb2_grpc.BlobServiceStub(channel)
         self._sending = asyncio.Lock()
 
-    async def push(self, blobs: Blobs, digest: str) -> None:
+    async def push(self, blobs: Blobs, digest: str) -> bool:
+        """Returns whether it had to be sent."""
         async with self._sending:
-            if not (await self._stub.HasBlob(pb.HasBlobRequest(digest=digest))).present:
-                try:
-                    await self._stub.PutBlob(put_requests(blobs.existing(digest), digest))
-                except grpc.RpcError:
-                    await asyncio.to_thread(blobs.discard_if_damaged, digest)
-                    raise
+            if (await self._stub.HasBlob(pb.HasBlobRequest(digest=digest))).present:
+                return False
+            try:
+                await self._stub.PutBlob(put_requests(blobs.existing(digest), digest))
+            except grpc.RpcError:
+                await asyncio.to_thread(blobs.discard_if_damaged, digest)
+                raise
+            return True
 
     async def pull(self, blobs: Blobs, digest: str) -> None:
         if not blobs.has(digest):

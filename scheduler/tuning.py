@@ -94,7 +94,7 @@ class Tuning:
             try:
                 if not await self._unless_stopped(self._prepare()):
                     raise PausedWaitingError
-                self._outlook.prepared()
+                self._outlook.checked()
                 stop = await self._tune()
                 with self._outlook.phase(DELIVERING):
                     job.result = await self._deliver(stop)
@@ -161,9 +161,8 @@ class Tuning:
             self._outlook,
         )
         members = self._seat.purse.members
-        self._outlook.begin(
-            await self._forecaster.estimate(spec, job.device_class, self._analysis, members)
-        )
+        estimate = await self._forecaster.estimate(spec, job.device_class, self._analysis, members)
+        self._outlook.begin(estimate, uploaded=where.uploaded)
 
     async def _first_difference(self) -> str:
         with contextlib.suppress(TrimfleetError):

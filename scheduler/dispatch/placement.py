@@ -61,7 +61,7 @@ class Placement:
     def __init__(self, fleet: Fleet, journal: Journal) -> None:
         self._fleet, self._journal, self._job = fleet, journal, journal.job
         self._tags, self._class = self._asked(self._job.tune.options.target), ""
-        self.gpu_absent = False
+        self.gpu_absent = self.uploaded = False
         self._waited_s = 0.0
         self._home: Link | None = None
         self.threads = 0
@@ -263,7 +263,7 @@ class Placement:
             with translated(f"the agent at {link.agent.address}"):
                 with self._journal.gauge.timing(Bottleneck.TRANSFER):
                     for digest in source.blobs:
-                        await link.blobs.push(self._fleet.blobs, digest)
+                        self.uploaded |= await link.blobs.push(self._fleet.blobs, digest)
                 where = {"device": link.device.id, "threads": self.threads}
                 return await call(link, where | {"source": source, "options": options})
 

@@ -17,17 +17,24 @@ Features = dict[str, float]
 _Row = tuple[Features, float, float]
 """With the seconds that were seen, and the relative error to expect of them."""
 
-PREPARING, MEASURING, DELIVERING = "preparing", "measuring", "delivering"
+IMPORTING, CHECKING, MEASURING, DELIVERING = "importing", "checking", "measuring", "delivering"
 _BUILD, _RUN, _WAIT = "build_s", "run_s", "wait_s"
 _SHIPPED: dict[str, Features] = {
-    _BUILD: {"kind": 0.2},
-    _RUN: {"kind": 0.08, "gflop": 0.3, "weight_gb": 3.0, "activation_gb": 5.0, "footprint_gb": 1.0},
-    _WAIT: {"kind": 0.02},
-    PREPARING: {"one": 1.5, "tasks": 0.2, "gflop": 0.3, "weight_gb": 30.0, "activation_gb": 3.0},
-    MEASURING: {"one": 1.0, "trials": 0.005, "trials_s": 0.05},
-    DELIVERING: {"one": 2.5, "tasks": 0.02, "gflop": 0.3, "weight_gb": 30.0, "activation_gb": 3.0},
+    _BUILD: {"kind": 0.08},
+    _RUN: {"kind": 0.07, "weight_gb": 3.0, "activation_gb": 3.0}
+    | {"gflop": 0.04, "root_gflop": 0.04, "first_gflop": 0.1},
+    _WAIT: {"kind": 0.015},
+    IMPORTING: {"one": 0.3, "tasks": 0.02, "weight_gb": 35.0},
+    CHECKING: {"one": 0.3, "tasks": 0.07, "gflop": 0.07, "weight_gb": 10.0},
+    MEASURING: {"one": 0.3, "trials": 0.002, "trials_s": 0.04},
+    DELIVERING: {
+        "one": 2.5,
+        "tasks": 0.005,
+        "gflop": 0.25,
+        "weight_gb": 24.0,
+        "activation_gb": 2.5,
+    },
 }
-_LARGEST_FOOTPRINT = 2**26
 # Relative errors: of one trial, of a task's or a phase's mean, and of a coefficient's prior.
 _TRIAL_ERROR, _ROW_ERROR, _PRIOR_ERROR = 0.6, 0.15, 0.7
 # The spread of a forecast that has only the shipped figures, or only other families' jobs.
@@ -43,10 +50,13 @@ def _sized(size: Size) -> Features:
     return {name: value / 1e9 for name, value in figures.items()}
 
 
-def _of_trial(task: Size, model: Size) -> Features:
-    """Weights are timed cold, in copies that fill as much memory as the model's do."""
-    footprint = min(model.weight_bytes, _LARGEST_FOOTPRINT) * bool(task.weight_bytes)
-    return {f"kind {task.kind}": 1.0, "footprint_gb": footprint / 1e9} | _sized(task)
+def _of_trial(part: str, task: Size, first: float) -> Features:
+    """A task's `first` trial computes its reference output, and was built with the first check."""
+    if part != _RUN:
+        return {f"kind {task.kind}": 1 - first}
+    # A long kernel is timed fewer times than a short one, so the cost grows by less than its size.
+    gflop = {"first_gflop": first * task.flops / 1e9, "root_gflop": math.sqrt(task.flops / 1e9)}
+    return {f"kind {task.kind}": 1.0} | gflop | _sized(task)
 
 
 def _of_phase(model: Size, trials: float, trials_s: float) -> Features:
@@ -90,19 +100,19 @@ def _fitted(prior: Features, rows: Sequence[_Row]) -> Features:
 
 
 def _trials_s(tasks: Iterable[TaskTiming]) -> float:
-    return sum(task.build_s + task.run_s + task.wait_s for task in tasks)
+    return sum(task.seconds for task in tasks)
 
 
 def _rows(name: str, timing: Timing) -> list[_Row]:
     if name in (_BUILD, _RUN, _WAIT):
         return [
             (
-                _of_trial(t.size, timing.size),
+                _of_trial(name, t.size, t.first / t.trials),
                 getattr(t, name) / t.trials,
                 math.hypot(_ROW_ERROR, _TRIAL_ERROR / math.sqrt(t.trials)),
             )
             for t in timing.tasks
-            if t.trials
+            if t.trials > t.first * (name != _RUN)
         ]
     features = _of_phase(timing.size, timing.trials, _trials_s(timing.tasks))
     error = _ROW_ERROR * (1 if timing.alone else 3)
@@ -121,10 +131,14 @@ class Costs:
     spread: float = _SHIPPED_SPREAD
     history: int = 0
 
-    def trial(self, task: Size, model: Size) -> TaskTiming:
-        features = _of_trial(task, model)
-        return TaskTiming(
-            task, 1, *(_value(self.lines[n], features) for n in (_BUILD, _RUN, _WAIT))
+    def trial(self, task: Size, *, first: bool = False) -> TaskTiming:
+        parts = (_value(self.lines[n], _of_trial(n, task, first)) for n in (_BUILD, _RUN, _WAIT))
+        return TaskTiming(task, 1, *parts, first=first)
+
+    def trials_s(self, task: Size, trials: float, first: float) -> float:
+        return (
+            first * self.trial(task, first=True).seconds
+            + (trials - first) * self.trial(task).seconds
         )
 
     def phase_s(self, name: str, model: Size, trials: float = 0, trials_s: float = 0) -> float:
@@ -132,9 +146,7 @@ class Costs:
 
     def _miss(self, timing: Timing) -> float:
         """The logarithm of what the job took over what these costs make of it."""
-        trials_s = sum(
-            t.trials * _trials_s([self.trial(t.size, timing.size)]) for t in timing.tasks
-        )
+        trials_s = sum(self.trials_s(t.size, t.trials, t.first) for t in timing.tasks)
         phases_s = sum(
             self.phase_s(name, timing.size, timing.trials, trials_s) for name in timing.phases
         )

@@ -2,11 +2,12 @@
 
 import math
 import statistics
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from trimfleet.core.job import StopRule, TuneSpec
 from trimfleet.core.model import Analysis
-from trimfleet.scheduler.forecast.costs import DELIVERING, MEASURING, PREPARING, Costs
+from trimfleet.core.space import Task
+from trimfleet.scheduler.forecast.costs import DELIVERING, MEASURING, Costs
 from trimfleet.scheduler.forecast.timing import Size
 from trimfleet.scheduler.forecast.work import Work
 from trimfleet.scheduler.search import BATCH
@@ -22,7 +23,7 @@ _FLOPS, _BYTES = 1e11, 2e10
 
 
 class Estimate:
-    """The job is one of `members` that share a budget. `known` workloads need no more trials."""
+    """The job is one of `members` that share a budget. `known` workloads have had trials."""
 
     def __init__(
         self,
@@ -32,61 +33,54 @@ class Estimate:
         members: int,
         known: Collection[str] = (),
     ) -> None:
-        self.costs, self.size, self._budget = costs, Size.of_model(analysis), spec.budget
-        self.by_workload = {
-            t.workload: costs.trial(Size.of_task(t), self.size) for t in analysis.tasks
-        }
+        self.costs, self.size = costs, Size.of_model(analysis)
+        self.sizes = {task.workload: Size.of_task(task) for task in analysis.tasks}
         self.tireless = spec.search.stop is StopRule.BUDGET
         self._limit = math.inf if spec.budget.trials is None else spec.budget.trials / members
         tasks = [task for task in analysis.tasks if self.tireless or task.workload not in known]
         self._tasks, self._exact = len(tasks), self.tireless and self._limit < math.inf
-        self.trials = (
-            self._limit
-            if self._exact and tasks
-            else min(self._limit, costs.trials_a_task * len(tasks))
-        )
-        each = [self.by_workload[task.workload] for task in tasks]
-        seconds = [trial.build_s + trial.run_s + trial.wait_s for trial in each]
-        # As the survey sizes its batches.
+        self.trials = self.trials_left(0, len(tasks))
+        new = [self.sizes[task.workload] for task in tasks if task.workload not in known]
+        self._firsts = len(new)
+        self._first_s = sum(costs.trial(size, first=True).seconds for size in new) / (len(new) or 1)
+        self._later_s = self._usual_trial_s(tasks) if tasks else 0.0
+
+    def _usual_trial_s(self, tasks: Sequence[Task]) -> float:
+        """With the tasks weighed as the survey sizes their batches."""
+        seconds = [self.costs.trial(self.sizes[task.workload]).seconds for task in tasks]
         worth = [
             math.sqrt(task.weight * (task.flops / _FLOPS + task.moved_bytes / _BYTES) / trial_s)
             for task, trial_s in zip(tasks, seconds, strict=True)
         ]
-        usual = sum(worth) / (len(worth) or 1) or 1
+        usual = statistics.fmean(worth) or 1
         batches = [max(1, min(2 * BATCH, BATCH * value / usual)) for value in worth]
         even = min(1.0, _EVEN_TRIALS * len(tasks) / (self.trials or 1))
-        self.trial_s = 0.0
-        if tasks:
-            self.trial_s = even * statistics.fmean(seconds) + (1 - even) * statistics.fmean(
-                seconds, batches
-            )
+        return even * statistics.fmean(seconds) + (1 - even) * statistics.fmean(seconds, batches)
 
     def trials_left(self, done: int, active: int) -> float:
         if self._exact:
-            return max(0.0, self._limit - done)
+            return max(0.0, self._limit - done) * bool(active)
         usual = self.costs.trials_a_task
         each = max(usual - done / (self._tasks or 1), usual / 3)
         return max(0.0, min(self._limit - done, active * each))
 
     def work(
         self,
+        phases: Collection[str],
         done: int = 0,
         active: int | None = None,
-        *,
-        prepared: bool = False,
         seen: tuple[float, float] = (0, 0),
     ) -> Work:
-        """What is left. `seen` has the seconds that its trials took, and their forecast."""
+        """These `phases`, the trials that are left, and the delivery.
+
+        `seen` has the seconds that its trials took so far, and their forecast.
+        """
         costs, active = self.costs, self._tasks if active is None else active
-        trials, prior_s = (
-            self.trials_left(done, active) * bool(active),
-            _PRIOR_TRIALS * self.trial_s or 1,
-        )
-        trials_s = trials * self.trial_s * (seen[0] + prior_s) / (seen[1] + prior_s)
-        serial_s = costs.phase_s(DELIVERING, self.size) + (
-            0 if prepared else costs.phase_s(PREPARING, self.size)
-        )
-        if trials:
-            serial_s += costs.phase_s(MEASURING, self.size, trials, trials_s)
+        trials, prior_s = self.trials_left(done, active), _PRIOR_TRIALS * self._later_s or 1
+        firsts = min(trials, max(0, self._firsts - done))
+        trials_s = firsts * self._first_s + (trials - firsts) * self._later_s
+        trials_s *= (seen[0] + prior_s) / (seen[1] + prior_s)
+        phases = (*phases, DELIVERING, *[MEASURING] * (trials > firsts))
+        serial_s = sum(costs.phase_s(name, self.size, trials, trials_s) for name in phases)
         doubt = math.hypot(costs.spread, 0 if self._exact or not trials else _STOPPING_SPREAD)
         return Work(serial_s, trials_s, max(1, min(math.ceil(trials), BATCH * active // 2)), doubt)

@@ -15,7 +15,7 @@ from trimfleet.scheduler.forecast.estimate import Estimate
 from trimfleet.scheduler.forecast.outlook import Outlook
 from trimfleet.scheduler.forecast.timing import family_of
 from trimfleet.scheduler.journal import Journal
-from trimfleet.scheduler.pools.market import Need, Want
+from trimfleet.scheduler.pools.market import Need, Want, due_in
 from trimfleet.scheduler.store import Store
 
 _FRESH_S = 1.0
@@ -130,7 +130,7 @@ class Forecaster:
         for outlook in self._outlooks.values():
             job, budget = outlook.job, outlook.job.tune.budget
             if budget.deadline_s:
-                due_s = job.created_at + budget.deadline_s - now
+                due_s = due_in(budget.deadline_s, now - job.created_at)
             elif budget.time_s:
                 due_s = max(outlook.time_left_s, budget.time_s / 2)
             else:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from trimfleet.core.forecast import Bottleneck, Forecast, Range
 from trimfleet.core.job import StopReason
-from trimfleet.scheduler.forecast.costs import DELIVERING, MEASURING, PREPARING
+from trimfleet.scheduler.forecast.costs import CHECKING, DELIVERING, IMPORTING, MEASURING
 from trimfleet.scheduler.forecast.estimate import Estimate
 from trimfleet.scheduler.forecast.timing import Timing, family_of
 from trimfleet.scheduler.forecast.work import Work, around
@@ -24,16 +24,23 @@ class Outlook:
         self.began_at, self.alone = time.time(), True
         self._whole = self.job.progress.first_ms is None
         self._phases: dict[str, tuple[float, float]] = {}
+        self._imported = (0.0, 0.0)
         self._delivering_since: float | None = None
 
-    def begin(self, estimate: Estimate) -> None:
-        self._whole = self._whole and self.estimate is None  # Not after an upgrade.
-        self.estimate, self._delivering_since = estimate, None
+    def _so_far(self) -> tuple[float, float]:
+        return self._journal.elapsed_s, self.job.usage.agents.device_s
 
-    def prepared(self) -> None:
+    def begin(self, estimate: Estimate, *, uploaded: bool) -> None:
+        """Once the model is imported. Unless it had to be `uploaded`, the agent had that cached."""
+        self._whole = self._whole and self.estimate is None  # Not after an upgrade.
+        self.estimate, self._delivering_since, self._imported = estimate, None, self._so_far()
+        self._phases = {IMPORTING: self._imported} if uploaded else {}
+
+    def checked(self) -> None:
         assert self.estimate is not None
-        self._phases = {PREPARING: (self._journal.elapsed_s, self.job.usage.agents.device_s)}
-        self._gauge.expect(self.estimate.by_workload)
+        (wall_s, device_s), before = self._so_far(), self._imported
+        self._phases[CHECKING] = (wall_s - before[0], device_s - before[1])
+        self._gauge.expect(self.estimate.costs, self.estimate.sizes)
 
     @contextlib.contextmanager
     def phase(self, name: str) -> Iterator[None]:
@@ -57,13 +64,9 @@ class Outlook:
             return _UNKNOWN
         progress, seen = self.job.progress, (self._gauge.seen_s, self._gauge.expected_s)
         if self._delivering_since is None:
-            return self.estimate.work(
-                progress.trials,
-                progress.active_tasks,
-                prepared=PREPARING in self._phases,
-                seen=seen,
-            )
-        whole = self.estimate.work(active=0, prepared=True)
+            phases = {CHECKING} - self._phases.keys()
+            return self.estimate.work(phases, progress.trials, progress.active_tasks, seen)
+        whole = self.estimate.work((), active=0)
         left_s = whole.serial_s - (self._journal.elapsed_s - self._delivering_since)
         return Work(max(left_s, 0.1 * whole.serial_s), spread=whole.spread)
 
@@ -93,7 +96,7 @@ class Outlook:
             energy_j=energy_j,
             money=money,
             history=estimate.costs.history,
-            shortfall=self._gauge.shortfall(estimate.costs, devices) if work.trials_s else None,
+            shortfall=self._gauge.shortfall(devices) if work.trials_s else None,
         )
 
     def timing(self, reason: StopReason) -> Timing | None:
@@ -101,7 +104,7 @@ class Outlook:
             return None
         job, tasks = self.job, self._gauge.task_timings()
         phases = {name: both[0 if self.alone else 1] for name, both in self._phases.items()}
-        if not tasks:
+        if all(task.trials == task.first for task in tasks):
             phases.pop(MEASURING, None)
         converged = self._whole and tasks and reason in (StopReason.CONVERGED, StopReason.PLATEAU)
         joules, device_s = job.usage.energy_j, job.usage.agents.device_s

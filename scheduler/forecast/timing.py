@@ -40,13 +40,21 @@ class Size(Struct, frozen=True, array_like=True):
 
 
 class TaskTiming(Struct, array_like=True):
-    """Device seconds of all its trials. `wait_s` is what the scheduler saw beyond the agent's."""
+    """Device seconds of all its trials. `wait_s` is what the scheduler saw beyond the agent's.
+
+    `first` says that one of them had no rival, and needed no build.
+    """
 
     size: Size
     trials: int = 0
     build_s: float = 0.0
     run_s: float = 0.0
     wait_s: float = 0.0
+    first: bool = False
+
+    @property
+    def seconds(self) -> float:
+        return self.build_s + self.run_s + self.wait_s
 
 
 class Timing(Struct, frozen=True):

@@ -10,7 +10,7 @@ from msgspec import Struct
 from trimfleet.core.fleet import Description
 
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 10, 600
-_RECENT = 20
+_RECENT, _NEVER = 20, 1e18
 
 
 class Ending(StrEnum):
@@ -35,7 +35,7 @@ class Allocation(Struct):
     started_at: float | None = None
     ready_at: float | None = None
     released_at: float | None = None
-    ended_at: float | None = None
+    ended_at: float = _NEVER
     ending: Ending | None = None
     reason: str = ""
     address: str = ""
@@ -55,7 +55,7 @@ class Allocation(Struct):
         return f"trimfleet-{self.id}"
 
     def ran_s(self, now: float) -> float:
-        return 0.0 if self.started_at is None else (self.ended_at or now) - self.started_at
+        return 0.0 if self.started_at is None else min(now, self.ended_at) - self.started_at
 
     def end(self, now: float, ending: Ending, reason: str = "") -> None:
         self.ended_at, self.ending, self.reason = now, ending, reason
@@ -101,6 +101,6 @@ def past_of(allocations: Sequence[Allocation], now: float) -> Past:
         money=sum(each.ran_s(now) * each.price_per_hour for each in allocations) / 3600,
         start_up_s=statistics.median(start_ups[-_RECENT:]) if start_ups else None,
         failures=failures,
-        retry_at=max(((each.ended_at or now) + pause_s for each in failed), default=0.0),
+        retry_at=max((each.ended_at + pause_s for each in failed), default=0.0),
         reason=next((each.reason for each in (*failed[-1:], *waiting)), ""),
     )

@@ -18,6 +18,12 @@ from trimfleet.scheduler.pools.planner import Offer, Planner, ranked
 _UNSEEN = "unseen "
 # Jobs are planned for by so many deadlines at most.
 _HORIZONS = 6
+# Planning again and again would use up all slack, and the last mishap would then be one too many.
+_AIM = 0.97
+
+
+def due_in(deadline_s: float, elapsed_s: float) -> float:
+    return _AIM * deadline_s - elapsed_s
 
 
 @dataclass(frozen=True)
@@ -122,8 +128,10 @@ class Market:
         for choices, alike in sharing.items():
             alike.sort(key=lambda need: need.due_s)
             step, most = -(-len(alike) // _HORIZONS), Counter[str]()
-            for first in range(0, len(alike), step):
-                works, due_s = [need.work for need in alike[: first + step]], alike[first].due_s
+            # Each batch of jobs is due with its first, and so is all the work before it.
+            ends = {alike[first].due_s: first + step for first in range(0, len(alike), step)}
+            for due_s, end in ends.items():
+                works = [need.work for need in alike[:end]]
                 mixes = [m for c in choices for m in mixes_for(c, works, due_s)]
                 most |= Counter(ranked(mixes)[0].agents if mixes else {})
             sizes += most

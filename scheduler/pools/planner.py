@@ -146,7 +146,8 @@ class Planner:
     def mixes(self, offers: Sequence[Offer], deadline_s: float) -> list[Mix]:
         """Best first. Empty if there is nothing to do the work."""
         found = (
-            self.mix(self._fewest(order, deadline_s), deadline_s) for order in self._orders(offers)
+            self.mix(self._fewest(order, deadline_s), deadline_s)
+            for order in dict.fromkeys(map(tuple, self._orders(offers)))
         )
         distinct = {frozenset(m.agents.items()): m for m in found if m.agents or self._fixed}
         return ranked([*distinct.values()])

@@ -1,7 +1,7 @@
 """The gRPC service for pools and plans."""
 
 import asyncio
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,15 +18,18 @@ from trimfleet.proto.v1 import agent_pb2, site_pb2_grpc
 from trimfleet.proto.v1 import site_pb2 as pb
 from trimfleet.scheduler import submissions
 from trimfleet.scheduler.dispatch.fleet import Fleet
+from trimfleet.scheduler.forecast.costs import CHECKING, IMPORTING
 from trimfleet.scheduler.forecast.estimate import Estimate
 from trimfleet.scheduler.forecast.forecaster import Forecaster
-from trimfleet.scheduler.forecast.work import around
+from trimfleet.scheduler.forecast.work import Work, around
 from trimfleet.scheduler.paging import page_of
 from trimfleet.scheduler.pools.autoscaler import Autoscaler
 from trimfleet.scheduler.pools.market import Choice, Want, mixes_for
 from trimfleet.scheduler.pools.planner import ranked
 from trimfleet.scheduler.submissions import Wanted
 from trimfleet.scheduler.tuners import tuner_named
+
+_REMEMBERED = 1000
 
 
 class _Asked(Struct):
@@ -42,6 +45,7 @@ class _Planned(Struct):
 class SiteService(site_pb2_grpc.SiteServiceServicer):
     def __init__(self, fleet: Fleet, autoscaler: Autoscaler, forecaster: Forecaster) -> None:
         self._fleet, self._autoscaler, self._forecaster = fleet, autoscaler, forecaster
+        self._imported: deque[tuple[Source, str]] = deque(maxlen=_REMEMBERED)
 
     async def ListPools(self, request: pb.ListPoolsRequest, context: Any) -> pb.ListPoolsResponse:
         page, token = page_of(self._autoscaler.statuses(), request.page_token, request.page_size)
@@ -69,6 +73,7 @@ class SiteService(site_pb2_grpc.SiteServiceServicer):
                 await link.blobs.push(fleet.blobs, digest)
             where = {"device": link.device.id, "source": asked.source, "options": options}
             answer = await link.stub.Analyze(message(agent_pb2.AnalyzeRequest, **where))
+        self._imported.append((asked.source, link.device_class))
         return pb.AnalyzeModelResponse(analysis=answer.analysis)
 
     async def _plan(
@@ -76,14 +81,19 @@ class SiteService(site_pb2_grpc.SiteServiceServicer):
     ) -> Plan:
         budget, forecaster = jobs[0][0].tune.budget, self._forecaster
         deadline_s = float(budget.deadline_s or budget.time_s or self._fleet.config.usual_deadline)
-        mixes, estimates = [], dict[str, list[Estimate]]()
+        mixes, estimates, work = [], dict[str, list[Estimate]](), dict[str, list[Work]]()
         for choice in choices:
             name = choice.device_class
             estimates[name] = [
                 await forecaster.estimate(job.tune, name, analysis, members)
                 for job, analysis in jobs
             ]
-            works = [estimate.work() for estimate in estimates[name]]
+            # An agent that has imported a model for this plan keeps that for the job.
+            cached = (choice.fixed and (job.tune.source, name) in self._imported for job, _ in jobs)
+            works = work[name] = [
+                estimate.work([CHECKING] if ready else [IMPORTING, CHECKING])
+                for estimate, ready in zip(estimates[name], cached, strict=True)
+            ]
             mixes += await asyncio.to_thread(
                 mixes_for, choice, works, deadline_s, forecaster.backlog_s(name)
             )
@@ -94,7 +104,7 @@ class SiteService(site_pb2_grpc.SiteServiceServicer):
                 "`pools`."
             )
         chosen = estimates[mixes[0].device_class]
-        works, costs = [estimate.work() for estimate in chosen], chosen[0].costs
+        works, costs = work[mixes[0].device_class], chosen[0].costs
         device_s = around(sum(work.device_s for work in works), max(work.spread for work in works))
         return Plan(
             models=tuple(dict.fromkeys(job.name for job, _ in jobs)),

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from benchmarks.replay import ReplayAgent
 from support.processes import Command, eventually
 from trimfleet.client import Budget, Entry, JobState, Search, StopRule
+from trimfleet.core.config import Tls
 from trimfleet.core.cost import Component, Energy, EnergySource, Phase
 from trimfleet.core.errors import DeniedError, NotFoundError, UnsuitableHostError
 from trimfleet.core.forecast import Bottleneck
@@ -16,7 +17,6 @@ from trimfleet.proto.credentials import Credentials
 from trimfleet.proto.identity import Identity, Role
 from trimfleet.proto.status import translated
 from trimfleet.proto.v1 import scheduler_pb2, scheduler_pb2_grpc
-from trimfleet.core.config import Tls
 
 TIRELESS = Search("random", stop=StopRule.BUDGET)
 
@@ -46,7 +46,9 @@ def test_a_job_shows_what_is_left_and_names_a_slow_agent(site):
 
     def blamed():
         found = client.get(job.id).forecast
-        return found and found.shortfall and found.shortfall.bottleneck is Bottleneck.AGENT and found
+        return (
+            found and found.shortfall and found.shortfall.bottleneck is Bottleneck.AGENT and found
+        )
 
     forecast = eventually(blamed)
     assert "the agent b " in forecast.shortfall.message and 0 < forecast.trials < 240
@@ -94,12 +96,24 @@ def test_revocations_without_notice_blame_no_candidate(site):
 def test_a_pool_s_certificate_is_good_only_for_its_own_live_allocation(site):
     for name in ("ca", "pools"):
         authority.create(site.folder / name, 1)
-    authority.issue(site.folder / "ca", Identity(Role.SCHEDULER, "s"), ["localhost"], 1, site.folder / "s")
-    authority.issue(site.folder / "pools", Identity(Role.AGENT, "pool.old"), ["h"], 1, site.folder / "old")
+    authority.issue(
+        site.folder / "ca", Identity(Role.SCHEDULER, "s"), ["localhost"], 1, site.folder / "s"
+    )
+    authority.issue(
+        site.folder / "pools", Identity(Role.AGENT, "pool.old"), ["h"], 1, site.folder / "old"
+    )
     site.start_scheduler(config='pool_ca = "pools"', tls=site.folder / "s")
     files = replace(Tls.in_folder(site.folder / "old"), ca=site.folder / "ca/ca.pem")
     with channels.channel(site.scheduler.address, Credentials(files)) as channel:
         register = scheduler_pb2_grpc.SchedulerServiceStub(channel).RegisterAgent
-        for allocation, error in (("old", NotFoundError), ("", DeniedError), ("other", DeniedError)):
+        for allocation, error in (
+            ("old", NotFoundError),
+            ("", DeniedError),
+            ("other", DeniedError),
+        ):
             with pytest.raises(error), translated("it"):
-                register(scheduler_pb2.RegisterAgentRequest(address=f"unix:{site.folder}/x", allocation=allocation))
+                register(
+                    scheduler_pb2.RegisterAgentRequest(
+                        address=f"unix:{site.folder}/x", allocation=allocation
+                    )
+                )

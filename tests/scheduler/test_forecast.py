@@ -8,7 +8,7 @@ from trimfleet.core.job import Budget, Search, StopRule, TuneSpec
 from trimfleet.core.model import Analysis, Source
 from trimfleet.core.space import Candidate, Space, Task
 from trimfleet.core.trial import Conditions, Limits, Outcome, Trial
-from trimfleet.scheduler.forecast.costs import DELIVERING, PREPARING, Costs
+from trimfleet.scheduler.forecast.costs import CHECKING, DELIVERING, Costs
 from trimfleet.scheduler.forecast.estimate import Estimate
 from trimfleet.scheduler.forecast.gauge import Gauge
 from trimfleet.scheduler.forecast.timing import Size, TaskTiming, Timing
@@ -24,7 +24,9 @@ def past_job(chance, noise):
         seconds = (10 * speed * each for each in (BUILD_S[size.kind], 0.1 + size.flops / 1e9))
         tasks.append(TaskTiming(size, 10, *seconds))
     model = Size("model", chance.randint(3, 60), 10**9, 10**6, 10**6)
-    return Timing("f", model, tuple(tasks), {PREPARING: speed * (2 + model.tasks), DELIVERING: 5 * speed})
+    return Timing(
+        "f", model, tuple(tasks), {CHECKING: speed * (2 + model.tasks), DELIVERING: 5 * speed}
+    )
 
 
 def fitted(noise, jobs=12):
@@ -35,29 +37,36 @@ def fitted(noise, jobs=12):
 def test_the_regressions_learn_a_host_and_how_far_to_trust_themselves():
     costs, model = fitted(0), Size("model", 100, 10**9, 10**6, 10**6)
     for kind, build_s in BUILD_S.items():
-        trial = costs.trial(Size(kind, 1, 4 * 10**9, 0, 1000), model)
-        assert (trial.build_s, trial.run_s) == pytest.approx((build_s, 4.1), rel=0.03)
-    assert costs.phase_s(PREPARING, model) == pytest.approx(102, rel=0.05)
-    assert 0.3 < costs.trial(Size("never seen", 1, 0, 0, 0), model).build_s < 0.9
+        trial = costs.trial(Size(kind, 1, 2 * 10**9, 0, 1000))
+        assert (trial.build_s, trial.run_s) == pytest.approx((build_s, 2.1), rel=0.05)
+    assert costs.phase_s(CHECKING, model) == pytest.approx(102, rel=0.05)
+    assert 0.3 < costs.trial(Size("never seen", 1, 0, 0, 0)).build_s < 0.9
     assert costs.spread < 0.12 and 0.2 < fitted(0.3).spread < 0.5
     assert fitted(0).spread < fitted(0, jobs=1).spread < Costs().spread
 
 
 def test_the_budget_and_the_store_s_memory_bound_the_trials():
-    tasks = tuple(Task(n, n, b"", "conv", 1, 10**8, 10**6, Space((), (), Candidate(n, "", 1))) for n in "abcd")
+    tasks = tuple(
+        Task(n, n, b"", "conv", 1, 10**8, 10**6, Space((), (), Candidate(n, "", 1))) for n in "abcd"
+    )
 
     def trials(stop=StopRule.AUTO, members=1, known="", **budget):
         spec = TuneSpec(Source(""), Budget(**budget), search=Search(stop=stop))
         return Estimate(Costs(trials_a_task=10), spec, Analysis(tasks, 0), members, known).trials
 
-    assert [trials(), trials(known="abc"), trials(trials=500), trials(trials=30, members=2)] == [40, 10, 40, 15]
+    assert [trials(), trials(known="abc"), trials(trials=500), trials(trials=30, members=2)] == [
+        40,
+        10,
+        40,
+        15,
+    ]
     assert trials(StopRule.BUDGET, known="abcd", trials=500) == 500
 
 
 @pytest.mark.parametrize("slow", [None, *Bottleneck])
 def test_the_bottleneck_is_named(slow):
-    gauge, costs = Gauge(), Costs(spread=0.1)
-    gauge.expect({"w": TaskTiming(Size("conv", 1, 1, 1, 1), 1, 0.2, 0.1, 0.0)})
+    gauge, lines = Gauge(), {"build_s": {"kind": 0.2}, "run_s": {"kind": 0.1}, "wait_s": {}}
+    gauge.expect(Costs(lines, spread=0.1), {"w": Size("conv", 1, 1, 1, 1)})
     for number in range(40):
         agent = "ab"[number % 2]
         build_s, run_s = 0.2 + (slow is Bottleneck.BUILDING), 0.1 + (slow is Bottleneck.RUNNING)
@@ -67,6 +76,6 @@ def test_the_bottleneck_is_named(slow):
         gauge.held(agent, cost.device_s + (slow is Bottleneck.TRANSFER), trial)
         for part in (Bottleneck.SEARCH, Bottleneck.STORE):
             gauge.add(part, 0.005 + (slow is part))
-    found = gauge.shortfall(costs, devices=2)
+    found = gauge.shortfall(devices=2)
     assert (found and found.bottleneck) is slow
     assert slow is not Bottleneck.AGENT or "the agent b takes 4.3 times as long" in found.message

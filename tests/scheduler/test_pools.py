@@ -93,7 +93,9 @@ def test_jobs_get_only_the_pools_that_fit_them():
         supply(Pool("gpus", gres="gpu:1")),
     ]
     assert sizes() == sizes(device_class=DEVICE.device_class()) == {"cheap": 1}
-    assert sizes(threads=4) == sizes(labels={"rack": "b"}) == sizes(device_class="c.1") == {"big": 1}
+    assert (
+        sizes(threads=4) == sizes(labels={"rack": "b"}) == sizes(device_class="c.1") == {"big": 1}
+    )
     assert sizes(options=Options("cuda")) == {"gpus": 1}
     assert sizes(threads=9) == sizes(labels={"pool": "gpus"}) == {}
     assert sizes(fixed=[(DEVICE, tags_of(AGENT, DEVICE))]) == {}
@@ -103,8 +105,12 @@ def test_work_moves_to_another_pool_while_the_cheap_one_does_not_start():
     def sizes(now):
         stuck = {"spot": [allocation()], "steady": []}
         pools = [Pool("spot", price_per_hour=1), Pool("steady", price_per_hour=3)]
-        supplies = [Supply(p, (), functools.partial(offer_of, p, stuck[p.name], now)) for p in pools]
-        return Market((), supplies).sizes([Need(Want(frozenset(), 0, "", False), Work(300), 2000 - now)])
+        supplies = [
+            Supply(p, (), functools.partial(offer_of, p, stuck[p.name], now)) for p in pools
+        ]
+        return Market((), supplies).sizes(
+            [Need(Want(frozenset(), 0, "", False), Work(300), 2000 - now)]
+        )
 
     assert [sizes(0), sizes(500), sizes(1000)] == [{"spot": 1}, {"spot": 1}, {"steady": 1}]
 
@@ -127,9 +133,14 @@ def test_failures_back_off_and_one_success_clears_them():
         waits.append((now - began, count))
         allocations += [allocation(now, ended_at=now, ending=Ending.FAILED, reason="no")] * count
     assert waits == [(0, 4), *((wait_s, 1) for wait_s in (10, 20, 40, 80, 160, 320, 600, 600))]
-    assert past_of(allocations, now).reason == "no" and offer_of(sizer.pool, allocations, now).most == 0
+    assert (
+        past_of(allocations, now).reason == "no"
+        and offer_of(sizer.pool, allocations, now).most == 0
+    )
     allocations.append(allocation(now + 600, started_at=now + 601, ready_at=now + 630))
-    assert sizer.resize(4, allocations, now + 640).launch == 3 and not past_of(allocations, now).reason
+    assert (
+        sizer.resize(4, allocations, now + 640).launch == 3 and not past_of(allocations, now).reason
+    )
 
 
 def test_lifetime_and_start_up_are_observed():
@@ -186,4 +197,6 @@ def test_a_job_whose_submission_went_unanswered_is_adopted_by_name():
 def test_a_wrong_pool_is_named(tmp_path, text, cause):
     (tmp_path / "c.toml").write_text(text)
     with pytest.raises(BadInputError, match=cause):
-        replace(read_config(SchedulerConfig, tmp_path / "c.toml", {"listen": "127.0.0.1:1"})).validate()
+        replace(
+            read_config(SchedulerConfig, tmp_path / "c.toml", {"listen": "127.0.0.1:1"})
+        ).validate()
