@@ -64,6 +64,7 @@ def _config(order: Order, folder: Path) -> AgentConfig:
         revocable=order.revocable,
         leave_when_idle=Seconds(order.idle_s),
         metrics=web.OFF,
+        allow_clocks=False,  # Nothing would restore them if Slurm killed every process.
         **(price if order.price_per_hour else {}),
     )
 

@@ -9,6 +9,8 @@ import structlog
 
 from trimfleet.agent.benches import Benches, Hardware
 from trimfleet.agent.cache import Cache
+from trimfleet.agent.clocks.changes import restore_all
+from trimfleet.agent.clocks.clocks import Clocks, notes_in
 from trimfleet.agent.config import AgentConfig
 from trimfleet.agent.description import Describer
 from trimfleet.agent.neighbours import watch_neighbours
@@ -46,6 +48,9 @@ async def serve(config: AgentConfig, *, embedded: bool = False, allocation: str 
         raise BadInputError(f"`max_batch` must be at least {least}, to keep the cores busy")
     os.sched_setaffinity(0, hardware.cores)
     with owning(config, Role.AGENT) as folder, _metrics(config) as listener:
+        if restore_all(notes_in(folder), config.cpufreq):
+            log.warning("restored the clocks that the last agent had left changed")
+            hardware = Hardware(config)  # A GPU's class includes its power limit.
         cache, signals = Cache(folder / "cache", config.cache), Signals()
         guard = Guard(credentials, [Role.SCHEDULER, Role.ADMIN])
         daemon = Daemon(config, credentials, guard, cache.blobs, signals)
@@ -53,7 +58,13 @@ async def serve(config: AgentConfig, *, embedded: bool = False, allocation: str 
             streams = Streams(config.max_batch)
             benches = Benches(hardware, workers, cache, streams.back_off)
             describer = Describer(benches, workers, folder / "lock")
-            service = AgentService(describer, benches.all, streams)
+            clocks = {
+                each.id: Clocks(
+                    config, each, folder, functools.partial(streams.back_off, [each.id])
+                )
+                for each in (bench.device for bench in benches.all)
+            }
+            service = AgentService(describer, benches.all, streams, clocks)
             agent_pb2_grpc.add_AgentServiceServicer_to_server(service, daemon.server)
             chores = [cache.keep_trimmed(), benches.keep_watch()]
             offer = scheduler_pb2.RegisterAgentRequest(

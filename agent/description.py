@@ -61,6 +61,7 @@ class Describer:
             versions=versions,
             isolation=findings.isolation,
             problem=problem,
+            allows_clocks=self._config.allow_clocks,
             revocable=self._config.revocable,
             energy_source=self._accountant.source,
             energy_note=self._accountant.note,

@@ -64,7 +64,7 @@ def _weights(bench: Bench, source: Source) -> tuple[str, ...]:
     return tuple(str(bench.cache.blobs.existing(digest)) for digest in source.weights)
 
 
-def _limits(files: Iterable[str | Path], trial: Limits) -> Limits:
+def limits_for(files: Iterable[str | Path], trial: Limits) -> Limits:
     trial = lenient(trial)
     memory_bytes = trial.memory_bytes + _MODEL_COPIES * sum(map(os.path.getsize, files))
     return Limits(_MODEL_TIMEOUTS * trial.timeout_s, memory_bytes)
@@ -85,7 +85,7 @@ async def analyze(bench: Bench, call: AnalyzeCall, bill: Bill) -> Analysis:
         sample=call.source.sample and str(bench.cache.blobs.existing(call.source.sample)),
         exposed=call.source.exposed,
     )
-    limits = _limits([model, *step.weights], Limits())
+    limits = limits_for([model, *step.weights], Limits())
     try:
         analysis: Analysis = await bench.perform(step, limits, bill, Analysis)
     except StepFailedError as failure:
@@ -131,7 +131,7 @@ async def _least_energy(
     return scores.index(min(scores)) if min(scores) < _CLEARLY_LESS * scores[0] else 0
 
 
-async def _energy_mj(
+async def energy_mj_of(
     bench: Bench, windows: list[list[steps.Window]]
 ) -> tuple[float | None, EnergySource]:
     joules = (await bench.per_run(windows))[0][1] if windows else None
@@ -163,7 +163,7 @@ async def evaluate(bench: Bench, call: EvaluateCall, bill: Bill) -> Evaluation:
             window_s=bench.accountant.window_s if call.deliver else 0.0,
             weights=_weights(bench, call.source),
         )
-        limits, first = _limits([model, *step.weights], call.limits), 0
+        limits, first = limits_for([model, *step.weights], call.limits), 0
         if len(built) > 1 and bench.meters(call.objective):
             first = await _least_energy(bench, step, call, limits, bill)
             step = replace(step, selections=(built[first],))
@@ -171,7 +171,7 @@ async def evaluate(bench: Bench, call: EvaluateCall, bill: Bill) -> Evaluation:
         files = {
             path.name: await asyncio.to_thread(blobs.adopt, path) for path in sorted(out.glob("*"))
         }
-        energy_mj, source = await _energy_mj(bench, done.windows)
+        energy_mj, source = await energy_mj_of(bench, done.windows)
         chosen = first + done.evaluation.chosen
         return replace(
             done.evaluation, chosen=chosen, files=files, energy_mj=energy_mj, energy_source=source
@@ -197,7 +197,7 @@ async def exercise(
         gpu=bench.device.gpu,
     )
     bill: Bill = []
-    limits, profiled = _limits([paths[WEIGHTS]], Limits()), steps.Profiled(())
+    limits, profiled = limits_for([paths[WEIGHTS]], Limits()), steps.Profiled(())
     try:
         done: steps.Exercised = await bench.perform(step, limits, bill, steps.Exercised)
         if profile:
@@ -206,7 +206,7 @@ async def exercise(
     except StepFailedError as failure:
         raise TrimfleetError(f"the model does not run: {failure}") from None
     await bench.settle(bill)
-    energy_mj, source = await _energy_mj(bench, [[done.window]])
+    energy_mj, source = await energy_mj_of(bench, [[done.window]])
     estimated = source is EnergySource.ESTIMATED and not bench.device.gpu
     return Performance(
         agent=bench.config.own_name(),

@@ -1,14 +1,16 @@
 """The agent's gRPC service."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any
 
-from trimfleet.agent import models
+from trimfleet.agent import models, serving
 from trimfleet.agent.bench import Bench, Bill, StepFailedError
+from trimfleet.agent.clocks.clocks import Clocks
 from trimfleet.agent.description import Describer
 from trimfleet.agent.streams import Streams
 from trimfleet.core.device import Cpu, Gpu
 from trimfleet.core.errors import NotFoundError
+from trimfleet.core.load import Load
 from trimfleet.core.trial import Attempt, Outcome
 from trimfleet.proto.convert import message, parse
 from trimfleet.proto.v1 import agent_pb2 as pb
@@ -16,8 +18,14 @@ from trimfleet.proto.v1 import agent_pb2_grpc
 
 
 class AgentService(agent_pb2_grpc.AgentServiceServicer):
-    def __init__(self, describer: Describer, benches: Sequence[Bench], streams: Streams) -> None:
-        self._describer, self._streams = describer, streams
+    def __init__(
+        self,
+        describer: Describer,
+        benches: Sequence[Bench],
+        streams: Streams,
+        clocks: Mapping[str, Clocks],
+    ) -> None:
+        self._describer, self._streams, self._clocks = describer, streams, clocks
         self._benches = {bench.device.id: bench for bench in benches}
 
     def _bench(self, device: str) -> Bench:
@@ -89,6 +97,22 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
                 self._bench(request.device), request.files, request.threads, profile=request.profile
             )
         return message(pb.ExerciseResponse, performance=performance)
+
+    async def ListControls(
+        self, request: pb.ListControlsRequest, context: Any
+    ) -> pb.ListControlsResponse:
+        meter = self._bench(request.device).accountant
+        with self._streams.other_call():
+            controls, left_out = await self._clocks[request.device].controls()
+        energy = {"energy_source": meter.source, "energy_note": meter.note}
+        return message(pb.ListControlsResponse, controls=controls, left_out=left_out, **energy)
+
+    async def Serve(self, request: pb.ServeRequest, context: Any) -> pb.ServeResponse:
+        bench, load = self._bench(request.device), parse(request.load, Load)
+        bill: Bill = []
+        with self._streams.other_call():
+            loaded = await serving.serve(bench, self._clocks[request.device], load, bill)
+        return message(pb.ServeResponse, loaded=loaded, cost=await bench.settle(bill))
 
     async def Calibrate(self, request: pb.CalibrateRequest, context: Any) -> pb.CalibrateResponse:
         calibration = await self._bench(request.device).calibrate()

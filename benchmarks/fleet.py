@@ -40,9 +40,9 @@ class Case:
 
 
 CASES = {
-    "sqlite": Case(64, 0.25, 100_000, 24),
+    "sqlite": Case(64, 0.25, 50_000, 24),
     "postgresql": Case(64, 0.25, 20_000, 24, on_postgres=True),
-    "thousand": Case(1000, 4.0, 30_000, 100, on_postgres=True),
+    "thousand": Case(1000, 4.0, 40_000, 200, on_postgres=True),
 }
 
 

@@ -5,7 +5,8 @@ import asyncio
 from typing import Any
 
 from trimfleet.cli.exit_status import DONE
-from trimfleet.core.config import Tls, read_config
+from trimfleet.core.config import Tls, read_config, read_toml
+from trimfleet.core.host import default_state
 from trimfleet.proto.systemd import configure_logs
 
 
@@ -24,6 +25,22 @@ def agent(args: argparse.Namespace) -> int:
     config.labels.update(args.label)
     configure_logs(config.log_level)
     asyncio.run(serve(config))
+    return DONE
+
+
+def restore_clocks(args: argparse.Namespace) -> int:
+    from trimfleet.agent.clocks.changes import restore_all
+    from trimfleet.agent.clocks.clocks import notes_in
+    from trimfleet.agent.config import AgentConfig
+
+    config = read_toml(AgentConfig, args.config) if args.config else AgentConfig()
+    notes = notes_in((args.state or config.state or default_state()) / "agent")
+    count = restore_all(notes, config.cpufreq)
+    print(
+        f"restored the clocks of {count} device{'s' * (count > 1)}"
+        if count
+        else f"{notes} has nothing to restore"
+    )
     return DONE
 
 

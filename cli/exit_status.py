@@ -30,4 +30,9 @@ def worst(statuses: Iterable[int]) -> int:
 def status_of_job(job: "Job") -> int:
     if job.failure:
         return status_for(job.failure.reason)
+    found = (
+        job.throttled.meets_slo if job.throttled else not job.colocated or job.colocated.placement
+    )
+    if job.state == "done" and not found:
+        return TOO_SLOW
     return {"done": DONE, "paused": INTERRUPTED}.get(job.state, FAILED)

@@ -60,7 +60,7 @@ def follow(
         while any(job.state is JobState.RUNNING for job in latest.values()):
             check()
             if caught and not pausing:
-                say("stopping to deliver the best model so far; Ctrl-C again quits at once")
+                say("stopping with the best so far; Ctrl-C again quits at once")
                 pausing = True
                 for job in jobs:
                     with contextlib.suppress(WrongStateError):  # It has just ended.

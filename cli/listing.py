@@ -33,13 +33,8 @@ def tell(args: argparse.Namespace, figures: object, text: str) -> None:
         console(stderr=False).print(printable(text), soft_wrap=True)
 
 
-def listing(
-    args: argparse.Namespace, items: Sequence[object], head: str, rows: Iterable[Sequence[str]]
-) -> int:
-    if args.json:
-        sys.stdout.writelines(msgspec.json.encode(item).decode() + "\n" for item in items)
-        return exit_status.DONE
-    table, out = Table(box=None, pad_edge=False), console(stderr=False)
+def print_table(head: str, rows: Iterable[Sequence[str]], *, stderr: bool = False) -> None:
+    table, out = Table(box=None, pad_edge=False), console(stderr=stderr)
     for title in head.split():
         table.add_column(title, overflow="fold", no_wrap=title in ("ID", "STATE"))
     for row in rows:
@@ -47,4 +42,13 @@ def listing(
     if not out.is_terminal:
         out.width = 100_000  # One line a row, for grep.
     out.print(table)
+
+
+def listing(
+    args: argparse.Namespace, items: Sequence[object], head: str, rows: Iterable[Sequence[str]]
+) -> int:
+    if args.json:
+        sys.stdout.writelines(msgspec.json.encode(item).decode() + "\n" for item in items)
+    else:
+        print_table(head, rows)
     return exit_status.DONE

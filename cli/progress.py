@@ -13,8 +13,8 @@ from trimfleet.core.forecast import remaining
 from trimfleet.core.job import Event, Job
 
 _NOTABLE_WAIT_S = 4
-_SAID = ("resumed", "upgraded", "checked", "epoch", "stopped")
-_WITH_FORECAST = ("checked", "epoch")
+_SAID = ("resumed", "upgraded", "checked", "epoch", "stopped", "sampled", "arranged", "confirmed")
+_WITH_FORECAST = ("checked", "epoch", "arranged")
 
 
 @functools.cache
@@ -42,7 +42,7 @@ def _status(job: Job) -> str:
 
 def _share_done(job: Job) -> float:
     """How near the first of its ends the job is."""
-    budget, made = job.tune.budget, job.progress
+    budget, made = job.spec.budget, job.progress
     pairs = (
         (job.usage.wall_s, budget.time_s),
         (made.trials, budget.trials),

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 
-from trimfleet.cli import exit_status, speedup, summary
+from trimfleet.cli import advice, exit_status, speedup, summary
 from trimfleet.cli.following import follow
 from trimfleet.cli.lineup import make_lineup
 from trimfleet.cli.listing import listing
@@ -123,6 +123,8 @@ def watch(args: argparse.Namespace) -> int:
             print(msgspec.json.encode(msgspec.to_builtins(job) | figures).decode())
         elif job.result:
             console(stderr=False).print(summary.as_text(job, None), soft_wrap=True)
+        else:
+            advice.show(job)
         if job.state is not JobState.DONE:
             say(f"{job.title} is {job.state}{job.failure and f': {job.failure.message}' or ''}")
         statuses.append(speedup.judge(job, args.require_speedup))

@@ -5,7 +5,7 @@ import contextlib
 
 from trimfleet.cli import exit_status
 from trimfleet.cli.lineup import make_lineup
-from trimfleet.cli.listing import listing, tell
+from trimfleet.cli.listing import listing, print_table, tell
 from trimfleet.cli.submission import connect, connect_or_embed, settings_of
 from trimfleet.core.fleet import PoolStatus
 from trimfleet.core.forecast import Mix, Plan
@@ -38,9 +38,7 @@ def _show(args: argparse.Namespace, plan: Plan) -> None:
     )
     tell(args, plan, f"{', '.join(plan.models)}: {work}\nThis is a forecast, {basis}.\n")
     if not args.json:
-        listing(
-            args, (), "MACHINES TIME MONEY REVOCATIONS DEADLINE CLASS", map(_mix_row, plan.mixes)
-        )
+        print_table("MACHINES TIME MONEY REVOCATIONS DEADLINE CLASS", map(_mix_row, plan.mixes))
         verdict = (
             f"The cheapest within {deadline}"
             if best.meets_deadline

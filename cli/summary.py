@@ -49,7 +49,7 @@ def per_inference(energy_mj: float | None, source: EnergySource) -> str:
     return "" if energy_mj is None else f"{energy_mj:.3g} mJ an inference, {source}"
 
 
-def _cost(usage: Usage) -> str:
+def cost_in_words(usage: Usage) -> str:
     gpu = [each for each in usage.energy if each.component is Component.GPU]
     energy = "energy unavailable"
     if usage.energy_j is not None:
@@ -62,7 +62,7 @@ def _cost(usage: Usage) -> str:
 
 def _payback(job: Job) -> str:
     assert job.result is not None
-    payback, inferences = job.result.payback, job.tune.budget.inferences
+    payback, inferences = job.result.payback, job.tuning.budget.inferences
     if payback is None:
         return "never: ONNX Runtime is as fast" * bool(job.result.evaluation.reference_ms)
     late = (
@@ -85,12 +85,12 @@ def _report_in(out: Path | None) -> str:
 
 
 def as_text(job: Job, out: Path | None) -> Text:
-    result, usage, goal_ms = job.result, job.usage, job.tune.budget.goal_ms
+    result, usage, goal_ms = job.result, job.usage, job.tuning.budget.goal_ms
     assert result is not None
     found = result.evaluation
     where = f"written to {shlex.quote(str(out))}" if out else f"ready: trimfleet download {job.id}"
     threads = f"{result.threads} thread{'s' * (result.threads > 1)}"
-    device = threads if job.tune.options.target == "cpu" else job.device_class
+    device = threads if job.tuning.options.target == "cpu" else job.device_class
     outcomes = ", ".join(
         f"{n} {o.replace('_', ' ')}" for o, n in sorted(job.progress.outcomes.items())
     )
@@ -108,11 +108,11 @@ def as_text(job: Job, out: Path | None) -> Text:
         ("ONNX Runtime", _versus(found.latency_ms, found.reference_ms)),
         ("check", f"matches {found.checked_against}; largest error {found.max_error:.1e}"),
     ]
-    unchecked = [("check", f"UNCHECKED: built for {job.tune.options.target}, and never run")]
+    unchecked = [("check", f"UNCHECKED: built for {job.tuning.options.target}, and never run")]
     rows = [
         ("model", f"{job.title}, {where}"),
         *(unchecked if found.unchecked else measured),
-        ("cost", _cost(usage)),
+        ("cost", cost_in_words(usage)),
         ("payback", _payback(job)),
         ("trials", f"{job.progress.trials}{f' ({outcomes})' if outcomes else ''}"),
         ("filter", _filtered(job.progress.filtering)),
@@ -153,8 +153,8 @@ def _as_dict(job: Job, model: Path | None, out: Path) -> dict[str, object]:
         "first_ms": job.progress.first_ms,
         "trials": job.progress.trials,
         "outcomes": job.progress.outcomes,
-        "tuner": job.tune.search.tuner,
-        "filter": job.tune.search.filter,
+        "tuner": job.tuning.search.tuner,
+        "filter": job.tuning.search.filter,
         "filtering": msgspec.to_builtins(job.progress.filtering),
         "wall_s": usage.wall_s,
         "cpu_s": usage.cpu_s,
@@ -164,7 +164,7 @@ def _as_dict(job: Job, model: Path | None, out: Path) -> dict[str, object]:
         "money": usage.agents.money,
         "inference_mj": result.evaluation.energy_mj,
         "inference_energy_source": result.evaluation.energy_source,
-        "objective": job.tune.objective,
+        "objective": job.tuning.objective,
         "stop_reason": result.stop_reason,
         "epochs": job.progress.epoch,
         "measuring_s": job.progress.measuring_s,

@@ -10,7 +10,7 @@ from typing import Any
 from trimfleet.client import destination
 from trimfleet.client.history import HistoryCalls
 from trimfleet.client.knowledge import KnowledgeCalls
-from trimfleet.client.submitting import SubmittingCalls
+from trimfleet.client.serving import ServingCalls
 from trimfleet.core.blobs import verified_write
 from trimfleet.core.errors import TrimfleetError, UnavailableError
 from trimfleet.core.fleet import AgentStatus
@@ -22,7 +22,7 @@ from trimfleet.proto.convert import message, parse
 from trimfleet.proto.v1 import scheduler_pb2 as pb
 
 
-class Client(SubmittingCalls, KnowledgeCalls, HistoryCalls):
+class Client(ServingCalls, KnowledgeCalls, HistoryCalls):
     """Errors are `trimfleet.core.errors`. Several threads may share a client.
 
     `address` may be several, as a list or with commas: calls go to the one that leads.

@@ -29,7 +29,7 @@ def _winner(racers: Sequence[Job]) -> Job:
         winner.progress.measuring_s += other.progress.measuring_s
         winner.state = other.state if other.state is JobState.PAUSED else winner.state
     if others and winner.result:
-        beaten = ", ".join(other.tune.search.tuner for other in others)
+        beaten = ", ".join(other.tuning.search.tuner for other in others)
         note = f"it beat {beaten}; the cost and the trials are those of the whole race"
         payback = winner.usage.payback(winner.result.evaluation.saved_ms, winner.result.threads)
         winner.result = replace(winner.result, notes=(*winner.result.notes, note), payback=payback)

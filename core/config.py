@@ -73,7 +73,7 @@ _PARSERS: Parsers = {
 _SLASHES = "Write paths with forward slashes, as in models/a.onnx"
 
 
-def _text(path: Path) -> str:
+def read_text(path: Path) -> str:
     try:
         data = path.read_bytes()
         utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
@@ -148,7 +148,7 @@ def read_toml(kind: type[S], path: Path, parsers: Parsers | None = None) -> S:
         listed = ",".join(map(str, value)) if isinstance(value, list) else str(value)
         return wanted(known[wanted](listed))
 
-    text = _text(path)
+    text = read_text(path)
     try:
         return msgspec.convert(tomllib.loads(text), kind, strict=False, dec_hook=convert)
     except tomllib.TOMLDecodeError as error:

@@ -1,5 +1,6 @@
 """The hardware that candidates run on."""
 
+import functools
 import hashlib
 
 from msgspec import Struct
@@ -39,6 +40,7 @@ def absent_gpu(arch: str) -> Gpu:
     return Gpu("absent", arch, _MULTIPROCESSORS.get(arch, 148))
 
 
+@functools.lru_cache(1024)
 def _short_digest(part: object) -> str:
     return hashlib.sha256(repr(part).encode()).hexdigest()[:4]
 

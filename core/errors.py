@@ -80,5 +80,6 @@ def as_expected(error: Exception) -> TrimfleetError | None:
 
 
 def error_for(reason: str, message: str) -> TrimfleetError:
-    kinds = {kind.reason: kind for kind in [*TrimfleetError.__subclasses__(), StandbyError]}
+    known: list[type[TrimfleetError]] = [*TrimfleetError.__subclasses__(), StandbyError]
+    kinds = {kind.reason: kind for kind in known}
     return kinds.get(reason, TrimfleetError)(message)

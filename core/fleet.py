@@ -39,6 +39,7 @@ class Description(Struct, frozen=True):
     energy_note: str = ""
     metered_gpus: tuple[str, ...] = ()
     revocable: bool = False
+    allows_clocks: bool = False
 
 
 class DeviceState(StrEnum):

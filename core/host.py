@@ -1,5 +1,6 @@
 """What this process may use of this machine. Standard library only: the runtime needs it."""
 
+import functools
 import math
 import os
 import re
@@ -54,6 +55,7 @@ def cpu_model() -> str:
     return " ".join([info.get("model name", "Arm").split("@")[0].strip(), *filter(None, numbers)])
 
 
+@functools.lru_cache(1024)
 def class_prefix(model: str) -> str:
     """How a device class names this processor or GPU."""
     plain = re.sub(r"\((r|tm)\)|cpu|processor|@.*", "", model.lower())

@@ -4,12 +4,15 @@ from enum import StrEnum, auto
 
 from msgspec import Struct, field
 
+from trimfleet.core.budget import Budget as Budget
+from trimfleet.core.budget import require_positive
 from trimfleet.core.cost import Objective, Usage
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.forecast import Forecast
 from trimfleet.core.knowledge import FilterMode
 from trimfleet.core.model import Evaluation, Options, Source
 from trimfleet.core.ranking import Form
+from trimfleet.core.serving import Colocated, ColocateSpec, Throttled, ThrottleSpec
 from trimfleet.core.trial import Limits
 from trimfleet.core.units import parse_target
 
@@ -48,26 +51,6 @@ class StopRule(StrEnum):
     AUTO = auto()
     PUBLISHED = auto()
     BUDGET = auto()
-
-
-class Budget(Struct, frozen=True):
-    """A job stops at whichever comes first, or when gains end.
-
-    The jobs of a group share the `limits`. `goal_ms` and `inferences` are each job's own.
-    `deadline_s` stops nothing: pools are sized to meet it.
-    """
-
-    time_s: float | None = None
-    trials: int | None = None
-    goal_ms: float | None = None
-    energy_j: float | None = None
-    money: float | None = None
-    inferences: int | None = None
-    deadline_s: float | None = None
-
-    @property
-    def limits(self) -> "Budget":
-        return Budget(self.time_s, self.trials, energy_j=self.energy_j, money=self.money)
 
 
 class Selector(Struct, frozen=True):
@@ -116,6 +99,10 @@ class TuneSpec(Struct, frozen=True):
     search: Search = field(default_factory=Search)
     priority: float = 1.0
 
+    @property
+    def blobs(self) -> tuple[str, ...]:
+        return self.source.blobs
+
     def _validate_search(self) -> None:
         search, sequential = self.search, self.search.strategy == Strategy.SEQUENTIAL
         if search.stop == StopRule.BUDGET and self.budget.limits == Budget():
@@ -141,24 +128,18 @@ class TuneSpec(Struct, frozen=True):
             raise BadInputError("--threads is for CPUs. Leave it out with --target cuda.")
         if self.options.target == "cpu" and self.options.reduced_precision:
             raise BadInputError("--reduced-precision is for tensor cores. Add --target cuda.")
-        positive = {
-            "time_s": self.budget.time_s,
-            "deadline_s": self.budget.deadline_s,
-            "goal_ms": self.budget.goal_ms,
-            "energy_j": self.budget.energy_j,
-            "money": self.budget.money,
-            "inferences": self.budget.inferences,
-            "priority": self.priority,
-            "timeout_s": self.limits.timeout_s,
-            "memory_bytes": self.limits.memory_bytes,
+        self.budget.validate()
+        limits = self.limits
+        require_positive(
+            priority=self.priority, timeout_s=limits.timeout_s, memory_bytes=limits.memory_bytes
+        )
+        counts = {
+            "threads": self.threads,
+            "patience": self.search.patience,
+            "plateau": self.search.plateau,
         }
-        for name, value in positive.items():
-            if value is not None and not 0 < value < 2**62:
-                raise BadInputError(f"{name} must be above zero and finite, not {value}")
-        counts = {"trials": self.budget.trials, "threads": self.threads}
-        counts |= {"patience": self.search.patience, "plateau": self.search.plateau}
         for name, count in counts.items():
-            if count is not None and count < 0:
+            if count < 0:
                 raise BadInputError(f"{name} cannot be negative")
         for shape in self.source.shapes:
             if any(size < 1 for size in shape.sizes):
@@ -231,8 +212,18 @@ class Failure(Struct, frozen=True):
     message: str
 
 
+Spec = TuneSpec | ThrottleSpec | ColocateSpec
+
+
+def _one_of(*kinds: Spec | None) -> Spec:
+    if not any(kinds):
+        raise BadInputError("the job has no kind that is known here. Set `tune`, or upgrade.")
+    return next(filter(None, kinds))
+
+
 class Job(Struct):
-    """`activity` says in words what the job is doing or waiting for.
+    """One of `tune`, `throttle` and `colocate` is set, and has its outcome in `result`,
+    `throttled` or `colocated`. `activity` says in words what the job is doing or waiting for.
 
     `group` is shared by the jobs of one submission. `pausing` holds until a pause takes effect.
     A `racing` job is one of several in its group that tune one model, each with its own tuner.
@@ -241,8 +232,8 @@ class Job(Struct):
 
     id: str
     name: str
-    tune: TuneSpec
-    created_at: float
+    tune: TuneSpec | None = None
+    created_at: float = 0.0
     owner: str = ""
     group: str = ""
     selector: Selector = field(default_factory=Selector)
@@ -257,6 +248,21 @@ class Job(Struct):
     racing: bool = False
     analysis: str = ""
     forecast: Forecast | None = None
+    throttle: ThrottleSpec | None = None
+    throttled: Throttled | None = None
+    colocate: ColocateSpec | None = None
+    colocated: Colocated | None = None
+
+    @property
+    def spec(self) -> Spec:
+        return _one_of(self.tune, self.throttle, self.colocate)
+
+    @property
+    def tuning(self) -> TuneSpec:
+        """For code that only a tuning job should reach."""
+        if self.tune is None:
+            raise BadInputError(f"job {self.id} does not tune a model")
+        return self.tune
 
     @property
     def race(self) -> str:
@@ -265,7 +271,7 @@ class Job(Struct):
 
     @property
     def title(self) -> str:
-        return f"{self.name} ({self.tune.search.tuner})" if self.racing else self.name
+        return f"{self.name} ({self.tuning.search.tuner})" if self.racing else self.name
 
 
 class Member(Struct, frozen=True):
@@ -278,22 +284,29 @@ class Member(Struct, frozen=True):
 
 class Submission(Struct, frozen=True):
     """For each model and tuner, a job on each of `device_classes`, or with `every_class` on each
-    that is connected. All of them are one group, and share the limits of the budget.
+    that is connected. All of them are one group, and share the limits of the budget. To
+    `throttle` or `colocate` is one job.
     """
 
     request_id: str
     name: str
-    tune: TuneSpec
+    tune: TuneSpec | None = None
     resume: bool = False
     labels: dict[str, str] = {}
     device_classes: tuple[str, ...] = ()
     every_class: bool = False
     spent_s: float = 0.0
     others: tuple[Member, ...] = ()
+    throttle: ThrottleSpec | None = None
+    colocate: ColocateSpec | None = None
+
+    @property
+    def spec(self) -> Spec:
+        return _one_of(self.tune, self.throttle, self.colocate)
 
     @property
     def members(self) -> tuple[Member, ...]:
-        return Member(self.name, self.tune, self.labels), *self.others
+        return (Member(self.name, self.tune, self.labels), *self.others) if self.tune else ()
 
 
 class Event(Struct, frozen=True):

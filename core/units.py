@@ -63,6 +63,19 @@ def parse_ratio(text: str) -> float:
     return parse_number(re.sub(r"(?<=[0-9])\s*[xX×]\s*$", "", text))
 
 
+def parse_percentile(text: str) -> float:
+    """99, p99 or 99.9%."""
+    return parse_number(re.sub(r"^\s*[pP]|%\s*$", "", text))
+
+
+def parse_rate(text: str) -> float:
+    """Calls a second: 100, 100/s or 6000/min."""
+    count, slash, unit = text.lower().partition("/")
+    with contextlib.suppress(BadInputError, KeyError):
+        return parse_number(count) / (_SECONDS[unit.strip()] if slash else 1)
+    raise BadInputError(f"{text!r} is not a rate above zero, such as 100 (a second) or 600/min")
+
+
 def parse_count(text: str) -> int:
     """1000000, 1,000,000, 1e6 or 1M."""
     plain = re.sub(r"(?<=[0-9])[,_ ](?=[0-9]{3}(?![0-9]))", "", text.strip().lower())

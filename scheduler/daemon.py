@@ -82,7 +82,7 @@ class _Scheduler:
         fleet = Fleet(config, credentials, blobs, await store.drained(), closed=self.embedded)
         learner, forecaster = Learner(store, config.retrain_every), Forecaster(store, fleet)
         jobs = Jobs(store, fleet, learner, forecaster)
-        autoscaler = Autoscaler(store, fleet, self.orders, forecaster.needs)
+        autoscaler = Autoscaler(store, fleet, self.orders, jobs.needs)
         services = {
             scheduler_pb2_grpc: SchedulerService(jobs, fleet, autoscaler, store, guard),
             knowledge_pb2_grpc: KnowledgeService(store, learner, blobs),
@@ -98,9 +98,7 @@ class _Scheduler:
             chores = [fleet.keep_time(), jobs.contest.keep_time(), keep_swept(blobs, store)]
             chores.append(autoscaler.keep_sized())
             if listener:
-                sources = Sources(
-                    store, fleet, jobs.contest, forecaster, autoscaler, self.folder, credentials
-                )
+                sources = Sources(store, fleet, jobs, autoscaler, self.folder, credentials)
                 chores.append(serve_live(listener, sources))
                 log.info("live page", url=web.url_of(listener))
             await daemon.run(names, chores, fleet.drain, embedded=self.embedded)

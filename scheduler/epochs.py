@@ -43,7 +43,7 @@ class Epochs:
         outlook: Outlook,
     ) -> None:
         self._outlook = outlook
-        self._journal, self._job, self._spec = journal, journal.job, journal.job.tune
+        self._journal, self._job, self._spec = journal, journal.job, journal.job.tuning
         self._placement, self._seat, self._learner = placement, seat, learner
         self._analysis, self._subjects, self._sieve = analysis, subjects, sieve
         self._survey, self._asked_roofline = survey, False

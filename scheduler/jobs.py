@@ -9,14 +9,18 @@ from dataclasses import dataclass
 
 from trimfleet.core.cpu_time import CpuTab
 from trimfleet.core.errors import BadInputError, DeniedError, LimitError, WrongStateError
-from trimfleet.core.job import Event, Job, JobState, Submission
+from trimfleet.core.job import Event, Job, JobState, Spec, Submission
 from trimfleet.proto.identity import Identity, Role
 from trimfleet.scheduler import submissions
 from trimfleet.scheduler.dispatch.fleet import Fleet
 from trimfleet.scheduler.forecast.forecaster import Forecaster
 from trimfleet.scheduler.journal import Journal
 from trimfleet.scheduler.learning.learner import Learner
+from trimfleet.scheduler.pools.market import Need
 from trimfleet.scheduler.ranking.contest import Contest
+from trimfleet.scheduler.serving.advising import Advising
+from trimfleet.scheduler.serving.colocating import Colocating
+from trimfleet.scheduler.serving.throttling import Throttling
 from trimfleet.scheduler.store import Store
 from trimfleet.scheduler.submissions import Wanted
 from trimfleet.scheduler.tuners import tuner_named
@@ -29,7 +33,7 @@ _UNFINISHED = (JobState.RUNNING, JobState.PAUSED)
 @dataclass(frozen=True)
 class _Running:
     journal: Journal
-    tuning: Tuning
+    runner: Tuning | Advising
     task: asyncio.Task[None]
 
 
@@ -38,7 +42,7 @@ class Jobs:
         self, store: Store, fleet: Fleet, learner: Learner, forecaster: Forecaster
     ) -> None:
         self._store, self._fleet, self._learner = store, fleet, learner
-        self.forecaster, self._max_per_user = forecaster, fleet.config.max_jobs_per_user
+        self._forecaster, self._max_per_user = forecaster, fleet.config.max_jobs_per_user
         self._running: dict[str, _Running] = {}
         self._changing = asyncio.Lock()
         self._tab = CpuTab()
@@ -67,21 +71,28 @@ class Jobs:
             job.state, job.activity = JobState.RUNNING, "starting"
             after = f" after {job.progress.trials} trials" * (kind == "resumed")
             await journal.note(kind, kind + after)
-        if jobs:
+        if jobs and jobs[0].tune:
             self.contest.open_purse(await self._store.group(jobs[0].group), jobs)
         for journal in journals:
             self._run(journal)
         return copy.deepcopy(list(jobs))
 
+    def _runner(self, journal: Journal) -> Tuning | Advising:
+        job, fleet = journal.job, self._fleet
+        if job.throttle:
+            return Throttling(journal, fleet, job.throttle)
+        if job.colocate:
+            return Colocating(journal, fleet, job.colocate)
+        return Tuning(journal, self._store, fleet, self._learner, self.contest, self._forecaster)
+
     def _run(self, journal: Journal) -> None:
-        tuning = Tuning(
-            journal, self._store, self._fleet, self._learner, self.contest, self.forecaster
-        )
-        running = _Running(journal, tuning, asyncio.create_task(tuning.run()))
+        runner = self._runner(journal)
+        running = _Running(journal, runner, asyncio.create_task(runner.run()))
         self._running[journal.job.id] = running
 
         def forget(_: object) -> None:
-            tuning.leave()
+            if isinstance(runner, Tuning):
+                runner.leave()
             if self._running.get(journal.job.id) is running:
                 del self._running[journal.job.id]
 
@@ -117,7 +128,8 @@ class Jobs:
                 if not submissions.is_repeat(asked, known):
                     raise BadInputError(f"request id {asked.request_id!r} was used for another job")
                 return known
-            for digest in (each for member in asked.members for each in member.tune.source.blobs):
+            specs: list[Spec] = [member.tune for member in asked.members] or [asked.spec]
+            for digest in (each for spec in specs for each in spec.blobs):
                 self._fleet.blobs.existing(digest)
             wanted = submissions.wanted_jobs(asked, self._fleet)
             earlier = await self._unfinished_group(owner, wanted) if asked.resume else []
@@ -125,9 +137,7 @@ class Jobs:
             kept = [job for job in earlier if job.state in (*_UNFINISHED, JobState.DONE)]
             for each in wanted:
                 if (job := next(filter(each.describes, kept), None)) is None:
-                    job = Job(secrets.token_hex(6), each.name, each.tune, time.time(), owner, group)
-                    job.selector, job.racing = each.selector, each.racing
-                    fresh.append(job)
+                    fresh.append(job := each.job(secrets.token_hex(6), time.time(), owner, group))
                 jobs.append(job)
             idle = [job for job in jobs if job in fresh or job.state is JobState.PAUSED]
             self._require_room(owner, len(idle))
@@ -141,14 +151,29 @@ class Jobs:
         running = self._running.get(job_id)
         if running and running.journal.unsaved:  # The store is failing, and the job says why.
             return copy.deepcopy(running.journal.job)
-        return self.forecaster.shown(await self._store.job(job_id))
+        return self.shown(await self._store.job(job_id))
+
+    def shown(self, job: Job) -> Job:
+        """Gives a stored job its forecast."""
+        if job.state is JobState.RUNNING and (running := self._running.get(job.id)):
+            runner = running.runner
+            job.forecast = (
+                runner.forecast() if isinstance(runner, Advising) else self._forecaster.of(job.id)
+            )
+        return job
+
+    def needs(self) -> list[Need]:
+        runners = (each.runner for each in self._running.values())
+        return self._forecaster.needs() + [
+            each.need() for each in runners if isinstance(each, Advising)
+        ]
 
     async def best_so_far(self, job_id: str, caller: Identity) -> Job:
         """Building it spends the job's budget, so others get the last that was built."""
-        if running := self._running.get(job_id):
+        if (running := self._running.get(job_id)) and isinstance(tuning := running.runner, Tuning):
             if caller.role is Role.ADMIN or running.journal.job.owner == caller.name:
-                await running.tuning.snapshot()
-            if running.tuning.delivering and running.tuning.has_device:
+                await tuning.snapshot()
+            if tuning.delivering and tuning.has_device:
                 await asyncio.wait([running.task])
         return await self.get(job_id)
 
@@ -180,7 +205,7 @@ class Jobs:
                 self._require_room(job.owner, 1)
                 await self._start([job])
             elif to is JobState.PAUSED and running:
-                await running.tuning.pause()
+                await running.runner.pause()
             return await self.get(job_id)
 
     async def pause(self, job_id: str, caller: Identity) -> Job:

@@ -31,7 +31,7 @@ async def _winners(
     for device_class, names in workloads.items():
         trials = defaultdict(list)
         for _, trial in await store.trials.of(device_class, sorted(names)):
-            if trial.conditions.objective is job.tune.objective:
+            if trial.conditions.objective is job.tuning.objective:
                 trials[trial.candidate.workload].append(trial)
         for workload, each in trials.items():
             if best := Standings.of(each).best:
@@ -57,10 +57,10 @@ async def _hinted(
 async def recall(
     store: Store, job: Job, tasks: Sequence[Task], subjects: Mapping[str, Subject]
 ) -> Recalled:
-    spec, group = job.tune, await store.group(job.group)
+    spec, group = job.tuning, await store.group(job.group)
     # Racers keep their trials apart, and `retune` trusts only those of its own group.
     rivals = (
-        {each.id for each in group if each.tune.search.tuner != spec.search.tuner}
+        {each.id for each in group if each.tuning.search.tuner != spec.search.tuner}
         if job.racing
         else set()
     )

@@ -1,16 +1,16 @@
 """The scheduler's gRPC service."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
 
-from trimfleet.core.errors import BadInputError, DeniedError, NotFoundError, WrongStateError
-from trimfleet.core.job import JobState, Submission
+from trimfleet.core.errors import DeniedError, NotFoundError, WrongStateError
+from trimfleet.core.job import JobState, Submission, TuneSpec
 from trimfleet.core.manifest import MANIFEST
 from trimfleet.proto.convert import message, parse
 from trimfleet.proto.credentials import Guard
-from trimfleet.proto.identity import Role
+from trimfleet.proto.identity import Identity, Role
 from trimfleet.proto.transfer import chunks
 from trimfleet.proto.v1 import scheduler_pb2 as pb
 from trimfleet.proto.v1 import scheduler_pb2_grpc
@@ -35,9 +35,10 @@ class SchedulerService(scheduler_pb2_grpc.SchedulerServiceServicer):
         self._jobs, self._fleet, self._store, self._caller = jobs, fleet, store, guard.caller
 
     async def SubmitJob(self, request: pb.SubmitJobRequest, context: Any) -> pb.SubmitJobResponse:
-        if request.WhichOneof("kind") != "tune":
-            raise BadInputError("the job has no kind that this scheduler knows. Set `tune`.")
-        jobs = await self._jobs.submit(parse(request, Submission), self._caller(context))
+        asked, caller = parse(request, Submission), self._caller(context)
+        if not isinstance(spec := asked.spec, TuneSpec):
+            await self._require_trusted([v.files for m in spec.models for v in m.variants], caller)
+        jobs = await self._jobs.submit(asked, caller)
         return message(pb.SubmitJobResponse, jobs=jobs)
 
     async def GetJob(self, request: pb.GetJobRequest, context: Any) -> pb.GetJobResponse:
@@ -47,7 +48,7 @@ class SchedulerService(scheduler_pb2_grpc.SchedulerServiceServicer):
         wanted = parse(request, _JobFilter)
         size, after = page_size(request.page_size), offset_of(request.page_token)
         jobs, last = await self._store.page(size, after, wanted.owner, wanted.state)
-        jobs = list(map(self._jobs.forecaster.shown, jobs))
+        jobs = list(map(self._jobs.shown, jobs))
         return message(pb.ListJobsResponse, jobs=jobs, next_page_token=str(last or ""))
 
     async def WatchJob(
@@ -72,6 +73,10 @@ class SchedulerService(scheduler_pb2_grpc.SchedulerServiceServicer):
         self, request: pb.DownloadResultRequest, context: Any
     ) -> AsyncIterator[pb.DownloadResultResponse]:
         job = await self._jobs.best_so_far(request.id, self._caller(context))
+        if not job.tune:
+            raise WrongStateError(
+                f"job {job.id} gives advice, and no model. See `trimfleet watch` or `report`."
+            )
         if job.result is None:
             way = "Its owner can have one once it is first built." * (job.state is JobState.RUNNING)
             raise WrongStateError(f"job {job.id} is {job.state} and has no model. {way}".strip())
@@ -100,17 +105,21 @@ class SchedulerService(scheduler_pb2_grpc.SchedulerServiceServicer):
         self, request: pb.MeasureModelRequest, context: Any
     ) -> pb.MeasureModelResponse:
         call = parse(request, MeasureCall)
-        if self._caller(context).role is not Role.ADMIN and not await self._delivered(call.files):
-            raise DeniedError(
-                "this scheduler did not build that model, so only an admin may run its code"
-            )
+        await self._require_trusted([call.files], self._caller(context))
         return message(pb.MeasureModelResponse, performance=await measure_model(self._fleet, call))
 
-    async def _delivered(self, files: Mapping[str, str]) -> bool:
+    async def _require_trusted(self, models: Sequence[Mapping[str, str]], caller: Identity) -> None:
+        if caller.role is Role.ADMIN:
+            return
         async for job in self._store.all_jobs():
-            if job.result and files.items() <= job.result.evaluation.files.items():
-                return True
-        return False
+            delivered = job.result.evaluation.files if job.result else {}
+            if not (
+                models := [files for files in models if not files.items() <= delivered.items()]
+            ):
+                return
+        raise DeniedError(
+            "this scheduler did not build that model, so only an admin may run its code"
+        )
 
     async def ListAgents(
         self, request: pb.ListAgentsRequest, context: Any

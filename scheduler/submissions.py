@@ -1,28 +1,69 @@
 """Checks a submission, and says which jobs it asks for."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence, Sized
 from dataclasses import dataclass
+from typing import Any
 
 from msgspec.structs import replace
 
 from trimfleet.core.errors import BadInputError, LimitError, WrongStateError
-from trimfleet.core.job import Job, Member, Selector, Submission, TuneSpec
+from trimfleet.core.job import Job, Member, Selector, Spec, Submission, TuneSpec
+from trimfleet.core.serving import ColocateSpec, ThrottleSpec
 from trimfleet.scheduler.dispatch.fleet import Fleet
 from trimfleet.scheduler.dispatch.links import asked_tags
 
 _MAX_TEXT, _MAX_ENTRIES, _MAX_SHAPES = 256, 64, 256
+_KINDS = {TuneSpec: "tune", ThrottleSpec: "throttle", ColocateSpec: "colocate"}
 
 
 @dataclass(frozen=True)
 class Wanted:
     name: str
-    tune: TuneSpec
+    spec: Spec
     selector: Selector
-    racing: bool
+    racing: bool = False
 
     def describes(self, job: Job) -> bool:
-        return self == Wanted(job.name, job.tune, job.selector, job.racing)
+        return self == Wanted(job.name, job.spec, job.selector, job.racing)
+
+    def job(self, job_id: str, now: float, owner: str, group: str) -> Job:
+        kind: dict[str, Any] = {_KINDS[type(self.spec)]: self.spec}
+        return Job(
+            job_id,
+            self.name,
+            created_at=now,
+            owner=owner,
+            group=group,
+            selector=self.selector,
+            racing=self.racing,
+            **kind,
+        )
+
+
+def _require_small(texts: Iterable[str], lists: Iterable[Sized], files: int = 0) -> None:
+    if (
+        max(map(len, texts)) > _MAX_TEXT
+        or max(map(len, lists)) > _MAX_ENTRIES
+        or files > _MAX_SHAPES
+    ):
+        raise LimitError(
+            f"give at most {_MAX_ENTRIES} labels, classes and sizes of a shape, {_MAX_SHAPES} "
+            f"shapes and files of weights, and {_MAX_TEXT} characters a name"
+        )
+
+
+def _validate_advice(asked: Submission) -> None:
+    classes = (*asked.device_classes, *(asked.colocate.device_classes if asked.colocate else ()))
+    labels = asked.labels
+    _require_small(
+        (asked.request_id, asked.name, *classes, *labels, *labels.values()), (labels, classes)
+    )
+    if asked.others or asked.every_class or len(asked.device_classes) > bool(asked.throttle):
+        raise BadInputError(
+            "throttling takes at most one device class; colocating has its own list of them"
+        )
+    asked.spec.validate()
 
 
 def _validate_member(member: Member, asked: Submission) -> None:
@@ -31,18 +72,10 @@ def _validate_member(member: Member, asked: Submission) -> None:
     texts = (asked.request_id, *asked.device_classes, member.name, *labels, *labels.values())
     texts += (*shapes, spec.options.target, spec.search.tuner)
     lists = (labels, asked.device_classes, *(shape.sizes for shape in spec.source.shapes))
-    if (
-        max(map(len, texts)) > _MAX_TEXT
-        or max(map(len, lists)) > _MAX_ENTRIES
-        or max(len(shapes), len(spec.source.weights)) > _MAX_SHAPES
-    ):
-        raise LimitError(
-            f"give at most {_MAX_ENTRIES} labels, classes and sizes of a shape, {_MAX_SHAPES} "
-            f"shapes and files of weights, and {_MAX_TEXT} characters a name"
-        )
+    _require_small(texts, lists, max(len(shapes), len(spec.source.weights)))
     if len(set(shapes)) < len(shapes):
         raise BadInputError("an input is given two shapes")
-    if spec.budget.limits != asked.tune.budget.limits:
+    if spec.budget.limits != asked.spec.budget.limits:
         raise BadInputError(
             "the models of a submission share its time, trials, energy and money. Give each the "
             "same, or submit them apart."
@@ -62,6 +95,8 @@ def validate(asked: Submission) -> None:
             raise BadInputError(f"more than one model is named {name!r}. Name each differently.")
     for member in asked.members:
         _validate_member(member, asked)
+    if not asked.tune:
+        _validate_advice(asked)
 
 
 def _wanted(member: Member, classes: Sequence[str]) -> list[Wanted]:
@@ -74,8 +109,13 @@ def _wanted(member: Member, classes: Sequence[str]) -> list[Wanted]:
     ]
 
 
+def _advice(asked: Submission) -> list[Wanted]:
+    selector = Selector("".join(asked.device_classes), asked.labels)
+    return [] if asked.tune else [Wanted(asked.name, asked.spec, selector)]
+
+
 def wanted_jobs(asked: Submission, fleet: Fleet) -> list[Wanted]:
-    wanted = []
+    wanted = _advice(asked)
     for member in asked.members:
         needs = (member.labels, member.tune.objective, member.tune.options.target)
         fleet.require_meter(*needs)
@@ -89,7 +129,7 @@ def wanted_jobs(asked: Submission, fleet: Fleet) -> list[Wanted]:
 
 
 def is_repeat(asked: Submission, known: Sequence[Job]) -> bool:
-    wanted = []
+    wanted = _advice(asked)
     for member in asked.members:
         theirs = [job.selector.device_class for job in known if job.name == member.name]
         wanted += _wanted(member, (theirs if asked.every_class else asked.device_classes) or [""])

@@ -22,7 +22,7 @@ async def sweep(
     async for job in store.all_jobs():
         unfinished = job.state in (JobState.RUNNING, JobState.PAUSED)
         if unfinished:
-            needed.update(job.tune.source.blobs)
+            needed.update(job.spec.blobs)
         needed.add(job.analysis)
         if job.result and (unfinished or job.created_at >= results_since):
             needed.update(job.result.evaluation.files.values())

@@ -48,7 +48,7 @@ class Tuning:
     ) -> None:
         self._forecaster, self._outlook = forecaster, forecaster.join(journal)
         self._journal, self._store, self._learner = journal, store, learner
-        self._job, self._spec = journal.job, journal.job.tune
+        self._job, self._spec = journal.job, journal.job.tuning
         self._blobs = fleet.blobs
         self._pausing = asyncio.Event()
         self._placement, self._seat = Placement(fleet, journal), Seat(contest, journal)

@@ -87,6 +87,7 @@ class Child:
             os.environ["CUDA_VISIBLE_DEVICES"] = start.uuid
             ctypes.CDLL(None).prctl(_PR_SET_NAME, process_name(start.uuid).encode())
             writes += sandbox.gpu_paths()
+        sandbox.drop_capabilities()
         sandbox.restrict_files([*_system_paths(), *self._reads()], writes)
         sandbox.forbid_network(for_gpu=bool(start.uuid))
 

@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -15,19 +16,21 @@ from trimfleet.runtime.tensors import Array
 _WARM_UP_S, _EXERCISE_S = 0.3, 2.0
 
 
-def loaded(step: Exercise) -> tuple[Model, dict[str, Array]]:
+def loaded(
+    files: Mapping[str, str], threads: int, folder: str = "the model"
+) -> tuple[Model, dict[str, Array]]:
     """The model, and inputs for it."""
     sandbox.forbid_processes()
-    os.mkdir("the model")
-    for name, path in step.files.items():
-        os.symlink(path, Path("the model", name))
-    model = load("the model", threads=step.threads)
+    os.mkdir(folder)
+    for name, path in files.items():
+        os.symlink(path, Path(folder, name))
+    model = load(folder, threads=threads)
     # Positive values suit every model that passed its check.
     return model, sample_inputs(model.manifest.inputs, positive=True)
 
 
 def exercise(step: Exercise) -> Exercised:
-    model, feed = loaded(step)
+    model, feed = loaded(step.files, step.threads)
     run = functools.partial(model.run, feed)
     timing.sustain(run, _WARM_UP_S)
     seconds: list[float] = []

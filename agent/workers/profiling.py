@@ -50,7 +50,7 @@ def kernel_times(
 
 
 def profile(step: Profile, target: Target) -> Profiled:
-    model, feed = loaded(step)
+    model, feed = loaded(step.files, step.threads)
     weight_bytes = os.path.getsize(step.files[WEIGHTS])
     roofline = None if target.gpu else measure_roofline(target, weight_bytes)
     return Profiled(tuple(kernel_times(model, feed, roofline)), roofline)

@@ -21,6 +21,7 @@ import trimfleet
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS = 22, 38
+_CAPABILITIES_VERSION = 0x20080522
 
 
 def _long(*values: int) -> list[ctypes.c_long]:
@@ -60,6 +61,12 @@ _FILE_RIGHTS = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE
 # How many file-system rights each version of Landlock knows.
 _RIGHTS_IN_VERSION = {1: 13, 2: 14}
 _SCOPE_SOCKETS_AND_SIGNALS, _SCOPES_SINCE = 3, 6
+
+
+def drop_capabilities() -> None:
+    """Those that an agent was given for its clocks. Root's own let it read its files."""
+    if os.geteuid():
+        _libc.capset(struct.pack("Ii", _CAPABILITIES_VERSION, 0), bytes(24))
 
 
 def restrict_files(reads: Iterable[str], writes: Iterable[str]) -> None:

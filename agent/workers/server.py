@@ -42,6 +42,8 @@ def _compete(a: Start, b: Start) -> bool:
 
 
 def _lock_for(start: Start) -> CoreLock:
+    if start.held:
+        return CoreLock((), exclusive=True)
     if start.uuid:
         return GpuLock(start.cores, start.uuid)
     return CoreLock(start.cores, exclusive=start.step.timed)
@@ -124,7 +126,8 @@ class ForkServer:
         """Starts steps in the order of their arrival on each set of cores."""
         blocked: list[Start] = []
         self._alone &= {*self._waiting, *self._children}
-        for start in list(self._waiting.values()):
+        # One whose device is held for it goes first: those before it wait for that very lock.
+        for start in sorted(self._waiting.values(), key=lambda start: not start.held):
             if self._children and not self._alone.isdisjoint({start.id, *self._children}):
                 return
             beside = [c.start for c in self._children.values() if _compete(c.start, start)]

@@ -6,6 +6,7 @@ from typing import ClassVar
 from msgspec import Raw, Struct
 
 from trimfleet.core.device import Cpu, Gpu
+from trimfleet.core.load import Load, Served
 from trimfleet.core.model import Evaluation, InputShape, KernelTime, Options, Roofline
 from trimfleet.core.space import Candidate
 from trimfleet.core.trial import Limits, Measurement
@@ -216,6 +217,22 @@ class Profiled(Struct, frozen=True):
     roofline: Roofline | None = None
 
 
+class Serve(_Step, frozen=True):
+    """Answers with `ServedAll`. Tenants' files are paths. If `held`, a keeper has the device."""
+
+    timed: ClassVar[bool] = True
+    load: Load
+    held: bool = False
+
+    def reads(self) -> list[str]:
+        return [path for lane in self.load.lanes for t in lane.tenants for path in t.files.values()]
+
+
+class ServedAll(Struct, frozen=True):
+    served: tuple[Served, ...]
+    window: Window
+
+
 class MeasureRoofline(_Step, frozen=True):
     """Answers with a `Roofline`."""
 
@@ -266,6 +283,7 @@ Step = (
     | Exercise
     | Profile
     | MeasureRoofline
+    | Serve
 )
 
 
@@ -281,6 +299,10 @@ class Start(Struct, frozen=True, tag=True):
     @property
     def owns_cores(self) -> bool:
         return self.step.timed and not self.uuid
+
+    @property
+    def held(self) -> bool:
+        return isinstance(self.step, Serve) and self.step.held
 
 
 class Cancel(Struct, frozen=True, tag=True):

@@ -8,6 +8,7 @@ from trimfleet.agent.workers import kernel_run, model_run, probe, profiling, san
 from trimfleet.agent.workers.exercise import exercise
 from trimfleet.agent.workers.replies import reply_to
 from trimfleet.agent.workers.roofline import measure_roofline
+from trimfleet.agent.workers.serving import serve_load
 from trimfleet.agent.workers.steps import RESULT, Reply, Start
 from trimfleet.compiler.build import build_kernel, code_of
 from trimfleet.compiler.lowering import Lowered, lower
@@ -70,6 +71,8 @@ def _dispatch(step: steps.Step) -> object:
             return profiling.profile(step, target)
         case steps.MeasureRoofline():
             return measure_roofline(target, step.weight_bytes)
+        case steps.Serve():
+            return serve_load(step)
         case steps.Exercise():
             return exercise(step)
         case steps.Assemble():

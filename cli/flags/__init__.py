@@ -10,6 +10,7 @@ from trimfleet.cli.flags.history import add_history
 from trimfleet.cli.flags.hosts import add_certs, add_hosts, add_store
 from trimfleet.cli.flags.jobs import add_measure, add_plan, add_remote, add_tune
 from trimfleet.cli.flags.knowledge import add_filter, add_records
+from trimfleet.cli.flags.serving import add_serving
 
 _COMPLETION = """\
 examples:
@@ -45,6 +46,7 @@ def parser() -> argparse.ArgumentParser:
     add_tune(commands)
     add_measure(commands, "measure", "report a tuned model's latency, throughput and energy")
     add_measure(commands, "profile", "report each kernel's time, share and distance from the peak")
+    add_serving(commands)
     add_remote(commands)
     add_plan(commands)
     add_history(commands)

@@ -42,6 +42,10 @@ def add_hosts(commands: Any) -> None:
     add("--name", help="default: the host's name and the port")
     add("--label", **LABELS, help="for jobs to select by; repeat for several")
     add("--cores", type=checked(units.parse_cores), metavar="0-3,8", help="default: all")
+    summary = "undo the changes of clocks that a killed agent has left"
+    restore = add_command(commands, "restore-clocks", "daemons:restore_clocks", summary)
+    restore.add_argument("--config", type=path, metavar="FILE", help="that agent's")
+    add_state(restore)
     doctor = add_command(
         commands, "doctor", "doctor:run", "say what this host can build, run, meter and isolate"
     )

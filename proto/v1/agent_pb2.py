@@ -23,10 +23,11 @@ _sym_db = _symbol_database.Default()
 
 
 from trimfleet.proto.v1 import history_pb2 as trimfleet_dot_proto_dot_v1_dot_history__pb2
+from trimfleet.proto.v1 import serving_pb2 as trimfleet_dot_proto_dot_v1_dot_serving__pb2
 from trimfleet.proto.v1 import types_pb2 as trimfleet_dot_proto_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1etrimfleet/proto/v1/agent.proto\x12\x12trimfleet.proto.v1\x1a trimfleet/proto/v1/history.proto\x1a\x1etrimfleet/proto/v1/types.proto\"\x11\n\x0f\x44\x65scribeRequest\"\xb9\x01\n\x10\x44\x65scribeResponse\x12\x34\n\x0b\x64\x65scription\x18\x01 \x01(\x0b\x32\x1f.trimfleet.proto.v1.Description\x12@\n\x06joules\x18\x02 \x03(\x0b\x32\x30.trimfleet.proto.v1.DescribeResponse.JoulesEntry\x1a-\n\x0bJoulesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\x8b\x01\n\x0e\x41nalyzeRequest\x12\x0e\n\x06\x64\x65vice\x18\x01 \x01(\t\x12\x0f\n\x07threads\x18\x02 \x01(\x05\x12*\n\x06source\x18\x03 \x01(\x0b\x32\x1a.trimfleet.proto.v1.Source\x12,\n\x07options\x18\x04 \x01(\x0b\x32\x1b.trimfleet.proto.v1.Options\"i\n\x0f\x41nalyzeResponse\x12.\n\x08\x61nalysis\x18\x01 \x01(\x0b\x32\x1c.trimfleet.proto.v1.Analysis\x12&\n\x04\x63ost\x18\x02 \x01(\x0b\x32\x18.trimfleet.proto.v1.Cost\"_\n\x0eMeasureRequest\x12\x0e\n\x06\x64\x65vice\x18\x01 \x01(\t\x12*\n\x05\x62\x61tch\x18\x02 \x03(\x0b\x32\x1b.trimfleet.proto.v1.Attempt\x12\x11\n\twithdrawn\x18\x03 \x03(\t\"u\n\x0fMeasureResponse\x12\x12\n\nattempt_id\x18\x01 \x01(\t\x12(\n\x05trial\x18\x02 \x01(\x0b\x32\x19.trimfleet.proto.v1.Trial\x12\x12\n\nbacked_off\x18\x03 \x01(\t\x12\x10\n\x08\x64raining\x18\x04 \x01(\x08\"\x98\x01\n\x0c\x42uildRequest\x12\x0e\n\x06\x64\x65vice\x18\x01 \x01(\t\x12,\n\x07\x61ttempt\x18\x02 \x01(\x0b\x32\x1b.trimfleet.proto.v1.Attempt\x12$\n\x03\x63pu\x18\x03 \x01(\x0b\x32\x17.trimfleet.proto.v1.Cpu\x12$\n\x03gpu\x18\x04 \x01(\x0b\x32\x17.trimfleet.proto.v1.Gpu\"\\\n\rBuildResponse\x12,\n\x07outcome\x18\x01 \x01(\x0e\x32\x1b.trimfleet.proto.v1.Outcome\x12\r\n\x05\x65rror\x18\x02 \x01(\t\x12\x0e\n\x06kernel\x18\x03 \x01(\t\"u\n\x0fShowCodeRequest\x12\x0e\n\x06\x64\x65vice\x18\x01 \x01(\t\x12,\n\x07\x61ttempt\x18\x02 \x01(\x0b\x32\x1b.trimfleet.proto.v1.Attempt\x12$\n\x03gpu\x18\x03 \x01(\x0b\x32\x17.trimfleet.proto.v1.Gpu\":\n\x10ShowCodeResponse\x12&\n\x04\x63ode\x18\x01 \x01(\x0b\x32\x18.trimfleet.proto.v1.Code\"Z\n\nRunRequest\x12\x0e\n\x06\x64\x65vice\x18\x01 \x01(\t\x12,\n\x07\x61ttempt\x18\x02 \x01(\x0b\x32\x1b.trimfleet.proto.v1.Attempt\x12\x0e\n\x06kernel\x18\x03 \x01(\t\"7\n\x0bRunResponse\x12(\n\x05trial\x18\x01 \x01(\x0b\x32\x19.trimfleet.proto.v1.Trial\"\xb0\x01\n\x0f\x45xerciseRequest\x12\x0e\n\x06\x64\x65vice\x18\x01 \x01(\t\x12=\n\x05\x66iles\x18\x02 \x03(\x0b\x32..trimfleet.proto.v1.ExerciseRequest.FilesEntry\x12\x0f\n\x07threads\x18\x03 \x01(\x05\x12\x0f\n\x07profile\x18\x04 \x01(\x08\x1a,\n\nFilesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"H\n\x10\x45xerciseResponse\x12\x34\n\x0bperformance\x18\x01 \x01(\x0b\x32\x1f.trimfleet.proto.v1.Performance\"\"\n\x10\x43\x61librateRequest\x12\x0e\n\x06\x64\x65vice\x18\x01 \x01(\t\"I\n\x11\x43\x61librateResponse\x12\x34\n\x0b\x63\x61libration\x18\x01 \x01(\x0b\x32\x1f.trimfleet.proto.v1.Calibration\"\xc1\x02\n\x0f\x45valuateRequest\x12\x0e\n\x06\x64\x65vice\x18\x01 \x01(\t\x12\x0f\n\x07threads\x18\x02 \x01(\x05\x12*\n\x06source\x18\x03 \x01(\x0b\x32\x1a.trimfleet.proto.v1.Source\x12\x31\n\nselections\x18\x04 \x03(\x0b\x32\x1d.trimfleet.proto.v1.Selection\x12\x0f\n\x07\x64\x65liver\x18\x05 \x01(\x08\x12*\n\x06limits\x18\x06 \x01(\x0b\x32\x1a.trimfleet.proto.v1.Limits\x12\x35\n\tobjective\x18\x07 \x01(\x0e\x32\x1d.trimfleet.proto.v1.ObjectiveH\x00\x88\x01\x01\x12,\n\x07options\x18\x08 \x01(\x0b\x32\x1b.trimfleet.proto.v1.OptionsB\x0c\n\n_objective\"}\n\x10\x45valuateResponse\x12\x32\n\nevaluation\x18\x01 \x01(\x0b\x32\x1e.trimfleet.proto.v1.Evaluation\x12&\n\x04\x63ost\x18\x02 \x01(\x0b\x32\x18.trimfleet.proto.v1.Cost\x12\r\n\x05run_s\x18\x03 \x01(\x01\"O\n\x16MeasureRooflineRequest\x12\x0e\n\x06\x64\x65vice\x18\x01 \x01(\t\x12\x0f\n\x07threads\x18\x02 \x01(\x05\x12\x14\n\x0cweight_bytes\x18\x03 \x01(\x03\"q\n\x17MeasureRooflineResponse\x12.\n\x08roofline\x18\x01 \x01(\x0b\x32\x1c.trimfleet.proto.v1.Roofline\x12&\n\x04\x63ost\x18\x02 \x01(\x0b\x32\x18.trimfleet.proto.v1.Cost2\xf2\x06\n\x0c\x41gentService\x12U\n\x08\x44\x65scribe\x12#.trimfleet.proto.v1.DescribeRequest\x1a$.trimfleet.proto.v1.DescribeResponse\x12R\n\x07\x41nalyze\x12\".trimfleet.proto.v1.AnalyzeRequest\x1a#.trimfleet.proto.v1.AnalyzeResponse\x12L\n\x05\x42uild\x12 .trimfleet.proto.v1.BuildRequest\x1a!.trimfleet.proto.v1.BuildResponse\x12U\n\x08ShowCode\x12#.trimfleet.proto.v1.ShowCodeRequest\x1a$.trimfleet.proto.v1.ShowCodeResponse\x12\x46\n\x03Run\x12\x1e.trimfleet.proto.v1.RunRequest\x1a\x1f.trimfleet.proto.v1.RunResponse\x12V\n\x07Measure\x12\".trimfleet.proto.v1.MeasureRequest\x1a#.trimfleet.proto.v1.MeasureResponse(\x01\x30\x01\x12U\n\x08\x45valuate\x12#.trimfleet.proto.v1.EvaluateRequest\x1a$.trimfleet.proto.v1.EvaluateResponse\x12U\n\x08\x45xercise\x12#.trimfleet.proto.v1.ExerciseRequest\x1a$.trimfleet.proto.v1.ExerciseResponse\x12X\n\tCalibrate\x12$.trimfleet.proto.v1.CalibrateRequest\x1a%.trimfleet.proto.v1.CalibrateResponse\x12j\n\x0fMeasureRoofline\x12*.trimfleet.proto.v1.MeasureRooflineRequest\x1a+.trimfleet.proto.v1.MeasureRooflineResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1etrimfleet/proto/v1/agent.proto\x12\x12trimfleet.proto.v1\x1a trimfleet/proto/v1/history.proto\x1a trimfleet/proto/v1/serving.proto\x1a\x1etrimfleet/proto/v1/types.proto\"\x11\n\x0f\x44\x65scribeRequest\"\xb9\x01\n\x10\x44\x65scribeResponse\x12\x34\n\x0b\x64\x65scription\x18\x01 \x01(\x0b\x32\x1f.trimfleet.proto.v1.Description\x12@\n\x06joules\x18\x02 \x03(\x0b\x32\x30.trimfleet.proto.v1.DescribeResponse.JoulesEntry\x1a-\n\x0bJoulesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\x8b\x01\n\x0e\x41nalyzeRequest\x12\x0e\n\x06\x64\x65vice\x18\x01 \x01(\t\x12\x0f\n\x07threads\x18\x02 \x01(\x05\x12*\n\x06source\x18\x03 \x01(\x0b\x32\x1a.trimfleet.proto.v1.Source\x12,\n\x07options\x18\x04 \x01(\x0b\x32\x1b.trimfleet.proto.v1.Options\"i\n\x0f\x41nalyzeResponse\x12.\n\x08\x61nalysis\x18\x01 \x01(\x0b\x32\x1c.trimfleet.proto.v1.Analysis\x12&\n\x04\x63ost\x18\x02 \x01(\x0b\x32\x18.trimfleet.proto.v1.Cost\"_\n\x0eMeasureRequest\x12\x0e\n\x06\x64\x65vice\x18\x01 \x01(\t\x12*\n\x05\x62\x61tch\x18\x02 \x03(\x0b\x32\x1b.trimfleet.proto.v1.Attempt\x12\x11\n\twithdrawn\x18\x03 \x03(\t\"u\n\x0fMeasureResponse\x12\x12\n\nattempt_id\x18\x01 \x01(\t\x12(\n\x05trial\x18\x02 \x01(\x0b\x32\x19.trimfleet.proto.v1.Trial\x12\x12\n\nbacked_off\x18\x03 \x01(\t\x12\x10\n\x08\x64raining\x18\x04 \x01(\x08\"\x98\x01\n\x0c\x42uildRequest\x12\x0e\n\x06\x64\x65vice\x18\x01 \x01(\t\x12,\n\x07\x61ttempt\x18\x02 \x01(\x0b\x32\x1b.trimfleet.proto.v1.Attempt\x12$\n\x03\x63pu\x18\x03 \x01(\x0b\x32\x17.trimfleet.proto.v1.Cpu\x12$\n\x03gpu\x18\x04 \x01(\x0b\x32\x17.trimfleet.proto.v1.Gpu\"\\\n\rBuildResponse\x12,\n\x07outcome\x18\x01 \x01(\x0e\x32\x1b.trimfleet.proto.v1.Outcome\x12\r\n\x05\x65rror\x18\x02 \x01(\t\x12\x0e\n\x06kernel\x18\x03 \x01(\t\"u\n\x0fShowCodeRequest\x12\x0e\n\x06\x64\x65vice\x18\x01 \x01(\t\x12,\n\x07\x61ttempt\x18\x02 \x01(\x0b\x32\x1b.trimfleet.proto.v1.Attempt\x12$\n\x03gpu\x18\x03 \x01(\x0b\x32\x17.trimfleet.proto.v1.Gpu\":\n\x10ShowCodeResponse\x12&\n\x04\x63ode\x18\x01 \x01(\x0b\x32\x18.trimfleet.proto.v1.Code\"Z\n\nRunRequest\x12\x0e\n\x06\x64\x65vice\x18\x01 \x01(\t\x12,\n\x07\x61ttempt\x18\x02 \x01(\x0b\x32\x1b.trimfleet.proto.v1.Attempt\x12\x0e\n\x06kernel\x18\x03 \x01(\t\"7\n\x0bRunResponse\x12(\n\x05trial\x18\x01 \x01(\x0b\x32\x19.trimfleet.proto.v1.Trial\"\xb0\x01\n\x0f\x45xerciseRequest\x12\x0e\n\x06\x64\x65vice\x18\x01 \x01(\t\x12=\n\x05\x66iles\x18\x02 \x03(\x0b\x32..trimfleet.proto.v1.ExerciseRequest.FilesEntry\x12\x0f\n\x07threads\x18\x03 \x01(\x05\x12\x0f\n\x07profile\x18\x04 \x01(\x08\x1a,\n\nFilesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"H\n\x10\x45xerciseResponse\x12\x34\n\x0bperformance\x18\x01 \x01(\x0b\x32\x1f.trimfleet.proto.v1.Performance\"\"\n\x10\x43\x61librateRequest\x12\x0e\n\x06\x64\x65vice\x18\x01 \x01(\t\"I\n\x11\x43\x61librateResponse\x12\x34\n\x0b\x63\x61libration\x18\x01 \x01(\x0b\x32\x1f.trimfleet.proto.v1.Calibration\"\xc1\x02\n\x0f\x45valuateRequest\x12\x0e\n\x06\x64\x65vice\x18\x01 \x01(\t\x12\x0f\n\x07threads\x18\x02 \x01(\x05\x12*\n\x06source\x18\x03 \x01(\x0b\x32\x1a.trimfleet.proto.v1.Source\x12\x31\n\nselections\x18\x04 \x03(\x0b\x32\x1d.trimfleet.proto.v1.Selection\x12\x0f\n\x07\x64\x65liver\x18\x05 \x01(\x08\x12*\n\x06limits\x18\x06 \x01(\x0b\x32\x1a.trimfleet.proto.v1.Limits\x12\x35\n\tobjective\x18\x07 \x01(\x0e\x32\x1d.trimfleet.proto.v1.ObjectiveH\x00\x88\x01\x01\x12,\n\x07options\x18\x08 \x01(\x0b\x32\x1b.trimfleet.proto.v1.OptionsB\x0c\n\n_objective\"}\n\x10\x45valuateResponse\x12\x32\n\nevaluation\x18\x01 \x01(\x0b\x32\x1e.trimfleet.proto.v1.Evaluation\x12&\n\x04\x63ost\x18\x02 \x01(\x0b\x32\x18.trimfleet.proto.v1.Cost\x12\r\n\x05run_s\x18\x03 \x01(\x01\"O\n\x16MeasureRooflineRequest\x12\x0e\n\x06\x64\x65vice\x18\x01 \x01(\t\x12\x0f\n\x07threads\x18\x02 \x01(\x05\x12\x14\n\x0cweight_bytes\x18\x03 \x01(\x03\"q\n\x17MeasureRooflineResponse\x12.\n\x08roofline\x18\x01 \x01(\x0b\x32\x1c.trimfleet.proto.v1.Roofline\x12&\n\x04\x63ost\x18\x02 \x01(\x0b\x32\x18.trimfleet.proto.v1.Cost\"%\n\x13ListControlsRequest\x12\x0e\n\x06\x64\x65vice\x18\x01 \x01(\t\"\x8c\x02\n\x14ListControlsResponse\x12-\n\x08\x63ontrols\x18\x01 \x03(\x0b\x32\x1b.trimfleet.proto.v1.Control\x12G\n\x08left_out\x18\x02 \x03(\x0b\x32\x35.trimfleet.proto.v1.ListControlsResponse.LeftOutEntry\x12\x37\n\renergy_source\x18\x03 \x01(\x0e\x32 .trimfleet.proto.v1.EnergySource\x12\x13\n\x0b\x65nergy_note\x18\x04 \x01(\t\x1a.\n\x0cLeftOutEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"F\n\x0cServeRequest\x12\x0e\n\x06\x64\x65vice\x18\x01 \x01(\t\x12&\n\x04load\x18\x02 \x01(\x0b\x32\x18.trimfleet.proto.v1.Load\"c\n\rServeResponse\x12*\n\x06loaded\x18\x01 \x01(\x0b\x32\x1a.trimfleet.proto.v1.Loaded\x12&\n\x04\x63ost\x18\x02 \x01(\x0b\x32\x18.trimfleet.proto.v1.Cost2\xa3\x08\n\x0c\x41gentService\x12U\n\x08\x44\x65scribe\x12#.trimfleet.proto.v1.DescribeRequest\x1a$.trimfleet.proto.v1.DescribeResponse\x12R\n\x07\x41nalyze\x12\".trimfleet.proto.v1.AnalyzeRequest\x1a#.trimfleet.proto.v1.AnalyzeResponse\x12L\n\x05\x42uild\x12 .trimfleet.proto.v1.BuildRequest\x1a!.trimfleet.proto.v1.BuildResponse\x12U\n\x08ShowCode\x12#.trimfleet.proto.v1.ShowCodeRequest\x1a$.trimfleet.proto.v1.ShowCodeResponse\x12\x46\n\x03Run\x12\x1e.trimfleet.proto.v1.RunRequest\x1a\x1f.trimfleet.proto.v1.RunResponse\x12V\n\x07Measure\x12\".trimfleet.proto.v1.MeasureRequest\x1a#.trimfleet.proto.v1.MeasureResponse(\x01\x30\x01\x12U\n\x08\x45valuate\x12#.trimfleet.proto.v1.EvaluateRequest\x1a$.trimfleet.proto.v1.EvaluateResponse\x12U\n\x08\x45xercise\x12#.trimfleet.proto.v1.ExerciseRequest\x1a$.trimfleet.proto.v1.ExerciseResponse\x12X\n\tCalibrate\x12$.trimfleet.proto.v1.CalibrateRequest\x1a%.trimfleet.proto.v1.CalibrateResponse\x12j\n\x0fMeasureRoofline\x12*.trimfleet.proto.v1.MeasureRooflineRequest\x1a+.trimfleet.proto.v1.MeasureRooflineResponse\x12\x61\n\x0cListControls\x12\'.trimfleet.proto.v1.ListControlsRequest\x1a(.trimfleet.proto.v1.ListControlsResponse\x12L\n\x05Serve\x12 .trimfleet.proto.v1.ServeRequest\x1a!.trimfleet.proto.v1.ServeResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,50 +38,62 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_DESCRIBERESPONSE_JOULESENTRY']._serialized_options = b'8\001'
   _globals['_EXERCISEREQUEST_FILESENTRY']._loaded_options = None
   _globals['_EXERCISEREQUEST_FILESENTRY']._serialized_options = b'8\001'
-  _globals['_DESCRIBEREQUEST']._serialized_start=120
-  _globals['_DESCRIBEREQUEST']._serialized_end=137
-  _globals['_DESCRIBERESPONSE']._serialized_start=140
-  _globals['_DESCRIBERESPONSE']._serialized_end=325
-  _globals['_DESCRIBERESPONSE_JOULESENTRY']._serialized_start=280
-  _globals['_DESCRIBERESPONSE_JOULESENTRY']._serialized_end=325
-  _globals['_ANALYZEREQUEST']._serialized_start=328
-  _globals['_ANALYZEREQUEST']._serialized_end=467
-  _globals['_ANALYZERESPONSE']._serialized_start=469
-  _globals['_ANALYZERESPONSE']._serialized_end=574
-  _globals['_MEASUREREQUEST']._serialized_start=576
-  _globals['_MEASUREREQUEST']._serialized_end=671
-  _globals['_MEASURERESPONSE']._serialized_start=673
-  _globals['_MEASURERESPONSE']._serialized_end=790
-  _globals['_BUILDREQUEST']._serialized_start=793
-  _globals['_BUILDREQUEST']._serialized_end=945
-  _globals['_BUILDRESPONSE']._serialized_start=947
-  _globals['_BUILDRESPONSE']._serialized_end=1039
-  _globals['_SHOWCODEREQUEST']._serialized_start=1041
-  _globals['_SHOWCODEREQUEST']._serialized_end=1158
-  _globals['_SHOWCODERESPONSE']._serialized_start=1160
-  _globals['_SHOWCODERESPONSE']._serialized_end=1218
-  _globals['_RUNREQUEST']._serialized_start=1220
-  _globals['_RUNREQUEST']._serialized_end=1310
-  _globals['_RUNRESPONSE']._serialized_start=1312
-  _globals['_RUNRESPONSE']._serialized_end=1367
-  _globals['_EXERCISEREQUEST']._serialized_start=1370
-  _globals['_EXERCISEREQUEST']._serialized_end=1546
-  _globals['_EXERCISEREQUEST_FILESENTRY']._serialized_start=1502
-  _globals['_EXERCISEREQUEST_FILESENTRY']._serialized_end=1546
-  _globals['_EXERCISERESPONSE']._serialized_start=1548
-  _globals['_EXERCISERESPONSE']._serialized_end=1620
-  _globals['_CALIBRATEREQUEST']._serialized_start=1622
-  _globals['_CALIBRATEREQUEST']._serialized_end=1656
-  _globals['_CALIBRATERESPONSE']._serialized_start=1658
-  _globals['_CALIBRATERESPONSE']._serialized_end=1731
-  _globals['_EVALUATEREQUEST']._serialized_start=1734
-  _globals['_EVALUATEREQUEST']._serialized_end=2055
-  _globals['_EVALUATERESPONSE']._serialized_start=2057
-  _globals['_EVALUATERESPONSE']._serialized_end=2182
-  _globals['_MEASUREROOFLINEREQUEST']._serialized_start=2184
-  _globals['_MEASUREROOFLINEREQUEST']._serialized_end=2263
-  _globals['_MEASUREROOFLINERESPONSE']._serialized_start=2265
-  _globals['_MEASUREROOFLINERESPONSE']._serialized_end=2378
-  _globals['_AGENTSERVICE']._serialized_start=2381
-  _globals['_AGENTSERVICE']._serialized_end=3263
+  _globals['_LISTCONTROLSRESPONSE_LEFTOUTENTRY']._loaded_options = None
+  _globals['_LISTCONTROLSRESPONSE_LEFTOUTENTRY']._serialized_options = b'8\001'
+  _globals['_DESCRIBEREQUEST']._serialized_start=154
+  _globals['_DESCRIBEREQUEST']._serialized_end=171
+  _globals['_DESCRIBERESPONSE']._serialized_start=174
+  _globals['_DESCRIBERESPONSE']._serialized_end=359
+  _globals['_DESCRIBERESPONSE_JOULESENTRY']._serialized_start=314
+  _globals['_DESCRIBERESPONSE_JOULESENTRY']._serialized_end=359
+  _globals['_ANALYZEREQUEST']._serialized_start=362
+  _globals['_ANALYZEREQUEST']._serialized_end=501
+  _globals['_ANALYZERESPONSE']._serialized_start=503
+  _globals['_ANALYZERESPONSE']._serialized_end=608
+  _globals['_MEASUREREQUEST']._serialized_start=610
+  _globals['_MEASUREREQUEST']._serialized_end=705
+  _globals['_MEASURERESPONSE']._serialized_start=707
+  _globals['_MEASURERESPONSE']._serialized_end=824
+  _globals['_BUILDREQUEST']._serialized_start=827
+  _globals['_BUILDREQUEST']._serialized_end=979
+  _globals['_BUILDRESPONSE']._serialized_start=981
+  _globals['_BUILDRESPONSE']._serialized_end=1073
+  _globals['_SHOWCODEREQUEST']._serialized_start=1075
+  _globals['_SHOWCODEREQUEST']._serialized_end=1192
+  _globals['_SHOWCODERESPONSE']._serialized_start=1194
+  _globals['_SHOWCODERESPONSE']._serialized_end=1252
+  _globals['_RUNREQUEST']._serialized_start=1254
+  _globals['_RUNREQUEST']._serialized_end=1344
+  _globals['_RUNRESPONSE']._serialized_start=1346
+  _globals['_RUNRESPONSE']._serialized_end=1401
+  _globals['_EXERCISEREQUEST']._serialized_start=1404
+  _globals['_EXERCISEREQUEST']._serialized_end=1580
+  _globals['_EXERCISEREQUEST_FILESENTRY']._serialized_start=1536
+  _globals['_EXERCISEREQUEST_FILESENTRY']._serialized_end=1580
+  _globals['_EXERCISERESPONSE']._serialized_start=1582
+  _globals['_EXERCISERESPONSE']._serialized_end=1654
+  _globals['_CALIBRATEREQUEST']._serialized_start=1656
+  _globals['_CALIBRATEREQUEST']._serialized_end=1690
+  _globals['_CALIBRATERESPONSE']._serialized_start=1692
+  _globals['_CALIBRATERESPONSE']._serialized_end=1765
+  _globals['_EVALUATEREQUEST']._serialized_start=1768
+  _globals['_EVALUATEREQUEST']._serialized_end=2089
+  _globals['_EVALUATERESPONSE']._serialized_start=2091
+  _globals['_EVALUATERESPONSE']._serialized_end=2216
+  _globals['_MEASUREROOFLINEREQUEST']._serialized_start=2218
+  _globals['_MEASUREROOFLINEREQUEST']._serialized_end=2297
+  _globals['_MEASUREROOFLINERESPONSE']._serialized_start=2299
+  _globals['_MEASUREROOFLINERESPONSE']._serialized_end=2412
+  _globals['_LISTCONTROLSREQUEST']._serialized_start=2414
+  _globals['_LISTCONTROLSREQUEST']._serialized_end=2451
+  _globals['_LISTCONTROLSRESPONSE']._serialized_start=2454
+  _globals['_LISTCONTROLSRESPONSE']._serialized_end=2722
+  _globals['_LISTCONTROLSRESPONSE_LEFTOUTENTRY']._serialized_start=2676
+  _globals['_LISTCONTROLSRESPONSE_LEFTOUTENTRY']._serialized_end=2722
+  _globals['_SERVEREQUEST']._serialized_start=2724
+  _globals['_SERVEREQUEST']._serialized_end=2794
+  _globals['_SERVERESPONSE']._serialized_start=2796
+  _globals['_SERVERESPONSE']._serialized_end=2895
+  _globals['_AGENTSERVICE']._serialized_start=2898
+  _globals['_AGENTSERVICE']._serialized_end=3957
 # @@protoc_insertion_point(module_scope)

@@ -1,4 +1,5 @@
 from trimfleet.proto.v1 import history_pb2 as _history_pb2
+from trimfleet.proto.v1 import serving_pb2 as _serving_pb2
 from trimfleet.proto.v1 import types_pb2 as _types_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
@@ -207,3 +208,44 @@ class MeasureRooflineResponse(_message.Message):
     roofline: _types_pb2.Roofline
     cost: _types_pb2.Cost
     def __init__(self, roofline: _Optional[_Union[_types_pb2.Roofline, _Mapping]] = ..., cost: _Optional[_Union[_types_pb2.Cost, _Mapping]] = ...) -> None: ...
+
+class ListControlsRequest(_message.Message):
+    __slots__ = ("device",)
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
+    device: str
+    def __init__(self, device: _Optional[str] = ...) -> None: ...
+
+class ListControlsResponse(_message.Message):
+    __slots__ = ("controls", "left_out", "energy_source", "energy_note")
+    class LeftOutEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    CONTROLS_FIELD_NUMBER: _ClassVar[int]
+    LEFT_OUT_FIELD_NUMBER: _ClassVar[int]
+    ENERGY_SOURCE_FIELD_NUMBER: _ClassVar[int]
+    ENERGY_NOTE_FIELD_NUMBER: _ClassVar[int]
+    controls: _containers.RepeatedCompositeFieldContainer[_serving_pb2.Control]
+    left_out: _containers.ScalarMap[str, str]
+    energy_source: _types_pb2.EnergySource
+    energy_note: str
+    def __init__(self, controls: _Optional[_Iterable[_Union[_serving_pb2.Control, _Mapping]]] = ..., left_out: _Optional[_Mapping[str, str]] = ..., energy_source: _Optional[_Union[_types_pb2.EnergySource, str]] = ..., energy_note: _Optional[str] = ...) -> None: ...
+
+class ServeRequest(_message.Message):
+    __slots__ = ("device", "load")
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
+    LOAD_FIELD_NUMBER: _ClassVar[int]
+    device: str
+    load: _serving_pb2.Load
+    def __init__(self, device: _Optional[str] = ..., load: _Optional[_Union[_serving_pb2.Load, _Mapping]] = ...) -> None: ...
+
+class ServeResponse(_message.Message):
+    __slots__ = ("loaded", "cost")
+    LOADED_FIELD_NUMBER: _ClassVar[int]
+    COST_FIELD_NUMBER: _ClassVar[int]
+    loaded: _serving_pb2.Loaded
+    cost: _types_pb2.Cost
+    def __init__(self, loaded: _Optional[_Union[_serving_pb2.Loaded, _Mapping]] = ..., cost: _Optional[_Union[_types_pb2.Cost, _Mapping]] = ...) -> None: ...

@@ -87,6 +87,16 @@ class AgentServiceStub:
                 request_serializer=trimfleet_dot_proto_dot_v1_dot_agent__pb2.MeasureRooflineRequest.SerializeToString,
                 response_deserializer=trimfleet_dot_proto_dot_v1_dot_agent__pb2.MeasureRooflineResponse.FromString,
                 _registered_method=True)
+        self.ListControls = channel.unary_unary(
+                '/trimfleet.proto.v1.AgentService/ListControls',
+                request_serializer=trimfleet_dot_proto_dot_v1_dot_agent__pb2.ListControlsRequest.SerializeToString,
+                response_deserializer=trimfleet_dot_proto_dot_v1_dot_agent__pb2.ListControlsResponse.FromString,
+                _registered_method=True)
+        self.Serve = channel.unary_unary(
+                '/trimfleet.proto.v1.AgentService/Serve',
+                request_serializer=trimfleet_dot_proto_dot_v1_dot_agent__pb2.ServeRequest.SerializeToString,
+                response_deserializer=trimfleet_dot_proto_dot_v1_dot_agent__pb2.ServeResponse.FromString,
+                _registered_method=True)
 
 
 class AgentServiceServicer:
@@ -169,6 +179,21 @@ class AgentServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListControls(self, request, context):
+        """The clocks and limits of a device that may be set. Each is tried once, for a moment.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Serve(self, request, context):
+        """Runs tuned models under load. Any clocks are restored before it returns, however it ends.
+        PERMISSION_DENIED for a control that ListControls leaves out.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AgentServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -221,6 +246,16 @@ def add_AgentServiceServicer_to_server(servicer, server):
                     servicer.MeasureRoofline,
                     request_deserializer=trimfleet_dot_proto_dot_v1_dot_agent__pb2.MeasureRooflineRequest.FromString,
                     response_serializer=trimfleet_dot_proto_dot_v1_dot_agent__pb2.MeasureRooflineResponse.SerializeToString,
+            ),
+            'ListControls': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListControls,
+                    request_deserializer=trimfleet_dot_proto_dot_v1_dot_agent__pb2.ListControlsRequest.FromString,
+                    response_serializer=trimfleet_dot_proto_dot_v1_dot_agent__pb2.ListControlsResponse.SerializeToString,
+            ),
+            'Serve': grpc.unary_unary_rpc_method_handler(
+                    servicer.Serve,
+                    request_deserializer=trimfleet_dot_proto_dot_v1_dot_agent__pb2.ServeRequest.FromString,
+                    response_serializer=trimfleet_dot_proto_dot_v1_dot_agent__pb2.ServeResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -496,6 +531,60 @@ class AgentService:
             '/trimfleet.proto.v1.AgentService/MeasureRoofline',
             trimfleet_dot_proto_dot_v1_dot_agent__pb2.MeasureRooflineRequest.SerializeToString,
             trimfleet_dot_proto_dot_v1_dot_agent__pb2.MeasureRooflineResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListControls(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/trimfleet.proto.v1.AgentService/ListControls',
+            trimfleet_dot_proto_dot_v1_dot_agent__pb2.ListControlsRequest.SerializeToString,
+            trimfleet_dot_proto_dot_v1_dot_agent__pb2.ListControlsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Serve(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/trimfleet.proto.v1.AgentService/Serve',
+            trimfleet_dot_proto_dot_v1_dot_agent__pb2.ServeRequest.SerializeToString,
+            trimfleet_dot_proto_dot_v1_dot_agent__pb2.ServeResponse.FromString,
             options,
             channel_credentials,
             insecure,

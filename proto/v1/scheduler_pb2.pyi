@@ -1,4 +1,5 @@
 from trimfleet.proto.v1 import knowledge_pb2 as _knowledge_pb2
+from trimfleet.proto.v1 import serving_pb2 as _serving_pb2
 from trimfleet.proto.v1 import types_pb2 as _types_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
@@ -122,24 +123,6 @@ DEVICE_STATE_DRAINING: DeviceState
 DEVICE_STATE_UNFIT: DeviceState
 DEVICE_STATE_UNREACHABLE: DeviceState
 
-class Budget(_message.Message):
-    __slots__ = ("time_s", "trials", "goal_ms", "energy_j", "money", "inferences", "deadline_s")
-    TIME_S_FIELD_NUMBER: _ClassVar[int]
-    TRIALS_FIELD_NUMBER: _ClassVar[int]
-    GOAL_MS_FIELD_NUMBER: _ClassVar[int]
-    ENERGY_J_FIELD_NUMBER: _ClassVar[int]
-    MONEY_FIELD_NUMBER: _ClassVar[int]
-    INFERENCES_FIELD_NUMBER: _ClassVar[int]
-    DEADLINE_S_FIELD_NUMBER: _ClassVar[int]
-    time_s: float
-    trials: int
-    goal_ms: float
-    energy_j: float
-    money: float
-    inferences: int
-    deadline_s: float
-    def __init__(self, time_s: _Optional[float] = ..., trials: _Optional[int] = ..., goal_ms: _Optional[float] = ..., energy_j: _Optional[float] = ..., money: _Optional[float] = ..., inferences: _Optional[int] = ..., deadline_s: _Optional[float] = ...) -> None: ...
-
 class TuneSpec(_message.Message):
     __slots__ = ("source", "budget", "threads", "seed", "limits", "objective", "options", "search", "priority")
     SOURCE_FIELD_NUMBER: _ClassVar[int]
@@ -152,7 +135,7 @@ class TuneSpec(_message.Message):
     SEARCH_FIELD_NUMBER: _ClassVar[int]
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
     source: _types_pb2.Source
-    budget: Budget
+    budget: _types_pb2.Budget
     threads: int
     seed: int
     limits: _types_pb2.Limits
@@ -160,7 +143,7 @@ class TuneSpec(_message.Message):
     options: _types_pb2.Options
     search: Search
     priority: float
-    def __init__(self, source: _Optional[_Union[_types_pb2.Source, _Mapping]] = ..., budget: _Optional[_Union[Budget, _Mapping]] = ..., threads: _Optional[int] = ..., seed: _Optional[int] = ..., limits: _Optional[_Union[_types_pb2.Limits, _Mapping]] = ..., objective: _Optional[_Union[_types_pb2.Objective, str]] = ..., options: _Optional[_Union[_types_pb2.Options, _Mapping]] = ..., search: _Optional[_Union[Search, _Mapping]] = ..., priority: _Optional[float] = ...) -> None: ...
+    def __init__(self, source: _Optional[_Union[_types_pb2.Source, _Mapping]] = ..., budget: _Optional[_Union[_types_pb2.Budget, _Mapping]] = ..., threads: _Optional[int] = ..., seed: _Optional[int] = ..., limits: _Optional[_Union[_types_pb2.Limits, _Mapping]] = ..., objective: _Optional[_Union[_types_pb2.Objective, str]] = ..., options: _Optional[_Union[_types_pb2.Options, _Mapping]] = ..., search: _Optional[_Union[Search, _Mapping]] = ..., priority: _Optional[float] = ...) -> None: ...
 
 class Search(_message.Message):
     __slots__ = ("tuner", "filter", "retune", "strategy", "stop", "patience", "plateau")
@@ -386,10 +369,12 @@ class Forecast(_message.Message):
     def __init__(self, trials: _Optional[int] = ..., time_s: _Optional[_Union[Range, _Mapping]] = ..., energy_j: _Optional[_Union[Range, _Mapping]] = ..., money: _Optional[_Union[Range, _Mapping]] = ..., history: _Optional[int] = ..., shortfall: _Optional[_Union[Shortfall, _Mapping]] = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("id", "name", "tune", "created_at", "state", "activity", "device_class", "progress", "usage", "result", "failure", "owner", "group", "selector", "pausing", "racing", "analysis", "forecast")
+    __slots__ = ("id", "name", "tune", "throttle", "colocate", "created_at", "state", "activity", "device_class", "progress", "usage", "result", "failure", "owner", "group", "selector", "pausing", "racing", "analysis", "forecast", "throttled", "colocated")
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     TUNE_FIELD_NUMBER: _ClassVar[int]
+    THROTTLE_FIELD_NUMBER: _ClassVar[int]
+    COLOCATE_FIELD_NUMBER: _ClassVar[int]
     CREATED_AT_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     ACTIVITY_FIELD_NUMBER: _ClassVar[int]
@@ -405,9 +390,13 @@ class Job(_message.Message):
     RACING_FIELD_NUMBER: _ClassVar[int]
     ANALYSIS_FIELD_NUMBER: _ClassVar[int]
     FORECAST_FIELD_NUMBER: _ClassVar[int]
+    THROTTLED_FIELD_NUMBER: _ClassVar[int]
+    COLOCATED_FIELD_NUMBER: _ClassVar[int]
     id: str
     name: str
     tune: TuneSpec
+    throttle: _serving_pb2.ThrottleSpec
+    colocate: _serving_pb2.ColocateSpec
     created_at: float
     state: JobState
     activity: str
@@ -423,7 +412,9 @@ class Job(_message.Message):
     racing: bool
     analysis: str
     forecast: Forecast
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., tune: _Optional[_Union[TuneSpec, _Mapping]] = ..., created_at: _Optional[float] = ..., state: _Optional[_Union[JobState, str]] = ..., activity: _Optional[str] = ..., device_class: _Optional[str] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., result: _Optional[_Union[Result, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., owner: _Optional[str] = ..., group: _Optional[str] = ..., selector: _Optional[_Union[Selector, _Mapping]] = ..., pausing: _Optional[bool] = ..., racing: _Optional[bool] = ..., analysis: _Optional[str] = ..., forecast: _Optional[_Union[Forecast, _Mapping]] = ...) -> None: ...
+    throttled: _serving_pb2.Throttled
+    colocated: _serving_pb2.Colocated
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., tune: _Optional[_Union[TuneSpec, _Mapping]] = ..., throttle: _Optional[_Union[_serving_pb2.ThrottleSpec, _Mapping]] = ..., colocate: _Optional[_Union[_serving_pb2.ColocateSpec, _Mapping]] = ..., created_at: _Optional[float] = ..., state: _Optional[_Union[JobState, str]] = ..., activity: _Optional[str] = ..., device_class: _Optional[str] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., result: _Optional[_Union[Result, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., owner: _Optional[str] = ..., group: _Optional[str] = ..., selector: _Optional[_Union[Selector, _Mapping]] = ..., pausing: _Optional[bool] = ..., racing: _Optional[bool] = ..., analysis: _Optional[str] = ..., forecast: _Optional[_Union[Forecast, _Mapping]] = ..., throttled: _Optional[_Union[_serving_pb2.Throttled, _Mapping]] = ..., colocated: _Optional[_Union[_serving_pb2.Colocated, _Mapping]] = ...) -> None: ...
 
 class Event(_message.Message):
     __slots__ = ("number", "at", "kind", "message", "figures")
@@ -464,7 +455,7 @@ class Member(_message.Message):
     def __init__(self, name: _Optional[str] = ..., tune: _Optional[_Union[TuneSpec, _Mapping]] = ..., labels: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class SubmitJobRequest(_message.Message):
-    __slots__ = ("request_id", "name", "tune", "resume", "labels", "device_classes", "every_class", "spent_s", "others")
+    __slots__ = ("request_id", "name", "tune", "throttle", "colocate", "resume", "labels", "device_classes", "every_class", "spent_s", "others")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -475,6 +466,8 @@ class SubmitJobRequest(_message.Message):
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     TUNE_FIELD_NUMBER: _ClassVar[int]
+    THROTTLE_FIELD_NUMBER: _ClassVar[int]
+    COLOCATE_FIELD_NUMBER: _ClassVar[int]
     RESUME_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
     DEVICE_CLASSES_FIELD_NUMBER: _ClassVar[int]
@@ -484,13 +477,15 @@ class SubmitJobRequest(_message.Message):
     request_id: str
     name: str
     tune: TuneSpec
+    throttle: _serving_pb2.ThrottleSpec
+    colocate: _serving_pb2.ColocateSpec
     resume: bool
     labels: _containers.ScalarMap[str, str]
     device_classes: _containers.RepeatedScalarFieldContainer[str]
     every_class: bool
     spent_s: float
     others: _containers.RepeatedCompositeFieldContainer[Member]
-    def __init__(self, request_id: _Optional[str] = ..., name: _Optional[str] = ..., tune: _Optional[_Union[TuneSpec, _Mapping]] = ..., resume: _Optional[bool] = ..., labels: _Optional[_Mapping[str, str]] = ..., device_classes: _Optional[_Iterable[str]] = ..., every_class: _Optional[bool] = ..., spent_s: _Optional[float] = ..., others: _Optional[_Iterable[_Union[Member, _Mapping]]] = ...) -> None: ...
+    def __init__(self, request_id: _Optional[str] = ..., name: _Optional[str] = ..., tune: _Optional[_Union[TuneSpec, _Mapping]] = ..., throttle: _Optional[_Union[_serving_pb2.ThrottleSpec, _Mapping]] = ..., colocate: _Optional[_Union[_serving_pb2.ColocateSpec, _Mapping]] = ..., resume: _Optional[bool] = ..., labels: _Optional[_Mapping[str, str]] = ..., device_classes: _Optional[_Iterable[str]] = ..., every_class: _Optional[bool] = ..., spent_s: _Optional[float] = ..., others: _Optional[_Iterable[_Union[Member, _Mapping]]] = ...) -> None: ...
 
 class SubmitJobResponse(_message.Message):
     __slots__ = ("jobs",)

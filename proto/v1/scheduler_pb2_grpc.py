@@ -115,7 +115,8 @@ class SchedulerServiceServicer:
     def SubmitJob(self, request, context):
         """Starts a group: a job for each model, device class and tuner. Upload the models through
         BlobService first, or the call fails with NOT_FOUND. RESOURCE_EXHAUSTED if the caller has too
-        many running jobs. Safe to repeat with the same request id.
+        many running jobs. Safe to repeat with the same request id. To throttle or colocate is one
+        job, and users may give only models that this scheduler delivered.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -365,7 +365,7 @@ class Versions(_message.Message):
     def __init__(self, protocol: _Optional[int] = ..., trimfleet: _Optional[str] = ..., compiler: _Optional[str] = ..., driver: _Optional[str] = ..., sketches: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class Description(_message.Message):
-    __slots__ = ("name", "instance", "devices", "labels", "versions", "isolation", "problem", "energy_source", "energy_note", "metered_gpus", "revocable")
+    __slots__ = ("name", "instance", "devices", "labels", "versions", "isolation", "problem", "energy_source", "energy_note", "metered_gpus", "revocable", "allows_clocks")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -391,6 +391,7 @@ class Description(_message.Message):
     ENERGY_NOTE_FIELD_NUMBER: _ClassVar[int]
     METERED_GPUS_FIELD_NUMBER: _ClassVar[int]
     REVOCABLE_FIELD_NUMBER: _ClassVar[int]
+    ALLOWS_CLOCKS_FIELD_NUMBER: _ClassVar[int]
     name: str
     instance: str
     devices: _containers.RepeatedCompositeFieldContainer[Device]
@@ -402,7 +403,8 @@ class Description(_message.Message):
     energy_note: str
     metered_gpus: _containers.RepeatedScalarFieldContainer[str]
     revocable: bool
-    def __init__(self, name: _Optional[str] = ..., instance: _Optional[str] = ..., devices: _Optional[_Iterable[_Union[Device, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ..., versions: _Optional[_Union[Versions, _Mapping]] = ..., isolation: _Optional[_Mapping[str, bool]] = ..., problem: _Optional[str] = ..., energy_source: _Optional[_Union[EnergySource, str]] = ..., energy_note: _Optional[str] = ..., metered_gpus: _Optional[_Iterable[str]] = ..., revocable: _Optional[bool] = ...) -> None: ...
+    allows_clocks: bool
+    def __init__(self, name: _Optional[str] = ..., instance: _Optional[str] = ..., devices: _Optional[_Iterable[_Union[Device, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ..., versions: _Optional[_Union[Versions, _Mapping]] = ..., isolation: _Optional[_Mapping[str, bool]] = ..., problem: _Optional[str] = ..., energy_source: _Optional[_Union[EnergySource, str]] = ..., energy_note: _Optional[str] = ..., metered_gpus: _Optional[_Iterable[str]] = ..., revocable: _Optional[bool] = ..., allows_clocks: _Optional[bool] = ...) -> None: ...
 
 class InputShape(_message.Message):
     __slots__ = ("name", "sizes")
@@ -536,3 +538,21 @@ class Performance(_message.Message):
     kernels: _containers.RepeatedCompositeFieldContainer[KernelTime]
     roofline: Roofline
     def __init__(self, agent: _Optional[str] = ..., device_class: _Optional[str] = ..., latency_ms: _Optional[float] = ..., p99_ms: _Optional[float] = ..., per_second: _Optional[float] = ..., energy_mj: _Optional[float] = ..., energy_source: _Optional[_Union[EnergySource, str]] = ..., energy_note: _Optional[str] = ..., kernels: _Optional[_Iterable[_Union[KernelTime, _Mapping]]] = ..., roofline: _Optional[_Union[Roofline, _Mapping]] = ...) -> None: ...
+
+class Budget(_message.Message):
+    __slots__ = ("time_s", "trials", "goal_ms", "energy_j", "money", "inferences", "deadline_s")
+    TIME_S_FIELD_NUMBER: _ClassVar[int]
+    TRIALS_FIELD_NUMBER: _ClassVar[int]
+    GOAL_MS_FIELD_NUMBER: _ClassVar[int]
+    ENERGY_J_FIELD_NUMBER: _ClassVar[int]
+    MONEY_FIELD_NUMBER: _ClassVar[int]
+    INFERENCES_FIELD_NUMBER: _ClassVar[int]
+    DEADLINE_S_FIELD_NUMBER: _ClassVar[int]
+    time_s: float
+    trials: int
+    goal_ms: float
+    energy_j: float
+    money: float
+    inferences: int
+    deadline_s: float
+    def __init__(self, time_s: _Optional[float] = ..., trials: _Optional[int] = ..., goal_ms: _Optional[float] = ..., energy_j: _Optional[float] = ..., money: _Optional[float] = ..., inferences: _Optional[int] = ..., deadline_s: _Optional[float] = ...) -> None: ...

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
@@ -24,7 +25,7 @@ from trimfleet.scheduler.forecast.gauge import Gauge
 Arrivals = asyncio.Queue[tuple[str, Trial]]
 _TICK_S, _DRAIN_LOOK_S = 0.5, 0.1
 _FORGET_AFTER_S = 600
-_NAMED_AGENTS = 3
+_NAMED_AGENTS, _MOST_PEERS = 3, 16
 _MAX_AGENTS, _MAX_ADDRESS = 10_000, 300
 
 
@@ -128,9 +129,10 @@ class Fleet:
         return next(twins, None) if instance else None
 
     def peers_of(self, link: Link) -> list[Link]:
-        return [
+        alike = (
             x for x in self.links.values() if x is not link and x.device_class == link.device_class
-        ]
+        )
+        return list(itertools.islice(alike, _MOST_PEERS))
 
     def _mode(self, link: Link) -> machine.Mode:
         return machine.Mode.FINISHING if self.stopping and link.usable else link.mode

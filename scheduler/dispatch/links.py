@@ -136,4 +136,4 @@ class Link:
 
     @property
     def usable(self) -> bool:
-        return self.mode in (Mode.ACTIVE, Mode.RESERVE)
+        return not (self.backed_off or self.stopping or self.agent.drained)

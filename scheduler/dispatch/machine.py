@@ -92,6 +92,8 @@ class Dispatch:
         self._jobs: dict[str, _Job] = {}
         self._attempts: dict[str, _Attempt] = {}
         self._now = 0.0
+        # Those that may have work to spare. A large fleet cannot be searched for every idle device.
+        self._burdened: dict[str, _Device] = {}
 
     def held_by(self, device: str) -> tuple[str, ...]:
         return tuple(self._devices[device].leases)
@@ -156,7 +158,7 @@ class Dispatch:
         return [accept, *others, *self._fill(freed)]
 
     def tick(self, now: float) -> list[Command]:
-        self._now = now
+        self._now, self._burdened = now, dict(self._devices)
         return self._fill(self._devices.values())
 
     def _close(self, attempts: Sequence[str], told: str = "") -> list[Withdraw]:
@@ -186,6 +188,7 @@ class Dispatch:
         if not device.leases:
             device.heard_at = self._now
         device.leases[name] = None
+        self._burdened[device.name] = device
         self._attempts[name].holders.append(device.name)
 
     def _may_do(self, device: _Device, job: _Job) -> bool:
@@ -208,12 +211,8 @@ class Dispatch:
             Send(name, tuple(batch)) for name, batch in batches.items() if batch
         ]
         idle = [device for device in hungry if not device.leases and device.mode is Mode.ACTIVE]
-        # Looked for once, since a large fleet may have a thousand idle devices at every tick.
-        burdened = (
-            [device for device in self._devices.values() if self._spare(device)] if idle else []
-        )
         for device in idle:
-            commands += self._take_over(device, burdened)
+            commands += self._take_over(device)
         return commands
 
     def _straggles(self, device: _Device) -> bool:
@@ -242,7 +241,7 @@ class Dispatch:
                 return True
         return False
 
-    def _take_over(self, idle: _Device, busy: list[_Device]) -> list[Command]:
+    def _take_over(self, idle: _Device) -> list[Command]:
         """Copies a straggler's attempts; failing that, moves the back half of the longest queue."""
 
         def movable(device: _Device) -> list[str]:
@@ -255,15 +254,14 @@ class Dispatch:
                 and self._jobs[attempt.job].needs <= idle.tags
             ]
 
-        busy[:] = filter(self._spare, busy)
-        for device in sorted(busy, key=lambda device: -len(device.leases)):
+        self._burdened = {name: each for name, each in self._burdened.items() if self._spare(each)}
+        for device in sorted(self._burdened.values(), key=lambda device: -len(device.leases)):
             straggling, count = self._straggles(device), min(idle.window, self._spare(device))
             if count and (taken := tuple(movable(device)[-count:])):
                 for name in taken:
                     self._lease(idle, name)
                     if not straggling:
                         self._release(device, name)
-                busy.append(idle)
                 return [
                     *([] if straggling else [Withdraw(device.name, taken)]),
                     Send(idle.name, taken),

@@ -60,7 +60,7 @@ def _same_hardware(link: Link, device_class: str) -> str:
 class Placement:
     def __init__(self, fleet: Fleet, journal: Journal) -> None:
         self._fleet, self._journal, self._job = fleet, journal, journal.job
-        self._tags, self._class = self._asked(self._job.tune.options.target), ""
+        self._tags, self._class = self._asked(self._job.tuning.options.target), ""
         self.gpu_absent = self.uploaded = False
         self._waited_s = 0.0
         self._home: Link | None = None
@@ -80,15 +80,19 @@ class Placement:
         needs = self._fleet.needs.get(self._job.id)
         return 0 if needs is None else len(self._usable(lambda link: needs <= link.tags))
 
+    def _has_device(self) -> bool:
+        needs, links = self._fleet.needs[self._job.id], self._fleet.links.values()
+        return not self._fleet.stopping and any(needs <= x.tags and x.usable for x in links)
+
     def leave(self) -> None:
         self._fleet.needs.pop(self._job.id, None)
 
     def _asked(self, target: str) -> frozenset[str]:
-        return asked_tags(self._job.selector.labels, self._job.tune.objective, target)
+        return asked_tags(self._job.selector.labels, self._job.tuning.objective, target)
 
     def _choose_target(self) -> None:
         """A job that only builds, for a GPU that no agent has, is done by a CPU."""
-        spec, labels = self._job.tune, asked_tags(self._job.selector.labels)
+        spec, labels = self._job.tuning, asked_tags(self._job.selector.labels)
         agents = (x.description for x in self._fleet.links.values() if labels <= x.tags)
         present = any(spec.options.target in d.targets for each in agents for d in each.devices)
         self.gpu_absent = bool(spec.options.arch) and spec.budget.trials == 0 and not present
@@ -98,7 +102,7 @@ class Placement:
 
     def _threads_on(self, link: Link, device_class: str) -> int:
         """How many threads the job would have there, as that class; 0 if it does not fit."""
-        asked, device = self._job.tune.threads, link.device
+        asked, device = self._job.tuning.threads, link.device
         if not self._tags <= link.tags or asked > device.threads:
             return 0
         if not device_class:
@@ -113,14 +117,14 @@ class Placement:
     def _why_waiting(self) -> str:
         job = self._job
         wanted = Selector(job.device_class or job.selector.device_class, job.selector.labels)
-        threads = f"{job.tune.threads} threads" if job.tune.threads else ""
-        meter, target = "an energy meter" * (METER_TAG in self._tags), job.tune.options.target
+        threads = f"{job.tuning.threads} threads" if job.tuning.threads else ""
+        meter, target = "an energy meter" * (METER_TAG in self._tags), job.tuning.options.target
         gpu = f"a GPU for {target}" * (target_tag("cpu") not in self._tags)
         kind = " and ".join(filter(None, (gpu, str(wanted), threads, meter)))
         return f"waiting for an agent{kind and f' with {kind}'} ({self._fleet.summary()})"
 
     def _misfit(self, link: Link, waited_s: float) -> TrimfleetError | None:
-        asked, selector = self._job.tune.threads, self._job.selector
+        asked, selector = self._job.tuning.threads, self._job.selector
         if asked > link.device.threads:
             return BadInputError(
                 f"--threads is {asked}, but the device has only {link.device.threads}"
@@ -134,7 +138,7 @@ class Placement:
         return None
 
     def _give_up_if_closed(self, waited_s: float) -> None:
-        target = "cpu" if self.gpu_absent else self._job.tune.options.target
+        target = "cpu" if self.gpu_absent else self._job.tuning.options.target
         for agent in self._fleet.agents.values() if self._fleet.closed else ():
             if not agent.links and agent.state is DeviceState.UNFIT:
                 raise UnsuitableHostError(agent.reason)
@@ -200,7 +204,7 @@ class Placement:
         job.device_class = self._class = link.device.device_class(self.threads)
         fleet.needs[job.id] = self._tags | {class_tag(self._class), link.sketches_tag}
         if self.gpu_absent:
-            job.device_class = gpu_class(absent_gpu(job.tune.options.arch), link.device.compiler)
+            job.device_class = gpu_class(absent_gpu(job.tuning.options.arch), link.device.compiler)
             self.threads = 1
 
     async def _links(self, enough: Callable[[], bool] = bool) -> list[Link]:
@@ -257,7 +261,10 @@ class Placement:
     async def _call(
         self, call: Callable[[Link, dict[str, Any]], Awaitable[T]], *, exposed: bool = False
     ) -> T:
-        source, options = replace(self._job.tune.source, exposed=exposed), self._job.tune.options
+        source, options = (
+            replace(self._job.tuning.source, exposed=exposed),
+            self._job.tuning.options,
+        )
 
         async def on(link: Link) -> T:
             with translated(f"the agent at {link.agent.address}"):
@@ -316,7 +323,7 @@ class Placement:
     async def evaluate(
         self, selections: Sequence[Selection], *, deliver: bool = False, exposed: bool = False
     ) -> Evaluation:
-        spec = self._job.tune
+        spec = self._job.tuning
 
         async def call(link: Link, where: dict[str, Any]) -> Evaluation:
             what = {
@@ -344,7 +351,8 @@ class Placement:
                         trials = [await arrivals.get()]
                 except TimeoutError:
                     # A draining device may still bring results, which must not wait for the next.
-                    await self._links(enough=lambda: not arrivals.empty())
+                    if not self._has_device():
+                        await self._links(enough=lambda: not arrivals.empty())
                     continue
                 trials += [arrivals.get_nowait() for _ in range(arrivals.qsize())]
                 left, self._waited_s = left - len(trials), 0.0

@@ -132,8 +132,10 @@ class Costs:
     history: int = 0
 
     def trial(self, task: Size, *, first: bool = False) -> TaskTiming:
-        parts = (_value(self.lines[n], _of_trial(n, task, first)) for n in (_BUILD, _RUN, _WAIT))
-        return TaskTiming(task, 1, *parts, first=first)
+        build_s, run_s, wait_s = (
+            _value(self.lines[n], _of_trial(n, task, first)) for n in (_BUILD, _RUN, _WAIT)
+        )
+        return TaskTiming(task, 1, build_s, run_s, wait_s, first)
 
     def trials_s(self, task: Size, trials: float, first: float) -> float:
         return (

@@ -7,7 +7,7 @@ import time
 from collections import Counter, defaultdict
 
 from trimfleet.core.forecast import Forecast
-from trimfleet.core.job import Job, JobState, StopReason, TuneSpec
+from trimfleet.core.job import StopReason, TuneSpec
 from trimfleet.core.model import Analysis
 from trimfleet.scheduler.dispatch.fleet import Fleet
 from trimfleet.scheduler.forecast.costs import Costs
@@ -105,13 +105,10 @@ class Forecaster:
                     work, time_s, devices, members[outlook.job.group]
                 )
 
-    def shown(self, job: Job) -> Job:
-        """Gives a stored job its forecast."""
-        if job.state is JobState.RUNNING:
-            if time.monotonic() - self._made_at > _FRESH_S:
-                self._refresh()
-            job.forecast = self._forecasts.get(job.id)
-        return job
+    def of(self, job_id: str) -> Forecast | None:
+        if time.monotonic() - self._made_at > _FRESH_S:
+            self._refresh()
+        return self._forecasts.get(job_id)
 
     def backlog_s(self, device_class: str) -> float:
         """Until the jobs that run on the class now are done."""
@@ -128,7 +125,7 @@ class Forecaster:
         """A job with no deadline of its own is never so late as to call for every machine."""
         now, usual_s, needs = time.time(), self._fleet.config.usual_deadline, []
         for outlook in self._outlooks.values():
-            job, budget = outlook.job, outlook.job.tune.budget
+            job, budget = outlook.job, outlook.job.tuning.budget
             if budget.deadline_s:
                 due_s = due_in(budget.deadline_s, now - job.created_at)
             elif budget.time_s:
@@ -136,6 +133,6 @@ class Forecaster:
             else:
                 due_s = max(outlook.began_at + usual_s - now, usual_s / 2)
             needs.append(
-                Need(Want.of(job.tune, job.selector, job.device_class), outlook.work(), due_s)
+                Need(Want.of(job.tuning, job.selector, job.device_class), outlook.work(), due_s)
             )
         return needs

@@ -57,7 +57,7 @@ class Outlook:
 
     @property
     def time_left_s(self) -> float:
-        return max(0.0, (self.job.tune.budget.time_s or math.inf) - self._journal.elapsed_s)
+        return max(0.0, (self.job.tuning.budget.time_s or math.inf) - self._journal.elapsed_s)
 
     def work(self) -> Work:
         if self.estimate is None:
@@ -74,7 +74,7 @@ class Outlook:
         """`time_s` is what `work` takes beside the other jobs. The budget may end it sooner."""
         if (estimate := self.estimate) is None:
             return None
-        usage, budget, progress = self.job.usage, self.job.tune.budget, self.job.progress
+        usage, budget, progress = self.job.usage, self.job.tuning.budget, self.job.progress
         spent = (usage.energy_j, usage.agents.money)
         rates = [
             amount / usage.agents.device_s if amount and usage.agents.device_s else 0
@@ -109,7 +109,7 @@ class Outlook:
         converged = self._whole and tasks and reason in (StopReason.CONVERGED, StopReason.PLATEAU)
         joules, device_s = job.usage.energy_j, job.usage.agents.device_s
         return Timing(
-            family=family_of(job.tune, job.device_class),
+            family=family_of(job.tuning, job.device_class),
             size=self.estimate.size,
             tasks=tasks,
             phases=phases if self._whole else {},

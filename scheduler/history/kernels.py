@@ -49,7 +49,7 @@ def _for_absent_gpu(job: Job) -> bool:
 
 
 async def _link(fleet: Fleet, job: Job, threads: int) -> Link:
-    call = MeasureCall({}, threads, "", Selector(job.device_class), job.tune.options.target)
+    call = MeasureCall({}, threads, "", Selector(job.device_class), job.tuning.options.target)
     return (await ready_links(fleet, MeasureCall({}) if _for_absent_gpu(job) else call))[0]
 
 
@@ -59,7 +59,7 @@ async def _code(fleet: Fleet, job: Job, task: Task, winner: Candidate, threads: 
         pb.ShowCodeRequest,
         device=link.device.id,
         attempt=Attempt("", winner, task.definition, Conditions(threads)),
-        gpu=absent_gpu(job.tune.options.arch) if _for_absent_gpu(job) else None,
+        gpu=absent_gpu(job.tuning.options.arch) if _for_absent_gpu(job) else None,
     )
     with translated(f"the agent at {link.agent.address}"):
         return parse((await link.stub.ShowCode(request)).code, Code)
@@ -67,7 +67,7 @@ async def _code(fleet: Fleet, job: Job, task: Task, winner: Candidate, threads: 
 
 async def explain(fleet: Fleet, store: Store, job: Job, task: Task) -> Explanation:
     stored = await store.trials.of(job.device_class, [task.workload], job.id)
-    trials = [t for _, t in stored if t.conditions.objective is job.tune.objective]
+    trials = [t for _, t in stored if t.conditions.objective is job.tuning.objective]
     standings = Standings.of(t for t in trials if task.space.sketch_of(t.candidate))
     winner = _delivered(fleet.blobs, job, task) or standings.best
     winner = winner or next(iter(task.space.starts), task.space.fallback)
@@ -81,7 +81,7 @@ async def explain(fleet: Fleet, store: Store, job: Job, task: Task) -> Explanati
     threads = job.result.threads if job.result else trials[0].conditions.threads if trials else 0
     try:
         return Explanation(
-            *known, code=await _code(fleet, job, task, winner, threads or job.tune.threads)
+            *known, code=await _code(fleet, job, task, winner, threads or job.tuning.threads)
         )
     except TrimfleetError as error:
         return Explanation(*known, problem=str(error))

@@ -98,7 +98,7 @@ class HistoryService(history_pb2_grpc.HistoryServiceServicer):
         limits = Limits(
             request.timeout_s or had.timeout_s, request.memory_bytes or had.memory_bytes
         )
-        replace(job.tune, limits=limits).validate()
+        replace(job.tuning, limits=limits).validate()
         if (task := tasks_of(self._blobs, job).get(before.trial.candidate.workload)) is None:
             raise BadInputError("that trial is from before an upgrade, and its workload is gone")
         now = await kernels.repeat(self._fleet, job, task, before.trial, limits)

@@ -19,8 +19,11 @@ async def report_of(job: Job, store: Store, blobs: Blobs, *, live: bool = False)
 
     def write() -> bytes:
         # Imported here, so that a scheduler starts without the templates and the charts.
+        from trimfleet.scheduler.pages.advice import advice
         from trimfleet.scheduler.pages.report import report
 
+        if not job.tune:
+            return advice(job, events, live=live)
         return report(job, tasks_of(blobs, job), trials, events, rivals, live=live)
 
     return await asyncio.to_thread(write)

@@ -7,6 +7,7 @@ import pygal
 from markupsafe import Markup
 from pygal.style import Style
 
+from trimfleet.core import serving
 from trimfleet.scheduler.pages.figures import number
 
 Point = tuple[float, float]
@@ -62,6 +63,28 @@ def latency_against_cost(
     chart.add("reference", line, show_dots=False)
     chart.add("delivered", [delivered] if delivered else [], dots_size=6, stroke=False)
     return _svg(chart, "The model's latency against the cost of tuning")
+
+
+def energy_against_latency(
+    points: Sequence[serving.Point],
+    front: Sequence[serving.Point],
+    best: serving.Point,
+    slo_ms: float,
+) -> Markup:
+    def places(*some: serving.Point) -> list[Point]:
+        return [(point.tail_ms, point.energy_mj) for point in some]
+
+    right, top = (
+        1.05 * max(slo_ms, *(p.tail_ms for p in points)),
+        1.12 * max(p.energy_mj for p in points),
+    )
+    titles = {"x_title": "tail latency (ms)", "y_title": "mJ an inference"}
+    chart = pygal.XY(_config(width=1000, height=270, xrange=(0, right), range=(0, top), **titles))
+    chart.add("front", places(*front), dots_size=4)
+    chart.add("slo", [(slo_ms, 0), (slo_ms, top)], show_dots=False)
+    chart.add("best", places(best), dots_size=6, stroke=False)
+    chart.add("others", places(*(p for p in points if p not in front)), dots_size=3, stroke=False)
+    return _svg(chart, "The energy of each setting against its latency")
 
 
 def bars(

@@ -8,9 +8,8 @@ from pathlib import Path
 
 from trimfleet.proto.credentials import Credentials
 from trimfleet.scheduler.dispatch.fleet import Fleet
-from trimfleet.scheduler.forecast.forecaster import Forecaster
+from trimfleet.scheduler.jobs import Jobs
 from trimfleet.scheduler.pools.autoscaler import Autoscaler
-from trimfleet.scheduler.ranking.contest import Contest
 from trimfleet.scheduler.store import Store
 
 
@@ -18,8 +17,7 @@ from trimfleet.scheduler.store import Store
 class Sources:
     store: Store
     fleet: Fleet
-    contest: Contest
-    forecaster: Forecaster
+    jobs: Jobs
     autoscaler: Autoscaler
     state: Path
     credentials: Credentials | None

@@ -9,6 +9,7 @@ from importlib import resources
 import jinja2
 from markupsafe import Markup
 
+from trimfleet.core import wording
 from trimfleet.core.forecast import remaining
 from trimfleet.scheduler.pages import figures
 
@@ -32,7 +33,9 @@ def _templates() -> jinja2.Environment:
         auto_reload=False,
     )
     made.filters.update({name: getattr(figures, name) for name in _FILTERS})
-    made.filters.update(remaining=remaining)
+    made.filters.update(remaining=remaining, quoted=repr)
+    worded = (wording.setting_in_words, wording.shares_in_words, wording.control_in_words)
+    made.filters.update({each.__name__: each for each in worded})
     made.globals.update(style=Markup(_STYLE), policy=Markup(POLICY), absent=figures.ABSENT)
     return made
 

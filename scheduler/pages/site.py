@@ -47,14 +47,14 @@ class Site:
         return Snapshot(
             totals,
             sources.fleet.statuses(),
-            sources.contest.places(),
+            sources.jobs.contest.places(),
             sources.autoscaler.statuses(),
         )
 
     async def _front(self, request: web.Request) -> web.Response:
         after = offset_of(request.query.get("after", ""))
         jobs, older = await self._store.page(_JOBS_A_PAGE, after)
-        jobs = list(map(self._sources.forecaster.shown, jobs))
+        jobs = list(map(self._sources.jobs.shown, jobs))
         values = {"fleet": await self._snapshot(), "jobs": jobs, "after": after, "older": older}
         return _html(await asyncio.to_thread(render, "live", refresh_s=_REFRESH_S, **values))
 

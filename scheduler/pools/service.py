@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from trimfleet.core.errors import BadInputError, UnsuitableHostError
 from trimfleet.core.forecast import Plan
-from trimfleet.core.job import Submission, TuneSpec
+from trimfleet.core.job import Job, Submission, TuneSpec
 from trimfleet.core.model import Analysis, Options, Source
 from trimfleet.proto.convert import message, parse
 from trimfleet.proto.status import translated
@@ -26,7 +26,6 @@ from trimfleet.scheduler.paging import page_of
 from trimfleet.scheduler.pools.autoscaler import Autoscaler
 from trimfleet.scheduler.pools.market import Choice, Want, mixes_for
 from trimfleet.scheduler.pools.planner import ranked
-from trimfleet.scheduler.submissions import Wanted
 from trimfleet.scheduler.tuners import tuner_named
 
 _REMEMBERED = 1000
@@ -77,19 +76,21 @@ class SiteService(site_pb2_grpc.SiteServiceServicer):
         return pb.AnalyzeModelResponse(analysis=answer.analysis)
 
     async def _plan(
-        self, jobs: Sequence[tuple[Wanted, Analysis]], choices: Sequence[Choice], members: int
+        self, jobs: Sequence[tuple[Job, Analysis]], choices: Sequence[Choice], members: int
     ) -> Plan:
-        budget, forecaster = jobs[0][0].tune.budget, self._forecaster
+        budget, forecaster = jobs[0][0].tuning.budget, self._forecaster
         deadline_s = float(budget.deadline_s or budget.time_s or self._fleet.config.usual_deadline)
         mixes, estimates, work = [], dict[str, list[Estimate]](), dict[str, list[Work]]()
         for choice in choices:
             name = choice.device_class
             estimates[name] = [
-                await forecaster.estimate(job.tune, name, analysis, members)
+                await forecaster.estimate(job.tuning, name, analysis, members)
                 for job, analysis in jobs
             ]
             # An agent that has imported a model for this plan keeps that for the job.
-            cached = (choice.fixed and (job.tune.source, name) in self._imported for job, _ in jobs)
+            cached = (
+                choice.fixed and (job.tuning.source, name) in self._imported for job, _ in jobs
+            )
             works = work[name] = [
                 estimate.work([CHECKING] if ready else [IMPORTING, CHECKING])
                 for estimate, ready in zip(estimates[name], cached, strict=True)
@@ -120,15 +121,17 @@ class SiteService(site_pb2_grpc.SiteServiceServicer):
         planned = parse(request, _Planned)
         asked = replace(planned.submission, request_id="plan")
         submissions.validate(asked)
-        if len(planned.analyses) != len(asked.members):
-            raise BadInputError("give one analysis for each model of the submission")
+        if not asked.tune or len(planned.analyses) != len(asked.members):
+            raise BadInputError(
+                "give a submission that tunes, and one analysis for each of its models"
+            )
         for name in {name for member in asked.members for name in member.tune.search.tuners}:
             await asyncio.to_thread(tuner_named, name)
         analyses = {m.name: each for m, each in zip(asked.members, planned.analyses, strict=True)}
         market, wanted = self._autoscaler.market(), submissions.wanted_jobs(asked, self._fleet)
         sharing = defaultdict(list)
-        for job in wanted:
-            sharing[market.choices(Want.of(job.tune, job.selector))].append(
+        for job in (each.job("", 0, "", "") for each in wanted):
+            sharing[market.choices(Want.of(job.tuning, job.selector))].append(
                 (job, analyses[job.name])
             )
         plans = [await self._plan(jobs, choices, len(wanted)) for choices, jobs in sharing.items()]

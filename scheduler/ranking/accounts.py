@@ -14,12 +14,12 @@ def _joules(job: Job) -> float:
 
 def require_figures(job: Job) -> None:
     """After the job's first work on an agent: a limit on what nothing counts would never hold."""
-    if job.tune.budget.energy_j and not _joules(job):
+    if job.spec.budget.energy_j and not _joules(job):
         raise BadInputError(
             "--energy needs an energy figure, and the agent has none. Give it a meter, or "
             "`watts_per_core` in its config (--agent-config) for an estimate."
         )
-    if job.tune.budget.money and job.usage.agents.money is None:
+    if job.spec.budget.money and job.usage.agents.money is None:
         raise BadInputError(
             "--money needs a price, and the agent has none. Put `price_per_hour` or "
             "`price_per_kwh` in its config (--agent-config)."

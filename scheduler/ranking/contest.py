@@ -30,7 +30,7 @@ class Contest:
     def open_purse(self, group: Sequence[Job], starting: Sequence[Job]) -> None:
         """For all that start together at once, so that the first cannot spend the others' part."""
         if group[0].group not in self._purses:
-            self._purses[group[0].group] = Purse(group[0].tune.budget)
+            self._purses[group[0].group] = Purse(group[0].tuning.budget)
         purse = self._purses[group[0].group]
         for job in group:
             if job.id not in self._jobs:
@@ -39,7 +39,7 @@ class Contest:
             purse.update(job.id, account_of(job, Phase.UNPLACED))
 
     def join(self, job: Job) -> Purse:
-        spec = job.tune
+        spec = job.tuning
         weight = (spec.priority, spec.budget.inferences)
         self.ranking.join(
             Entrant(job.id, *weight, plateau_of(spec.search), job.race), job.progress.form

@@ -100,7 +100,7 @@ class Seat:
 
     def share(self, workloads: Iterable[str]) -> None:
         """Racers keep their trials apart, and `retune` trusts only those of its own group."""
-        job, spec = self._job, self._job.tune
+        job, spec = self._job, self._job.tuning
         apart = (job.group, spec.search.tuner) if job.racing or spec.search.retune else None
         self._contest.commons.join(job.id, (job.device_class, spec.objective, apart), workloads)
 
@@ -109,7 +109,7 @@ class Seat:
         return self._contest.commons.busy(self._id, self._contest.stranded)
 
     def take_news(self) -> list[Trial]:
-        spec, news = self._job.tune, self._contest.commons.take_news(self._id)
+        spec, news = self._job.tuning, self._contest.commons.take_news(self._id)
         return [trial for trial in news if trial.holds_under(spec.limits, spec.objective)]
 
     def hold(self, workloads: Collection[str], trials: int) -> None:

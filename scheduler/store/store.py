@@ -131,7 +131,7 @@ class Store:
             connection.execute(update, values)
             if records:
                 trials.insert(connection, records, job.id)
-            if job.tune.search.retune:
+            if job.tune and job.tune.search.retune:
                 trials.supersede(connection, records, job)
             if events:
                 columns = schema.events.c

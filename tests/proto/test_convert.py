@@ -4,6 +4,7 @@ import msgspec
 import pytest
 
 from trimfleet.core import (
+    budget,
     cost,
     device,
     fleet,
@@ -11,30 +12,28 @@ from trimfleet.core import (
     history,
     job,
     knowledge,
+    load,
     model,
     ranking,
+    serving,
     space,
     trial,
 )
 from trimfleet.core.errors import BadInputError
 from trimfleet.proto.convert import message, parse
-from trimfleet.proto.v1 import history_pb2, knowledge_pb2, scheduler_pb2, site_pb2, types_pb2
+from trimfleet.proto.v1 import (
+    history_pb2,
+    knowledge_pb2,
+    scheduler_pb2,
+    serving_pb2,
+    site_pb2,
+    types_pb2,
+)
 
 TYPES = [
     kind
-    for module in (
-        cost,
-        device,
-        fleet,
-        forecast,
-        history,
-        job,
-        knowledge,
-        model,
-        ranking,
-        space,
-        trial,
-    )
+    for module in (budget, cost, device, fleet, forecast, history, job, knowledge, load, model)
+    + (ranking, serving, space, trial)
     for kind in vars(module).values()
     if isinstance(kind, type) and kind.__module__ == module.__name__
 ]
@@ -43,7 +42,7 @@ TYPES = [
 @pytest.mark.parametrize("kind", TYPES, ids=lambda kind: kind.__name__)
 def test_every_core_type_has_its_mirror(kind):
     name = "SubmitJobRequest" if kind is job.Submission else kind.__name__
-    modules = (types_pb2, scheduler_pb2, knowledge_pb2, history_pb2, site_pb2)
+    modules = (types_pb2, scheduler_pb2, knowledge_pb2, history_pb2, site_pb2, serving_pb2)
     (mirror,) = (getattr(module, name) for module in modules if hasattr(module, name))
     if issubclass(kind, enum.Enum):
         unspecified, *names = mirror.keys()

@@ -15,6 +15,7 @@ from support import models, processes, programs
 ROOT = Path(__file__).parents[2]
 LEFT_OUT = ("torch", "sqlalchemy", "alembic", "rich", "safetensors", "threadpoolctl", "xgboost-cpu")
 LEFT_OUT += ("aiohttp", "jinja2", "onnxscript", "psycopg", "pygal", "scipy", "shtab")
+LEFT_OUT += ("bayesian-optimization", "scikit-learn")
 
 
 def listed():

@@ -1,0 +1,67 @@
+"""The frequency limits of a CPU device's cores, in sysfs. Values there are in kHz."""
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from trimfleet.core.errors import UnsuitableHostError
+
+_STEPS = 8
+Saved = dict[int, tuple[int, int]]
+"""The lowest and the highest frequency, by the number of the policy."""
+
+
+def _numbers(policy: Path, name: str) -> list[int]:
+    return [int(word) for word in (policy / name).read_text().split()]
+
+
+def _policies(root: Path, cores: Collection[int]) -> dict[int, Path]:
+    found = {}
+    for policy in root.glob("policy[0-9]*"):
+        if (related := set(_numbers(policy, "related_cpus"))) & set(cores):
+            if not related <= set(cores):
+                raise UnsuitableHostError(
+                    "its cores share their clock with cores outside the device"
+                )
+            found[int(policy.name.removeprefix("policy"))] = policy
+    if not found:
+        raise UnsuitableHostError(
+            f"{root} has no policy for its cores, as in most virtual machines"
+        )
+    return found
+
+
+def read(root: Path, cores: Collection[int]) -> Saved:
+    return {
+        number: (_numbers(policy, "scaling_min_freq")[0], _numbers(policy, "scaling_max_freq")[0])
+        for number, policy in _policies(root, cores).items()
+    }
+
+
+def levels(root: Path, cores: Collection[int]) -> list[int]:
+    """In MHz, up to the limit that is set now."""
+    policy, highest = (
+        [*_policies(root, cores).values()][0],
+        max(top for _, top in read(root, cores).values()),
+    )
+    if (policy / "scaling_available_frequencies").exists():
+        known = _numbers(policy, "scaling_available_frequencies")
+    else:
+        lowest = _numbers(policy, "cpuinfo_min_freq")[0]
+        known = [round(lowest + step * (highest - lowest) // _STEPS, -5) for step in range(_STEPS)]
+        known = [max(lowest, khz) for khz in known]
+    return sorted({-(-khz // 1000) for khz in (*known, highest) if khz <= highest})
+
+
+def cap(root: Path, saved: Mapping[int, tuple[int, int]], mhz: int) -> None:
+    """The lower limit goes first, since it may never be above the upper."""
+    for number, (lowest, highest) in saved.items():
+        (root / f"policy{number}/scaling_min_freq").write_text(str(min(lowest, 1000 * mhz)))
+        (root / f"policy{number}/scaling_max_freq").write_text(str(min(highest, 1000 * mhz)))
+
+
+def restore(root: Path, saved: Mapping[int, tuple[int, int]]) -> None:
+    """Writes only what differs, so a change that was refused needs no right to be undone."""
+    for number, (lowest, highest) in saved.items():
+        for name, khz in (("scaling_max_freq", highest), ("scaling_min_freq", lowest)):
+            if (path := root / f"policy{number}/{name}").read_text().strip() != str(khz):
+                path.write_text(str(khz))

@@ -1,0 +1,55 @@
+"""A process that holds a device and its changed clocks, until its input closes.
+
+That happens however the agent ends, kill -9 included. It reads one `Change`, and answers with one
+line: `ready`, or what went wrong.
+"""
+
+import contextlib
+import os
+import select
+import signal
+import sys
+from pathlib import Path
+
+import msgspec
+
+from trimfleet.agent.clocks import changes
+from trimfleet.core.errors import TrimfleetError, brief
+from trimfleet.core.locks import CoreLock, GpuLock
+
+READY = "ready"
+_LOOK_EVERY_S = 0.02
+
+
+def _say(line: str) -> None:
+    with contextlib.suppress(BrokenPipeError):
+        os.write(1, f"{line}\n".encode())
+
+
+def _keep(change: changes.Change) -> None:
+    lock = (
+        GpuLock(change.cores, change.uuid)
+        if change.uuid
+        else CoreLock(change.cores, exclusive=True)
+    )
+    while not lock.try_acquire():
+        if select.select([0], [], [], _LOOK_EVERY_S)[0]:
+            return
+    try:
+        changes.make(change)
+        _say(READY)
+        sys.stdin.buffer.read()
+    except TrimfleetError as error:
+        _say(brief(error))
+    finally:
+        changes.restore(Path(change.note), Path(change.cpufreq))
+
+
+if __name__ == "__main__":
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    try:
+        if line := sys.stdin.buffer.readline():
+            _keep(msgspec.json.decode(line, type=changes.Change))
+    except TrimfleetError:
+        sys.exit(1)  # The agent tries again, and says why.

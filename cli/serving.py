@@ -1,0 +1,94 @@
+"""`trimfleet throttle` and `trimfleet colocate`."""
+
+import argparse
+import contextlib
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from trimfleet.cli import advice, exit_status
+from trimfleet.cli.following import follow, interruption
+from trimfleet.cli.progress import say
+from trimfleet.cli.submission import connect_or_embed
+from trimfleet.client import Budget, Client, Job, JobState, Sampling, Traffic
+from trimfleet.client.serving import manifests_in, name_of
+from trimfleet.client.traces import read_trace
+from trimfleet.core.errors import BadInputError
+
+
+def _advise(
+    args: argparse.Namespace, submit: Callable[..., Job], samples: int | None = None
+) -> int:
+    (sampling := Sampling(args.percentile, args.sample_time, args.seed)).validate()
+    if args.report and (
+        os.path.isdir(args.report) or not os.access(args.report.absolute().parent, os.W_OK)
+    ):
+        raise BadInputError(
+            f"cannot write {args.report}. Give --report a file in an existing folder."
+        )
+    budget = Budget(args.time, samples, energy_j=args.energy, money=args.money)
+    with contextlib.ExitStack() as stack:
+        client, fleet = connect_or_embed(args, stack)
+        job = submit(client, budget=budget, sampling=sampling, labels=dict(args.label), resume=True)
+        caught = stack.enter_context(interruption())
+        job = follow(client, [job], caught, fleet.check if fleet else None)[job.id]
+        if job.failure:
+            print(f"error: {job.failure.message}", file=sys.stderr)
+            return exit_status.status_of_job(job)
+        if args.json:
+            print(msgspec.json.encode(job).decode(), flush=True)
+        advice.show(job, stderr=args.json)
+        if args.report:
+            client.report(job.id, args.report)
+    if job.state is not JobState.DONE:
+        say(
+            f"{job.name} is {job.state}."
+            + " The same command resumes." * (job.state is JobState.PAUSED)
+        )
+    return exit_status.status_of_job(job)
+
+
+def throttle(args: argparse.Namespace) -> int:
+    manifests_in(args.folders, batches=True)
+
+    def submit(client: Client, **settings: Any) -> Job:
+        return client.throttle(
+            args.folders, slo_ms=1e3 * args.slo, device_class=args.device_class, **settings
+        )
+
+    return _advise(args, submit, args.samples)
+
+
+def _by_model(args: argparse.Namespace, flag: str, names: list[str]) -> dict[str, Any]:
+    given = dict(pairs := getattr(args, flag))
+    if unknown := given.keys() - {"", *names}:
+        raise BadInputError(
+            f"--{flag} names {min(unknown)!r}, but the models are {', '.join(names)}"
+        )
+    if len(given) < len(pairs):
+        raise BadInputError(
+            f"--{flag} is given twice for the same models. Name one, as in --{flag} {names[0]}=..."
+        )
+    return {name: given.get(name, given.get("")) for name in names}
+
+
+def colocate(args: argparse.Namespace) -> int:
+    names, traffic = list(map(name_of, args.folders)), []
+    slos, rates, traces = (_by_model(args, flag, names) for flag in ("slo", "rate", "trace"))
+    for name, folder in zip(names, args.folders, strict=True):
+        manifests_in([folder], batches=False)
+        if traces[name]:
+            read_trace(traces[name])
+        if not slos[name] or not (rates[name] or traces[name]):
+            raise BadInputError(f"{name} needs {'--rate or --trace' if slos[name] else '--slo'}")
+        traffic.append(
+            Traffic(folder, slo_ms=1e3 * slos[name], rate=rates[name], trace=traces[name])
+        )
+
+    def submit(client: Client, **settings: Any) -> Job:
+        return client.colocate(traffic, device_classes=args.device_class, **settings)
+
+    return _advise(args, submit)

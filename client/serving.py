@@ -1,0 +1,167 @@
+"""The client's calls for advice on serving tuned models."""
+
+import os
+import time
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from trimfleet.client.submitting import SubmittingCalls
+from trimfleet.client.traces import read_trace
+from trimfleet.client.upload import Upload
+from trimfleet.core.budget import Budget
+from trimfleet.core.errors import BadInputError
+from trimfleet.core.job import Job
+from trimfleet.core.manifest import MANIFEST, RUNNABLE, Manifest, read_manifest
+from trimfleet.core.serving import ColocateSpec, Sampling, ServedModel, ThrottleSpec, Variant
+from trimfleet.proto.convert import message, parse
+from trimfleet.proto.v1 import scheduler_pb2 as pb
+
+Folder = str | os.PathLike[str]
+_DEPTH = 2  # Batch sizes from a job file, each fanned out to device classes.
+
+
+def name_of(folder: Folder) -> str:
+    return os.fsencode(Path(os.path.abspath(folder)).name).decode(errors="replace")
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """What one tuned model must serve. `rate`, in calls a second, defaults to the `trace`'s own."""
+
+    folder: Folder
+    _: KW_ONLY
+    slo_ms: float
+    rate: float | None = None
+    trace: Folder | None = None
+    name: str = ""
+
+
+def _tuned_in(folder: Path, depth: int = _DEPTH) -> list[Path]:
+    if os.path.exists(folder / MANIFEST):
+        return [folder]
+    inner = sorted(folder.glob("[!.]*/")) if depth and os.path.isdir(folder) else []
+    return [found for each in inner for found in _tuned_in(each, depth - 1)]
+
+
+def _batch(manifest: Manifest) -> int:
+    return (
+        manifest.inputs[0].shape[0] if manifest.inputs and len(manifest.inputs[0].shape) > 1 else 1
+    )
+
+
+def manifests_in(folders: Sequence[Folder], *, batches: bool) -> dict[Path, Manifest]:
+    """Of one model, which may have been tuned for several classes, or with `batches`, sizes."""
+    found = {
+        path: read_manifest(path)
+        for folder in map(Path, folders)
+        for path in _tuned_in(folder) or [folder]
+    }
+
+    def interface(manifest: Manifest) -> object:
+        ports = (*manifest.inputs, *manifest.outputs)
+        return [
+            (p.name, p.dtype, p.shape[batches and p.shape[:1] == (_batch(manifest),) :])
+            for p in ports
+        ]
+
+    if not found:
+        raise BadInputError("give the folder of a tuned model")
+    (first, usual), seen = next(iter(found.items())), dict[tuple[int, str], Path]()
+    for path, manifest in found.items():
+        if interface(manifest) != interface(usual):
+            apart = " in more than the first size, which is the batch" * batches
+            raise BadInputError(
+                f"the inputs or outputs of {first} and {path} differ{apart}. Give one model's "
+                "folders."
+            )
+        if (twin := seen.setdefault((_batch(manifest), manifest.device_class), path)) != path:
+            raise BadInputError(
+                f"{twin} and {path} are for the same batch size and device class. Give one of them."
+            )
+    return found
+
+
+class ServingCalls(SubmittingCalls):
+    def _served(self, name: str, manifests: Mapping[Path, Manifest], slo_ms: float) -> ServedModel:
+        def variant(path: Path, manifest: Manifest) -> Variant:
+            files = {each: self._upload(path / each) for each in RUNNABLE}
+            folder = os.fsencode(os.path.abspath(path)).decode(errors="replace")
+            return Variant(
+                files,
+                folder,
+                _batch(manifest),
+                manifest.threads,
+                manifest.device_class,
+                bool(manifest.gpu),
+            )
+
+        return ServedModel(name, tuple(variant(*each) for each in manifests.items()), slo_ms)
+
+    def _advise(
+        self, began: float, name: str, labels: Mapping[str, str] | None, **fields: Any
+    ) -> Job:
+        request = message(pb.SubmitJobRequest, name=name[:256], labels=dict(labels or {}), **fields)
+        request.request_id, request.spent_s = str(uuid.uuid4()), time.monotonic() - began
+        return parse(self._call(self._jobs.SubmitJob, request).jobs[0], Job)
+
+    def throttle(
+        self,
+        folders: Folder | Sequence[Folder],
+        *,
+        slo_ms: float,
+        budget: Budget | None = None,
+        sampling: Sampling | None = None,
+        labels: Mapping[str, str] | None = None,
+        device_class: str = "",
+        resume: bool = False,
+    ) -> Job:
+        """Starts the search for the least energy within the SLO, which ends up in `throttled`.
+
+        The folders hold one model, tuned for each batch size that is to be tried.
+        """
+        began, folders = (
+            time.monotonic(),
+            [folders] if isinstance(folders, str | os.PathLike) else folders,
+        )
+        manifests = manifests_in(folders, batches=True)
+        model = self._served(name_of(folders[0]), manifests, slo_ms)
+        (spec := ThrottleSpec(model, budget or Budget(), sampling or Sampling())).validate()
+        where = {"device_classes": [device_class] * bool(device_class), "resume": resume}
+        return self._advise(began, f"throttle {model.name}", labels, throttle=spec, **where)
+
+    def colocate(
+        self,
+        traffic: Sequence[Traffic],
+        *,
+        budget: Budget | None = None,
+        sampling: Sampling | None = None,
+        labels: Mapping[str, str] | None = None,
+        device_classes: Sequence[str] = (),
+        resume: bool = False,
+    ) -> Job:
+        """Starts the search for the cheapest placement. The job's `colocated` has the answer."""
+        began, models = time.monotonic(), []
+        if isinstance(device_classes, str):
+            raise BadInputError("device_classes takes a list of names")
+        for each in traffic:
+            trace = read_trace(Path(each.trace)) if each.trace else None
+            model = self._served(
+                each.name or name_of(each.folder),
+                manifests_in([each.folder], batches=False),
+                each.slo_ms,
+            )
+            digest = self._send(Upload("the trace", (trace.gaps,))) if trace else ""
+            models.append(
+                replace(model, rate=each.rate or (trace.rate if trace else 0.0), trace=digest)
+            )
+        spec = ColocateSpec(
+            tuple(models), tuple(device_classes), budget or Budget(), sampling or Sampling()
+        )
+        spec.validate()
+        name = f"colocate {', '.join(model.name for model in models)}"
+        return self._advise(began, name, labels, colocate=spec, resume=resume)

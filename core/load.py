@@ -1,0 +1,68 @@
+"""Tuned models under load on one device: what is asked of an agent, and what it finds."""
+
+from msgspec import Struct
+
+from trimfleet.core.cost import EnergySource
+
+GPU_CLOCK, MEMORY_CLOCK, POWER_LIMIT = "gpu_clock_mhz", "memory_clock_mhz", "power_limit_w"
+CPU_CLOCK, THREADS, BATCH = "cpu_clock_mhz", "threads", "batch"
+CLOCKS = (GPU_CLOCK, MEMORY_CLOCK, POWER_LIMIT, CPU_CLOCK)
+"""The controls that change the hardware. The highest value of each leaves it as it is."""
+
+
+class Control(Struct, frozen=True):
+    """`values` rise."""
+
+    name: str
+    values: tuple[int, ...]
+
+
+class Tenant(Struct, frozen=True):
+    """A model, by blob digests. With no `rate`, each call follows the last.
+
+    `gaps` are between arrivals, in units of 1 / `rate`. Without them, arrivals are Poisson.
+    """
+
+    files: dict[str, str]
+    rate: float = 0.0
+    gaps: tuple[float, ...] = ()
+    seed: int = 0
+
+
+class Lane(Struct, frozen=True):
+    """Its tenants' calls wait in one queue, for cores of its own."""
+
+    threads: int
+    tenants: tuple[Tenant, ...]
+
+
+class Load(Struct, frozen=True):
+    """`clocks` hold for as long as it runs."""
+
+    lanes: tuple[Lane, ...]
+    seconds: float
+    percentile: float = 99.0
+    clocks: dict[str, int] = {}
+
+
+class Served(Struct, frozen=True):
+    """One tenant's calls. A latency runs from the intended arrival, also for an unanswered call.
+
+    `service_ms` are the calls' own times, in order, without waiting.
+    """
+
+    calls: int
+    per_second: float
+    median_ms: float
+    tail_ms: float
+    service_ms: tuple[float, ...] = ()
+
+
+class Loaded(Struct, frozen=True):
+    """`energy_mj` is for one call, over all tenants. The prices are this device's."""
+
+    served: tuple[Served, ...]
+    energy_mj: float | None = None
+    energy_source: EnergySource = EnergySource.ABSENT
+    price_per_hour: float | None = None
+    price_per_kwh: float | None = None
