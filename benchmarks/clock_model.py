@@ -27,7 +27,10 @@ def grid(seed: int) -> list[Point]:
 
     def run(core: float, memory: float, batch: int) -> tuple[float, float]:
         """Milliseconds and watts, with the clocks as shares of their highest."""
-        computing, moving = compute_ms * (batch + 0.5) / core, (weights_ms + activations_ms * batch) / memory
+        computing, moving = (
+            compute_ms * (batch + 0.5) / core,
+            (weights_ms + activations_ms * batch) / memory,
+        )
         time_ms = fixed_ms + (computing**4 + moving**4) ** 0.25
         volts = max(0.68, 0.3 + 0.7 * core)
         cores_w = 270 * core * volts**2 * (0.25 + 0.75 * computing / time_ms)
@@ -40,5 +43,14 @@ def grid(seed: int) -> list[Point]:
             core -= 0.005
         (time_ms, watts), batch = found, values[3]
         setting = dict(zip(names, values, strict=True))
-        points.append(Point(setting, time_ms, 1.05 * time_ms, 1e3 * batch / time_ms, watts * time_ms / batch, math.ceil(2e3 / time_ms)))
+        points.append(
+            Point(
+                setting,
+                time_ms,
+                1.05 * time_ms,
+                1e3 * batch / time_ms,
+                watts * time_ms / batch,
+                math.ceil(2e3 / time_ms),
+            )
+        )
     return points

@@ -16,7 +16,7 @@ from trimfleet.client.upload import Upload
 from trimfleet.core.budget import Budget
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.job import Job
-from trimfleet.core.manifest import MANIFEST, RUNNABLE, Manifest, read_manifest
+from trimfleet.core.manifest import MANIFEST, RUNNABLE, Manifest, batch_of, read_manifest
 from trimfleet.core.serving import ColocateSpec, Sampling, ServedModel, ThrottleSpec, Variant
 from trimfleet.proto.convert import message, parse
 from trimfleet.proto.v1 import scheduler_pb2 as pb
@@ -48,12 +48,6 @@ def _tuned_in(folder: Path, depth: int = _DEPTH) -> list[Path]:
     return [found for each in inner for found in _tuned_in(each, depth - 1)]
 
 
-def _batch(manifest: Manifest) -> int:
-    return (
-        manifest.inputs[0].shape[0] if manifest.inputs and len(manifest.inputs[0].shape) > 1 else 1
-    )
-
-
 def manifests_in(folders: Sequence[Folder], *, batches: bool) -> dict[Path, Manifest]:
     """Of one model, which may have been tuned for several classes, or with `batches`, sizes."""
     found = {
@@ -65,7 +59,7 @@ def manifests_in(folders: Sequence[Folder], *, batches: bool) -> dict[Path, Mani
     def interface(manifest: Manifest) -> object:
         ports = (*manifest.inputs, *manifest.outputs)
         return [
-            (p.name, p.dtype, p.shape[batches and p.shape[:1] == (_batch(manifest),) :])
+            (p.name, p.dtype, p.shape[batches and p.shape[:1] == (batch_of(manifest),) :])
             for p in ports
         ]
 
@@ -79,7 +73,7 @@ def manifests_in(folders: Sequence[Folder], *, batches: bool) -> dict[Path, Mani
                 f"the inputs or outputs of {first} and {path} differ{apart}. Give one model's "
                 "folders."
             )
-        if (twin := seen.setdefault((_batch(manifest), manifest.device_class), path)) != path:
+        if (twin := seen.setdefault((batch_of(manifest), manifest.device_class), path)) != path:
             raise BadInputError(
                 f"{twin} and {path} are for the same batch size and device class. Give one of them."
             )
@@ -94,7 +88,7 @@ class ServingCalls(SubmittingCalls):
             return Variant(
                 files,
                 folder,
-                _batch(manifest),
+                batch_of(manifest),
                 manifest.threads,
                 manifest.device_class,
                 bool(manifest.gpu),

@@ -55,6 +55,12 @@ class Manifest:
         return json.dumps({"format": FORMAT, "version": VERSION, **asdict(self)}, indent=1) + "\n"
 
 
+def batch_of(manifest: Manifest) -> int:
+    """The first size of its first input, unless that is a mere vector."""
+    shape = manifest.inputs[0].shape if manifest.inputs else ()
+    return shape[0] if len(shape) > 1 else 1
+
+
 def read_raw(folder: Path) -> dict[str, Any]:
     """The manifest's JSON, of any version, once it is known to be trimfleet's."""
     path = folder / MANIFEST

@@ -5,7 +5,6 @@ The optimiser is made anew from the points each time, so a resumed job goes on w
 
 import itertools
 import math
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,22 +12,25 @@ import numpy as np
 from bayes_opt import BayesianOptimization
 from bayes_opt.acquisition import ExpectedImprovement
 from scipy.optimize import NonlinearConstraint
-from sklearn.gaussian_process.kernels import ConstantKernel, DotProduct, Matern, WhiteKernel
+from sklearn.gaussian_process.kernels import DotProduct, Matern
 
-from trimfleet.core.load import Control
+from trimfleet.core.load import GPU_CLOCK, POWER_LIMIT, Control
 from trimfleet.core.serving import Point
 
-_BLIND = 3
+_BLIND, _NOISE = 2, 0.025
+# A power limit acts by lowering the core clock. Where that can be set itself, the limit only gives
+# finer steps, so it is left alone until this share of the samples is spent.
+_LIMIT_AFTER = 0.8
 
 
-def _kernel(dimensions: int) -> Any:
-    """In logarithms, latency and energy are nearly planes. The Matérn part learns the bends."""
-    bends = ConstantKernel(0.5, (0.02, 20)) * Matern([1.0] * dimensions, (0.4, 4), nu=2.5)
-    return (
-        bends
-        + ConstantKernel(1.0, "fixed") * DotProduct(1.0, "fixed")
-        + WhiteKernel(0.003, (1e-4, 0.05))
-    )
+def _process(plane: float, bowl: float, reach: float, noise: Any) -> dict[str, Any]:
+    """In logarithms, latency is nearly a plane and energy a bowl. The Matérn part learns the rest.
+
+    Fifteen points are too few to fit these too.
+    """
+    slopes = DotProduct(0.0)
+    kernel = plane * slopes + bowl * slopes**2 + 0.1 * Matern(reach, nu=2.5) + 4.0
+    return {"kernel": kernel, "alpha": noise**2, "optimizer": None, "normalize_y": False}
 
 
 class _OnGrid(ExpectedImprovement):  # type: ignore[misc]
@@ -61,45 +63,46 @@ def _coordinates(controls: Sequence[Control], settings: Sequence[Mapping[str, in
     return (logs - low) / (high - low) - 0.5
 
 
-def next_setting(
-    controls: Sequence[Control], points: Sequence[Point], slo_ms: float, seed: int
-) -> dict[str, int] | None:
-    """After at least one point. None once every setting has been tried."""
-    names, tried = (
-        [control.name for control in controls],
-        {frozenset(p.setting.items()): p for p in points},
-    )
+def _untried(
+    controls: Sequence[Control], points: Sequence[Point], samples: int
+) -> list[dict[str, int]]:
+    highest, tried = {c.name: c.values[-1] for c in controls}, [point.setting for point in points]
     every = (
-        dict(zip(names, values, strict=True))
+        dict(zip(highest, values, strict=True))
         for values in itertools.product(*(c.values for c in controls))
     )
-    if not (untried := [each for each in every if frozenset(each.items()) not in tried]):
+    untried = [each for each in every if each not in tried]
+    if {GPU_CLOCK, POWER_LIMIT} <= highest.keys() and len(points) < _LIMIT_AFTER * samples:
+        return [each for each in untried if each[POWER_LIMIT] == highest[POWER_LIMIT]] or untried
+    return untried
+
+
+def next_setting(
+    controls: Sequence[Control], points: Sequence[Point], slo_ms: float, samples: int, seed: int
+) -> dict[str, int] | None:
+    """After at least one of so many `samples`. None once every setting has been tried."""
+    if not (untried := _untried(controls, points, samples)):
         return None
     varied = [control for control in controls if len(control.values) > 1]
-    grid, seen = (
-        _coordinates(varied, untried),
-        _coordinates(varied, [p.setting for p in tried.values()]),
-    )
-    if len(tried) <= min(_BLIND, len(varied)):
+    grid, seen = _coordinates(varied, untried), _coordinates(varied, [p.setting for p in points])
+    if len(points) <= _BLIND:
         # Of a few at random, the furthest from those tried.
-        some = np.random.default_rng([seed, len(tried)]).integers(len(grid), size=4)
+        some = np.random.default_rng([seed % 2**63, len(points)]).integers(len(grid), size=4)
         distances = np.linalg.norm(grid[some, None] - seen, axis=2).min(axis=1)
         return untried[int(some[np.argmax(distances)])]
-    acquisition, limit = _OnGrid(grid), NonlinearConstraint(None, -np.inf, math.log(slo_ms))
-    bounds = {control.name: (-1.0, 1.0) for control in varied}
+    acquisition, bounds = _OnGrid(grid), {control.name: (-1.0, 1.0) for control in varied}
     optimiser = BayesianOptimization(
-        None, bounds, acquisition, limit, random_state=seed % 2**32, verbose=0
+        None, bounds, acquisition, NonlinearConstraint(None, -np.inf, 0.0), verbose=0
     )
-    settings = {"kernel": _kernel(len(varied)), "n_restarts_optimizer": 0}
-    optimiser.set_gp_params(**settings)
-    optimiser.constraint.model[0].set_params(**settings)
-    for place, point in zip(seen, tried.values(), strict=True):
-        optimiser.register(
-            dict(zip(bounds, place, strict=True)),
-            -math.log(point.energy_mj),
-            math.log(point.tail_ms),
+    # The further a tail is from its median, the less it would repeat.
+    jitter = np.hypot(_NOISE, [0.25 * math.log(p.tail_ms / p.median_ms) for p in points])
+    optimiser.set_gp_params(**_process(0.05, 0.2, 1.2, _NOISE))
+    optimiser.constraint.model[0].set_params(**_process(0.3, 0.01, 1.5, jitter))
+    for place, point in zip(seen, points, strict=True):
+        saving, lateness = (
+            math.log(points[0].energy_mj / point.energy_mj),
+            math.log(point.tail_ms / slo_ms),
         )
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # With so few points, a fit often ends on a bound.
-        optimiser.suggest()
+        optimiser.register(dict(zip(bounds, place, strict=True)), saving, lateness)
+    optimiser.suggest()
     return untried[acquisition.choice]

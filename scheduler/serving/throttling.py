@@ -181,7 +181,12 @@ class Throttling(Advising):
             await self._measure(default)
         while len(self._points) < self._samples and not any(p.confirmed for p in self._points):
             setting = await asyncio.to_thread(
-                settings.next_setting, controls, self._points, slo_ms, self._sampling.seed
+                settings.next_setting,
+                controls,
+                self._points,
+                slo_ms,
+                self._samples,
+                self._sampling.seed,
             )
             if setting is None:
                 return
