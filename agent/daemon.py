@@ -60,7 +60,10 @@ async def serve(config: AgentConfig, *, embedded: bool = False, allocation: str 
             describer = Describer(benches, workers, folder / "lock")
             clocks = {
                 each.id: Clocks(
-                    config, each, folder, functools.partial(streams.back_off, [each.id])
+                    config,
+                    each,
+                    folder,
+                    functools.partial(streams.back_off, [each.id], by="clocks"),
                 )
                 for each in (bench.device for bench in benches.all)
             }

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import time
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from typing import Any
 
@@ -58,7 +59,7 @@ class Streams:
     def __init__(self, max_batch: int) -> None:
         self._max_batch = max_batch
         self._open: set[_Stream] = set()
-        self._backed_off: dict[str, str] = {}
+        self._backed_off: defaultdict[str, dict[str, str]] = defaultdict(dict)
         self._draining = False
         self._calls, self._wanted_at = 0, time.monotonic()
         self._revoked = ""
@@ -69,15 +70,20 @@ class Streams:
         return sum(len(each.running) for each in self._open.copy() if each.device == device)
 
     def backed_off(self, device: str) -> bool:
-        return bool(self._backed_off.get(device))
+        return bool(self._why_backed_off(device))
+
+    def _why_backed_off(self, device: str) -> str:
+        return "; ".join(filter(None, list(self._backed_off.get(device, {}).values())))
 
     def _announce(self) -> None:
         for stream in self._open:
             stream.news.put_nowait(None)
 
-    def back_off(self, devices: Sequence[str], reason: str) -> None:
+    def back_off(self, devices: Sequence[str], reason: str, by: str = "") -> None:
+        """An empty reason takes back only the one that was given `by` the same."""
         log.info("backing off" if reason else "taking work again", devices=devices, reason=reason)
-        self._backed_off.update(dict.fromkeys(devices, reason))
+        for device in devices:
+            self._backed_off[device][by] = reason
         self._announce()
 
     @contextlib.contextmanager
@@ -130,7 +136,7 @@ class Streams:
                     async with asyncio.timeout(_HEARTBEAT_S):
                         news = await stream.news.get()
                 if news is None:
-                    reason = self._revoked or self._backed_off.get(stream.device)
+                    reason = self._revoked or self._why_backed_off(stream.device)
                     yield pb.MeasureResponse(backed_off=reason, draining=self._draining)
                 elif news[1] is receiving:
                     listening = False

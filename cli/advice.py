@@ -27,6 +27,9 @@ def _throttled(spec: ThrottleSpec, found: Throttled, best: Point, default: Point
         if best.confirmed
         else "NOT CONFIRMED by a longer run"
     )
+    how += ", too few for that percentile: raise --sample-time" * (
+        best.calls < spec.sampling.least_calls
+    )
     saving = found.saving or 0.0
     versus = (
         f"{abs(saving):.0%} {'less' if saving >= 0 else 'more'} than the default's "
@@ -81,7 +84,8 @@ def _placed(placed: Placed) -> str:
     said += f"room for {devices * arrangement.scale:.2f} times the rates"
     said += f" (measured: {devices * placed.measured_scale:.2f})" if placed.measured_scale else ""
     return said + (
-        f"; confirmed, with tails of {_figures(run)[1]}"
+        f"; confirmed over {sum(s.calls for s in run.served):,} calls, with tails of "
+        f"{_figures(run)[1]}"
         if run and run.meets_slo
         else "; NOT CONFIRMED"
     )

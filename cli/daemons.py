@@ -4,9 +4,13 @@ import argparse
 import asyncio
 from typing import Any
 
+from msgspec.structs import replace
+
 from trimfleet.cli.exit_status import DONE
 from trimfleet.core.config import Tls, read_config, read_toml
 from trimfleet.core.host import default_state
+from trimfleet.proto.daemon import owning
+from trimfleet.proto.identity import Role
 from trimfleet.proto.systemd import configure_logs
 
 
@@ -34,8 +38,11 @@ def restore_clocks(args: argparse.Namespace) -> int:
     from trimfleet.agent.config import AgentConfig
 
     config = read_toml(AgentConfig, args.config) if args.config else AgentConfig()
-    notes = notes_in((args.state or config.state or default_state()) / "agent")
-    count = restore_all(notes, config.cpufreq)
+    folder = (args.state or config.state or default_state()) / "agent"
+    notes, count = notes_in(folder), 0
+    if notes.is_dir():
+        with owning(replace(config, state=folder.parent), Role.AGENT):  # Not beside a living one.
+            count = restore_all(notes, config.cpufreq)
     print(
         f"restored the clocks of {count} device{'s' * (count > 1)}"
         if count

@@ -36,6 +36,7 @@ def _advise(
         caught = stack.enter_context(interruption())
         job = follow(client, [job], caught, fleet.check if fleet else None)[job.id]
         if job.failure:
+            advice.show(job, stderr=args.json)
             print(f"error: {job.failure.message}", file=sys.stderr)
             return exit_status.status_of_job(job)
         if args.json:

@@ -47,6 +47,10 @@ def _first_cells(path: Path) -> list[tuple[int, str]]:
         if line.strip(',;\t" ') and not line.startswith(("#", "sep="))
     ]
     parting = next((sign for sign in ";\t" if lines and sign in lines[0][1]), ",")
+    if parting == "," and len({line.count(",") for _, line in lines if '"' not in line}) > 1:
+        odd = next(n for n, line in lines if line.count(",") != lines[0][1].count(","))
+        if all(re.fullmatch(r"[-0-9]+(,[0-9]+)?", line) for _, line in lines[1:]):
+            raise BadInputError(f"{path}, line {odd}: is its comma a decimal one? Write a point.")
     cells = (
         (n, quoted[1] if (quoted := re.match(r'"([^"]*)"', line)) else line.partition(parting)[0])
         for n, line in lines

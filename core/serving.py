@@ -61,6 +61,11 @@ class Sampling(Struct, frozen=True):
     seconds: float = 2.0
     seed: int = 0
 
+    @property
+    def least_calls(self) -> int:
+        """With fewer, the tail is merely the slowest call."""
+        return round(100 / (100 - self.percentile))
+
     def validate(self) -> None:
         if not 50 <= self.percentile < 100:
             raise BadInputError(

@@ -119,6 +119,12 @@ class SchedulerConfig(DaemonConfig, frozen=True):
                 "pools need `pool_ca`, to sign their agents' certificates. Make one for that alone "
                 "with `trimfleet certs init`."
             )
+        if self.pools and self.store and not self.schedulers:
+            raise BadInputError(
+                "pools on PostgreSQL need `schedulers`: the address of every scheduler of the "
+                "site, "
+                "so that their agents find a new leader"
+            )
         beyond = [a for a in self.site_addresses() if not channels.is_local(a)]
         if self.pools and beyond and not (self.tls or self.insecure):
             raise BadInputError(f"pools' agents would reach {beyond[0]} without TLS. Set up [tls].")

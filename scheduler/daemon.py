@@ -131,6 +131,8 @@ class _Scheduler:
     async def take_turns(self, url: str) -> None:
         config, holder = self.config, f"{socket.gethostname()}:{self.folder}"
         with contextlib.closing(Claim(url, holder, config.own_address(), config.lease)) as claim:
+            if claim.never_led:
+                self.places.require_unclaimed()
             self.places.require_site(claim.site, new=claim.never_led)
             with _http(config, embedded=False):  # A mistake shows now, and not when it must lead.
                 pass

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from trimfleet.core.blobs import blobs_in
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.files import atomic_write
 from trimfleet.core.host import default_state
@@ -34,6 +35,15 @@ class Places:
             raise BadInputError(
                 f"{self.blobs} holds another store's blobs. Give another folder; or, if that store "
                 f"is gone, delete {self.blobs / _MARK}."
+            )
+
+    def require_unclaimed(self) -> None:
+        """For a new store, which would take every blob there for garbage."""
+        if not (self.blobs / _MARK).exists() and blobs_in(self.blobs):
+            raise BadInputError(
+                f"{self.blobs} holds another store's blobs, and {name_of(self.store)} is new. To "
+                "move a site, use `trimfleet store copy` on a fresh database; or give an empty "
+                "folder."
             )
 
     def require_site(self, site: str, *, new: bool) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from trimfleet.core.blobs import Blobs, blobs_in
@@ -18,7 +19,7 @@ async def sweep(
     folder: Path, store: Store, results_since: float = 0.0, *, dry_run: bool = False
 ) -> list[int]:
     """Returns the sizes of what went. Ended jobs from before `results_since` lose their models."""
-    before, needed, sizes = time.time() - _SPARED_S, set[str](), []
+    before, needed = time.time() - _SPARED_S, set[str]()
     async for job in store.all_jobs():
         unfinished = job.state in (JobState.RUNNING, JobState.PAUSED)
         if unfinished:
@@ -26,13 +27,16 @@ async def sweep(
         needed.add(job.analysis)
         if job.result and (unfinished or job.created_at >= results_since):
             needed.update(job.result.evaluation.files.values())
-    for path in blobs_in(folder):
-        with contextlib.suppress(FileNotFoundError):
-            if path.name not in needed and (found := path.stat()).st_mtime < before:
-                if not dry_run:
-                    path.unlink()
-                sizes.append(found.st_size)
-    return sizes
+
+    def delete() -> Iterator[int]:
+        for path in blobs_in(folder):
+            with contextlib.suppress(FileNotFoundError):
+                if path.name not in needed and (found := path.stat()).st_mtime < before:
+                    if not dry_run:
+                        path.unlink()
+                    yield found.st_size
+
+    return await asyncio.to_thread(lambda: list(delete()))  # A shared folder may be slow.
 
 
 async def keep_swept(blobs: Blobs, store: Store) -> None:

@@ -80,6 +80,10 @@ def _unused(places: Places) -> Iterator[bool]:
 
 
 def _copy_blobs(folder: Path, to: Path) -> list[int]:
+    if not folder.is_dir():
+        raise BadInputError(
+            f"there are no blobs at {folder}. Give the scheduler's --blobs or --config."
+        )
     to.mkdir(0o700, parents=True, exist_ok=True)
     sizes = []
     for path in blobs_in(folder):

@@ -15,12 +15,27 @@ from trimfleet.core.device import Device
 from trimfleet.core.errors import BadInputError, DeniedError, TrimfleetError, UnsuitableHostError
 from trimfleet.core.load import CLOCKS, CPU_CLOCK, Control
 
-_RETRY_S = 5
-
 
 def notes_in(folder: Path) -> Path:
     """Of an agent's own folder in its state."""
     return folder / "clocks"
+
+
+@contextlib.asynccontextmanager
+async def _while_alive(process: asyncio.subprocess.Process) -> AsyncIterator[None]:
+    async def watch() -> None:
+        await process.wait()
+        limit.reschedule(0)
+
+    try:
+        async with asyncio.timeout(None) as limit:
+            watching = asyncio.create_task(watch())
+            try:
+                yield
+            finally:
+                watching.cancel()
+    except TimeoutError:
+        raise UnsuitableHostError("the process that held the clocks has died") from None
 
 
 class Clocks:
@@ -61,17 +76,20 @@ class Clocks:
                     levels = cpufreq.levels(self._config.cpufreq, device.cores)
         if len(levels) < 2:
             raise UnsuitableHostError("the device has only one value for it")
-        async with self._kept({name: levels[-2]}):
-            return tuple(levels)
+        if name not in self._offered:
+            async with self._kept({name: levels[-2]}):
+                pass
+        return tuple(levels)
 
     async def controls(self) -> tuple[list[Control], dict[str, str]]:
-        """Those that can be set, and why the others cannot."""
+        """Those that can be set, up to the limits in force now, and why the others cannot."""
         left_out = {name: why for name in CLOCKS if (why := self._why_not(name))}
-        for name in (each for each in CLOCKS if each not in left_out | self._offered):
+        for name in (each for each in CLOCKS if each not in left_out):
             try:
                 self._offered[name] = await self._levels(name)
             except TrimfleetError as error:
                 left_out[name] = str(error)
+                self._offered.pop(name, None)
         return [Control(*each) for each in self._offered.items()], left_out
 
     async def _end(self, process: asyncio.subprocess.Process) -> None:
@@ -79,7 +97,8 @@ class Clocks:
         try:
             assert process.stdin is not None
             process.stdin.close()
-            await process.wait()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(process.wait(), 2 * keeper.RETRY_S)
             stuck = False
             while True:  # The keeper has done it, unless that failed or was killed.
                 try:
@@ -89,9 +108,10 @@ class Clocks:
                     if not stuck:
                         self._tell(str(error))
                     stuck = True
-                await asyncio.sleep(_RETRY_S)
+                await asyncio.sleep(keeper.RETRY_S)
             if stuck:
                 self._tell("")
+            await process.wait()
         finally:
             self._turn.release()
 
@@ -118,9 +138,8 @@ class Clocks:
             process.stdin.write(msgspec.json.encode(change) + b"\n")
             if (answer := (await process.stdout.readline()).decode().strip()) != keeper.READY:
                 raise UnsuitableHostError(answer or "the process that sets the clocks has died")
-            yield
-            if process.returncode is not None:
-                raise UnsuitableHostError("the process that held the clocks has died")
+            async with _while_alive(process):
+                yield
         finally:
             self._ending = asyncio.create_task(self._end(process))
             await asyncio.wait([self._ending])

@@ -1,5 +1,7 @@
 """The frequency limits of a CPU device's cores, in sysfs. Values there are in kHz."""
 
+import contextlib
+import errno
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
@@ -59,9 +61,19 @@ def cap(root: Path, saved: Mapping[int, tuple[int, int]], mhz: int) -> None:
         (root / f"policy{number}/scaling_max_freq").write_text(str(min(highest, 1000 * mhz)))
 
 
+def _put_back(path: Path, khz: int) -> None:
+    """Reading shows the limit in force, which may lag or be a thermal one, so it always writes."""
+    try:
+        path.write_text(str(khz))
+    except OSError as error:
+        refused = error.errno in (errno.EACCES, errno.EPERM, errno.EROFS)
+        if not refused or path.read_text().strip() != str(khz):  # Else it was never changed.
+            raise
+
+
 def restore(root: Path, saved: Mapping[int, tuple[int, int]]) -> None:
-    """Writes only what differs, so a change that was refused needs no right to be undone."""
-    for number, (lowest, highest) in saved.items():
-        for name, khz in (("scaling_max_freq", highest), ("scaling_min_freq", lowest)):
-            if (path := root / f"policy{number}/{name}").read_text().strip() != str(khz):
-                path.write_text(str(khz))
+    """Tries each, whatever becomes of the others. The last callback runs first."""
+    with contextlib.ExitStack() as stack:
+        for number, (lowest, highest) in saved.items():
+            stack.callback(_put_back, root / f"policy{number}/scaling_min_freq", lowest)
+            stack.callback(_put_back, root / f"policy{number}/scaling_max_freq", highest)

@@ -9,6 +9,7 @@ import os
 import select
 import signal
 import sys
+import time
 from pathlib import Path
 
 import msgspec
@@ -18,7 +19,7 @@ from trimfleet.core.errors import TrimfleetError, brief
 from trimfleet.core.locks import CoreLock, GpuLock
 
 READY = "ready"
-_LOOK_EVERY_S = 0.02
+RETRY_S, _LOOK_EVERY_S = 1.0, 0.02
 
 
 def _say(line: str) -> None:
@@ -26,7 +27,18 @@ def _say(line: str) -> None:
         os.write(1, f"{line}\n".encode())
 
 
-def _keep(change: changes.Change) -> None:
+def _restore(change: changes.Change, parent: int) -> None:
+    """Keeps the device from other work for as long as that fails and the agent lives."""
+    while True:
+        with contextlib.suppress(TrimfleetError):
+            changes.restore(Path(change.note), Path(change.cpufreq))
+            return
+        if os.getppid() != parent:
+            return
+        time.sleep(RETRY_S)
+
+
+def _keep(change: changes.Change, parent: int) -> None:
     lock = (
         GpuLock(change.cores, change.uuid)
         if change.uuid
@@ -42,14 +54,12 @@ def _keep(change: changes.Change) -> None:
     except TrimfleetError as error:
         _say(brief(error))
     finally:
-        changes.restore(Path(change.note), Path(change.cpufreq))
+        _restore(change, parent)
 
 
 if __name__ == "__main__":
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
-    try:
-        if line := sys.stdin.buffer.readline():
-            _keep(msgspec.json.decode(line, type=changes.Change))
-    except TrimfleetError:
-        sys.exit(1)  # The agent tries again, and says why.
+    parent = os.getppid()
+    if line := sys.stdin.buffer.readline():
+        _keep(msgspec.json.decode(line, type=changes.Change), parent)

@@ -50,7 +50,7 @@ def cap(board: Any, name: str, value: int) -> None:
     if name in _LOCKS:
         _LOCKS[name][0](board, 0, value)
     else:
-        pynvml.nvmlDeviceSetPowerManagementLimit(board, 1000 * value)
+        pynvml.nvmlDeviceSetPowerManagementLimit(board, min(1000 * value, read(board, name)[name]))
 
 
 def restore(board: Any, saved: Mapping[str, int]) -> None:

@@ -65,8 +65,14 @@ _SCOPE_SOCKETS_AND_SIGNALS, _SCOPES_SINCE = 3, 6
 
 def drop_capabilities() -> None:
     """Those that an agent was given for its clocks. Root's own let it read its files."""
-    if os.geteuid():
-        _libc.capset(struct.pack("Ii", _CAPABILITIES_VERSION, 0), bytes(24))
+    header, held = struct.pack("Ii", _CAPABILITIES_VERSION, 0), ctypes.create_string_buffer(24)
+    if (
+        os.geteuid()
+        and not _libc.capget(header, held)
+        and any(held.raw)
+        and _libc.capset(header, bytes(24))
+    ):
+        raise OSError(ctypes.get_errno(), "cannot drop the agent's capabilities: allow `capset`")
 
 
 def restrict_files(reads: Iterable[str], writes: Iterable[str]) -> None:

@@ -82,12 +82,15 @@ class Gate:
         if self.interference is None:
             raise WrongStateError("the gate knows nothing yet. Call `calibrate` first.")
         deadline = time.monotonic() + timeout_s
-        while not self._closed and time.monotonic() < deadline:
-            if self._idle(_LOOK_EVERY_S):
+        while not self._closed:
+            wait_s = max(0.0, min(_LOOK_EVERY_S, deadline - time.monotonic()))
+            if self._idle(wait_s):
                 with self._state:
                     if batch := self._governor.batch(time.monotonic()):
                         return batch
-                    self._state.wait(_LOOK_EVERY_S)
+                    self._state.wait(wait_s)
+            if not wait_s:
+                break
         return 0
 
     def steps(self) -> Iterator[int]:

@@ -25,13 +25,11 @@ class Governor:
 
     def see(self, now: float, *, missed: bool) -> None:
         self._called_at = now
-        if missed:
-            # A debt is bounded, or an overloaded minute would stop training for the day.
-            self._credit = max(-5 * _SAVED, self._credit - 1)
-            if self._credit < 0:
-                self._level = max(0, self._level - 1)
-        else:
+        if not missed:
             self._earn(self._earning)
+        elif self._credit >= 0:  # While training waits, a miss is none of its doing.
+            self._credit -= 1
+            self._level = max(0, self._level - (self._credit < 0))
 
     def batch(self, now: float) -> int:
         """0 while training must wait."""

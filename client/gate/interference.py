@@ -62,4 +62,11 @@ class Interference:
         return float(self._line @ _features(inference, training))
 
     def fits(self, inference: Weight, training: Weight, slo_ms: float) -> bool:
+        """Never if a pair that is no heavier was seen to miss it, whatever the fit says."""
+        missed = (run for run in self.runs if run.tail_ms > slo_ms)
+        if any(
+            r.inference.flops <= inference.flops and r.training.flops <= training.flops
+            for r in missed
+        ):
+            return False
         return self.tail_ms(inference, training) * (1 + self.error) <= slo_ms

@@ -124,15 +124,11 @@ class Forecaster:
     def needs(self) -> list[Need]:
         """A job with no deadline of its own is never so late as to call for every machine."""
         now, usual_s, needs = time.time(), self._fleet.config.usual_deadline, []
+        members = Counter(each.job.group for each in self._outlooks.values())
         for outlook in self._outlooks.values():
-            job, budget = outlook.job, outlook.job.tuning.budget
-            if budget.deadline_s:
-                due_s = due_in(budget.deadline_s, now - job.created_at)
-            elif budget.time_s:
-                due_s = max(outlook.time_left_s, budget.time_s / 2)
-            else:
-                due_s = max(outlook.began_at + usual_s - now, usual_s / 2)
-            needs.append(
-                Need(Want.of(job.tuning, job.selector, job.device_class), outlook.work(), due_s)
-            )
+            job, deadline_s = outlook.job, outlook.job.tuning.budget.deadline_s
+            due_s = max(outlook.began_at + usual_s - now, usual_s / 2)
+            due_s = due_in(deadline_s, now - job.created_at) if deadline_s else due_s
+            want = Want.of(job.tuning, job.selector, job.device_class)
+            needs.append(Need(want, outlook.affordable_work(members[job.group]), due_s))
         return needs

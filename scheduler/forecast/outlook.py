@@ -1,6 +1,7 @@
 """One running job's forecast, and at its end its timing."""
 
 import contextlib
+import dataclasses
 import math
 import time
 from collections.abc import Iterator
@@ -70,21 +71,34 @@ class Outlook:
         left_s = whole.serial_s - (self._journal.elapsed_s - self._delivering_since)
         return Work(max(left_s, 0.1 * whole.serial_s), spread=whole.spread)
 
+    def _rates(self) -> list[float]:
+        """Joules and money for a device second; 0 where there is no figure."""
+        usage = self.job.usage
+        return [
+            (spent or 0) / (usage.agents.device_s or math.inf)
+            for spent in (usage.energy_j, usage.agents.money)
+        ]
+
+    def _affordable_s(self, members: int) -> float:
+        """The device seconds that its part of the energy and the money still buys."""
+        budget, used_s = self.job.tuning.budget, self.job.usage.agents.device_s
+        limits = zip((budget.energy_j, budget.money), self._rates(), strict=True)
+        return min(
+            (max(0, n / members / rate - used_s) for n, rate in limits if n and rate),
+            default=math.inf,
+        )
+
+    def affordable_work(self, members: int) -> Work:
+        work = self.work()
+        most_s = min(self._affordable_s(members), self.time_left_s * work.width)
+        return dataclasses.replace(work, trials_s=min(work.trials_s, most_s))
+
     def forecast(self, work: Work, time_s: float, devices: int, members: int) -> Forecast | None:
         """`time_s` is what `work` takes beside the other jobs. The budget may end it sooner."""
         if (estimate := self.estimate) is None:
             return None
-        usage, budget, progress = self.job.usage, self.job.tuning.budget, self.job.progress
-        spent = (usage.energy_j, usage.agents.money)
-        rates = [
-            amount / usage.agents.device_s if amount and usage.agents.device_s else 0
-            for amount in spent
-        ]
-        # How much of the work the budget allows.
-        most = self.time_left_s / time_s
-        for limit, amount, rate in zip((budget.energy_j, budget.money), spent, rates, strict=True):
-            if limit and rate:
-                most = min(most, max(0, limit / members - (amount or 0)) / (rate * work.device_s))
+        budget, progress, rates = self.job.tuning.budget, self.job.progress, self._rates()
+        most = min(self.time_left_s / time_s, self._affordable_s(members) / work.device_s)
         shares = around(1, work.spread)
         endless = estimate.tireless and budget.trials is None and work.trials_s and most < math.inf
         shares = Range(*(most if endless else min(most, n) for n in (shares.low, 1, shares.high)))

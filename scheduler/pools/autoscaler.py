@@ -53,6 +53,7 @@ class Autoscaler:
         self._sizers = {pool.name: Sizer(pool) for pool in fleet.config.pools}
         self._allocations: dict[str, Allocation] = {}
         self._saved: dict[str, Allocation] = {}
+        self._heard_at: dict[str, float] = {}
         self._problem, self._strays_possible = "", bool(self._sizers)
         fleet.pools_summary = self._summary
 
@@ -95,6 +96,8 @@ class Autoscaler:
     def _note_agents(self, now: float) -> None:
         for allocation in self._live():
             agent = self._fleet.agents.get(allocation.address)
+            if agent and agent.links:
+                self._heard_at[allocation.id] = now
             if agent and agent.connected_at and allocation.ready_at is None:
                 allocation.ready_at, allocation.description = (
                     min(now, agent.connected_at),
@@ -131,8 +134,10 @@ class Autoscaler:
                 jobs.get(allocation.job_name),
                 now,
                 agent.reason if agent else "",
+                now - self._heard_at.setdefault(allocation.id, now),
             )
             if allocation.ending:
+                del self._heard_at[allocation.id]
                 say = log.warning if allocation.ending is Ending.FAILED else log.info
                 say(
                     f"allocation {allocation.ending}",

@@ -79,7 +79,7 @@ class SiteService(site_pb2_grpc.SiteServiceServicer):
         self, jobs: Sequence[tuple[Job, Analysis]], choices: Sequence[Choice], members: int
     ) -> Plan:
         budget, forecaster = jobs[0][0].tuning.budget, self._forecaster
-        deadline_s = float(budget.deadline_s or budget.time_s or self._fleet.config.usual_deadline)
+        deadline_s = float(budget.deadline_s or self._fleet.config.usual_deadline)
         mixes, estimates, work = [], dict[str, list[Estimate]](), dict[str, list[Work]]()
         for choice in choices:
             name = choice.device_class

@@ -24,10 +24,12 @@ def offer_of(pool: Pool, allocations: Sequence[Allocation], now: float, devices:
     usual_s, oldest_s = past.start_up_s or float(pool.start_up), max(ages, default=0.0)
     # One that is overdue is taken to need as long again.
     starting_s = max(usual_s - min(ages, default=0.0), oldest_s - usual_s, 0.1 * usual_s)
+    # A failing pool tries only one at a time.
+    most = len(counted) + (now >= past.retry_at and not ages) if past.failures else pool.max_agents
     return Offer(
         pool=pool.name,
         price_per_hour=pool.price_per_hour,
-        most=min(pool.max_agents, len(counted)) if now < past.retry_at else pool.max_agents,
+        most=min(pool.max_agents, most),
         start_up_s=max(usual_s, starting_s),
         lifetime_s=past.expected_lifetime_s(pool.lifetime) if pool.revocable else math.inf,
         idle_s=pool.idle,

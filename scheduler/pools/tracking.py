@@ -18,15 +18,35 @@ def _ending(allocation: Allocation, job: SlurmJob) -> Ending:
     return Ending.LEFT if worked else Ending.FAILED
 
 
-def track(
-    allocation: Allocation, pool: Pool | None, job: SlurmJob | None, now: float, problem: str = ""
+def _end(
+    allocation: Allocation, pool: Pool | None, now: float, ending: Ending, reason: str = ""
 ) -> None:
-    """`problem` is why the scheduler cannot use its agent, if that has registered."""
+    """One that ended while no scheduler looked did not run past its time limit."""
+    if pool and allocation.started_at is not None:
+        now = min(now, allocation.started_at + pool.time)
+    allocation.end(now, ending, reason)
+
+
+def track(
+    allocation: Allocation,
+    pool: Pool | None,
+    job: SlurmJob | None,
+    now: float,
+    problem: str = "",
+    silent_s: float = 0.0,
+) -> None:
+    """`problem` is why the scheduler cannot use its agent, which has been so for `silent_s`."""
     if job is None:
         if allocation.ready_at or allocation.released_at:
-            allocation.end(now, Ending.LEFT)
+            _end(allocation, pool, now, Ending.LEFT)
         elif allocation.slurm_id or now - allocation.submitted_at > _UNSEEN_S:
-            allocation.end(now, Ending.FAILED, allocation.reason or "Slurm has no trace of its job")
+            _end(
+                allocation,
+                pool,
+                now,
+                Ending.FAILED,
+                allocation.reason or "Slurm has no trace of its job",
+            )
         return
     allocation.slurm_id, allocation.reason = job.id, str(job) if job.waiting else ""
     if not (job.waiting or job.ended) and allocation.started_at is None:
@@ -34,12 +54,9 @@ def track(
     if job.ended or job.state in _TAKEN_BACK:
         silent = job.state == "COMPLETED" and allocation.ready_at is None
         why = f", and its agent never connected ({problem or 'check `schedulers`'})" * silent
-        allocation.end(now, _ending(allocation, job), f"{job}{why}")
+        _end(allocation, pool, now, _ending(allocation, job), f"{job}{why}")
     elif pool is None or (job.waiting and now - allocation.submitted_at > pool.queue_time):
         allocation.released_at = allocation.released_at or now  # Its certificate would expire.
-    elif allocation.ready_at is None and allocation.ran_s(now) > _CONNECTING_S:
-        allocation.end(
-            now,
-            Ending.FAILED,
-            f"{job}, but its agent does not connect ({problem or 'it has not registered'})",
-        )
+    elif min(silent_s, allocation.ran_s(now)) > _CONNECTING_S:
+        why = problem or "it has not registered"
+        _end(allocation, pool, now, Ending.FAILED, f"{job}, but its agent does not connect ({why})")

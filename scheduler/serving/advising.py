@@ -21,7 +21,7 @@ from trimfleet.scheduler.dispatch.fleet import Fleet
 from trimfleet.scheduler.dispatch.links import Link, asked_tags
 from trimfleet.scheduler.forecast.work import Work, around
 from trimfleet.scheduler.journal import Journal
-from trimfleet.scheduler.pools.market import Need, Want
+from trimfleet.scheduler.pools.market import Need, Want, due_in
 from trimfleet.scheduler.ranking.accounts import account_of, require_figures
 from trimfleet.scheduler.ranking.purse import Phase, limits_of
 
@@ -112,7 +112,8 @@ class Advising(ABC):
         selector, gpu = self._job.selector, self._models[0].variants[0].gpu
         tags = asked_tags(selector.labels, target="cuda" if gpu else "cpu")
         work = Work(self._left_s(), spread=_SPREAD)
-        due_s = self._budget.deadline_s or self._fleet.config.usual_deadline
+        deadline_s, due_s = self._budget.deadline_s, float(self._fleet.config.usual_deadline)
+        due_s = due_in(deadline_s, time.time() - self._job.created_at) if deadline_s else due_s
         return Need(Want(tags, 0, selector.device_class, gpu), work, due_s)
 
     # Devices.
@@ -181,6 +182,8 @@ class Advising(ABC):
             while (
                 not task.done() and self._fleet.links.get(link.name) is link and not link.backed_off
             ):
+                if self._journal.elapsed_s > (self._budget.time_s or math.inf):
+                    raise SpentError(StopReason.TIME.value)
                 await asyncio.wait([task], timeout=_LOOK_EVERY_S)
             if not task.done() or task.cancelled():
                 raise UnavailableError(f"{link.agent.name} was lost or backed off")

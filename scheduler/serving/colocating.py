@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from trimfleet.core.errors import BadInputError, UnsuitableHostError
+from trimfleet.core.errors import BadInputError, TrimfleetError
 from trimfleet.core.serving import Arrangement, Colocated, ColocateSpec, Placed, Share
 from trimfleet.core.wording import shares_in_words
 from trimfleet.scheduler.dispatch.fleet import Fleet
@@ -101,26 +101,38 @@ class Colocating(Loading):
         )
 
     async def _explore(self, layout: Layout, guess: float | None) -> None:
-        if layout not in self._measured():
+        """One that cannot run, as for want of memory, costs only itself."""
+        if layout in self._measured():
+            return
+        words = shares_in_words(layout.shares)
+        try:
             found = await self._arrangement(layout, guess)
-            self._keep(found)
-            said = f"{shares_in_words(layout.shares)}: {found.scale:.3g} times the rates"
-            await self._journal.note("arranged", said, {"scale": found.scale})
+        except BadInputError:
+            raise
+        except TrimfleetError as error:
+            self._guesses.pop(layout, None)
+            self._note(f"{words} does not run on {layout.device_class}: {error}")
+            return
+        self._keep(found)
+        await self._journal.note(
+            "arranged", f"{words}: {found.scale:.3g} times the rates", {"scale": found.scale}
+        )
 
     async def _alone(self) -> None:
         links = [(await self._links(name))[0] for name in self._classes] or await self._links()
         for link in {link.device_class: link for link in links}.values():
             for model in (each for each in self._models if variants_for(each, link)):
-                try:
-                    await self._explore(
-                        Layout(link.device_class, (Share((model.name,), link.device.threads),)),
-                        None,
-                    )
-                except UnsuitableHostError as error:
-                    self._note(f"{model.name} does not run on {link.device_class}: {error}")
+                await self._explore(
+                    Layout(link.device_class, (Share((model.name,), link.device.threads),)), None
+                )
+        prices = {each.device_class: each.price_per_hour for each in self._found.arrangements}
+        if len(prices) > 1 and (unpriced := [name for name, price in prices.items() if not price]):
+            self._note(
+                f"the agents of {unpriced[0]} have no price, so every device counts the same"
+            )
 
     def _guess(self) -> None:
-        """Every way to share, from each model's time alone."""
+        """Every way to share, from each model's time alone and with Poisson arrivals."""
         models = {model.name: model for model in self._models}
         alone = [each for each in self._found.arrangements if len(each.models) == 1 and each.scale]
         for device_class in dict.fromkeys(each.device_class for each in alone):
@@ -132,7 +144,7 @@ class Colocating(Loading):
 
             def stream(name: str, width: int) -> Stream:
                 slower = max(1, _NARROW_GAIN * threads / width)  # noqa: B023
-                return self._stream(models[name], [slower * times[name]])  # noqa: B023
+                return Stream(models[name].rate, models[name].slo_ms, [slower * times[name]])  # noqa: B023
 
             for group in groups_of(sorted(times)):
                 for shares in ways_to_share({n: models[n].rate * times[n] for n in group}, threads):
@@ -182,6 +194,17 @@ class Colocating(Loading):
             await self._journal.note(
                 "confirmed", f"confirming {shares_in_words(layout.shares)}: it {verdict} the SLOs"
             )
+        rare = [
+            n
+            for n, s in zip(run.models, run.served, strict=True)
+            if s.calls < self._sampling.least_calls
+        ]
+        if run.meets_slo and rare:
+            self._note(
+                f"at the given rate, the longer run had too few calls of {', '.join(rare)} for "
+                "that "
+                "percentile. Go by the measured room, or raise --sample-time."
+            )
         if not run.meets_slo:
             self._keep(
                 replace(placed.arrangement, scale=HEADROOM * min(scale, placed.arrangement.scale))
@@ -211,9 +234,10 @@ class Colocating(Loading):
                 await self._pairs()
         except SpentError as spent:
             self._note(f"the {spent} was spent before every arrangement was measured")
-        if not self._found.arrangements:
-            why = self._found.notes[0] if self._found.notes else "no device can run them"
-            raise BadInputError(f"no model was measured: {why}")
+        measured = {name for each in self._found.arrangements for name in each.models}
+        if unmeasured := [name for name in self._names if name not in measured]:
+            why = "; ".join(self._found.notes) or "no connected device is of its kind"
+            raise BadInputError(f"{unmeasured[0]} was not measured: {why}")
         with contextlib.suppress(SpentError):
             await self._confirm()
         if not (placement := self._found.placement):

@@ -158,7 +158,10 @@ class Loading(Advising):
         runs = sorted(loaded_runs or tried, key=lambda each: each[0].scale)
         run, loaded = next((each for each in reversed(runs) if each[0].meets_slo), runs[0])
         simulated = await self._simulated(layout, [each for _, each in runs])
-        scale = min(simulated or run.scale, _SHORT_PRECISION * run.scale) * run.meets_slo
+        failed = (each.scale for each, _ in runs if each.scale > run.scale)
+        scale = (
+            min(simulated or run.scale / 2, _SHORT_PRECISION * run.scale, *failed) * run.meets_slo
+        )
         times = (statistics.median(each.service_ms or [each.median_ms]) for each in loaded.served)
         return Arrangement(
             layout.device_class,

@@ -28,7 +28,7 @@ def _process(plane: float, bowl: float, reach: float, noise: Any) -> dict[str, A
 
     Fifteen points are too few to fit these too.
     """
-    slopes = DotProduct(0.0)
+    slopes = DotProduct(0.0, "fixed")
     kernel = plane * slopes + bowl * slopes**2 + 0.1 * Matern(reach, nu=2.5) + 4.0
     return {"kernel": kernel, "alpha": noise**2, "optimizer": None, "normalize_y": False}
 

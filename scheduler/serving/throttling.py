@@ -78,7 +78,10 @@ class Throttling(Advising):
     async def _settle(self) -> dict[str, int]:
         """Chooses the device and the controls. Returns the default setting."""
         job = self._job
-        self._link = link = max(await self._links(job.selector.device_class), key=self._merit)
+        self._link = link = max(
+            await self._links(job.device_class if self._points else job.selector.device_class),
+            key=self._merit,
+        )
         offered = parse(
             await self._on(
                 link, link.stub.ListControls(pb.ListControlsRequest(device=link.device.id))
@@ -125,10 +128,13 @@ class Throttling(Advising):
             found.energy_source,
             link.device_class,
         )
-        job.throttled, job.device_class = (
-            replace(before, agent=found.agent) if before and alike else found,
-            link.device_class,
-        )
+        if before and alike:
+            # Another host's meter may read otherwise, so both sides of the saving are taken anew.
+            kept = tuple(p for p in before.points if not p.confirmed or before.agent == found.agent)
+            found = replace(found, points=kept)
+        if found.points:
+            found = judged(found, self._model.slo_ms, self._variants, link.device)
+        job.throttled, job.device_class = found, link.device_class
         return {c.name: c.values[-1] for c in clocks} | {THREADS: threads, BATCH: smallest.batch}
 
     async def _measure(self, setting: Mapping[str, int], *, confirming: bool = False) -> None:
@@ -202,9 +208,8 @@ class Throttling(Advising):
             await self._measure(default.setting, confirming=True)
 
     async def _try(self) -> None:
-        default = await self._settle()
         with contextlib.suppress(SpentError):
-            await self._search(default)
+            await self._search(await self._settle())
         if not self._points:
             raise BadInputError("the budget does not cover one sample. Give more.")
         with contextlib.suppress(SpentError):
@@ -215,6 +220,7 @@ class Throttling(Advising):
         found = self._job.throttled
         assert found is not None and found.best is not None
         words = setting_in_words(found.best.setting, found.controls)
+        words += ", unconfirmed" * (not found.best.confirmed)
         return (
             f"the least energy is at {words}"
             if found.meets_slo

@@ -1,6 +1,8 @@
 """Runs transactions off the event loop, once each, and only while this scheduler leads."""
 
 import asyncio
+import contextlib
+import functools
 import itertools
 import threading
 from collections.abc import Callable, Sequence
@@ -52,7 +54,7 @@ class Database:
         self, location: Location, term: Term | None = None, *, reader: bool = False
     ) -> None:
         self._engine = engine_for(location, lease.session_of(term), snapshot=reader)
-        self._term, self._writes = term, itertools.count(1)
+        self._location, self._term, self._writes = location, term, itertools.count(1)
         self._closing, self._closed = threading.Event(), asyncio.Event()
         if not (term or reader):
             with opening(location), self._engine.begin() as connection:
@@ -105,22 +107,26 @@ class Database:
     async def execute(self, statement: sa.Executable) -> None:
         await self.transact(lambda connection: connection.execute(statement).close())
 
-    async def _in_term(self, term: Term, work: Callable[[sa.Connection], object]) -> None:
+    async def _in_term(
+        self, term: Term, work: Callable[[sa.Connection], object], *, writes: bool
+    ) -> None:
         try:
             async with asyncio.timeout(term.lease_s):
-                await self._submit(work, writes=True)
+                await self._submit(work, writes=writes)
         except TimeoutError:
             raise DeposedError(f"the store has not answered for {term.lease_s:g} s") from None
         except TrimfleetError as error:
             raise DeposedError(str(error)) from None
 
     async def keep_lead(self) -> None:
-        """Raises `DeposedError` when the term is over. Any write renews it, even an empty one."""
-        while self._term:
-            await self._in_term(self._term, lambda _: None)
-            await asyncio.sleep(self._term.lease_s / _RENEWALS)
+        """Raises `DeposedError` when the term is over. No long read holds its beats up."""
+        if term := self._term:
+            with contextlib.closing(Database(self._location, term)) as own:
+                while True:
+                    await own._in_term(term, functools.partial(lease.beat, term=term), writes=False)
+                    await asyncio.sleep(term.lease_s / _RENEWALS)
 
     async def resign(self) -> None:
         """After the writes that are on their way, so that a standby takes over at once."""
         if self._term:
-            await self._in_term(self._term, lease.vacate)
+            await self._in_term(self._term, lease.vacate, writes=True)

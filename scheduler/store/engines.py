@@ -33,9 +33,12 @@ def _settings(url: str) -> dict[str, Any]:
     import psycopg  # Not loaded by a scheduler on SQLite.
 
     with contextlib.suppress(psycopg.Error):
-        # With a bare @ in the password, the rest of that would be taken for the host.
-        if re.match("postgres(ql)?://(?![^/?]*@[^/?]*@)", url):
-            return psycopg.conninfo.conninfo_to_dict(url)
+        # After a bare @ or / in the password, the rest of that would be taken for a host or a name.
+        if re.match("postgres(ql)?://", url):
+            settings: dict[str, Any] = psycopg.conninfo.conninfo_to_dict(url)
+            shown = f"{settings.get('host')}{settings.get('dbname')}"
+            if "@" not in shown and re.fullmatch("[0-9,]*", settings.get("port", "")):
+                return settings
     raise BadInputError(
         "the store is not a URL such as postgresql://USER@HOST/DATABASE. Write special characters "
         "as %40 and the like. For SQLite, leave it out: that is kept in --state."

@@ -1,7 +1,7 @@
 """Which of the schedulers on one PostgreSQL database leads.
 
-Every write of the leader's counts up one row, provided that the row still has its epoch. A standby
-that sees the count stand still for a lease, by its own clock, raises the epoch. So no two clocks
+The leader's writes and beats count up one row, provided that it still has their epoch. A standby
+that sees the row stand still for a lease, by its own clock, raises the epoch. So no two clocks
 need agree, and a leader that wakes from a freeze can write nothing.
 """
 
@@ -50,6 +50,12 @@ def fence(connection: sa.Connection, term: Term, number: int) -> bool:
     if connection.execute(sa.select(leader).where(ours)).first() is None:
         raise DeposedError("another scheduler has taken over")
     return False
+
+
+def beat(connection: sa.Connection, term: Term) -> None:
+    renewing = leader.update().where(leader.c.epoch == term.epoch).values(beats=leader.c.beats + 1)
+    if not connection.execute(renewing).rowcount:
+        raise DeposedError("another scheduler has taken over")
 
 
 def vacate(connection: sa.Connection) -> None:
@@ -101,7 +107,11 @@ class Claim:
     def _take(self, row: Any) -> Term | None:
         term = Term(row.epoch + 1, self._lease_s)
         mine = {"holder": self._holder, "address": self._address, "lease_s": term.lease_s}
-        unchanged = (leader.c.epoch == row.epoch, leader.c.writes == row.writes)
+        unchanged = (
+            leader.c.epoch == row.epoch,
+            leader.c.writes == row.writes,
+            leader.c.beats == row.beats,
+        )
         with self._engine.begin() as connection:
             connection.exec_driver_sql("SET LOCAL lock_timeout = '2s'")
             taking = leader.update().where(*unchanged).values(epoch=term.epoch, writes=0, **mine)

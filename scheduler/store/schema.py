@@ -113,6 +113,7 @@ leader = Table(
     Column("site", Text, primary_key=True),
     Column("epoch", BigInteger, nullable=False),
     Column("writes", BigInteger, nullable=False),
+    Column("beats", BigInteger, nullable=False),
     Column("holder", Text, nullable=False),
     Column("address", Text, nullable=False),
     Column("lease_s", Float, nullable=False),

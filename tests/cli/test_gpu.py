@@ -48,6 +48,24 @@ def test_a_model_is_tuned_measured_and_run_on_a_gpu(environment, tmp_path, monke
         assert line["reference_ms"] is None, "never a CPU's figure"
         assert [(e["component"], e["source"]) for e in line["energy"] if e["component"] == "gpu"]
         assert measured["energy_mj"] == pytest.approx(150e3 / measured["per_second"], rel=0.02)
+        (tmp_path / "agent.toml").write_text("allow_clocks = true")
+        flags += (
+            "--agent-config",
+            tmp_path / "agent.toml",
+            "--samples",
+            "2",
+            "--sample-time",
+            "0.4s",
+        )
+        (job,) = (
+            Command("throttle", tmp_path / "out", "--slo", "1h", *flags, env=environment)
+            .finish()
+            .lines
+        )
+        first, second, *_ = (point["setting"] for point in job["throttled"]["points"])
+        assert first["gpu_clock_mhz"] == 1980 and second != first
+        assert job["throttled"]["left_out"].keys() == {"cpu_clock_mhz", "threads", "batch"}
+        assert gpus.clocks_of(tmp_path / "driver", 1) == {"core": 0, "memory": 0, "power": 300_000}
     for name, value in environment.items():
         monkeypatch.setenv(name, value)
     subprocess.run([sys.executable, "-P", "-c", RUN, tmp_path / "out", path], check=True)

@@ -98,6 +98,11 @@ def test_a_site_is_backed_up_moved_to_postgresql_and_collected(site, postgres):
     )
     move = ("store", "copy", "--state", state, "--to", url, "--to-blobs", site.folder / "shared")
     assert "Stop it first" in command(*move).stderr
+    early = ("--store", postgres.create(), "--blobs", state / "scheduler/blobs")
+    assert (
+        "another store's blobs"
+        in command("scheduler", "--listen", f"unix:{site.folder}/early.sock", *early).stderr
+    )
     site.scheduler.kill()
     trials = site.scheduler.rows("select number, attempt_id, body from trials order by number")
     assert command(*move).returncode == 0 and "a store already" in command(*move).stderr

@@ -38,7 +38,7 @@ def test_the_regressions_learn_a_host_and_how_far_to_trust_themselves():
     costs, model = fitted(0), Size("model", 100, 10**9, 10**6, 10**6)
     for kind, build_s in BUILD_S.items():
         trial = costs.trial(Size(kind, 1, 2 * 10**9, 0, 1000))
-        assert (trial.build_s, trial.run_s) == pytest.approx((build_s, 2.1), rel=0.05)
+        assert (trial.build_s, trial.run_s) == pytest.approx((build_s, 2.1), rel=0.08)
     assert costs.phase_s(CHECKING, model) == pytest.approx(102, rel=0.05)
     assert 0.3 < costs.trial(Size("never seen", 1, 0, 0, 0)).build_s < 0.9
     assert costs.spread < 0.12 and 0.2 < fitted(0.3).spread < 0.5

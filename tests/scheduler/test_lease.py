@@ -6,6 +6,7 @@ import pytest
 import sqlalchemy as sa
 
 from benchmarks.postgres import PASSWORD
+from support.processes import eventually
 from support.stores import job_named, opened
 from trimfleet.core.errors import BadInputError, UnavailableError
 from trimfleet.core.job import Event
@@ -78,6 +79,27 @@ def test_a_leader_frozen_within_a_transaction_is_evicted(postgres, pair):
     assert postgres.rows(url, "select * from drained_agents") == []
 
 
+def test_a_long_read_does_not_keep_the_leader_from_beating(postgres, pair):
+    url, a, _ = pair
+    release = threading.Event()
+
+    async def check():
+        with contextlib.closing(Store(url, a.look())) as store:
+            reading = asyncio.create_task(
+                store._database.transact(lambda _: release.wait(60), writes=False)
+            )
+            leading = asyncio.create_task(store.keep_lead())
+            await asyncio.to_thread(
+                eventually, lambda: postgres.rows(url, "select beats from leader")[0][0]
+            )
+            assert not reading.done()
+            release.set()
+            leading.cancel()
+            await reading
+
+    asyncio.run(check())
+
+
 def test_a_leader_that_resigns_or_restarts_is_not_waited_for(pair):
     url, a, b = pair
 
@@ -119,6 +141,7 @@ def test_a_store_that_cannot_be_used_is_named_without_its_password(postgres):
         (postgres.url("postgres?nonsense=1"), "not a URL"),
         (postgres.url("postgres").replace("postgresql", "mysql"), "not a URL"),
         (postgres.url("postgres").replace("%40", "@t0p"), "special characters"),
+        (postgres.url("postgres").replace("%40", "/t0p"), "special characters"),
         (latin, "LATIN1"),
     ):
         with pytest.raises(BadInputError, match=cause) as refused:

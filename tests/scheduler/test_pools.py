@@ -162,13 +162,19 @@ def test_lifetime_and_start_up_are_observed():
         ({"released_at": 1}, SlurmJob("7", "CANCELLED"), Ending.LEFT, ""),
         ({}, SlurmJob("7", "COMPLETED"), Ending.FAILED, "never connected"),
         ({"started_at": 0}, SlurmJob("7", "RUNNING"), Ending.FAILED, "does not connect"),
+        ({"started_at": 0, "ready_at": 1}, SlurmJob("7", "RUNNING"), Ending.FAILED, "not connect"),
         ({}, SlurmJob("7", "PENDING", "Resources"), None, "PENDING (Resources)"),
         ({}, None, Ending.FAILED, "no trace"),
     ],
 )
 def test_slurm_s_states_become_endings(fields, job, ending, reason):
-    track(found := allocation(**fields), Pool("p"), job, 400)
+    track(found := allocation(**fields), Pool("p"), job, 400, silent_s=400)
     assert found.ending is ending and reason in found.reason
+
+
+def test_an_allocation_that_ended_unseen_ran_no_longer_than_its_limit():
+    track(found := allocation(started_at=5, ready_at=6), Pool("p"), None, 1e6)
+    assert found.ran_s(1e6) == Pool("p").time
 
 
 def test_a_job_whose_submission_went_unanswered_is_adopted_by_name():
@@ -190,6 +196,7 @@ def test_a_job_whose_submission_went_unanswered_is_adopted_by_name():
         ('[[pools]]\nname = "a"\nprice_per_hour = nan', "price_per_hour"),
         ('[[pools]]\nname = "a"\noptions = ["--account", "x"]', "one flag"),
         ('[[pools]]\nname = "a"\npython = "bin/python"', "start with /"),
+        ('store = "postgresql://"\n[[pools]]\nname = "a"', "need `schedulers`"),
         ('schedulers = ["host:1"]\n[[pools]]\nname = "a"', "without TLS"),
         ('tls = {ca="a", cert="b", key="c"}\n[[pools]]\nname = "a"', "pool_ca"),
     ],

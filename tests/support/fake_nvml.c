@@ -2,14 +2,16 @@
  *     UUID MIG MILLIJOULES MILLIWATTS STRANGERS THROTTLE_REASONS SM
  * A negative number means that the query is not supported, but -2 millijoules make a counter that
  * moves with the clock. In MIG mode the GPU has MIG slices. Its processes are the strangers, and
- * those named as an agent's children on it; all have numbers of another namespace. */
+ * those named as an agent's children on it; all have numbers of another namespace.
+ * What is set on it is kept in n.core, n.memory and n.power, unless the file `unprivileged` exists. */
 #include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
-enum { SUCCESS = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, TOO_SMALL = 7, GPU_IS_LOST = 15 };
+enum { SUCCESS = 0, NOT_SUPPORTED = 3, NO_PERMISSION = 4, NOT_FOUND = 6, TOO_SMALL = 7, GPU_IS_LOST = 15 };
 enum { RUNNING = -2, SLICE = 100 };
 
 struct gpu {
@@ -122,3 +124,62 @@ int nvmlDeviceGetComputeRunningProcesses_v3(void *handle, unsigned *count, struc
     for (unsigned i = 0; i < *count; i++) out[i] = (struct process){4000000 + i};
     return SUCCESS;
 }
+
+enum { USUAL_MILLIWATTS = 300000 };
+
+int nvmlDeviceGetHandleByUUID(const char *uuid, void **handle) {
+    struct gpu gpu;
+    for (*handle = (void *)1; look_up(*handle, &gpu); *handle = (char *)*handle + 1)
+        if (!strcmp(uuid, gpu.uuid)) return SUCCESS;
+    return NOT_FOUND;
+}
+
+static int list(unsigned *count, unsigned *out, unsigned highest, unsigned step, unsigned length) {
+    unsigned room = *count;
+    if ((*count = length) > room) return TOO_SMALL;
+    for (unsigned i = 0; i < length; i++) out[i] = highest - i * step;
+    return SUCCESS;
+}
+
+int nvmlDeviceGetSupportedMemoryClocks(void *handle, unsigned *count, unsigned *out) { return list(count, out, 1600, 400, 3); }
+
+int nvmlDeviceGetSupportedGraphicsClocks(void *handle, unsigned memory, unsigned *count, unsigned *out) {
+    return list(count, out, 1980, 15, 110);
+}
+
+int nvmlDeviceGetPowerManagementLimitConstraints(void *handle, unsigned *low, unsigned *high) {
+    return *low = 100000, *high = 400000, SUCCESS;
+}
+
+static FILE *setting(void *handle, const char *name, const char *mode) {
+    char path[4096];
+    snprintf(path, sizeof path, "%s/%ld.%s", getenv("FAKE_NVML"), (long)handle - 1, name);
+    return fopen(path, mode);
+}
+
+static int set(void *handle, const char *name, unsigned value) {
+    char path[4096];
+    FIND;
+    snprintf(path, sizeof path, "%s/unprivileged", getenv("FAKE_NVML"));
+    if (!access(path, F_OK)) return NO_PERMISSION;
+    if (gpu.sm < 80 && !strcmp(name, "memory")) return NOT_SUPPORTED;
+    FILE *file = setting(handle, name, "w");
+    fprintf(file, "%u", value);
+    return fclose(file);
+}
+
+int nvmlDeviceGetPowerManagementLimit(void *handle, unsigned *out) {
+    FILE *file = setting(handle, "power", "r");
+    if (!file || fscanf(file, "%u", out) != 1) *out = USUAL_MILLIWATTS;
+    return file ? fclose(file) : SUCCESS;
+}
+
+int nvmlDeviceSetPowerManagementLimit(void *handle, unsigned value) { return set(handle, "power", value); }
+
+int nvmlDeviceSetGpuLockedClocks(void *handle, unsigned low, unsigned high) { return set(handle, "core", high); }
+
+int nvmlDeviceResetGpuLockedClocks(void *handle) { return set(handle, "core", 0); }
+
+int nvmlDeviceSetMemoryLockedClocks(void *handle, unsigned low, unsigned high) { return set(handle, "memory", high); }
+
+int nvmlDeviceResetMemoryLockedClocks(void *handle) { return set(handle, "memory", 0); }

@@ -63,3 +63,12 @@ def process_with(environment):
                 patch.setenv(name, value)
             pool.submit(os.getpid).result()
         yield lambda function, *args, **options: pool.submit(function, *args, **options).result(300)
+
+
+def clocks_of(folder, index):
+    """What is set on a stand-in; 0 for a clock that is free."""
+    usual = {"core": 0, "memory": 0, "power": 300_000}
+    paths = {name: folder / f"{index}.{name}" for name in usual}
+    return {
+        n: int(path.read_text() or -1) if path.exists() else usual[n] for n, path in paths.items()
+    }

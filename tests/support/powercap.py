@@ -54,3 +54,17 @@ def live_tree(root):
     finally:
         stop.set()
         thread.join()
+
+
+def cpufreq_tree(root, cores):
+    """A policy for each core, whose limits an administrator has narrowed."""
+    limits = {
+        "cpuinfo_min_freq": 800_000,
+        "scaling_min_freq": 2_000_000,
+        "scaling_max_freq": 3_200_000,
+    }
+    for core in cores:
+        (policy := root / f"policy{core}").mkdir(parents=True)
+        for name, value in (limits | {"related_cpus": core}).items():
+            (policy / name).write_text(f"{value}\n")
+    return lambda: {path.read_text().strip() for path in root.glob("*/scaling_m*_freq")}

@@ -50,6 +50,16 @@ def test_the_gpu_drop_in_verifies_and_stays_under_three(role, tmp_path):
     programs.run("systemd-analyze", "security", "--offline=true", "--threshold=30", joined)
 
 
+def test_the_clocks_drop_in_verifies(role, tmp_path):
+    programs.require("systemd-analyze")
+    drop_in = (
+        (FOLDER / "clocks.conf").read_text().replace("/opt/trimfleet/bin/trimfleet", TRIMFLEET)
+    )
+    (joined := tmp_path / unit(role).name).write_text(unit(role).read_text() + drop_in)
+    done = programs.run("systemd-analyze", "verify", "--recursive-errors=no", joined)
+    assert done.stdout + done.stderr == ""
+
+
 def test_sysusers_creates_the_unit_s_user(role, tmp_path):
     programs.require("systemd-sysusers")
     (tmp_path / "etc").mkdir()

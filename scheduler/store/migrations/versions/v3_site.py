@@ -16,11 +16,12 @@ def upgrade() -> None:
         sa.Column("site", sa.Text, primary_key=True),
         sa.Column("epoch", sa.BigInteger, nullable=False),
         sa.Column("writes", sa.BigInteger, nullable=False),
+        sa.Column("beats", sa.BigInteger, nullable=False),
         sa.Column("holder", sa.Text, nullable=False),
         sa.Column("address", sa.Text, nullable=False),
         sa.Column("lease_s", sa.Float, nullable=False),
     )
-    vacant = {"epoch": 0, "writes": 0, "holder": "", "address": "", "lease_s": 0}
+    vacant = {"epoch": 0, "writes": 0, "beats": 0, "holder": "", "address": "", "lease_s": 0}
     op.bulk_insert(leader, [{"site": uuid.uuid4().hex, **vacant}])
     op.create_table(
         "allocations",
