@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import random
 import statistics
 import subprocess
@@ -132,6 +133,7 @@ def _compared(
 
 def measure(case: str) -> harness.Figures:
     if case == "gate":
+        os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # Before torch loads; with and without the gate.
         from benchmarks import gate
 
         return gate.measure()

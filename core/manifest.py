@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_origin
 
 from trimfleet.core.errors import BadInputError
 
@@ -78,6 +78,20 @@ def read_raw(folder: Path) -> dict[str, Any]:
     return raw
 
 
+def _typed(within: Any, key: Any, kind: Any) -> Any:
+    """`within[key]`, once it is known to be of that kind. By hand, as the runtime lacks msgspec."""
+    value, outer, inner = within[key], get_origin(kind) or kind, get_args(kind)
+    if outer is Any:
+        return value
+    if type(value) is not {tuple: list, Port: dict}.get(outer, outer):
+        raise TypeError(f"{key} is {str(value)[:40]}")
+    if outer is Port:
+        return Port(*(_typed(value, field.name, field.type) for field in fields(Port)))
+    if outer is dict:
+        return {name: _typed(value, name, inner[1]) for name in value}
+    return outer(_typed(value, n, inner[0]) for n in range(len(value))) if inner else value
+
+
 def read_manifest(folder: Path) -> Manifest:
     raw = read_raw(folder)
     if raw.get("version") != VERSION:
@@ -86,11 +100,9 @@ def read_manifest(folder: Path) -> Manifest:
             f"{VERSION}. Upgrade trimfleet."
         )
     try:
-        values = {field.name: raw[field.name] for field in fields(Manifest)}
-        for side in ("inputs", "outputs"):
-            values[side] = tuple(Port(p["name"], tuple(p["shape"]), p["dtype"]) for p in raw[side])
-        return Manifest(**values)
+        values = {field.name: _typed(raw, field.name, field.type) for field in fields(Manifest)}
     except (KeyError, TypeError) as error:
         raise BadInputError(
             f"{folder / MANIFEST} is damaged ({error!r}). Copy or tune the model again."
         ) from None
+    return Manifest(**values)

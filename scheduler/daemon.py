@@ -152,7 +152,10 @@ async def serve(config: SchedulerConfig, *, embedded: bool = False) -> None:
     # Its matrices are tiny, and idle threads would spin on cores that are being timed.
     threadpoolctl.threadpool_limits(1)
     # Each agent takes two sockets, and the usual soft limit is 1,024.
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    with contextlib.suppress(OSError, ValueError):
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2
+        )
     places, orders = Places.of(config), Orders(config)
     credentials = own_credentials(
         config, Role.SCHEDULER, orders.authority.path if orders.authority else None

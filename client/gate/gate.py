@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import math
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -159,10 +160,16 @@ class Gate:
                 f", and {runs[-1].tail_ms:.3g} ms beside a batch of {runs[-1].training.batch}"
                 * (len(runs) > 1),
             )
+            spinning = os.environ.get("OMP_WAIT_POLICY", "").upper() != "PASSIVE"
+            advice = (
+                "Start Python with OMP_WAIT_POLICY=PASSIVE. Failing that, give"
+                if spinning
+                else "Give"
+            )
             raise BadInputError(
                 f"no batch size fits within {self.slo_ms:g} ms: the tail latency is "
                 f"{runs[0].tail_ms:.3g} ms "
-                f"alone{beside}. Give smaller steps, a lower rate or a looser SLO."
+                f"alone{beside}. {advice} smaller steps, a lower rate or a looser SLO."
             )
         with self._state:
             self._governor = Governor(fitting, self.percentile)

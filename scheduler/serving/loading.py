@@ -30,6 +30,7 @@ _SHORT, _LONG = (1, 3, 3), (5, 12, 10)
 _SHORT_RUNS, _LONG_RUNS, _SHORT_PRECISION, _LONG_PRECISION = 5, 6, 1.15, 1.07
 EXPLORING_S, CONFIRMING_S = 7, 30
 """In samples: about what it takes to measure an arrangement, and to confirm one."""
+_BEYOND_RUNS = 1.3
 _MOST_CALLS, _LONGEST_TRACE = 200_000, 1_000_000
 _MJ_PER_KWH = 3.6e9
 
@@ -120,23 +121,22 @@ class Loading(Advising):
         ), loaded
 
     async def _simulated(self, layout: Layout, loads: Sequence[Loaded]) -> float:
-        """With the calls' own times in those runs."""
-        times = iter(
-            [
-                [ms for each in runs for ms in each.service_ms]
-                for runs in zip(*(x.served for x in loads), strict=True)
+        """With the calls' own times in each of those runs. The median passes over a slow spell."""
+
+        def scale_in(loaded: Loaded) -> float:
+            times = (each.service_ms for each in loaded.served)
+            lanes = [
+                [self._stream(self._named[name], next(times)) for name in share.models]
+                for share in layout.shares
             ]
-        )
-        lanes = [
-            [self._stream(self._named[name], next(times)) for name in share.models]
-            for share in layout.shares
-        ]
-        return await asyncio.to_thread(simulated_scale, lanes, self._sampling.percentile)
+            return simulated_scale(lanes, self._sampling.percentile)
+
+        return await asyncio.to_thread(lambda: statistics.median(map(scale_in, loads)))
 
     async def _arrangement(self, layout: Layout, guess: float | None) -> Arrangement:
         """Real runs close in on the limit, led by a simulation of the queues.
 
-        Short runs see few bursts, so the long simulation has the last word, up to a point.
+        Short runs meet or miss bursts by luck, so the simulation has the last word, up to a point.
         """
         tried = [await self._run(layout, 0.85 * guess if guess else 0)]
         loaded_runs = tried[:] if guess else []
@@ -158,10 +158,7 @@ class Loading(Advising):
         runs = sorted(loaded_runs or tried, key=lambda each: each[0].scale)
         run, loaded = next((each for each in reversed(runs) if each[0].meets_slo), runs[0])
         simulated = await self._simulated(layout, [each for _, each in runs])
-        failed = (each.scale for each, _ in runs if each.scale > run.scale)
-        scale = (
-            min(simulated or run.scale / 2, _SHORT_PRECISION * run.scale, *failed) * run.meets_slo
-        )
+        scale = min(simulated or run.scale / 2, _BEYOND_RUNS * run.scale) * run.meets_slo
         times = (statistics.median(each.service_ms or [each.median_ms]) for each in loaded.served)
         return Arrangement(
             layout.device_class,
