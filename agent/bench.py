@@ -147,10 +147,8 @@ class Bench:
         return self.cache.blobs.add(Path(built.path).read_bytes())
 
     async def code(self, attempt: Attempt, gpu: Gpu | None) -> Code:
-        threads, what = (
-            self.threads(attempt.conditions.threads),
-            (attempt.definition, attempt.candidate),
-        )
+        threads = self.threads(attempt.conditions.threads)
+        what = (attempt.definition, attempt.candidate)
         step = steps.ShowCode(self.device.cpu, threads, *what, gpu=gpu or self.device.gpu)
         try:
             code: Code = await self.perform(step, Limits(), [], Code)
@@ -168,10 +166,8 @@ class Bench:
         if attempt.rival:
             rival = await self.build(definition, attempt.rival, threads, lenient(limits), bill)
         reference = str(self.cache.entry("npy", definition))
-        footprint, for_energy = (
-            attempt.conditions.footprint_bytes,
-            self.meters(attempt.conditions.objective),
-        )
+        footprint = attempt.conditions.footprint_bytes
+        for_energy = self.meters(attempt.conditions.objective)
         run = steps.Run(
             self.device.cpu,
             threads,

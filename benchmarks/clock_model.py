@@ -27,10 +27,8 @@ def grid(seed: int) -> list[Point]:
 
     def run(core: float, memory: float, batch: int) -> tuple[float, float]:
         """Milliseconds and watts, with the clocks as shares of their highest."""
-        computing, moving = (
-            compute_ms * (batch + 0.5) / core,
-            (weights_ms + activations_ms * batch) / memory,
-        )
+        computing = compute_ms * (batch + 0.5) / core
+        moving = (weights_ms + activations_ms * batch) / memory
         time_ms = fixed_ms + (computing**4 + moving**4) ** 0.25
         volts = max(0.68, 0.3 + 0.7 * core)
         cores_w = 270 * core * volts**2 * (0.25 + 0.75 * computing / time_ms)

@@ -44,10 +44,8 @@ def measure() -> dict[str, harness.Figures]:
     found, rows = job.colocated, {}
     assert found and found.confirmed and found.cost and found.apart_cost
     for placed in found.placement:
-        arrangement, rate = (
-            placed.arrangement,
-            sum(RATES[model] for model in placed.arrangement.models),
-        )
+        arrangement = placed.arrangement
+        rate = sum(RATES[model] for model in placed.arrangement.models)
         assert placed.measured_scale
         rows[shares_in_words(arrangement.shares)] = {
             "devices": placed.devices,

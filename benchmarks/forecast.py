@@ -20,19 +20,17 @@ PAST = {
     "minilm": 60,
     "alexnet": 50,
 }
-UNSEEN, TRIALS = (
-    (
-        "oddcnn",
-        "mobilenet_v2",
-        "resnet50",
-        "minilm-b8",
-        "densenet121",
-        "resnet18-b8",
-        "resnet18-r160",
-        "vgg16",
-    ),
-    120,
+UNSEEN = (
+    "oddcnn",
+    "mobilenet_v2",
+    "resnet50",
+    "minilm-b8",
+    "densenet121",
+    "resnet18-b8",
+    "resnet18-r160",
+    "vgg16",
 )
+TRIALS = 120
 
 
 def _tuned(client: Client, name: str, trials: int) -> harness.Figures:

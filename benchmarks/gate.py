@@ -21,10 +21,8 @@ BATCH_SIZES, SLO_OVER_ALONE = (1, 2, 4, 8, 16, 32), 2.0
 def _trainer() -> Callable[[int], None]:
     network, inputs = models.build(TRAINED)
     images = torch.randn(max(BATCH_SIZES), *inputs["x"].shape[1:])
-    optimiser, labels = (
-        torch.optim.SGD(network.parameters(), lr=0.01),
-        torch.arange(len(images)) % 10,
-    )
+    optimiser = torch.optim.SGD(network.parameters(), lr=0.01)
+    labels = torch.arange(len(images)) % 10
 
     def step(batch: int) -> None:
         optimiser.zero_grad()

@@ -50,11 +50,9 @@ class Connection:
         patience_s: float = 600,
         say: Callable[[str], None] = lambda _: None,
     ) -> None:
-        self._addresses, self._patience_s, self._say = (
-            channels.addresses_in(address),
-            patience_s,
-            say,
-        )
+        self._addresses = channels.addresses_in(address)
+        self._patience_s = patience_s
+        self._say = say
         if not self._addresses:
             raise BadInputError("give the scheduler's address, as HOST:PORT or unix:PATH")
         self._address, self._channel = self._addresses[0], _Current(self._real_channel)
@@ -100,10 +98,8 @@ class Connection:
                 with translated(f"the scheduler at {address}"):
                     result = work()
             except UnavailableError as error:
-                self._answered, self._verified = (
-                    self._answered or isinstance(error, StandbyError),
-                    "",
-                )
+                self._answered = self._answered or isinstance(error, StandbyError)
+                self._verified = ""
                 errors.append(str(error))
             else:
                 self._answered = True

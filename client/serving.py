@@ -118,10 +118,8 @@ class ServingCalls(SubmittingCalls):
 
         The folders hold one model, tuned for each batch size that is to be tried.
         """
-        began, folders = (
-            time.monotonic(),
-            [folders] if isinstance(folders, str | os.PathLike) else folders,
-        )
+        began = time.monotonic()
+        folders = [folders] if isinstance(folders, str | os.PathLike) else folders
         manifests = manifests_in(folders, batches=True)
         model = self._served(name_of(folders[0]), manifests, slo_ms)
         (spec := ThrottleSpec(model, budget or Budget(), sampling or Sampling())).validate()

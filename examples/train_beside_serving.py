@@ -1,6 +1,7 @@
 """Fine-tunes a small network on the cores that serve a tuned model, within that model's SLO.
 
-OMP_WAIT_POLICY=PASSIVE python examples/train_beside_serving.py TUNED_DIR SLO_MS CALLS_A_SECOND [SECONDS]
+export OMP_WAIT_POLICY=PASSIVE
+python examples/train_beside_serving.py TUNED_DIR SLO_MS CALLS_A_SECOND [SECONDS]
 """
 
 import random

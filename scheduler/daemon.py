@@ -70,12 +70,10 @@ class _Scheduler:
     embedded: bool
 
     async def _work(self, store: Store, listener: socket.socket | None) -> None:
-        config, credentials, guard, blobs = (
-            self.config,
-            self.credentials,
-            self.guard,
-            Blobs(self.places.blobs),
-        )
+        config = self.config
+        credentials = self.credentials
+        guard = self.guard
+        blobs = Blobs(self.places.blobs)
         daemon = Daemon(config, credentials, guard, blobs, self.signals)
         # An embedded scheduler works for one command. No other agent will come, and the command
         # names the jobs that it wants back.

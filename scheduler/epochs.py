@@ -105,10 +105,8 @@ class Epochs:
             self.note_filtering()
 
     def _attempts(self, proposals: list[Proposal]) -> list[Attempt]:
-        spec, longest_s = (
-            self._spec,
-            self._seat.purse.longest_trial_s(self._job.id, self._placement.devices or 1),
-        )
+        spec = self._spec
+        longest_s = self._seat.purse.longest_trial_s(self._job.id, self._placement.devices or 1)
         limits = replace(spec.limits, timeout_s=min(spec.limits.timeout_s, longest_s))
         how = Conditions(self._placement.threads, self._analysis.weight_bytes, spec.objective)
         return [

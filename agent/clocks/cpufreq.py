@@ -41,10 +41,8 @@ def read(root: Path, cores: Collection[int]) -> Saved:
 
 def levels(root: Path, cores: Collection[int]) -> list[int]:
     """In MHz, up to the limit that is set now."""
-    policy, highest = (
-        [*_policies(root, cores).values()][0],
-        max(top for _, top in read(root, cores).values()),
-    )
+    policy = [*_policies(root, cores).values()][0]
+    highest = max(top for _, top in read(root, cores).values())
     if (policy / "scaling_available_frequencies").exists():
         known = _numbers(policy, "scaling_available_frequencies")
     else:

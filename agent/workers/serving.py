@@ -88,10 +88,8 @@ def _summary(results: Results, seconds: float, share: float) -> Served:
 
 def serve_load(step: Serve) -> ServedAll:
     load, cores, names = step.load, sorted(os.sched_getaffinity(0)), itertools.count()
-    start, firsts = (
-        _Start(len(load.lanes)),
-        itertools.accumulate((x.threads for x in load.lanes), initial=0),
-    )
+    start = _Start(len(load.lanes))
+    firsts = itertools.accumulate((x.threads for x in load.lanes), initial=0)
     lanes = []
     for lane, first in zip(load.lanes, firsts, strict=False):
         models = [loaded(t.files, lane.threads, f"model {next(names)}") for t in lane.tenants]

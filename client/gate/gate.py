@@ -135,10 +135,8 @@ class Gate:
         Returns the largest batch size that fits. Call it before serving begins.
         """
         require_positive(rate=rate, calls=calls, batch_sizes=min(batch_sizes, default=0))
-        call, due = (
-            functools.partial(self.model.run, inputs),
-            [*itertools.islice(arrivals(rate, 0), calls)],
-        )
+        call = functools.partial(self.model.run, inputs)
+        due = [*itertools.islice(arrivals(rate, 0), calls)]
         weights = [weigh_step(step, batch) for batch in sorted(set(batch_sizes))]
         with ThreadPoolExecutor(1) as server:  # A model pins the thread that it runs in.
             self._inference = server.submit(weigh_model, self.model, inputs).result()
@@ -155,10 +153,10 @@ class Gate:
             if len(runs) > 1 and found.fits(self._inference, each, self.slo_ms)
         ]
         if not fitting:
-            self.interference, beside = (
-                None,
+            self.interference = None
+            beside = (
                 f", and {runs[-1].tail_ms:.3g} ms beside a batch of {runs[-1].training.batch}"
-                * (len(runs) > 1),
+                * (len(runs) > 1)
             )
             spinning = os.environ.get("OMP_WAIT_POLICY", "").upper() != "PASSIVE"
             advice = (

@@ -49,10 +49,8 @@ class Interference:
             )
         self.runs = tuple(runs)
         design = np.array([_features(run.inference, run.training) for run in runs])
-        tails, scales = (
-            np.array([run.tail_ms for run in runs]),
-            np.maximum(design.max(axis=0), 1e-30),
-        )
+        tails = np.array([run.tail_ms for run in runs])
+        scales = np.maximum(design.max(axis=0), 1e-30)
         # Errors count relative to the latency, or the largest steps would decide everything.
         self._line = nnls(design / scales / tails[:, None], np.ones(len(runs)))[0] / scales
         self.error = float(np.sqrt(np.mean((design @ self._line / tails - 1) ** 2)))

@@ -261,10 +261,8 @@ class Placement:
     async def _call(
         self, call: Callable[[Link, dict[str, Any]], Awaitable[T]], *, exposed: bool = False
     ) -> T:
-        source, options = (
-            replace(self._job.tuning.source, exposed=exposed),
-            self._job.tuning.options,
-        )
+        source = replace(self._job.tuning.source, exposed=exposed)
+        options = self._job.tuning.options
 
         async def on(link: Link) -> T:
             with translated(f"the agent at {link.agent.address}"):

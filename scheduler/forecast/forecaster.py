@@ -50,10 +50,8 @@ class Forecaster:
     async def estimate(
         self, spec: TuneSpec, device_class: str, analysis: Analysis, members: int
     ) -> Estimate:
-        costs, workloads = (
-            await self._costs_of(family_of(spec, device_class)),
-            [t.workload for t in analysis.tasks],
-        )
+        costs = await self._costs_of(family_of(spec, device_class))
+        workloads = [t.workload for t in analysis.tasks]
         known = (
             () if spec.search.retune else await self._store.trials.known(device_class, workloads)
         )
@@ -82,20 +80,16 @@ class Forecaster:
 
     def _refresh(self) -> None:
         """Jobs on the same devices share them evenly, until the shorter ones have ended."""
-        sharing, members = (
-            defaultdict(list),
-            Counter(each.job.group for each in self._outlooks.values()),
-        )
+        sharing = defaultdict(list)
+        members = Counter(each.job.group for each in self._outlooks.values())
         for job_id, outlook in self._outlooks.items():
             if job_id in self._fleet.needs:
                 sharing[self._fleet.needs[job_id]].append((outlook.work(), outlook))
         self._forecasts, self._made_at = {}, time.monotonic()
         for needs, jobs in sharing.items():
             jobs.sort(key=lambda each: each[0].device_s)
-            devices, before = (
-                self._devices(needs),
-                itertools.accumulate((w.device_s for w, _ in jobs), initial=0.0),
-            )
+            devices = self._devices(needs)
+            before = itertools.accumulate((w.device_s for w, _ in jobs), initial=0.0)
             for rank, ((work, outlook), before_s) in (
                 enumerate(zip(jobs, before, strict=False)) if devices else ()
             ):

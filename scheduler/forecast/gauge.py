@@ -112,10 +112,8 @@ class Gauge:
             return None
         costs = self._costs
         took, due = dict.fromkeys(_WORDS, 0.0), dict.fromkeys(_WORDS, 0.0)
-        due[Bottleneck.SEARCH], due[Bottleneck.STORE] = (
-            trials * costs.search_s,
-            trials * costs.store_s,
-        )
+        due[Bottleneck.SEARCH] = trials * costs.search_s
+        due[Bottleneck.STORE] = trials * costs.store_s
         for spell in self._recent:
             for totals, parts in ((took, spell.seconds), (due, spell.due)):
                 for part, seconds in parts.items():

@@ -72,10 +72,8 @@ async def explain(fleet: Fleet, store: Store, job: Job, task: Task) -> Explanati
     winner = _delivered(fleet.blobs, job, task) or standings.best
     winner = winner or next(iter(task.space.starts), task.space.fallback)
     costs = {candidate.key: cost for candidate, cost in reversed(standings.history) if cost}
-    first_us, latency_us = (
-        next((us for _, us in standings.history if us), None),
-        costs.get(winner.key),
-    )
+    first_us = next((us for _, us in standings.history if us), None)
+    latency_us = costs.get(winner.key)
     over_first = latency_us / first_us if latency_us and first_us else None
     known = (task.name, task.weight, task.arguments, winner, len(trials), latency_us, over_first)
     threads = job.result.threads if job.result else trials[0].conditions.threads if trials else 0

@@ -74,10 +74,8 @@ def energy_against_latency(
     def places(*some: serving.Point) -> list[Point]:
         return [(point.tail_ms, point.energy_mj) for point in some]
 
-    right, top = (
-        1.05 * max(slo_ms, *(p.tail_ms for p in points)),
-        1.12 * max(p.energy_mj for p in points),
-    )
+    right = 1.05 * max(slo_ms, *(p.tail_ms for p in points))
+    top = 1.12 * max(p.energy_mj for p in points)
     titles = {"x_title": "tail latency (ms)", "y_title": "mJ an inference"}
     chart = pygal.XY(_config(width=1000, height=270, xrange=(0, right), range=(0, top), **titles))
     chart.add("front", places(*front), dots_size=4)

@@ -99,10 +99,8 @@ class Autoscaler:
             if agent and agent.links:
                 self._heard_at[allocation.id] = now
             if agent and agent.connected_at and allocation.ready_at is None:
-                allocation.ready_at, allocation.description = (
-                    min(now, agent.connected_at),
-                    agent.description,
-                )
+                allocation.ready_at = min(now, agent.connected_at)
+                allocation.description = agent.description
 
     # Slurm.
 
@@ -124,10 +122,8 @@ class Autoscaler:
         now = time.time()
         self._note_agents(now)
         for allocation in live:
-            sizer, agent = (
-                self._sizers.get(allocation.pool),
-                self._fleet.agents.get(allocation.address),
-            )
+            sizer = self._sizers.get(allocation.pool)
+            agent = self._fleet.agents.get(allocation.address)
             track(
                 allocation,
                 sizer.pool if sizer else None,

@@ -28,10 +28,8 @@ class Orders:
     def _pems(self, pool: Pool, allocation: str) -> dict[str, str]:
         if not (self.authority and self._config.tls):
             return {}
-        who, days = (
-            Identity(Role.AGENT, _PREFIX + allocation),
-            (pool.queue_time + pool.time) / 86_400,
-        )
+        who = Identity(Role.AGENT, _PREFIX + allocation)
+        days = (pool.queue_time + pool.time) / 86_400
         cert, key = self.authority.mint(who, host_of(allocation), days)
         pems = {"ca.pem": self._config.tls.ca.read_bytes(), "cert.pem": cert, "key.pem": key}
         return {name: pem.decode(errors="replace") for name, pem in pems.items()}

@@ -11,7 +11,7 @@ from trimfleet.core.cost import Cost
 from trimfleet.core.device import hardware_of
 from trimfleet.core.errors import TrimfleetError, UnavailableError, UnsuitableHostError
 from trimfleet.core.forecast import Forecast
-from trimfleet.core.job import Failure, JobState, StopReason
+from trimfleet.core.job import Failure, JobState, Selector, StopReason
 from trimfleet.core.load import Load, Loaded
 from trimfleet.core.serving import ColocateSpec, ServedModel, ThrottleSpec, Variant
 from trimfleet.proto.convert import message, parse
@@ -83,11 +83,9 @@ class Advising(ABC):
             job.state, said = JobState.PAUSED, "paused"
         elif isinstance(raised := task.exception(), Exception):
             error = explained(raised)
-            job.state, job.failure, said = (
-                JobState.FAILED,
-                Failure(error.reason, str(error)),
-                str(error),
-            )
+            job.state = JobState.FAILED
+            job.failure = Failure(error.reason, str(error))
+            said = str(error)
         else:
             job.state, said = JobState.DONE, task.result()
         job.activity, job.pausing = "", False
@@ -133,19 +131,9 @@ class Advising(ABC):
             if usable := [link for link in links if link.usable and not fleet.stopping]:
                 await self._journal.doing(activity)
                 return sorted(usable, key=fleet.load_of)
-            wanted = " and ".join(
-                filter(
-                    None,
-                    (
-                        device_class and f"class {device_class}",
-                        "its labels" * bool(tags),
-                    ),
-                )
-            )
-            why = (
-                f"an agent that can run the model{wanted and f', with {wanted}'} "
-                f"({fleet.summary()})"
-            )
+            wanted = str(Selector(device_class, job.selector.labels))
+            why = f"an agent that can run the model{wanted and f', with {wanted}'}"
+            why += f" ({fleet.summary()})"
             settled = all(
                 not a.connecting
                 and len(a.links) == len(a.description.devices if a.description else ())

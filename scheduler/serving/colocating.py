@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -43,10 +43,8 @@ class Colocating(Loading):
         self._guesses: dict[Layout, float] = {}
 
     def _left(self) -> tuple[int, float]:
-        models, classes = (
-            len(self._names),
-            len({a.device_class for a in self._found.arrangements}) or 1,
-        )
+        models = len(self._names)
+        classes = len({a.device_class for a in self._found.arrangements}) or 1
         pairs = models * (models - 1) // 2 if models <= _ALL_PAIRS else models
         exploring = max(0, classes * (models + pairs + 1) - len(self._found.arrangements))
         confirming = max(1, sum(p.measured_scale is None for p in self._found.placement))
@@ -71,14 +69,10 @@ class Colocating(Loading):
         arrangements = self._measured() | {_layout(arrangement): arrangement}
         priced = all(each.price_per_hour for each in arrangements.values())
         self._found = replace(self._found, arrangements=(*arrangements.values(),), priced=priced)
-        options, before = (
-            self._options(),
-            {(_layout(p.arrangement), p.devices): p for p in self._found.placement},
-        )
-        best, apart = (
-            cheapest(self._names, options),
-            cheapest(self._names, [o for o in options if len(o.layout.models) == 1]),
-        )
+        options = self._options()
+        before = {(_layout(p.arrangement), p.devices): p for p in self._found.placement}
+        best = cheapest(self._names, options)
+        apart = cheapest(self._names, [o for o in options if len(o.layout.models) == 1])
         placement = (
             before.get((o.layout, o.devices)) or Placed(arrangements[o.layout], o.devices)
             for o in best
@@ -131,29 +125,25 @@ class Colocating(Loading):
                 f"the agents of {unpriced[0]} have no price, so every device counts the same"
             )
 
-    def _guess(self) -> None:
+    def _guess_on(self, device_class: str, alone: Sequence[Arrangement]) -> None:
         """Every way to share, from each model's time alone and with Poisson arrivals."""
-        models = {model.name: model for model in self._models}
+        models, threads = self._named, alone[0].shares[0].threads
+        times = {name: ms for each in alone for name, ms in each.service_ms.items()}
+
+        def stream(name: str, width: int) -> Stream:
+            slower = max(1, _NARROW_GAIN * threads / width)
+            return Stream(models[name].rate, models[name].slo_ms, [slower * times[name]])
+
+        for group in groups_of(sorted(times)):
+            for shares in ways_to_share({n: models[n].rate * times[n] for n in group}, threads):
+                lanes = [[stream(name, each.threads) for name in each.models] for each in shares]
+                scale = simulated_scale(lanes, self._sampling.percentile, _GUESSING_CALLS)
+                self._guesses[Layout(device_class, shares)] = scale
+
+    def _guess(self) -> None:
         alone = [each for each in self._found.arrangements if len(each.models) == 1 and each.scale]
-        for device_class in dict.fromkeys(each.device_class for each in alone):
-            here = [each for each in alone if each.device_class == device_class]
-            threads, times = (
-                here[0].shares[0].threads,
-                {k: v for each in here for k, v in each.service_ms.items()},
-            )
-
-            def stream(name: str, width: int) -> Stream:
-                slower = max(1, _NARROW_GAIN * threads / width)  # noqa: B023
-                return Stream(models[name].rate, models[name].slo_ms, [slower * times[name]])  # noqa: B023
-
-            for group in groups_of(sorted(times)):
-                for shares in ways_to_share({n: models[n].rate * times[n] for n in group}, threads):
-                    lanes = [
-                        [stream(name, share.threads) for name in share.models] for share in shares
-                    ]
-                    self._guesses[Layout(device_class, shares)] = simulated_scale(
-                        lanes, self._sampling.percentile, _GUESSING_CALLS
-                    )
+        for name in dict.fromkeys(each.device_class for each in alone):
+            self._guess_on(name, [each for each in alone if each.device_class == name])
 
     async def _share(self) -> None:
         """Measures what the cheapest placement would use, until that has nothing unmeasured."""

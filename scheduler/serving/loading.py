@@ -69,10 +69,8 @@ class Loading(Advising):
         return Stream(model.rate, model.slo_ms, service_ms or [2 * model.slo_ms], self._gaps(model))
 
     def _seconds(self, layout: Layout, scale: float, length: tuple[int, int, int]) -> float:
-        rates, sample_s = (
-            [scale * self._named[name].rate for name in layout.models],
-            self._sampling.seconds,
-        )
+        rates = [scale * self._named[name].rate for name in layout.models]
+        sample_s = self._sampling.seconds
         if not scale:
             return sample_s / 2
         wanted_s = length[2] * 100 / (100 - self._sampling.percentile) / min(rates)
@@ -82,10 +80,8 @@ class Loading(Advising):
 
     async def _run(self, layout: Layout, scale: float, *, long: bool = False) -> tuple[Run, Loaded]:
         """At a scale of 0, calls follow each other. A long run has arrivals of its own."""
-        seconds, names = (
-            self._seconds(layout, scale, _LONG if long else _SHORT),
-            [n for s in layout.shares for n in s.models],
-        )
+        seconds = self._seconds(layout, scale, _LONG if long else _SHORT)
+        names = [n for s in layout.shares for n in s.models]
         seed = 2 * len(self._named) * (self._sampling.seed % 2**48) + len(self._named) * long
 
         async def once() -> Loaded:

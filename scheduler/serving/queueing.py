@@ -36,10 +36,8 @@ def _lane_scale(streams: Sequence[Stream], percentile: float, calls: int) -> flo
         services.append(np.resize(np.array(stream.service_ms), count))
     order = np.argsort(np.concatenate(moments), kind="stable")
     arrival, service = np.concatenate(moments)[order], np.concatenate(services)[order]
-    owner, done = (
-        np.repeat(np.arange(len(streams)), list(map(len, moments)))[order],
-        np.cumsum(service),
-    )
+    owner = np.repeat(np.arange(len(streams)), list(map(len, moments)))[order]
+    done = np.cumsum(service)
 
     def meets(scale: float) -> bool:
         # Lindley's recursion for one queue, in closed form.

@@ -99,10 +99,8 @@ def next_setting(
     optimiser.set_gp_params(**_process(0.05, 0.2, 1.2, _NOISE))
     optimiser.constraint.model[0].set_params(**_process(0.3, 0.01, 1.5, jitter))
     for place, point in zip(seen, points, strict=True):
-        saving, lateness = (
-            math.log(points[0].energy_mj / point.energy_mj),
-            math.log(point.tail_ms / slo_ms),
-        )
+        saving = math.log(points[0].energy_mj / point.energy_mj)
+        lateness = math.log(point.tail_ms / slo_ms)
         optimiser.register(dict(zip(bounds, place, strict=True)), saving, lateness)
     optimiser.suggest()
     return untried[acquisition.choice]

@@ -53,10 +53,8 @@ class Throttling(Advising):
 
     def _left(self) -> tuple[int, float]:
         confirmed = sum(point.confirmed for point in self._points)
-        samples, longer = (
-            max(0, self._samples - len(self._points)) * (not confirmed),
-            max(1, 2 - confirmed),
-        )
+        samples = max(0, self._samples - len(self._points)) * (not confirmed)
+        longer = max(1, 2 - confirmed)
         return samples + longer, self._sampling.seconds * (samples + _LONGER * longer)
 
     def _merit(self, link: Link) -> tuple[bool, ...]:
@@ -96,11 +94,9 @@ class Throttling(Advising):
                 f"Give it a meter, or `{key}` in its config (--agent-config) for an estimate."
             )
         self._variants = {each.batch: each for each in reversed(variants_for(self._model, link))}
-        smallest, clocks, left_out = (
-            self._variants[min(self._variants)],
-            offered.controls,
-            offered.left_out,
-        )
+        smallest = self._variants[min(self._variants)]
+        clocks = offered.controls
+        left_out = offered.left_out
         if offered.energy_source is EnergySource.ESTIMATED:
             left_out |= dict.fromkeys(
                 (c.name for c in clocks),
@@ -119,10 +115,8 @@ class Throttling(Advising):
             )
         if len(self._variants) == 1:
             left_out[BATCH] = "one size was given. Tune the model for others, and give those too"
-        found, before = (
-            Throttled(link.agent.name, controls, left_out, offered.energy_source),
-            job.throttled,
-        )
+        found = Throttled(link.agent.name, controls, left_out, offered.energy_source)
+        before = job.throttled
         alike = before and (before.controls, before.energy_source, job.device_class) == (
             controls,
             found.energy_source,
@@ -142,10 +136,8 @@ class Throttling(Advising):
         assert job.throttled is not None
         words = setting_in_words(setting, job.throttled.controls)
         await self._journal.doing(f"{'confirming' if confirming else 'sampling'} {words}")
-        lane, clocks = (
-            Lane(setting[THREADS], (Tenant(self._variants[batch].files),)),
-            {n: v for n, v in setting.items() if n in CLOCKS},
-        )
+        lane = Lane(setting[THREADS], (Tenant(self._variants[batch].files),))
+        clocks = {n: v for n, v in setting.items() if n in CLOCKS}
         load = Load(
             (lane,), seconds * (_LONGER if confirming else 1), self._sampling.percentile, clocks
         )
@@ -209,11 +201,13 @@ class Throttling(Advising):
 
     async def _try(self) -> None:
         with contextlib.suppress(SpentError):
-            await self._search(await self._settle())
+            default = await self._settle()
+            with contextlib.suppress(SpentError):  # A part of the budget is kept for what follows.
+                await self._search(default)
+            if self._points:
+                await self._confirm()
         if not self._points:
             raise BadInputError("the budget does not cover one sample. Give more.")
-        with contextlib.suppress(SpentError):
-            await self._confirm()
 
     async def _advise(self) -> str:
         await self._persisting(self._try)

@@ -28,16 +28,12 @@ def test_a_step_is_weighed():
 
 def test_the_model_predicts_a_pair_that_it_has_not_seen():
     def run(served, batch):
-        inference, training = (
-            Weight(served * 1e9, served * 1e7, 1),
-            Weight(batch * 1e8, 1e7 + batch * 1e6, batch),
-        )
+        inference = Weight(served * 1e9, served * 1e7, 1)
+        training = Weight(batch * 1e8, 1e7 + batch * 1e6, batch)
         return CoRun(inference, training if batch else Weight(), 1 + 4 * served + 0.5 * batch)
 
-    model, unseen = (
-        Interference([run(served, batch) for served in (1, 3) for batch in (0, 2, 8, 32)]),
-        run(2, 16),
-    )
+    model = Interference([run(served, batch) for served in (1, 3) for batch in (0, 2, 8, 32)])
+    unseen = run(2, 16)
     assert model.tail_ms(unseen.inference, unseen.training) == pytest.approx(17, rel=0.02)
     assert [model.fits(unseen.inference, unseen.training, slo_ms) for slo_ms in (16, 18)] == [
         False,
