@@ -6,7 +6,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from benchmarks import harness
-from trimfleet.scheduler.standings import Standings
+from trimfleet.scheduler.tuners.standings import Standings
 
 FIRST, NEW_WEIGHTS, RESIZED = "resnet18", "resnet18_pretrained", "resnet18-r160"
 

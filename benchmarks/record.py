@@ -32,7 +32,7 @@ from trimfleet.proto.convert import message, parse
 from trimfleet.proto.transfer import put_requests
 from trimfleet.proto.v1 import agent_pb2 as pb
 from trimfleet.proto.v1 import agent_pb2_grpc, blobs_pb2_grpc
-from trimfleet.scheduler.standings import Standings
+from trimfleet.scheduler.tuners.standings import Standings
 
 HELD_OUT = {"resnet18": 13, "mobilenet_v1": 17}
 TRAINING = {

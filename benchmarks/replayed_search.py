@@ -14,8 +14,8 @@ from trimfleet.filter.labels import cold_labels
 from trimfleet.filter.network import Network
 from trimfleet.filter.quality import NEAR_BEST
 from trimfleet.filter.sieve import Sieve
-from trimfleet.scheduler.records import Record
-from trimfleet.scheduler.search import BATCH, TaskSearch
+from trimfleet.scheduler.knowledge.records import Record
+from trimfleet.scheduler.survey.search import BATCH, TaskSearch
 from trimfleet.scheduler.tuners import Tuner
 from trimfleet.scheduler.tuners.blind import RandomSearch
 

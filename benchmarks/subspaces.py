@@ -15,7 +15,7 @@ from benchmarks.paths import RECORDED_DIR
 from trimfleet.core.device import Device
 from trimfleet.core.space import Candidate, Knob, Sketch, Space, Task
 from trimfleet.core.trial import Trial
-from trimfleet.scheduler.standings import Standings
+from trimfleet.scheduler.tuners.standings import Standings
 
 CANDIDATES = 300
 _NEAR, _ANYWHERE = 14, 26

@@ -8,9 +8,9 @@ from trimfleet.cli.exit_status import DONE
 from trimfleet.cli.listing import tell
 from trimfleet.core.config import read_toml
 from trimfleet.core.units import format_bytes
-from trimfleet.scheduler import upkeep
 from trimfleet.scheduler.config import SchedulerConfig
-from trimfleet.scheduler.places import Places
+from trimfleet.scheduler.site import upkeep
+from trimfleet.scheduler.site.places import Places
 from trimfleet.scheduler.store.engines import name_of
 
 

@@ -25,19 +25,19 @@ from trimfleet.scheduler.config import SchedulerConfig
 from trimfleet.scheduler.dispatch.fleet import Fleet
 from trimfleet.scheduler.forecast.forecaster import Forecaster
 from trimfleet.scheduler.history.service import HistoryService
-from trimfleet.scheduler.jobs import Jobs
-from trimfleet.scheduler.knowledge_service import FOR_ADMINS, KnowledgeService
+from trimfleet.scheduler.jobs.jobs import Jobs
+from trimfleet.scheduler.knowledge.service import FOR_ADMINS, KnowledgeService
 from trimfleet.scheduler.learning.learner import Learner
 from trimfleet.scheduler.pages.live import Sources, serve_live
-from trimfleet.scheduler.places import Places
 from trimfleet.scheduler.pools.autoscaler import Autoscaler, require_slurm
 from trimfleet.scheduler.pools.orders import Orders
 from trimfleet.scheduler.pools.service import SiteService
 from trimfleet.scheduler.service import SchedulerService
-from trimfleet.scheduler.standby import stand_by
+from trimfleet.scheduler.site.places import Places
+from trimfleet.scheduler.site.standby import stand_by
+from trimfleet.scheduler.site.sweeping import keep_swept
 from trimfleet.scheduler.store import Store
 from trimfleet.scheduler.store.lease import Claim, DeposedError, Term
-from trimfleet.scheduler.sweeping import keep_swept
 
 _SPECIAL_ROLES = {
     "RegisterAgent": [Role.AGENT, Role.ADMIN],

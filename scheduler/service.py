@@ -16,7 +16,7 @@ from trimfleet.proto.v1 import scheduler_pb2 as pb
 from trimfleet.proto.v1 import scheduler_pb2_grpc
 from trimfleet.scheduler.dispatch.exercise import MeasureCall, measure_model
 from trimfleet.scheduler.dispatch.fleet import Fleet
-from trimfleet.scheduler.jobs import Jobs
+from trimfleet.scheduler.jobs.jobs import Jobs
 from trimfleet.scheduler.paging import offset_of, page_of, page_size
 from trimfleet.scheduler.pools.autoscaler import Autoscaler
 from trimfleet.scheduler.store import Store

@@ -31,7 +31,7 @@ from trimfleet.proto.v1 import agent_pb2 as pb
 from trimfleet.scheduler.dispatch.fleet import Fleet, no_meter
 from trimfleet.scheduler.dispatch.links import METER_TAG, Link, asked_tags, class_tag, target_tag
 from trimfleet.scheduler.dispatch.machine import Mode
-from trimfleet.scheduler.journal import Journal
+from trimfleet.scheduler.jobs.journal import Journal
 
 T = TypeVar("T")
 _LOOK_EVERY_S, _RETRY_PAUSE_S = 1.0, 0.3

@@ -10,7 +10,7 @@ from trimfleet.core.space import Task
 from trimfleet.scheduler.forecast.costs import DELIVERING, MEASURING, Costs
 from trimfleet.scheduler.forecast.timing import Size
 from trimfleet.scheduler.forecast.work import Work
-from trimfleet.scheduler.search import BATCH
+from trimfleet.scheduler.survey.search import BATCH
 
 # How much more a job's length is in doubt when it runs until its gains end.
 _STOPPING_SPREAD = 0.35

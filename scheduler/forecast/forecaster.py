@@ -14,7 +14,7 @@ from trimfleet.scheduler.forecast.costs import Costs
 from trimfleet.scheduler.forecast.estimate import Estimate
 from trimfleet.scheduler.forecast.outlook import Outlook
 from trimfleet.scheduler.forecast.timing import family_of
-from trimfleet.scheduler.journal import Journal
+from trimfleet.scheduler.jobs.journal import Journal
 from trimfleet.scheduler.pools.market import Need, Want, due_in
 from trimfleet.scheduler.store import Store
 

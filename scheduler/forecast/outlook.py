@@ -12,7 +12,7 @@ from trimfleet.scheduler.forecast.costs import CHECKING, DELIVERING, IMPORTING, 
 from trimfleet.scheduler.forecast.estimate import Estimate
 from trimfleet.scheduler.forecast.timing import Timing, family_of
 from trimfleet.scheduler.forecast.work import Work, around
-from trimfleet.scheduler.journal import Journal
+from trimfleet.scheduler.jobs.journal import Journal
 
 # Until a model is imported, all that is known is that it needs one device for a while.
 _UNKNOWN = Work(serial_s=30.0)

@@ -21,8 +21,8 @@ from trimfleet.proto.v1 import agent_pb2 as pb
 from trimfleet.scheduler.dispatch.exercise import MeasureCall, ready_links
 from trimfleet.scheduler.dispatch.fleet import Fleet
 from trimfleet.scheduler.dispatch.links import Link
-from trimfleet.scheduler.standings import Standings
 from trimfleet.scheduler.store import Store
+from trimfleet.scheduler.tuners.standings import Standings
 
 
 def task_named(tasks: Iterable[Task], name: str) -> Task:

@@ -16,9 +16,9 @@ from trimfleet.proto.convert import message, parse
 from trimfleet.proto.credentials import Guard
 from trimfleet.proto.v1 import history_pb2 as pb
 from trimfleet.proto.v1 import history_pb2_grpc
-from trimfleet.scheduler.analyses import numbered, tasks_of
 from trimfleet.scheduler.dispatch.fleet import Fleet
 from trimfleet.scheduler.history import kernels, usage
+from trimfleet.scheduler.history.analyses import numbered, tasks_of
 from trimfleet.scheduler.pages import report_of
 from trimfleet.scheduler.paging import page_of
 from trimfleet.scheduler.store import Store

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from trimfleet.core.cost import Objective
 from trimfleet.filter.features import Example
-from trimfleet.scheduler.records import Record
-from trimfleet.scheduler.standings import Standings
+from trimfleet.scheduler.knowledge.records import Record
+from trimfleet.scheduler.tuners.standings import Standings
 
 
 def examples_of(records: Iterable[Record]) -> list[Example]:

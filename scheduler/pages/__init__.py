@@ -4,7 +4,7 @@ import asyncio
 
 from trimfleet.core.blobs import Blobs
 from trimfleet.core.job import Job
-from trimfleet.scheduler.analyses import tasks_of
+from trimfleet.scheduler.history.analyses import tasks_of
 from trimfleet.scheduler.store import Store
 
 

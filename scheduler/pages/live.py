@@ -8,7 +8,7 @@ from pathlib import Path
 
 from trimfleet.proto.credentials import Credentials
 from trimfleet.scheduler.dispatch.fleet import Fleet
-from trimfleet.scheduler.jobs import Jobs
+from trimfleet.scheduler.jobs.jobs import Jobs
 from trimfleet.scheduler.pools.autoscaler import Autoscaler
 from trimfleet.scheduler.store import Store
 

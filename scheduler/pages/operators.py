@@ -10,7 +10,7 @@ from trimfleet.core.cost import Cost
 from trimfleet.core.space import Task
 from trimfleet.core.trial import Outcome, Trial
 from trimfleet.filter.labels import cold_labels
-from trimfleet.scheduler.standings import Standings
+from trimfleet.scheduler.tuners.standings import Standings
 
 HOT, COLD, FAILED = HEATS = ("hot", "cold", "failed")
 # The labels' curve takes memory by the square of the trials, so a long search goes in stretches.

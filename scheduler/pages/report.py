@@ -8,7 +8,7 @@ from markupsafe import Markup
 from trimfleet.core.job import Event, Job, JobState, StopReason
 from trimfleet.core.space import Task
 from trimfleet.core.trial import Outcome, Trial
-from trimfleet.scheduler.analyses import numbered
+from trimfleet.scheduler.history.analyses import numbered
 from trimfleet.scheduler.pages import charts
 from trimfleet.scheduler.pages.operators import HEATS, Operator, operators_of
 from trimfleet.scheduler.pages.rendering import render

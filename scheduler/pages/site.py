@@ -12,12 +12,12 @@ from prometheus_client import generate_latest
 from trimfleet.core.errors import BadInputError, NotFoundError, TrimfleetError
 from trimfleet.proto.metrics import CONTENT_TYPE, daemon_registry
 from trimfleet.proto.web import FOREIGN_HOST, answers_to
-from trimfleet.scheduler.metrics import Snapshot
 from trimfleet.scheduler.pages import report_of
 from trimfleet.scheduler.pages.live import Sources
+from trimfleet.scheduler.pages.metrics import Snapshot
 from trimfleet.scheduler.pages.rendering import POLICY, render
+from trimfleet.scheduler.pages.tally import Tally
 from trimfleet.scheduler.paging import offset_of
-from trimfleet.scheduler.tally import Tally
 
 _JOBS_A_PAGE, _REFRESH_S = 50, 5
 _HEADERS = {

@@ -16,12 +16,12 @@ from trimfleet.proto.convert import message, parse
 from trimfleet.proto.status import translated
 from trimfleet.proto.v1 import agent_pb2, site_pb2_grpc
 from trimfleet.proto.v1 import site_pb2 as pb
-from trimfleet.scheduler import submissions
 from trimfleet.scheduler.dispatch.fleet import Fleet
 from trimfleet.scheduler.forecast.costs import CHECKING, IMPORTING
 from trimfleet.scheduler.forecast.estimate import Estimate
 from trimfleet.scheduler.forecast.forecaster import Forecaster
 from trimfleet.scheduler.forecast.work import Work, around
+from trimfleet.scheduler.jobs import submissions
 from trimfleet.scheduler.paging import page_of
 from trimfleet.scheduler.pools.autoscaler import Autoscaler
 from trimfleet.scheduler.pools.market import Choice, Want, mixes_for

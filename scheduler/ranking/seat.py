@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from trimfleet.core.ranking import Stage
 from trimfleet.core.trial import Trial
-from trimfleet.scheduler.journal import Journal
+from trimfleet.scheduler.jobs.journal import Journal
 from trimfleet.scheduler.ranking.accounts import account_of
 from trimfleet.scheduler.ranking.contest import Contest
 from trimfleet.scheduler.ranking.purse import Phase

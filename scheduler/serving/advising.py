@@ -20,7 +20,7 @@ from trimfleet.proto.v1 import agent_pb2 as pb
 from trimfleet.scheduler.dispatch.fleet import Fleet
 from trimfleet.scheduler.dispatch.links import Link, asked_tags
 from trimfleet.scheduler.forecast.work import Work, around
-from trimfleet.scheduler.journal import Journal
+from trimfleet.scheduler.jobs.journal import Journal
 from trimfleet.scheduler.pools.market import Need, Want, due_in
 from trimfleet.scheduler.ranking.accounts import account_of, require_figures
 from trimfleet.scheduler.ranking.purse import Phase, limits_of

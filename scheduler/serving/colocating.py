@@ -11,7 +11,7 @@ from trimfleet.core.errors import BadInputError, TrimfleetError
 from trimfleet.core.serving import Arrangement, Colocated, ColocateSpec, Placed, Share
 from trimfleet.core.wording import shares_in_words
 from trimfleet.scheduler.dispatch.fleet import Fleet
-from trimfleet.scheduler.journal import Journal
+from trimfleet.scheduler.jobs.journal import Journal
 from trimfleet.scheduler.serving.advising import SpentError, variants_for
 from trimfleet.scheduler.serving.loading import CONFIRMING_S, EXPLORING_S, Loading
 from trimfleet.scheduler.serving.packing import (

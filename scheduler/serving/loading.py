@@ -13,7 +13,7 @@ from trimfleet.core.load import Lane, Load, Loaded, Tenant
 from trimfleet.core.serving import Arrangement, ColocateSpec, Run, ServedModel
 from trimfleet.core.wording import shares_in_words
 from trimfleet.scheduler.dispatch.fleet import Fleet
-from trimfleet.scheduler.journal import Journal
+from trimfleet.scheduler.jobs.journal import Journal
 from trimfleet.scheduler.serving.advising import Advising, SpentError, variants_for
 from trimfleet.scheduler.serving.packing import Layout
 from trimfleet.scheduler.serving.queueing import (

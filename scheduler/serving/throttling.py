@@ -18,7 +18,7 @@ from trimfleet.proto.convert import parse
 from trimfleet.proto.v1 import agent_pb2 as pb
 from trimfleet.scheduler.dispatch.fleet import Fleet
 from trimfleet.scheduler.dispatch.links import METER_TAG, Link
-from trimfleet.scheduler.journal import Journal
+from trimfleet.scheduler.jobs.journal import Journal
 from trimfleet.scheduler.serving.advising import Advising, SpentError, variants_for
 from trimfleet.scheduler.serving.verdict import by_merit, judged, latest
 

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from trimfleet.core.job import Job
 from trimfleet.core.subject import Subject
 from trimfleet.core.trial import Trial
-from trimfleet.scheduler.records import Record
+from trimfleet.scheduler.knowledge.records import Record
 from trimfleet.scheduler.store import schema
 from trimfleet.scheduler.store.database import Database, decoded, encode
 

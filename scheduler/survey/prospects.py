@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from trimfleet.core.model import Roofline
 from trimfleet.core.space import Task
-from trimfleet.scheduler.search import TaskSearch
+from trimfleet.scheduler.survey.search import TaskSearch
 
 _USUAL_TRIAL_S, _COST_PRIOR_TRIALS = 0.3, 4
 # A kernel that beats the roofline does less arithmetic than was counted, as Winograd's does.

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from trimfleet.scheduler.search import BATCH
 from trimfleet.scheduler.survey.prospects import Prospect
+from trimfleet.scheduler.survey.search import BATCH
 
 Allotment = list[tuple[Prospect, int]]
 """The active tasks, the most urgent first, each with the size of its next batch."""

@@ -11,10 +11,10 @@ from trimfleet.core.model import Roofline, Selection
 from trimfleet.core.space import PLAIN, Candidate, Task
 from trimfleet.core.trial import Outcome, Trial
 from trimfleet.filter.sieve import Sieve
-from trimfleet.scheduler.search import TaskSearch, stamina_of
 from trimfleet.scheduler.survey import strategies
 from trimfleet.scheduler.survey.pace import Interval, Pace, affords_measuring
 from trimfleet.scheduler.survey.prospects import Prospect, prospects, usual_trial_s
+from trimfleet.scheduler.survey.search import TaskSearch, stamina_of
 from trimfleet.scheduler.survey.stop import Stop
 from trimfleet.scheduler.survey.strategies import Allotment
 from trimfleet.scheduler.tuners import Tuner

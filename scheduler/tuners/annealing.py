@@ -9,9 +9,9 @@ import xgboost
 from numpy.typing import NDArray
 
 from trimfleet.core.space import Candidate, Space
-from trimfleet.scheduler.standings import Standings
 from trimfleet.scheduler.tuners.base import Tuner
 from trimfleet.scheduler.tuners.lattice import Point
+from trimfleet.scheduler.tuners.standings import Standings
 
 Points = NDArray[np.int64]
 _RANDOM_FIRST, _EXPLORING = 8, 0.05

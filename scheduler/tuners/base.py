@@ -5,8 +5,8 @@ from abc import ABC, abstractmethod
 from typing import ClassVar
 
 from trimfleet.core.space import Candidate, Space
-from trimfleet.scheduler.standings import Standings
 from trimfleet.scheduler.tuners.lattice import Lattice
+from trimfleet.scheduler.tuners.standings import Standings
 
 
 class Tuner(ABC):

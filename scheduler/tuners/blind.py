@@ -1,8 +1,8 @@
 """The two tuners that learn nothing."""
 
 from trimfleet.core.space import Candidate
-from trimfleet.scheduler.standings import Standings
 from trimfleet.scheduler.tuners.base import Tuner
+from trimfleet.scheduler.tuners.standings import Standings
 
 
 class RandomSearch(Tuner):

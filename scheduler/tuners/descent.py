@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trimfleet.core.space import Candidate
-from trimfleet.scheduler.standings import Standings
 from trimfleet.scheduler.tuners.base import Tuner
 from trimfleet.scheduler.tuners.lattice import Point, first_untried
+from trimfleet.scheduler.tuners.standings import Standings
 
 # In logarithms of cost: the effect of one knob, that of knobs together, and a timing's noise.
 _ALONE, _TOGETHER, _NOISE = 0.06, 0.06, 0.03

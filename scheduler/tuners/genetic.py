@@ -5,9 +5,9 @@ import random
 from collections.abc import Iterator
 
 from trimfleet.core.space import Candidate
-from trimfleet.scheduler.standings import Standings
 from trimfleet.scheduler.tuners.base import Tuner
 from trimfleet.scheduler.tuners.lattice import Point
+from trimfleet.scheduler.tuners.standings import Standings
 
 _POPULATION, _MUTATION = 8, 0.15
 # A small space runs out of new children, and random candidates follow.

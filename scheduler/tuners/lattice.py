@@ -6,7 +6,7 @@ import random
 from collections.abc import Iterable, Iterator
 
 from trimfleet.core.space import Candidate, Space
-from trimfleet.scheduler.standings import Standings
+from trimfleet.scheduler.tuners.standings import Standings
 
 Point = tuple[int, ...]
 

@@ -22,8 +22,8 @@ from trimfleet.core.errors import BadInputError
 from trimfleet.core.manifest import MANIFEST, Manifest, Port, read_manifest
 from trimfleet.core.moments import parse_moment
 from trimfleet.proto.channels import addresses_in
-from trimfleet.scheduler import records
 from trimfleet.scheduler.config import Pool, SchedulerConfig
+from trimfleet.scheduler.knowledge import records
 
 PIECES = [
     *"0179.,-+ =x/:_e%\n\0²٣",

@@ -23,7 +23,7 @@ from trimfleet.filter.quality import quality_of
 from trimfleet.filter.sieve import Sieve
 from trimfleet.filter.training import train
 from trimfleet.scheduler.learning.examples import examples_of
-from trimfleet.scheduler.search import TaskSearch
+from trimfleet.scheduler.survey.search import TaskSearch
 from trimfleet.scheduler.tuners import tuner_named
 
 UNSEEN = landscape.task("unseen", width=6, rows=(1, 2, 5, 7, 10, 14))

@@ -12,9 +12,9 @@ from trimfleet.core.job import Event, Failure, Job, JobState, Result, StopReason
 from trimfleet.core.model import Evaluation, Source
 from trimfleet.core.space import Candidate, Space, Task
 from trimfleet.core.trial import Conditions, Limits, Measurement, Outcome, Purpose, Trial
-from trimfleet.scheduler.delivery import Delivery
 from trimfleet.scheduler.pages.operators import operators_of
 from trimfleet.scheduler.pages.report import report
+from trimfleet.scheduler.tuning.delivery import Delivery
 
 STOPPED = [Event(1, 0, "stopped", "stopped (time): it is spent")]
 

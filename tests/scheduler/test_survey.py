@@ -13,8 +13,8 @@ from trimfleet.core.job import Budget, Search, StopReason, StopRule, Strategy
 from trimfleet.core.model import Roofline
 from trimfleet.core.space import PLAIN, Candidate, Knob, Sketch, Space, Task
 from trimfleet.core.trial import Conditions, Limits, Measurement, Outcome, Purpose, Trial
-from trimfleet.scheduler.standings import Standings
 from trimfleet.scheduler.survey import Survey
+from trimfleet.scheduler.tuners.standings import Standings
 
 
 def candidate(name, a=0, b=0, version=1):

@@ -12,10 +12,10 @@ from support.landscape import play
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.job import Budget, StopReason
 from trimfleet.core.space import Candidate, Knob, Sketch
-from trimfleet.scheduler.search import TaskSearch
-from trimfleet.scheduler.standings import Standings
 from trimfleet.scheduler.survey import Survey
+from trimfleet.scheduler.survey.search import TaskSearch
 from trimfleet.scheduler.tuners import tuner_named, tuner_names
+from trimfleet.scheduler.tuners.standings import Standings
 
 NAMES = ["auto", "random", "grid", "genetic", "annealing"]
 every_tuner = pytest.mark.parametrize("name", NAMES)

@@ -7,7 +7,7 @@ from trimfleet.core.model import Source
 from trimfleet.core.space import Candidate
 from trimfleet.core.subject import Subject
 from trimfleet.core.trial import Conditions, Limits, Outcome, Trial
-from trimfleet.scheduler.records import Record
+from trimfleet.scheduler.knowledge.records import Record
 from trimfleet.scheduler.store import Store
 from trimfleet.scheduler.store.lease import Claim
 

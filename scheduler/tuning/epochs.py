@@ -21,10 +21,10 @@ from trimfleet.filter.sieve import Sieve
 from trimfleet.scheduler.dispatch.placement import Placement
 from trimfleet.scheduler.forecast.costs import MEASURING
 from trimfleet.scheduler.forecast.outlook import Outlook
-from trimfleet.scheduler.journal import Journal
+from trimfleet.scheduler.jobs.journal import Journal
+from trimfleet.scheduler.knowledge.records import Record
 from trimfleet.scheduler.learning.learner import Learner
 from trimfleet.scheduler.ranking.seat import Seat
-from trimfleet.scheduler.records import Record
 from trimfleet.scheduler.survey import Proposal, Survey
 from trimfleet.scheduler.survey.strategies import Allotment
 

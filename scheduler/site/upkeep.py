@@ -15,11 +15,11 @@ from trimfleet.core.blobs import blobs_in
 from trimfleet.core.errors import BadInputError, TrimfleetError, WrongStateError
 from trimfleet.core.files import partial_name, try_lock
 from trimfleet.scheduler.config import SchedulerConfig
-from trimfleet.scheduler.places import Places
+from trimfleet.scheduler.site.places import Places
+from trimfleet.scheduler.site.sweeping import sweep
 from trimfleet.scheduler.store import Store, schema
 from trimfleet.scheduler.store.copying import copy_rows
 from trimfleet.scheduler.store.engines import Location, engine_for, is_current, name_of, opening
-from trimfleet.scheduler.sweeping import sweep
 
 
 class Copied(Struct, frozen=True):

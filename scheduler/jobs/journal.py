@@ -14,7 +14,7 @@ from trimfleet.core.errors import TrimfleetError
 from trimfleet.core.forecast import Bottleneck
 from trimfleet.core.job import Event, Job
 from trimfleet.scheduler.forecast.gauge import Gauge
-from trimfleet.scheduler.records import Record
+from trimfleet.scheduler.knowledge.records import Record
 from trimfleet.scheduler.store import Store
 
 log = structlog.get_logger()

@@ -11,10 +11,11 @@ from trimfleet.core.cpu_time import CpuTab
 from trimfleet.core.errors import BadInputError, DeniedError, LimitError, WrongStateError
 from trimfleet.core.job import Event, Job, JobState, Spec, Submission
 from trimfleet.proto.identity import Identity, Role
-from trimfleet.scheduler import submissions
 from trimfleet.scheduler.dispatch.fleet import Fleet
 from trimfleet.scheduler.forecast.forecaster import Forecaster
-from trimfleet.scheduler.journal import Journal
+from trimfleet.scheduler.jobs import submissions
+from trimfleet.scheduler.jobs.journal import Journal
+from trimfleet.scheduler.jobs.submissions import Wanted
 from trimfleet.scheduler.learning.learner import Learner
 from trimfleet.scheduler.pools.market import Need
 from trimfleet.scheduler.ranking.contest import Contest
@@ -22,9 +23,8 @@ from trimfleet.scheduler.serving.advising import Advising
 from trimfleet.scheduler.serving.colocating import Colocating
 from trimfleet.scheduler.serving.throttling import Throttling
 from trimfleet.scheduler.store import Store
-from trimfleet.scheduler.submissions import Wanted
 from trimfleet.scheduler.tuners import tuner_named
-from trimfleet.scheduler.tuning import Tuning
+from trimfleet.scheduler.tuning.tuning import Tuning
 
 _WATCH_EVERY_S, _WATCH_QUIET_S = 0.25, 5.0
 _UNFINISHED = (JobState.RUNNING, JobState.PAUSED)

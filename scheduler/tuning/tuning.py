@@ -14,16 +14,14 @@ from trimfleet.core.model import Analysis, Selection
 from trimfleet.core.subject import subject_of
 from trimfleet.filter.sieve import Sieve
 from trimfleet.proto.status import explained
-from trimfleet.scheduler.analyses import save_analysis
-from trimfleet.scheduler.delivery import Delivery, state_after
 from trimfleet.scheduler.dispatch.fleet import Fleet
 from trimfleet.scheduler.dispatch.placement import PausedWaitingError, Placement, UpgradedError
-from trimfleet.scheduler.epochs import Epochs
 from trimfleet.scheduler.forecast.costs import DELIVERING
 from trimfleet.scheduler.forecast.forecaster import Forecaster
-from trimfleet.scheduler.journal import Journal
+from trimfleet.scheduler.history.analyses import save_analysis
+from trimfleet.scheduler.jobs.journal import Journal
+from trimfleet.scheduler.knowledge.memory import recall
 from trimfleet.scheduler.learning.learner import Learner
-from trimfleet.scheduler.memory import recall
 from trimfleet.scheduler.ranking.accounts import require_figures
 from trimfleet.scheduler.ranking.contest import Contest
 from trimfleet.scheduler.ranking.purse import UNITS, Phase
@@ -31,6 +29,8 @@ from trimfleet.scheduler.ranking.seat import Seat
 from trimfleet.scheduler.store import Store
 from trimfleet.scheduler.survey import Stop, Survey
 from trimfleet.scheduler.tuners import tuner_named
+from trimfleet.scheduler.tuning.delivery import Delivery, state_after
+from trimfleet.scheduler.tuning.epochs import Epochs
 
 # The time left shrinks when another job of the group comes to know what its delivery takes.
 _LOOK_EVERY_S = 1.0

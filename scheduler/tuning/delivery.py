@@ -12,8 +12,8 @@ from trimfleet.core.history import trial_line
 from trimfleet.core.job import Job, JobState, Result, StopReason
 from trimfleet.core.manifest import REPORT, TRIALS
 from trimfleet.core.model import Analysis
-from trimfleet.scheduler.analyses import numbered
 from trimfleet.scheduler.dispatch.placement import Placement
+from trimfleet.scheduler.history.analyses import numbered
 from trimfleet.scheduler.pages import report_of
 from trimfleet.scheduler.store import Store
 from trimfleet.scheduler.survey import Survey

@@ -13,7 +13,7 @@ from trimfleet.core.knowledge import FilterMode, Imported
 from trimfleet.proto.convert import message, parse
 from trimfleet.proto.v1 import knowledge_pb2 as pb
 from trimfleet.proto.v1 import knowledge_pb2_grpc
-from trimfleet.scheduler import records
+from trimfleet.scheduler.knowledge import records
 from trimfleet.scheduler.learning.learner import Learner
 from trimfleet.scheduler.store import Store
 

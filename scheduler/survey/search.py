@@ -3,9 +3,9 @@
 from trimfleet.core.space import Candidate, Task
 from trimfleet.core.trial import Trial
 from trimfleet.filter.sieve import Sieve
-from trimfleet.scheduler.standings import Standings
 from trimfleet.scheduler.tuners import Tuner
 from trimfleet.scheduler.tuners.lattice import first_untried
+from trimfleet.scheduler.tuners.standings import Standings
 
 BATCH = 4
 # On a noisy host, equal candidates can keep taking the lead from each other. And declined ones

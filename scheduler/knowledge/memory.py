@@ -9,9 +9,9 @@ from trimfleet.core.job import Job
 from trimfleet.core.space import Candidate, Task
 from trimfleet.core.subject import Subject
 from trimfleet.core.trial import Trial
-from trimfleet.scheduler import hints
-from trimfleet.scheduler.standings import Standings
+from trimfleet.scheduler.knowledge import hints
 from trimfleet.scheduler.store import Store
+from trimfleet.scheduler.tuners.standings import Standings
 
 
 @dataclass(frozen=True)

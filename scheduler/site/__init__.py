@@ -1,0 +1,1 @@
+"""What outlasts a scheduler: where its state lies, who leads, backups and free space."""

@@ -1,0 +1,1 @@
+"""Carries a tuning job out: its first check, its epochs and its delivery."""
