@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from trimfleet.agent.workers.steps import PLUGINS_VARIABLE
+from trimfleet.agent.workers.environment import PLUGINS_VARIABLE
 from trimfleet.core.blobs import Blobs
 from trimfleet.core.files import key_of
 

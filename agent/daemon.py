@@ -7,7 +7,7 @@ import socket
 
 import structlog
 
-from trimfleet.agent.benches import Benches, Hardware
+from trimfleet.agent.benches.benches import Benches, Hardware
 from trimfleet.agent.cache import Cache
 from trimfleet.agent.clocks.changes import restore_all
 from trimfleet.agent.clocks.clocks import Clocks, notes_in

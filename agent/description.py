@@ -8,9 +8,9 @@ from pathlib import Path
 
 import msgspec
 
-from trimfleet.agent.benches import Benches
+from trimfleet.agent.benches.benches import Benches
 from trimfleet.agent.workers.client import Workers
-from trimfleet.agent.workers.steps import Ending, Findings, Probe
+from trimfleet.agent.workers.steps import Ending, Probe, Probed
 from trimfleet.core.cost import EnergySource
 from trimfleet.core.errors import TrimfleetError
 from trimfleet.core.fleet import PROTOCOL, Description, Versions
@@ -25,24 +25,24 @@ class Describer:
         self._probe = Probe(devices[0].cpu, 1, key=key, state_file=str(state_file))
         self._benches, self._accountant = benches, benches.accountant
         self._instance = uuid.uuid4().hex
-        self._findings: Findings | None = None
+        self._probed: Probed | None = None
         self._probing = asyncio.Lock()
 
-    async def _find(self) -> Findings:
+    async def _probe_once(self) -> Probed:
         """A success is kept; a failure is tried again, since someone may have mended the host."""
         async with self._probing:
-            if self._findings is None:
+            if self._probed is None:
                 reply = await self._workers.perform(self._probe, self._devices[0].cores, Limits())
                 if reply.ending is not Ending.DONE:
                     raise TrimfleetError(reply.message)
-                self._findings = msgspec.json.decode(reply.value, type=Findings)
-            return self._findings
+                self._probed = msgspec.json.decode(reply.value, type=Probed)
+            return self._probed
 
     async def describe(self) -> Description:
         try:
-            findings, problem = await self._find(), self._workers.disk_problem()
+            probed, problem = await self._probe_once(), self._workers.disk_problem()
         except TrimfleetError as error:
-            findings, problem = Findings({}, {}), str(error)
+            probed, problem = Probed({}, {}), str(error)
         # So that each counter has had its chance to move.
         await asyncio.gather(*(bench.accountant.caught_up() for bench in self._benches.all))
         gpus, nvidia = self._benches.gpus, self._benches.hardware.gpus.driver
@@ -51,7 +51,7 @@ class Describer:
             trimfleet=importlib.metadata.version("trimfleet"),
             compiler=self._devices[0].compiler,
             driver=f"linux {platform.release()}{nvidia and f', nvidia {nvidia}'}",
-            sketches=findings.sketches,
+            sketches=probed.sketches,
         )
         return Description(
             name=self._config.own_name(),
@@ -59,7 +59,7 @@ class Describer:
             devices=self._devices,
             labels=self._config.labels,
             versions=versions,
-            isolation=findings.isolation,
+            isolation=probed.isolation,
             problem=problem,
             allows_clocks=self._config.allow_clocks,
             revocable=self._config.revocable,

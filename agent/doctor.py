@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from trimfleet.agent.benches import Benches, Hardware
+from trimfleet.agent.benches.benches import Benches, Hardware
 from trimfleet.agent.cache import Cache
 from trimfleet.agent.config import AgentConfig
 from trimfleet.agent.description import Describer

@@ -1,10 +1,11 @@
 """The agent's gRPC service."""
 
+import functools
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any
 
-from trimfleet.agent import models, serving
-from trimfleet.agent.bench import Bench, Bill, StepFailedError
+from trimfleet.agent.benches import candidates, models, serving
+from trimfleet.agent.benches.bench import Bench, Bill, StepFailedError
 from trimfleet.agent.clocks.clocks import Clocks
 from trimfleet.agent.description import Describer
 from trimfleet.agent.streams import Streams
@@ -52,7 +53,7 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
         gpu = parse(request.gpu, Gpu) if request.HasField("gpu") else None
         try:
             with self._streams.other_call():
-                kernel = await bench.build_blob(attempt, cpu, gpu)
+                kernel = await candidates.build_blob(bench, attempt, cpu, gpu)
         except StepFailedError as failure:
             return message(pb.BuildResponse, outcome=failure.outcome, error=str(failure))
         return message(pb.BuildResponse, outcome=Outcome.OK, kernel=kernel)
@@ -61,18 +62,22 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
         bench, attempt = self._bench(request.device), parse(request.attempt, Attempt)
         gpu = parse(request.gpu, Gpu) if request.HasField("gpu") else None
         with self._streams.other_call():
-            return message(pb.ShowCodeResponse, code=await bench.code(attempt, gpu))
+            code = await candidates.code(bench, attempt, gpu)
+        return message(pb.ShowCodeResponse, code=code)
 
     async def Run(self, request: pb.RunRequest, context: Any) -> pb.RunResponse:
         bench, attempt = self._bench(request.device), parse(request.attempt, Attempt)
         with self._streams.other_call():
-            trial = await bench.measure(attempt, bench.cache.blobs.existing(request.kernel))
+            kernel = bench.cache.blobs.existing(request.kernel)
+            trial = await candidates.measure(bench, attempt, kernel)
         return message(pb.RunResponse, trial=trial)
 
     def Measure(
         self, requests: AsyncIterator[pb.MeasureRequest], context: Any
     ) -> AsyncIterator[pb.MeasureResponse]:
-        return self._streams.serve(requests, lambda device: self._bench(device).measure)
+        return self._streams.serve(
+            requests, lambda device: functools.partial(candidates.measure, self._bench(device))
+        )
 
     async def Evaluate(self, request: pb.EvaluateRequest, context: Any) -> pb.EvaluateResponse:
         bench = self._bench(request.device)
@@ -101,10 +106,10 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
     async def ListControls(
         self, request: pb.ListControlsRequest, context: Any
     ) -> pb.ListControlsResponse:
-        meter = self._bench(request.device).accountant
+        accountant = self._bench(request.device).accountant
         with self._streams.other_call():
             controls, left_out = await self._clocks[request.device].controls()
-        energy = {"energy_source": meter.source, "energy_note": meter.note}
+        energy = {"energy_source": accountant.source, "energy_note": accountant.note}
         return message(pb.ListControlsResponse, controls=controls, left_out=left_out, **energy)
 
     async def Serve(self, request: pb.ServeRequest, context: Any) -> pb.ServeResponse:
@@ -115,5 +120,6 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
         return message(pb.ServeResponse, loaded=loaded, cost=await bench.settle(bill))
 
     async def Calibrate(self, request: pb.CalibrateRequest, context: Any) -> pb.CalibrateResponse:
+        # Not an `other_call`: a routine check is no reason for an idle agent to stay.
         calibration = await self._bench(request.device).calibrate()
         return message(pb.CalibrateResponse, calibration=calibration)

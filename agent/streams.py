@@ -17,7 +17,7 @@ from trimfleet.proto.v1 import agent_pb2 as pb
 
 Measure = Callable[[Attempt], Awaitable[Trial]]
 _HEARTBEAT_S, _DRAIN_LOOK_S = 2.0, 0.2
-REVOKED = "its machine is being given up"
+_REVOKED = "its machine is being given up"
 
 log = structlog.get_logger()
 
@@ -110,7 +110,7 @@ class Streams:
 
     async def hand_back(self) -> None:
         """Drains a machine that may be gone before its queue is done, by giving that up."""
-        self._revoked = REVOKED
+        self._revoked = _REVOKED
         await self.drain()
 
     async def drain(self) -> None:

@@ -1,4 +1,4 @@
-"""Energy meters, and the sharing out of what they read. Nothing else touches RAPL or NVML."""
+"""Energy meters, and the sharing out of what they read."""
 
 from dataclasses import dataclass
 from typing import Protocol

@@ -50,6 +50,11 @@ class BaseAccountant(ABC):
         """From `source`. None where a window holds no whole sample."""
 
     @property
+    def price_per_hour(self) -> float | None:
+        """Of the whole device."""
+        return self._config.price_per_hour
+
+    @property
     def window_s(self) -> float:
         """How long to run something for its energy per call; 0 if there would be no figure."""
         windows = {
@@ -63,16 +68,11 @@ class BaseAccountant(ABC):
         self._sampled = asyncio.Event()
 
     def _priced(
-        self,
-        reply: Reply,
-        device_share: float,
-        per_hour: float | None,
-        energy: Sequence[Energy],
-        unmetered_s: float,
+        self, reply: Reply, device_share: float, energy: Sequence[Energy], unmetered_s: float
     ) -> Cost:
         device_s, per_kwh, charges = reply.wall_s * device_share, self._config.price_per_kwh, []
-        if per_hour is not None:
-            charges.append(per_hour * device_s / 3600)
+        if self.price_per_hour is not None:
+            charges.append(self.price_per_hour * device_s / 3600)
         if per_kwh is not None and energy:
             charges.append(per_kwh * sum(each.joules for each in energy) / _JOULES_PER_KWH)
         money = sum(charges) if charges else None
@@ -141,8 +141,7 @@ class Accountant(BaseAccountant):
         return energy, unmetered_s
 
     def cost_of(self, reply: Reply, phase: Phase, device_share: float) -> Cost:
-        price = self._config.price_per_hour
-        return self._priced(reply, device_share, price, *self.energy_of(reply, phase))
+        return self._priced(reply, device_share, *self.energy_of(reply, phase))
 
     def joules_per_run(self, windows: Sequence[Window], cores: int) -> float | None:
         joules, host_share = 0.0, cores / (os.cpu_count() or cores)

@@ -57,6 +57,11 @@ class GpuAccountant(BaseAccountant):
             return "from watts_per_gpu"
         return self._problem or "the GPU's counter does not move"
 
+    @property
+    def price_per_hour(self) -> float | None:
+        own = self._config.price_per_gpu_hour
+        return super().price_per_hour if own is None else own
+
     def cost_of(self, reply: Reply, phase: Phase, device_share: float) -> Cost:
         if phase is Phase.BUILD:
             return self._host.cost_of(reply, phase, device_share)
@@ -71,9 +76,7 @@ class GpuAccountant(BaseAccountant):
             energy.append(Energy(*where, self.source, "watts_per_gpu", watts * reply.wall_s))
         else:
             unmetered_s = reply.cpu_s  # A total without the GPU's part would be no total.
-        prices = (self._config.price_per_gpu_hour, self._config.price_per_hour)
-        price = next((each for each in prices if each is not None), None)
-        return self._priced(reply, device_share, price, energy, unmetered_s)
+        return self._priced(reply, device_share, energy, unmetered_s)
 
     def joules_per_run(self, windows: Sequence[Window], cores: int) -> float | None:
         joules = 0.0

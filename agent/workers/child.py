@@ -18,7 +18,8 @@ import msgspec
 import psutil
 
 from trimfleet.agent.workers import sandbox
-from trimfleet.agent.workers.steps import RESULT, Ending, Reply, Start, process_name
+from trimfleet.agent.workers.environment import process_name
+from trimfleet.agent.workers.steps import RESULT, Ending, Reply, Start
 from trimfleet.core.units import format_bytes
 
 ANSWER_FD = 3

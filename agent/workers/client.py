@@ -11,16 +11,8 @@ from typing import Self
 
 import msgspec
 
-from trimfleet.agent.workers.steps import (
-    PASSED_VARIABLES,
-    SET_VARIABLES,
-    SIGN_OF_LIFE_S,
-    Cancel,
-    Ending,
-    Reply,
-    Start,
-    Step,
-)
+from trimfleet.agent.workers.environment import PASSED_VARIABLES, SET_VARIABLES
+from trimfleet.agent.workers.steps import SIGN_OF_LIFE_S, Cancel, Ending, Reply, Start, Step
 from trimfleet.core.cpu_time import CpuTab
 from trimfleet.core.errors import DiskFullError, UnsuitableHostError
 from trimfleet.core.trial import Limits

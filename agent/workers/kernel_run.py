@@ -32,7 +32,7 @@ def _measurement(purpose: Purpose, seconds: list[list[float]], runs: int) -> Mea
 
 def run(step: Run, target: Target) -> Timings:
     workload = Workload.decode(step.definition)
-    expected = cached_reference(workload, Path(step.reference))
+    expected = _cached_reference(workload, Path(step.reference))
     rig = rig_for(workload, expected.inputs, target, step.footprint_bytes)
     calls = rig.calls([step.kernel, step.rival] if step.rival else [step.kernel])
     calls[0]()
@@ -47,7 +47,7 @@ def run(step: Run, target: Target) -> Timings:
     return Timings(measurements, windows, resources)
 
 
-def cached_reference(workload: Workload, path: Path) -> Reference:
+def _cached_reference(workload: Workload, path: Path) -> Reference:
     try:
         saved = np.asarray(np.load(path, mmap_mode="r"))
     except (FileNotFoundError, PermissionError):  # It is not there, or came after this child began.

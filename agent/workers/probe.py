@@ -9,15 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from trimfleet.agent.workers import timing
+from trimfleet.agent.workers.environment import PASSED_VARIABLES, SET_VARIABLES
 from trimfleet.agent.workers.rigs import rig_for
-from trimfleet.agent.workers.steps import (
-    PASSED_VARIABLES,
-    SET_VARIABLES,
-    Built,
-    Calibrate,
-    Findings,
-    Probe,
-)
+from trimfleet.agent.workers.steps import Built, Calibrate, Probe, Probed
 from trimfleet.compiler import workload as w
 from trimfleet.compiler.build import build_kernel
 from trimfleet.compiler.gpu.tiled import GpuTiled
@@ -79,7 +73,7 @@ def _fork() -> None:
     os.waitpid(os.fork() or os._exit(0), 0)
 
 
-def probe(step: Probe, target: Target) -> Findings:
+def probe(step: Probe, target: Target) -> Probed:
     _standard_call(target)
     state = Path(step.state_file)
     own = {*PASSED_VARIABLES, *SET_VARIABLES}
@@ -94,4 +88,4 @@ def probe(step: Probe, target: Target) -> Findings:
         "clean_environment": {entry.partition("=")[0] for entry in began_with if entry} <= own,
     }
     sketches = {sketch.name: sketch.version for sketch in all_sketches()}
-    return Findings(sketches | {PLAIN: PLAIN_VERSION, "lowering": LOWERING_VERSION}, isolation)
+    return Probed(sketches | {PLAIN: PLAIN_VERSION, "lowering": LOWERING_VERSION}, isolation)

@@ -44,7 +44,7 @@ def system_paths() -> list[str]:
     python = [sys.prefix, sys.base_prefix, *sys.path]
     package = [str(entry) for folder in trimfleet.__path__ for entry in Path(folder).iterdir()]
     linker = shutil.which(shlex.split(os.environ.get("CC") or "cc")[0])
-    toolchain = [str(path.parent.parent) for path in [Path(linker).resolve()]] if linker else []
+    toolchain = [str(Path(linker).resolve().parent.parent)] if linker else []
     libraries = filter(os.path.isabs, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
     paths = (*usual, *devices, *python, *package, *toolchain, *libraries)
     return [path for path in paths if path != "/"]

@@ -20,15 +20,9 @@ import msgspec
 import psutil
 
 from trimfleet.agent.workers.child import Child
+from trimfleet.agent.workers.environment import PLUGINS_VARIABLE
 from trimfleet.agent.workers.runner import Runner
-from trimfleet.agent.workers.steps import (
-    PLUGINS_VARIABLE,
-    SIGN_OF_LIFE_S,
-    Cancel,
-    Ending,
-    Reply,
-    Start,
-)
+from trimfleet.agent.workers.steps import SIGN_OF_LIFE_S, Cancel, Ending, Reply, Start
 from trimfleet.core.cpu_time import CpuTab
 from trimfleet.core.locks import CoreLock, GpuLock
 

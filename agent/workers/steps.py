@@ -12,43 +12,9 @@ from trimfleet.core.space import Candidate
 from trimfleet.core.trial import Limits, Measurement
 
 RESULT = "result"
+"""The one entry of its scratch folder that a child can hand over; see `_Step.result`."""
 SIGN_OF_LIFE_S = 1.0
 """A fork server that has work says something this often."""
-PLUGINS_VARIABLE = "TRIMFLEET_SKETCHES"
-"""Names modules, separated by commas, that the fork server imports to add sketches."""
-
-
-PASSED_VARIABLES = (
-    *(
-        "PATH",
-        "CC",
-        "LD_LIBRARY_PATH",
-        "LIBRARY_PATH",
-        "PYTHONPATH",
-        "PYTHONHOME",
-        "PYTHONUSERBASE",
-    ),
-    *("LANG", "LC_ALL", "LC_CTYPE", "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", PLUGINS_VARIABLE),
-)
-"""All that children see of the agent's environment."""
-
-SET_VARIABLES = {
-    # A thread pool in the fork server would not survive a fork.
-    "OPENBLAS_NUM_THREADS": "1",
-    "OMP_NUM_THREADS": "1",
-    # Idle pool threads stop spinning after milliseconds rather than tenths of a second.
-    "TVM_THREAD_POOL_SPIN_COUNT": "30000",
-    # ONNX Runtime would otherwise collect usage data for its maker.
-    "ORT_DISABLE_TELEMETRY": "1",
-    # A child that is given a GPU names it here. The driver's cache folder is out of its reach.
-    "CUDA_VISIBLE_DEVICES": "",
-    "CUDA_CACHE_DISABLE": "1",
-}
-
-
-def process_name(uuid: str) -> str:
-    """What a child on this GPU calls itself, within the 15 characters that Linux keeps."""
-    return f"trimfleet{uuid[-6:]}"
 
 
 class Built(Struct, frozen=True):
@@ -94,13 +60,13 @@ class _Step(_ForGpu, frozen=True, tag=True):
 
 
 class Probe(_Step, frozen=True):
-    """Answers with `Findings`. It should be unable to open the two files."""
+    """Answers with `Probed`. It should be unable to open the two files."""
 
     key: str
     state_file: str
 
 
-class Findings(Struct, frozen=True):
+class Probed(Struct, frozen=True):
     sketches: dict[str, int]
     isolation: dict[str, bool]
 
@@ -322,9 +288,10 @@ class Ending(StrEnum):
 
 
 class Reply(Struct):
-    """`cpu_s` includes the fork server's time since its last reply. Id 0 ends its start-up.
+    """`cpu_s` includes the fork server's time since its last reply.
 
-    `rested_s` is how long its child had held a GPU, idle, since the step before.
+    `rested_s` is how long its child had held a GPU, idle, since the step before. Id 0 ends the
+    server's start-up, and -1 is a mere sign of life.
     """
 
     id: int

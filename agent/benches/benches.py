@@ -4,11 +4,11 @@ import asyncio
 import functools
 from collections.abc import Callable, Sequence
 
-from trimfleet.agent.bench import Bench
+from trimfleet.agent.benches.bench import Bench
+from trimfleet.agent.benches.gpu_bench import GpuBench
 from trimfleet.agent.cache import Cache
 from trimfleet.agent.config import AgentConfig
 from trimfleet.agent.devices import configured_devices, gpu_device
-from trimfleet.agent.gpu_bench import GpuBench
 from trimfleet.agent.gpus import configured_cards
 from trimfleet.agent.meters.accountant import Accountant
 from trimfleet.agent.workers.client import Workers

@@ -3,20 +3,21 @@
 import asyncio
 import math
 import os
-import shutil
+import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
-from trimfleet.agent.bench import Bench, Bill, StepFailedError, lenient
+from trimfleet.agent.benches.bench import Bench, Bill, StepFailedError, failing_as, lenient
+from trimfleet.agent.benches.candidates import build
 from trimfleet.agent.workers import steps
 from trimfleet.agent.workers.steps import Built
 from trimfleet.core.cost import EnergySource, Objective
 from trimfleet.core.device import Gpu, absent_gpu, gpu_class
-from trimfleet.core.errors import BadInputError, TrimfleetError
-from trimfleet.core.files import atomic_write, partial_name
+from trimfleet.core.errors import BadInputError
+from trimfleet.core.files import atomic_write
 from trimfleet.core.manifest import RUNNABLE, WEIGHTS
 from trimfleet.core.model import Analysis, Evaluation, Options, Performance, Selection, Source
 from trimfleet.core.trial import Limits, Outcome
@@ -64,6 +65,13 @@ def _weights(bench: Bench, source: Source) -> tuple[str, ...]:
     return tuple(str(bench.cache.blobs.existing(digest)) for digest in source.weights)
 
 
+def located(bench: Bench, files: Mapping[str, str]) -> dict[str, str]:
+    """A tuned model's files: from their digests to their paths, by name."""
+    if sorted(files) != sorted(RUNNABLE):
+        raise BadInputError(f"a tuned model needs exactly the files {', '.join(RUNNABLE)}")
+    return {name: str(bench.cache.blobs.existing(digest)) for name, digest in files.items()}
+
+
 def limits_for(files: Iterable[str | Path], trial: Limits) -> Limits:
     trial = lenient(trial)
     memory_bytes = trial.memory_bytes + _MODEL_COPIES * sum(map(os.path.getsize, files))
@@ -86,10 +94,8 @@ async def analyze(bench: Bench, call: AnalyzeCall, bill: Bill) -> Analysis:
         exposed=call.source.exposed,
     )
     limits = limits_for([model, *step.weights], Limits())
-    try:
-        analysis: Analysis = await bench.perform(step, limits, bill, Analysis)
-    except StepFailedError as failure:
-        raise TrimfleetError(f"importing the model failed: {failure}") from None
+    with failing_as("importing the model failed"):
+        analysis = await bench.perform(step, limits, bill, Analysis)
     with atomic_write(lowered / _DEFINITIONS) as file:
         file.write(msgspec.json.encode({t.workload: t.definition for t in analysis.tasks}))
     return analysis
@@ -106,7 +112,7 @@ async def _build_all(
         raise BadInputError("a selection needs exactly one candidate for each of the tasks")
     limits, gpu = lenient(call.limits), _gpu(bench, call)
     builds = (
-        bench.build(definitions[c.workload], c, threads, limits, bill, gpu=gpu)
+        build(bench, definitions[c.workload], c, threads, limits, bill, gpu=gpu)
         for c in selection.candidates
     )
     results = await asyncio.gather(*builds, return_exceptions=True)
@@ -121,9 +127,8 @@ async def _least_energy(
 ) -> int:
     """The child cannot see the meters, so it runs each selection and the choice is made here."""
     race = replace(step, deliver_to="", window_s=bench.accountant.window_s)
-    figures = await bench.per_run(
-        (await bench.perform(race, limits, bill, steps.Evaluated)).windows
-    )
+    raced = await bench.perform(race, limits, bill, steps.Evaluated)
+    figures = await bench.per_run(raced.windows)
     scores = [
         (joules or math.inf) * (seconds if call.objective is Objective.EDP else 1)
         for seconds, joules in figures
@@ -142,7 +147,10 @@ async def evaluate(bench: Bench, call: EvaluateCall, bill: Bill) -> Evaluation:
     if not 1 <= len(call.selections) <= _MAX_SELECTIONS:
         raise BadInputError(f"give from 1 to {_MAX_SELECTIONS} selections")
     blobs, threads = bench.cache.blobs, bench.threads(call.threads)
-    model, out = blobs.existing(call.source.blob), partial_name(bench.cache.scratch)
+    model = blobs.existing(call.source.blob)
+    # Inside a folder that goes with the call, so that a child that outlasts it delivers nothing.
+    scratch = tempfile.TemporaryDirectory(dir=bench.cache.scratch, ignore_cleanup_errors=True)
+    out = Path(scratch.name, "model")
     try:
         built = [await _build_all(bench, call, each, bill) for each in call.selections]
         prepared = bench.cache.entry("prepared", call.source)
@@ -167,7 +175,7 @@ async def evaluate(bench: Bench, call: EvaluateCall, bill: Bill) -> Evaluation:
         if len(built) > 1 and bench.meters(call.objective):
             first = await _least_energy(bench, step, call, limits, bill)
             step = replace(step, selections=(built[first],))
-        done: steps.Evaluated = await bench.perform(step, limits, bill, steps.Evaluated)
+        done = await bench.perform(step, limits, bill, steps.Evaluated)
         files = {
             path.name: await asyncio.to_thread(blobs.adopt, path) for path in sorted(out.glob("*"))
         }
@@ -180,37 +188,27 @@ async def evaluate(bench: Bench, call: EvaluateCall, bill: Bill) -> Evaluation:
         problem = f"{failure.outcome.replace('_', ' ')}: {failure}"
         return Evaluation(problem, wrong=failure.outcome is Outcome.WRONG_RESULT)
     finally:
-        shutil.rmtree(out, ignore_errors=True)
+        scratch.cleanup()
 
 
 async def exercise(
     bench: Bench, files: Mapping[str, str], threads: int, *, profile: bool
 ) -> Performance:
-    if sorted(files) != sorted(RUNNABLE):
-        raise BadInputError(f"a tuned model needs exactly the files {', '.join(RUNNABLE)}")
-    paths = {name: bench.cache.blobs.existing(digest) for name, digest in files.items()}
-    threads = bench.threads(threads)
-    step = steps.Exercise(
-        bench.device.cpu,
-        threads,
-        {name: str(path) for name, path in paths.items()},
-        gpu=bench.device.gpu,
-    )
+    paths, threads, device = located(bench, files), bench.threads(threads), bench.device
     bill: Bill = []
     limits, profiled = limits_for([paths[WEIGHTS]], Limits()), steps.Profiled(())
-    try:
-        done: steps.Exercised = await bench.perform(step, limits, bill, steps.Exercised)
+    with failing_as("the model does not run"):
+        step = steps.Exercise(device.cpu, threads, paths, gpu=device.gpu)
+        done = await bench.perform(step, limits, bill, steps.Exercised)
         if profile:
-            again = steps.Profile(step.cpu, threads, step.files, gpu=step.gpu)
-            profiled = await bench.perform(again, limits, bill, steps.Profiled)
-    except StepFailedError as failure:
-        raise TrimfleetError(f"the model does not run: {failure}") from None
+            step = steps.Profile(device.cpu, threads, paths, gpu=device.gpu)
+            profiled = await bench.perform(step, limits, bill, steps.Profiled)
     await bench.settle(bill)
     energy_mj, source = await energy_mj_of(bench, [[done.window]])
-    estimated = source is EnergySource.ESTIMATED and not bench.device.gpu
+    estimated = source is EnergySource.ESTIMATED and not device.gpu
     return Performance(
         agent=bench.config.own_name(),
-        device_class=bench.device.device_class(threads),
+        device_class=device.device_class(threads),
         latency_ms=done.latency_ms,
         p99_ms=done.p99_ms,
         per_second=done.window.runs / (done.window.ended - done.window.began),

@@ -5,12 +5,12 @@ import contextlib
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import Any
+from types import NoneType
 
 import psutil
 from msgspec.structs import replace
 
-from trimfleet.agent.bench import Bench, Bill, StepFailedError
+from trimfleet.agent.benches.bench import Answer, Bench, Bill, StepFailedError
 from trimfleet.agent.cache import Cache
 from trimfleet.agent.config import AgentConfig
 from trimfleet.agent.gpus import Card
@@ -18,6 +18,7 @@ from trimfleet.agent.meters.accountant import Accountant
 from trimfleet.agent.meters.gpu_accountant import GpuAccountant
 from trimfleet.agent.workers import steps
 from trimfleet.agent.workers.client import Workers
+from trimfleet.agent.workers.environment import process_name
 from trimfleet.core.device import Device
 from trimfleet.core.errors import TrimfleetError, UnsuitableHostError
 from trimfleet.core.trial import Calibration, Limits
@@ -27,12 +28,12 @@ _LOOK_EVERY_S, _KEPT_LOOKS = 0.1, 3000
 _LOOKS_TO_LEAVE = 5
 _REPEATS, _COOL_DOWN_S = 2, 1.0
 _RECHECK_EVERY_S = 5.0
-THROTTLED, SHARED = "throttled", "shared"
+_THROTTLED, _SHARED = "throttled", "shared"
 
 
 def _own_contexts(uuid: str) -> int:
     """In a container NVML's process numbers are not ours, so ours are counted by their name."""
-    count, name = 0, steps.process_name(uuid)
+    count, name = 0, process_name(uuid)
     for child in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.Error):
             count += child.name() == name
@@ -66,7 +67,7 @@ class GpuBench(Bench):
         processes = self._card.processes() or []
         strangers = processes and len(processes) > _own_contexts(self._card.uuid)
         self._strangers_seen = self._strangers_seen + 1 if strangers else 0
-        flags = {THROTTLED: self._card.is_throttled(), SHARED: self._strangers_seen > 1}
+        flags = {_THROTTLED: self._card.is_throttled(), _SHARED: self._strangers_seen > 1}
         self._looks.append((time.monotonic(), {flag for flag, holds in flags.items() if holds}))
         leave = self._strangers_seen >= _LOOKS_TO_LEAVE and not self.config.share_gpus
         self._occupied = "other processes hold the GPU; `share_gpus` would allow that" * leave
@@ -95,22 +96,21 @@ class GpuBench(Bench):
             self._keep_looking(), self._keep_rechecking(), self.accountant.keep_sampling()
         )
 
-    async def _standard(self, bill: Bill) -> Calibration:
+    async def _time_standard(self, bill: Bill) -> Calibration:
         cpu, gpu = self.device.cpu, self.device.gpu
         kernel = self.cache.entry("standard", cpu, gpu, self.device.compiler)
         if not kernel.exists():
             build = steps.BuildStandard(cpu, 1, str(kernel), gpu=gpu)
-            await super().perform(build, Limits(), bill, None)
+            await super().perform(build, Limits(), bill, NoneType)
         step = steps.Calibrate(cpu, 1, str(kernel), gpu=gpu)
-        calibration: Calibration = await super().perform(step, Limits(), bill, Calibration)
-        return calibration
+        return await super().perform(step, Limits(), bill, Calibration)
 
     async def check(self, bill: Bill | None = None) -> str:
         """Runs a kernel that is known to work. Returns why the GPU is unusable, if it is."""
         async with self._checking:
             try:
                 if not self._occupied:
-                    await self._standard([] if bill is None else bill)
+                    await self._time_standard([] if bill is None else bill)
                     self._fault = ""
             except (StepFailedError, TrimfleetError) as error:
                 self._fault = f"a known kernel fails on the GPU: {error}"
@@ -119,12 +119,11 @@ class GpuBench(Bench):
 
     async def calibrate(self) -> Calibration:
         await self._usable.wait()
-        try:
-            return await self._standard([])
-        except StepFailedError as failure:
-            raise TrimfleetError(f"the calibration kernel failed: {failure}") from None
+        return await super().calibrate()
 
-    async def perform(self, step: steps.Step, limits: Limits, bill: Bill, answer: Any) -> Any:
+    async def perform(
+        self, step: steps.Step, limits: Limits, bill: Bill, answer: type[Answer]
+    ) -> Answer:
         """A step that fails on a faulty GPU is not to blame, and waits for the GPU to recover."""
         while True:
             if step.timed:
@@ -143,7 +142,7 @@ class GpuBench(Bench):
             reply = bill[-1][0]
             seen = [flags for at, flags in self._looks if at >= reply.ended_at - reply.wall_s]
             flags = set().union(*seen)
-            if THROTTLED not in flags or not repeats_left:
+            if _THROTTLED not in flags or not repeats_left:
                 break
             await asyncio.sleep(_COOL_DOWN_S)
         return replace(timings, flags=tuple(sorted(flags)))

@@ -1,0 +1,116 @@
+"""One device's work on a candidate: from its attempt, by a build and a run, to its trial."""
+
+from pathlib import Path
+from types import NoneType
+
+from trimfleet.agent.benches.bench import Bench, Bill, StepFailedError, failing_as, lenient
+from trimfleet.agent.workers import steps
+from trimfleet.agent.workers.steps import Built, Timings, Window
+from trimfleet.core.device import Cpu, Gpu
+from trimfleet.core.errors import BadInputError
+from trimfleet.core.history import Code
+from trimfleet.core.host import INSTRUCTION_SETS
+from trimfleet.core.space import Candidate
+from trimfleet.core.trial import Attempt, Limits, Measurement, Outcome, Purpose, Trial
+
+
+async def measure(bench: Bench, attempt: Attempt, prebuilt: Path | None = None) -> Trial:
+    """Raises for the host's or the caller's faults; the candidate's make a failed trial."""
+    bill: Bill = []
+    outcome, error = Outcome.OK, ""
+    try:
+        run = await _built_for_run(bench, attempt, prebuilt, bill)
+        timings = await bench.time(run, attempt.limits, bill)
+    except StepFailedError as failure:
+        timings, outcome, error = Timings([]), failure.outcome, str(failure)
+    return Trial(
+        candidate=attempt.candidate,
+        outcome=outcome,
+        conditions=attempt.conditions,
+        limits=bench.capped(attempt.limits),
+        agent=bench.config.own_name(),
+        error=error,
+        measurements=(*timings.measurements, *await _energy(bench, timings.windows)),
+        rival=attempt.rival,
+        cost=await bench.settle(bill),
+        resources=timings.resources,
+        flags=timings.flags,
+    )
+
+
+async def _built_for_run(
+    bench: Bench, attempt: Attempt, prebuilt: Path | None, bill: Bill
+) -> steps.Run:
+    """Builds the candidate and its rival, and returns the step that checks and times them."""
+    definition, limits, rival = attempt.definition, attempt.limits, None
+    threads = bench.threads(attempt.conditions.threads)
+    if prebuilt:
+        kernel = Built(attempt.candidate, str(prebuilt))
+    else:
+        kernel = await build(bench, definition, attempt.candidate, threads, limits, bill)
+    if attempt.rival:
+        rival = await build(bench, definition, attempt.rival, threads, lenient(limits), bill)
+    return steps.Run(
+        cpu=bench.device.cpu,
+        gpu=bench.device.gpu,
+        threads=threads,
+        definition=definition,
+        kernel=kernel,
+        rival=rival,
+        footprint_bytes=attempt.conditions.footprint_bytes,
+        reference=str(bench.cache.entry("npy", definition)),
+        for_energy=bench.meters(attempt.conditions.objective),
+    )
+
+
+async def _energy(bench: Bench, windows: list[list[Window]]) -> list[Measurement]:
+    """None at all unless the meter has a figure for the kernel, and for its rival if it has one."""
+    figures = await bench.per_run(windows) if windows else []
+    known = [(seconds, joules) for seconds, joules in figures if joules]
+    if not known or len(known) < len(figures):
+        return []
+    (seconds, joules), (rival_s, rival_j) = known[0], known[-1]
+    runs, alone = sum(window.runs for window in windows[0]), len(known) == 1
+    ratio, energy_ratio = (None, None) if alone else (seconds / rival_s, joules / rival_j)
+    return [Measurement(Purpose.ENERGY, 1e6 * seconds, runs, ratio, 1e6 * joules, energy_ratio)]
+
+
+async def build(
+    bench: Bench,
+    definition: bytes,
+    candidate: Candidate,
+    threads: int,
+    limits: Limits,
+    bill: Bill,
+    *,
+    cpu: Cpu | None = None,
+    gpu: Gpu | None = None,
+) -> Built:
+    """Unless the cache has it. By default for the bench's own device."""
+    cpu, gpu = cpu or bench.device.cpu, gpu or bench.device.gpu
+    path = bench.cache.entry("o", definition, candidate, cpu, gpu, threads, bench.compiler(gpu))
+    built = Built(candidate, str(path))
+    if not path.exists():
+        step = steps.Build(cpu, threads, definition, built, gpu=gpu)
+        await bench.perform(step, limits, bill, NoneType)
+    return built
+
+
+async def build_blob(bench: Bench, attempt: Attempt, cpu: Cpu, gpu: Gpu | None) -> str:
+    """For a device of any host. Returns the kernel's digest."""
+    if cpu.isa not in INSTRUCTION_SETS:
+        raise BadInputError(f"{cpu.isa!r} is none of {', '.join(INSTRUCTION_SETS)}")
+    threads = max(0, attempt.conditions.threads) or bench.device.threads
+    built = await build(
+        bench, attempt.definition, attempt.candidate, threads, attempt.limits, [], cpu=cpu, gpu=gpu
+    )
+    return bench.cache.blobs.add(Path(built.path).read_bytes())
+
+
+async def code(bench: Bench, attempt: Attempt, gpu: Gpu | None) -> Code:
+    device, threads = bench.device, bench.threads(attempt.conditions.threads)
+    step = steps.ShowCode(
+        device.cpu, threads, attempt.definition, attempt.candidate, gpu=gpu or device.gpu
+    )
+    with failing_as("the candidate does not build"):
+        return await bench.perform(step, Limits(), [], Code)

@@ -1,0 +1,31 @@
+"""The variables that children are given, and the name by which one on a GPU is known."""
+
+PLUGINS_VARIABLE = "TRIMFLEET_SKETCHES"
+"""Names modules, separated by commas, that the fork server imports to add sketches."""
+
+PASSED_VARIABLES = (
+    *("PATH", "CC", "LD_LIBRARY_PATH", "LIBRARY_PATH"),
+    *("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE"),
+    *("LANG", "LC_ALL", "LC_CTYPE"),
+    *("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"),
+    PLUGINS_VARIABLE,
+)
+"""All that children see of the agent's environment."""
+
+SET_VARIABLES = {
+    # A thread pool in the fork server would not survive a fork.
+    "OPENBLAS_NUM_THREADS": "1",
+    "OMP_NUM_THREADS": "1",
+    # Idle pool threads stop spinning after milliseconds rather than tenths of a second.
+    "TVM_THREAD_POOL_SPIN_COUNT": "30000",
+    # ONNX Runtime would otherwise collect usage data for its maker.
+    "ORT_DISABLE_TELEMETRY": "1",
+    # A child that is given a GPU names it here. The driver's cache folder is out of its reach.
+    "CUDA_VISIBLE_DEVICES": "",
+    "CUDA_CACHE_DISABLE": "1",
+}
+
+
+def process_name(uuid: str) -> str:
+    """What a child on this GPU calls itself, within the 15 characters that Linux keeps."""
+    return f"trimfleet{uuid[-6:]}"
