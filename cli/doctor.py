@@ -3,11 +3,10 @@
 import argparse
 import asyncio
 
-import msgspec
-
 from trimfleet.agent.config import AgentConfig
 from trimfleet.agent.doctor import examine
 from trimfleet.cli.exit_status import DONE, FAILED
+from trimfleet.cli.json_lines import print_json
 from trimfleet.core.config import read_config
 
 
@@ -16,7 +15,7 @@ def run(args: argparse.Namespace) -> int:
     findings = asyncio.run(examine(config))
     for found in findings:
         if args.json:
-            print(msgspec.json.encode(found).decode())
+            print_json(found)
             continue
         mark = "ok" if found.ok else "FAILED" if found.required else "no"
         print(f"{found.area:8}{mark:7}{found.check}{found.detail and ': '}{found.detail}")

@@ -11,10 +11,11 @@ import msgspec
 
 from trimfleet.cli import summary
 from trimfleet.cli.exit_status import DONE, FAILED
+from trimfleet.cli.json_lines import print_json
 from trimfleet.cli.listing import listing, tell, write_csv
 from trimfleet.cli.progress import console, printable, say
-from trimfleet.cli.submission import connect
-from trimfleet.client import Client, embedded_fleet
+from trimfleet.cli.submission import connect_or_embed
+from trimfleet.client import Client
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.history import JobTrial, UsageTotal, trial_line
 from trimfleet.core.host import default_state
@@ -32,16 +33,11 @@ def _connected(command: Callable[[Client, Args], int]) -> Callable[[Args], int]:
     def run(args: Args) -> int:
         if args.json and getattr(args, "csv", False):
             raise BadInputError("give --json or --csv, not both")
+        state = args.state or default_state()
+        if not args.scheduler and not (state / "scheduler").is_dir():
+            raise BadInputError(f"no job has run in {state}. Give --state or --scheduler.")
         with contextlib.ExitStack() as stack:
-            if args.scheduler:
-                return command(stack.enter_context(connect(args)), args)
-            state = args.state or default_state()
-            if not (state / "scheduler").is_dir():
-                raise BadInputError(f"no job has run in {state}. Give --state or --scheduler.")
-            fleet = stack.enter_context(
-                embedded_fleet(state, say, args.agent_config or "", join=True)
-            )
-            return command(stack.enter_context(Client(fleet.address, patience_s=0)), args)
+            return command(connect_or_embed(args, stack, join=True)[0], args)
 
     return run
 
@@ -91,7 +87,7 @@ def trials(client: Client, args: Args) -> int:
 def explain(client: Client, args: Args) -> int:
     found = client.explain(args.job, args.task)
     if args.json:
-        print(msgspec.json.encode(found).decode())
+        print_json(found)
         return DONE
     timed = "never timed"
     if found.latency_us and found.over_first:

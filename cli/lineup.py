@@ -13,10 +13,11 @@ from trimfleet.cli.job_file import BudgetTable, JobFile, ModelTable, is_job_file
 from trimfleet.client import Entry, sizes
 from trimfleet.client.model_file import ModelFile
 from trimfleet.client.prepared import Prepared, open_model, prepare
+from trimfleet.core.budget import Budget
 from trimfleet.core.errors import BadInputError
-from trimfleet.core.job import Budget, Search, StopRule, Strategy, TuneSpec
 from trimfleet.core.knowledge import FilterMode
 from trimfleet.core.model import Source
+from trimfleet.core.tune_spec import Search, StopRule, Strategy, TuneSpec
 
 _MAX_FOLDER_BYTES = 200
 

@@ -5,11 +5,11 @@ import csv
 import sys
 from collections.abc import Iterable, Sequence
 
-import msgspec
 from rich.table import Table
 from rich.text import Text
 
 from trimfleet.cli import exit_status
+from trimfleet.cli.json_lines import print_json
 from trimfleet.cli.progress import console, printable
 
 
@@ -28,7 +28,7 @@ def write_csv(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
 
 def tell(args: argparse.Namespace, figures: object, text: str) -> None:
     if args.json:
-        print(msgspec.json.encode(figures).decode())
+        print_json(figures)
     else:
         console(stderr=False).print(printable(text), soft_wrap=True)
 
@@ -48,7 +48,8 @@ def listing(
     args: argparse.Namespace, items: Sequence[object], head: str, rows: Iterable[Sequence[str]]
 ) -> int:
     if args.json:
-        sys.stdout.writelines(msgspec.json.encode(item).decode() + "\n" for item in items)
+        for item in items:
+            print_json(item)
     else:
         print_table(head, rows)
     return exit_status.DONE

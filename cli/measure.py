@@ -2,12 +2,12 @@
 
 import argparse
 import contextlib
-import json
 
 import msgspec
 
 from trimfleet.cli import summary
 from trimfleet.cli.exit_status import DONE
+from trimfleet.cli.json_lines import print_json
 from trimfleet.cli.progress import console, printable
 from trimfleet.cli.submission import connect_or_embed
 from trimfleet.core.manifest import read_manifest
@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
         figures = msgspec.to_builtins(found)
         for kernel in figures["kernels"]:
             kernel["share"] = kernel["total_us"] / _total_us(found)
-        print(json.dumps(figures))
+        print_json(figures)
         return DONE
     energy = summary.per_inference(found.energy_mj, found.energy_source)
     rows = [

@@ -12,6 +12,7 @@ import msgspec
 
 from trimfleet.cli import advice, exit_status, speedup, summary
 from trimfleet.cli.following import follow
+from trimfleet.cli.json_lines import print_json
 from trimfleet.cli.lineup import make_lineup
 from trimfleet.cli.listing import listing
 from trimfleet.cli.progress import console, say
@@ -120,7 +121,7 @@ def watch(args: argparse.Namespace) -> int:
     for job in ended:
         if args.json:
             figures = speedup.figures(job, args.require_speedup)
-            print(msgspec.json.encode(msgspec.to_builtins(job) | figures).decode())
+            print_json(msgspec.to_builtins(job) | figures)
         elif job.result:
             console(stderr=False).print(summary.as_text(job, None), soft_wrap=True)
         else:

@@ -7,10 +7,9 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-import msgspec
-
 from trimfleet.cli import advice, exit_status
 from trimfleet.cli.following import follow, interruption
+from trimfleet.cli.json_lines import print_json
 from trimfleet.cli.progress import say
 from trimfleet.cli.submission import connect_or_embed
 from trimfleet.client import Budget, Client, Job, JobState, Sampling, Traffic
@@ -40,7 +39,7 @@ def _advise(
             print(f"error: {job.failure.message}", file=sys.stderr)
             return exit_status.status_of_job(job)
         if args.json:
-            print(msgspec.json.encode(job).decode(), flush=True)
+            print_json(job)
         advice.show(job, stderr=args.json)
         if args.report:
             client.report(job.id, args.report)

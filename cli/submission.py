@@ -6,8 +6,7 @@ from typing import Any
 
 from trimfleet.cli.lineup import Lineup
 from trimfleet.cli.progress import say
-from trimfleet.client import Client
-from trimfleet.client.embedded import EmbeddedFleet, embedded_fleet
+from trimfleet.client import Client, EmbeddedFleet, Settings, embedded_fleet
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.job import Job
 from trimfleet.core.model import Options, SpaceKind
@@ -21,7 +20,7 @@ def connect(args: argparse.Namespace) -> Client:
 
 
 def connect_or_embed(
-    args: argparse.Namespace, stack: contextlib.ExitStack
+    args: argparse.Namespace, stack: contextlib.ExitStack, *, join: bool = False
 ) -> tuple[Client, EmbeddedFleet | None]:
     if args.scheduler:
         if args.agent_config:
@@ -29,11 +28,13 @@ def connect_or_embed(
                 "--agent-config is for an embedded agent, and --scheduler has its own"
             )
         return stack.enter_context(connect(args)), None
-    fleet = stack.enter_context(embedded_fleet(args.state, say, args.agent_config or ""))
+    fleet = stack.enter_context(
+        embedded_fleet(args.state, agent_config=args.agent_config, join=join, say=say)
+    )
     return stack.enter_context(Client(fleet.address, patience_s=0)), fleet
 
 
-def settings_of(args: argparse.Namespace, lineup: Lineup) -> dict[str, Any]:
+def settings_of(args: argparse.Namespace, lineup: Lineup) -> Settings:
     usual = Limits()
     return {
         "budget": lineup.budget,

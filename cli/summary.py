@@ -1,14 +1,13 @@
 """What a job delivered, for people and for scripts."""
 
-import json
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-import msgspec
 from rich.text import Text
 
 from trimfleet.cli import speedup
+from trimfleet.cli.json_lines import print_json
 from trimfleet.cli.progress import console, printable
 from trimfleet.core.cost import Component, EnergySource, Usage
 from trimfleet.core.job import Filtering, Job, StopReason
@@ -135,7 +134,9 @@ def aligned(rows: Sequence[tuple[str, str]]) -> Text:
     return Text("\n").join(lines)
 
 
-def _as_dict(job: Job, model: Path | None, out: Path) -> dict[str, object]:
+def as_json_line(
+    job: Job, model: Path | None, out: Path, required: float | None
+) -> dict[str, object]:
     result, usage = job.result, job.usage
     assert result is not None
     measured = ("latency_ms", "spread_ms", "reference_ms", "max_error")
@@ -155,12 +156,12 @@ def _as_dict(job: Job, model: Path | None, out: Path) -> dict[str, object]:
         "outcomes": job.progress.outcomes,
         "tuner": job.tuning.search.tuner,
         "filter": job.tuning.search.filter,
-        "filtering": msgspec.to_builtins(job.progress.filtering),
+        "filtering": job.progress.filtering,
         "wall_s": usage.wall_s,
         "cpu_s": usage.cpu_s,
         "energy_j": usage.energy_j,
         "energy_source": usage.energy_source,
-        "energy": msgspec.to_builtins(usage.energy),
+        "energy": usage.energy,
         "money": usage.agents.money,
         "inference_mj": result.evaluation.energy_mj,
         "inference_energy_source": result.evaluation.energy_source,
@@ -173,6 +174,7 @@ def _as_dict(job: Job, model: Path | None, out: Path) -> dict[str, object]:
         "fallbacks": result.fallbacks,
         "plain_operators": result.plain_operators,
         "notes": result.notes,
+        **speedup.figures(job, required),
     }
 
 
@@ -181,5 +183,5 @@ def report(
 ) -> None:
     """With JSON on standard output, the text goes to standard error."""
     if as_json:
-        print(json.dumps(_as_dict(job, model, out) | speedup.figures(job, required)), flush=True)
+        print_json(as_json_line(job, model, out, required))
     console(stderr=as_json).print(as_text(job, out), soft_wrap=True)

@@ -15,7 +15,7 @@ from trimfleet.core.blobs import verified_write
 from trimfleet.core.errors import TrimfleetError, UnavailableError
 from trimfleet.core.fleet import AgentStatus
 from trimfleet.core.job import Event, Job, JobState, Selector
-from trimfleet.core.manifest import RUNNABLE, read_manifest
+from trimfleet.core.manifest import read_manifest
 from trimfleet.core.model import Performance
 from trimfleet.core.ranking import Place
 from trimfleet.proto.convert import message, parse
@@ -122,10 +122,9 @@ class Client(ServingCalls, KnowledgeCalls, HistoryCalls):
         `profile` also times each kernel inside the model.
         """
         manifest = read_manifest(Path(folder))
-        files = {name: self._upload(Path(folder, name)) for name in RUNNABLE}
         request = message(
             pb.MeasureModelRequest,
-            files=files,
+            files=self._upload_tuned(Path(folder)),
             threads=threads or manifest.threads,
             target="cuda" if manifest.gpu else "cpu",
             profile=profile,

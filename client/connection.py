@@ -10,6 +10,7 @@ import tenacity
 from trimfleet.client.upload import Upload
 from trimfleet.core.config import Tls
 from trimfleet.core.errors import BadInputError, LimitError, StandbyError, UnavailableError
+from trimfleet.core.manifest import RUNNABLE
 from trimfleet.core.units import format_bytes
 from trimfleet.proto import channels
 from trimfleet.proto.credentials import Credentials
@@ -155,6 +156,10 @@ class Connection:
 
     def _upload(self, path: Path) -> str:
         return self._send(Upload.of_file(path))
+
+    def _upload_tuned(self, folder: Path) -> dict[str, str]:
+        """What it takes to run a tuned model: digests by file name."""
+        return {name: self._upload(folder / name) for name in RUNNABLE}
 
     def _send(self, upload: Upload) -> str:
         def requests() -> Iterator[blobs_pb2.PutBlobRequest]:

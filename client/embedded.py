@@ -80,7 +80,10 @@ def _await_ready(process: subprocess.Popen[str]) -> None:
 
 
 class EmbeddedFleet:
-    """`waited_s` is how long another one kept the state folder."""
+    """`address` is its scheduler's. `waited_s` is how long another one kept the state folder."""
+
+    address: str
+    waited_s: float
 
     def __init__(
         self, address: str, processes: dict[str, subprocess.Popen[str]], waited_s: float
@@ -99,10 +102,10 @@ class EmbeddedFleet:
 @contextlib.contextmanager
 def embedded_fleet(
     state: str | os.PathLike[str] | None = None,
-    say: Callable[[str], None] = lambda _: None,
-    agent_config: str | os.PathLike[str] = "",
     *,
+    agent_config: str | os.PathLike[str] | None = None,
     join: bool = False,
+    say: Callable[[str], None] = lambda _: None,
 ) -> Iterator[EmbeddedFleet]:
     """Waits, and tells `say`, while another embedded fleet uses the same state folder.
 
@@ -115,7 +118,7 @@ def embedded_fleet(
         return
     with turn, contextlib.ExitStack() as stack:
         waited_s = time.monotonic() - began
-        config = _config_for(folder, os.fspath(agent_config), join=join)
+        config = _config_for(folder, os.fspath(agent_config or ""), join=join)
         short = len(os.fsencode(tempfile.gettempdir())) <= _MAX_SOCKET_FOLDER
         sockets = tempfile.mkdtemp(prefix="trimfleet-", dir=None if short else "/tmp")
         stack.callback(shutil.rmtree, sockets, ignore_errors=True)

@@ -6,6 +6,8 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any
 
+from trimfleet.client.files import as_text
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -17,7 +19,7 @@ class Entry:
 
     model: str | os.PathLike[str]
     _: KW_ONLY
-    name: str | None = None
+    name: str = ""
     shapes: Mapping[str, Sequence[int]] | None = None
     dims: Mapping[str, int] | None = None
     inputs: str | os.PathLike[str] | Mapping[str, Any] | None = None
@@ -28,4 +30,4 @@ class Entry:
 
     @property
     def title(self) -> str:
-        return self.name or os.fsencode(Path(self.model).stem).decode(errors="replace")
+        return self.name or as_text(Path(self.model).stem)

@@ -20,9 +20,7 @@ from trimfleet.client import model_file
 from trimfleet.client.model_file import ModelFile
 from trimfleet.client.sizes import UNNAMED, Input
 from trimfleet.core.errors import BadInputError, TrimfleetError, brief
-
-# As in the fleet's check: a share of the element, plus a share of the largest.
-_HALF_TOLERANCE, _TOLERANCE = (2e-2, 1e-2), (1e-3, 1e-4)
+from trimfleet.core.tolerance import tolerance
 
 
 @contextlib.contextmanager
@@ -94,8 +92,7 @@ def require_match(path: Path, feed: Mapping[str, Any], expected: Sequence[Any]) 
         got, want = map(torch.tensor, pair)
         each = floor = 0.0
         if want.is_floating_point() and want.numel():
-            each, overall = _HALF_TOLERANCE if want.dtype == torch.float16 else _TOLERANCE
-            floor = overall * float(want.nan_to_num(0, 0, 0).abs().max()) + 1e-6
+            each, floor = tolerance(want.itemsize, float(want.nan_to_num(0, 0, 0).abs().max()))
         try:
             torch.testing.assert_close(got, want, rtol=each, atol=floor, equal_nan=True)
         except AssertionError as error:

@@ -4,7 +4,7 @@ import datetime
 from typing import Any
 
 from trimfleet.client.connection import Connection
-from trimfleet.client.writing import File, writing
+from trimfleet.client.files import File, writing
 from trimfleet.core.history import Explanation, Grouping, JobTrial, UsageTotal
 from trimfleet.core.trial import Trial
 from trimfleet.proto.convert import message, parse

@@ -1,12 +1,10 @@
 """The client's calls for records and filters."""
 
-import os
 from pathlib import Path
 from typing import Any
 
 from trimfleet.client.connection import Connection
-from trimfleet.client.writing import File, writing
-from trimfleet.core.errors import BadInputError
+from trimfleet.client.files import File, require_regular, writing
 from trimfleet.core.knowledge import FilterQuality, FilterVersion, Imported
 from trimfleet.proto.convert import parse
 from trimfleet.proto.v1 import knowledge_pb2 as pb
@@ -23,12 +21,8 @@ class KnowledgeCalls(Connection):
         return knowledge_pb2_grpc.KnowledgeServiceStub(self._channel)
 
     def _sent(self, file: File) -> str:
-        if os.path.exists(file) and not os.path.isfile(file):
-            raise BadInputError(f"{file} is not a regular file. Name one.")
-        try:
-            return self._upload(Path(file))
-        except OSError as error:
-            raise BadInputError(f"cannot read {file}: {error.strerror}") from None
+        require_regular(file)
+        return self._upload(Path(file))
 
     def export_records(self, file: File, *, device_class: str = "") -> int:
         """Returns how many were written."""

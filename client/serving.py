@@ -10,13 +10,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from trimfleet.client.submitting import SubmittingCalls
+from trimfleet.client.files import File, as_text
+from trimfleet.client.submitting import SubmittingCalls, class_names
 from trimfleet.client.traces import read_trace
 from trimfleet.client.upload import Upload
 from trimfleet.core.budget import Budget
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.job import Job
-from trimfleet.core.manifest import MANIFEST, RUNNABLE, Manifest, batch_of, read_manifest
+from trimfleet.core.manifest import MANIFEST, Manifest, batch_of, read_manifest
 from trimfleet.core.serving import ColocateSpec, Sampling, ServedModel, ThrottleSpec, Variant
 from trimfleet.proto.convert import message, parse
 from trimfleet.proto.v1 import scheduler_pb2 as pb
@@ -26,7 +27,7 @@ _DEPTH = 2  # Batch sizes from a job file, each fanned out to device classes.
 
 
 def name_of(folder: Folder) -> str:
-    return os.fsencode(Path(os.path.abspath(folder)).name).decode(errors="replace")
+    return as_text(Path(os.path.abspath(folder)).name)
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Traffic:
     _: KW_ONLY
     slo_ms: float
     rate: float | None = None
-    trace: Folder | None = None
+    trace: File | None = None
     name: str = ""
 
 
@@ -83,11 +84,9 @@ def manifests_in(folders: Sequence[Folder], *, batches: bool) -> dict[Path, Mani
 class ServingCalls(SubmittingCalls):
     def _served(self, name: str, manifests: Mapping[Path, Manifest], slo_ms: float) -> ServedModel:
         def variant(path: Path, manifest: Manifest) -> Variant:
-            files = {each: self._upload(path / each) for each in RUNNABLE}
-            folder = os.fsencode(os.path.abspath(path)).decode(errors="replace")
             return Variant(
-                files,
-                folder,
+                self._upload_tuned(path),
+                as_text(os.path.abspath(path)),
                 batch_of(manifest),
                 manifest.threads,
                 manifest.device_class,
@@ -138,8 +137,7 @@ class ServingCalls(SubmittingCalls):
     ) -> Job:
         """Starts the search for the cheapest placement. The job's `colocated` has the answer."""
         began, models = time.monotonic(), []
-        if isinstance(device_classes, str):
-            raise BadInputError("device_classes takes a list of names")
+        classes = class_names(device_classes)
         for each in traffic:
             trace = read_trace(Path(each.trace)) if each.trace else None
             model = self._served(
@@ -151,9 +149,7 @@ class ServingCalls(SubmittingCalls):
             models.append(
                 replace(model, rate=each.rate or (trace.rate if trace else 0.0), trace=digest)
             )
-        spec = ColocateSpec(
-            tuple(models), tuple(device_classes), budget or Budget(), sampling or Sampling()
-        )
+        spec = ColocateSpec(tuple(models), classes, budget or Budget(), sampling or Sampling())
         spec.validate()
         name = f"colocate {', '.join(model.name for model in models)}"
         return self._advise(began, name, labels, colocate=spec, resume=resume)

@@ -8,7 +8,7 @@ import time
 import uuid
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 from msgspec.structs import asdict, replace
 
@@ -17,16 +17,38 @@ from trimfleet.client.embedded import embedded_fleet
 from trimfleet.client.entry import Entry
 from trimfleet.client.prepared import Prepared, open_model, prepare
 from trimfleet.client.upload import Upload
+from trimfleet.core.budget import Budget
 from trimfleet.core.cost import Objective
 from trimfleet.core.errors import BadInputError, UnsuitableHostError
 from trimfleet.core.fleet import PoolStatus
 from trimfleet.core.forecast import Plan
-from trimfleet.core.job import Budget, Job, Member, Search, TuneSpec
+from trimfleet.core.job import Job, Member
 from trimfleet.core.model import Options, Source
 from trimfleet.core.trial import Limits
+from trimfleet.core.tune_spec import Search, TuneSpec
 from trimfleet.proto.convert import message, parse
 from trimfleet.proto.v1 import scheduler_pb2 as pb
 from trimfleet.proto.v1 import scheduler_pb2_grpc, site_pb2, site_pb2_grpc
+
+
+class Settings(TypedDict, total=False):
+    """The keywords that hold for every model of a submission."""
+
+    budget: Budget | None
+    objective: Objective
+    options: Options | None
+    search: Search | None
+    threads: int
+    seed: int
+    limits: Limits | None
+    device_classes: Sequence[str]
+    every_class: bool
+
+
+def class_names(device_classes: Sequence[str]) -> tuple[str, ...]:
+    if isinstance(device_classes, str):
+        raise BadInputError("device_classes takes a list of names")
+    return tuple(device_classes)
 
 
 def _opened(entries: Sequence[Entry | Prepared], stack: contextlib.ExitStack) -> list[Prepared]:
@@ -55,33 +77,26 @@ def _member(model: Prepared, spec: TuneSpec, send: Callable[[Upload], str]) -> M
 
 
 def _request(
-    models: Sequence[Prepared],
-    send: Callable[[Upload], str],
-    *,
-    budget: Budget | None = None,
-    objective: Objective = Objective.LATENCY,
-    options: Options | None = None,
-    search: Search | None = None,
-    threads: int = 0,
-    seed: int = 0,
-    limits: Limits | None = None,
-    device_classes: Sequence[str] = (),
-    every_class: bool = False,
+    models: Sequence[Prepared], send: Callable[[Upload], str], settings: Settings
 ) -> pb.SubmitJobRequest:
-    if isinstance(device_classes, str):
-        raise BadInputError("device_classes takes a list of names")
+    if unknown := settings.keys() - Settings.__optional_keys__:
+        known = ", ".join(Settings.__annotations__)
+        raise TypeError(f"there is no setting {min(unknown)!r}. The settings are {known}.")
+    where = {
+        "device_classes": class_names(settings.get("device_classes", ())),
+        "every_class": settings.get("every_class", False),
+    }
     spec = TuneSpec(
         Source(""),
-        budget or Budget(),
-        threads,
-        seed,
-        limits or Limits(),
-        Objective(objective),
-        options or Options(),
-        search or Search(),
+        settings.get("budget") or Budget(),
+        settings.get("threads", 0),
+        settings.get("seed", 0),
+        settings.get("limits") or Limits(),
+        Objective(settings.get("objective", Objective.LATENCY)),
+        settings.get("options") or Options(),
+        settings.get("search") or Search(),
     )
     first, *others = (_member(model, spec, send) for model in models)
-    where = {"device_classes": list(device_classes), "every_class": every_class}
     return message(pb.SubmitJobRequest, **asdict(first), others=others, **where)
 
 
@@ -101,18 +116,16 @@ class SubmittingCalls(Connection):
         resume: bool = False,
         request_id: str | None = None,
         began: float | None = None,
-        **settings: Any,
+        **settings: Unpack[Settings],
     ) -> list[Job]:
         """Starts a job for each model, device class and tuner. They share the budget's limits.
 
-        The `settings` are `budget`, `objective`, `options`, `search`, `threads`, `seed`, `limits`,
-        `device_classes` and `every_class`. `resume` continues the caller's equal submission, if it
-        is unfinished. The time budget runs from `began` on `time.monotonic`'s clock, by default
-        from this call.
+        `resume` continues the caller's equal submission, if it is unfinished. The time budget runs
+        from `began` on `time.monotonic`'s clock, by default from this call.
         """
         began = began or time.monotonic()
         with contextlib.ExitStack() as stack:
-            request = _request(_opened(entries, stack), self._send, **settings)
+            request = _request(_opened(entries, stack), self._send, settings)
         request.request_id, request.resume = request_id or str(uuid.uuid4()), resume
         request.spent_s = time.monotonic() - began
         return [parse(job, Job) for job in self._call(self._jobs.SubmitJob, request).jobs]
@@ -129,7 +142,7 @@ class SubmittingCalls(Connection):
         )
         return self._patiently(lambda: self._site.AnalyzeModel(request)).analysis
 
-    def plan(self, entries: Sequence[Entry | Prepared], **settings: Any) -> list[Plan]:
+    def plan(self, entries: Sequence[Entry | Prepared], **settings: Unpack[Settings]) -> list[Plan]:
         """Forecasts what `submit_group` would start, on mixes of the scheduler's pools.
 
         An agent imports the models for it: one of the scheduler's, or else an embedded one.
@@ -137,7 +150,7 @@ class SubmittingCalls(Connection):
         options = settings.get("options") or Options()
         with contextlib.ExitStack() as stack:
             models = _opened(entries, stack)
-            submission = _request(models, lambda upload: upload.digest, **settings)
+            submission = _request(models, lambda upload: upload.digest, settings)
             try:
                 analyses = [self._analysis(model, options) for model in models]
             except UnsuitableHostError:

@@ -20,6 +20,8 @@ from trimfleet.core.files import digest_of
 from trimfleet.core.job import Job
 from trimfleet.core.manifest import MANIFEST
 
+__all__ = ["TunedModule"]
+
 
 def _by_name(
     signature: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -156,6 +158,9 @@ class TunedModule(torch.nn.Module):  # type: ignore[misc]
 
     `folder` holds the tuned model, and `job` says what tuning found and cost.
     """
+
+    folder: Path
+    job: Job
 
     def __init__(self, interface: Interface, folder: Path, job: Job) -> None:
         super().__init__()

@@ -16,10 +16,12 @@ from trimfleet.client.embedded import embedded_fleet
 from trimfleet.client.entry import Entry
 from trimfleet.client.prepared import prepare
 from trimfleet.client.races import winners
+from trimfleet.core.budget import Budget
 from trimfleet.core.config import Tls
 from trimfleet.core.errors import TrimfleetError, WrongStateError, error_for
-from trimfleet.core.job import Budget, Job, JobState, Search, TuneSpec
+from trimfleet.core.job import Job, JobState
 from trimfleet.core.model import Options, Source
+from trimfleet.core.tune_spec import Search, TuneSpec
 
 if TYPE_CHECKING:
     from trimfleet.client.torch_module import TunedModule
@@ -54,11 +56,11 @@ def tune(
     example_kwargs: Mapping[str, Any] | None = None,
     out: str | os.PathLike[str] | None = None,
     budget: Budget | None = None,
-    scheduler: str | None = None,
+    scheduler: str | Sequence[str] = "",
     tls: Tls | str | os.PathLike[str] | None = None,
     state: str | os.PathLike[str] | None = None,
     threads: int = 0,
-    name: str | None = None,
+    name: str = "",
     options: Options | None = None,
     search: Search | None = None,
     seed: int = 0,
@@ -85,7 +87,7 @@ def tune(
         model = prepare(entry, file)
         fleet = None if scheduler else stack.enter_context(embedded_fleet(state))
         client = stack.enter_context(
-            Client(fleet.address, patience_s=0) if fleet else Client(scheduler or "", tls)
+            Client(fleet.address, patience_s=0) if fleet else Client(scheduler, tls)
         )
         jobs = client.submit_group(
             [model],

@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from trimfleet.core.blobs import CHUNK_BYTES
 from trimfleet.core.errors import BadInputError
-
-_CHUNK_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,7 @@ class Span:
         try:
             with self.path.open("rb") as file:
                 file.seek(self.offset)
-                while left and (chunk := file.read(min(left, _CHUNK_BYTES))):
+                while left and (chunk := file.read(min(left, CHUNK_BYTES))):
                     left -= len(chunk)
                     yield chunk
         except OSError as error:
@@ -64,4 +63,4 @@ class Upload:
             if isinstance(part, Span):
                 yield from part.chunks()
             else:
-                yield from (part[i : i + _CHUNK_BYTES] for i in range(0, len(part), _CHUNK_BYTES))
+                yield from (part[i : i + CHUNK_BYTES] for i in range(0, len(part), CHUNK_BYTES))

@@ -10,6 +10,8 @@ from pathlib import Path
 from trimfleet.core.errors import BadInputError, NotFoundError
 from trimfleet.core.files import PARTIAL, atomic_write, digest_of
 
+CHUNK_BYTES = 2**20
+"""What one message carries of a file."""
 _DIGEST = re.compile("[0-9a-f]{64}")
 
 

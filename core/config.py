@@ -16,6 +16,9 @@ from msgspec import Meta, Struct
 from trimfleet.core import units
 from trimfleet.core.errors import BadInputError
 
+VERSION = 1
+"""Of config files and job files."""
+
 
 class Seconds(float):
     """Written with a unit, as "90s"."""
@@ -136,6 +139,16 @@ def _path(value: object, file: Path) -> Path:
     return found
 
 
+def _require_version(table: Mapping[str, object], path: Path) -> None:
+    """Before anything else, since a later version's keys would be taken for misspelt ones."""
+    version = str(table.get("version", VERSION))
+    if version.isdecimal() and float(version) > VERSION:
+        raise BadInputError(
+            f"{path} has `version` {version}, and this trimfleet reads version {VERSION}. "
+            "Upgrade trimfleet."
+        )
+
+
 def read_toml(kind: type[S], path: Path, parsers: Parsers | None = None) -> S:
     """Paths in the file are relative to it. `parsers` read the text of more kinds of values."""
     known = {**_PARSERS, **(parsers or {})}
@@ -150,7 +163,8 @@ def read_toml(kind: type[S], path: Path, parsers: Parsers | None = None) -> S:
 
     text = read_text(path)
     try:
-        return msgspec.convert(tomllib.loads(text), kind, strict=False, dec_hook=convert)
+        _require_version(table := tomllib.loads(text), path)
+        return msgspec.convert(table, kind, strict=False, dec_hook=convert)
     except tomllib.TOMLDecodeError as error:
         advice = _syntax_advice(error, text)
         raise BadInputError(f"{path} is not valid TOML: {error}{advice}") from None

@@ -3,6 +3,19 @@
 import errno
 from typing import ClassVar
 
+__all__ = [
+    "BadInputError",
+    "DeniedError",
+    "DiskFullError",
+    "LimitError",
+    "NotFoundError",
+    "StandbyError",
+    "TrimfleetError",
+    "UnavailableError",
+    "UnsuitableHostError",
+    "WrongStateError",
+]
+
 
 class TrimfleetError(Exception):
     """`reason` is stable, travels over the API and is stored with failed jobs."""

@@ -7,6 +7,8 @@ from typing import Any, get_args, get_origin
 
 from trimfleet.core.errors import BadInputError
 
+__all__ = ["Manifest", "Port"]
+
 FORMAT = "trimfleet.tuned-model"
 VERSION = 1
 

@@ -4,7 +4,7 @@ import contextlib
 import ipaddress
 import os
 import socket
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -66,12 +66,15 @@ def host_of(address: str) -> str:
     return "localhost" if socket_path(address) else address.rpartition(":")[0].strip("[]")
 
 
-def is_local(address: str) -> bool:
-    host = host_of(address)
+def is_loopback(host: str) -> bool:
     try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+        return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
         return False
+
+
+def is_local(address: str) -> bool:
+    return is_loopback(host_of(address))
 
 
 def reachable(listen: str) -> str:
@@ -133,6 +136,16 @@ def connect(address: str, timeout_s: float) -> socket.socket:
     return made
 
 
+@contextlib.contextmanager
+def owner_only() -> Iterator[None]:
+    """A Unix socket that is bound meanwhile is its owner's alone."""
+    mask = os.umask(0o177)
+    try:
+        yield
+    finally:
+        os.umask(mask)
+
+
 def _require_free(address: str) -> None:
     """gRPC would take a Unix socket over from a living daemon."""
     if socket_path(address):
@@ -151,16 +164,14 @@ def server(
         )
     _require_free(address)
     made = grpc.aio.server(interceptors=[gate], options=_SERVER_OPTIONS)
-    mask = os.umask(0o177)  # A Unix socket is its owner's alone.
     try:
-        if credentials:
-            made.add_secure_port(address, credentials.for_server())
-        else:
-            made.add_insecure_port(address)
+        with owner_only():
+            if credentials:
+                made.add_secure_port(address, credentials.for_server())
+            else:
+                made.add_insecure_port(address)
     except RuntimeError:
         raise BadInputError(
             f"cannot listen on {address}: it is in use, or no such address or folder is here"
         ) from None
-    finally:
-        os.umask(mask)
     return made

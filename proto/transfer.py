@@ -7,18 +7,16 @@ from typing import Any
 
 import grpc
 
-from trimfleet.core.blobs import Blobs, verified_write
+from trimfleet.core.blobs import CHUNK_BYTES, Blobs, verified_write
 from trimfleet.core.errors import BadInputError, LimitError
 from trimfleet.core.units import format_bytes
 from trimfleet.proto.v1 import blobs_pb2 as pb
 from trimfleet.proto.v1 import blobs_pb2_grpc
 
-_CHUNK_BYTES = 2**20
-
 
 def chunks(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
-        while chunk := file.read(_CHUNK_BYTES):
+        while chunk := file.read(CHUNK_BYTES):
             yield chunk
 
 

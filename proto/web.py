@@ -1,8 +1,6 @@
 """What the daemons' read-only HTTP servers share: where they may listen, and whom they answer."""
 
 import contextlib
-import ipaddress
-import os
 import socket
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,16 +12,9 @@ OFF = "off"
 FOREIGN_HOST = "This server answers only to localhost or a loopback address.\n"
 
 
-def _is_loopback(host: str) -> bool:
-    try:
-        return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
-
-
 def require_private(address: str, key: str, *, exposed: bool) -> None:
     """`key` is the setting that holds the address."""
-    if address != OFF and not _is_loopback(channels.host_of(address)) and not exposed:
+    if address != OFF and not channels.is_local(address) and not exposed:
         raise BadInputError(
             f"will not serve `{key}` on {address}: it has no login and no TLS, so anyone who "
             f"reaches it could read it. Use loopback or a Unix socket, or accept that with "
@@ -40,11 +31,8 @@ def _bound(address: str) -> socket.socket:
         with contextlib.suppress(ConnectionRefusedError), channels.connect(address, 1):
             raise OSError("another program is serving there")
         path.unlink()
-    mask = os.umask(0o177)  # A Unix socket is its owner's alone.
-    try:
+    with channels.owner_only():
         return socket.create_server(str(path), family=socket.AF_UNIX)
-    finally:
-        os.umask(mask)
 
 
 @contextlib.contextmanager
@@ -81,6 +69,7 @@ def answers_to(listener: socket.socket, host: str) -> bool:
     """`host` is the Host header. Any site can point its own name at loopback, and would then read
     this server through a visitor's browser. The port is free, for the sake of tunnels.
     """
-    if isinstance(name := listener.getsockname(), str) or not _is_loopback(name[0]):
+    if isinstance(name := listener.getsockname(), str) or not channels.is_loopback(name[0]):
         return True
-    return _is_loopback(host[1:].partition("]")[0] if host[:1] == "[" else host.partition(":")[0])
+    bare = host[1:].partition("]")[0] if host[:1] == "[" else host.partition(":")[0]
+    return channels.is_loopback(bare)

@@ -9,8 +9,8 @@ from support import models
 from trimfleet.cli.flags import parser
 from trimfleet.cli.job_file import read_job_file
 from trimfleet.cli.lineup import make_lineup
+from trimfleet.core.budget import Budget
 from trimfleet.core.errors import BadInputError
-from trimfleet.core.job import Budget
 
 CLEAN = """version = 1
 [budget]

@@ -18,6 +18,7 @@ from trimfleet.core import (
     serving,
     space,
     trial,
+    tune_spec,
 )
 from trimfleet.core.errors import BadInputError
 from trimfleet.proto.convert import message, parse
@@ -33,7 +34,7 @@ from trimfleet.proto.v1 import (
 TYPES = [
     kind
     for module in (budget, cost, device, fleet, forecast, history, job, knowledge, load, model)
-    + (ranking, serving, space, trial)
+    + (ranking, serving, space, trial, tune_spec)
     for kind in vars(module).values()
     if isinstance(kind, type) and kind.__module__ == module.__name__
 ]
@@ -55,7 +56,7 @@ def test_every_core_type_has_its_mirror(kind):
 
 def test_a_job_survives_the_wire():
     source = model.Source("d", (model.InputShape("x", (1, 2**40)),))
-    sent = job.Job("id", "näme", job.TuneSpec(source, job.Budget(trials=0)), 1.5)
+    sent = job.Job("id", "näme", tune_spec.TuneSpec(source, budget.Budget(trials=0)), 1.5)
     sent.result = job.Result(model.Evaluation(files={"a": "b"}), job.StopReason.NOTHING_TO_TUNE, 2)
     wire = message(scheduler_pb2.GetJobResponse, job=sent).SerializeToString()
     assert parse(scheduler_pb2.GetJobResponse.FromString(wire).job, job.Job) == sent
@@ -63,8 +64,8 @@ def test_a_job_survives_the_wire():
 
 def test_what_is_left_out_gets_its_default_or_is_named():
     spec = parse(
-        scheduler_pb2.TuneSpec(source={"blob": "d"}, limits={"timeout_s": 2}), job.TuneSpec
+        scheduler_pb2.TuneSpec(source={"blob": "d"}, limits={"timeout_s": 2}), tune_spec.TuneSpec
     )
-    assert spec == job.TuneSpec(model.Source("d"), limits=trial.Limits(timeout_s=2))
+    assert spec == tune_spec.TuneSpec(model.Source("d"), limits=trial.Limits(timeout_s=2))
     with pytest.raises(BadInputError, match="source"):
-        parse(scheduler_pb2.TuneSpec(), job.TuneSpec)
+        parse(scheduler_pb2.TuneSpec(), tune_spec.TuneSpec)

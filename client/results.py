@@ -1,0 +1,102 @@
+"""What the client's calls return, and its parts, beside the types in `trimfleet.client`."""
+
+from trimfleet.core.cost import Component, Cost, Energy, EnergySource, Phase, Usage
+from trimfleet.core.device import Cpu, Device, Gpu
+from trimfleet.core.fleet import (
+    AgentStatus,
+    Description,
+    DeviceState,
+    DeviceStatus,
+    PoolStatus,
+    Versions,
+)
+from trimfleet.core.forecast import Bottleneck, Forecast, Mix, Plan, Range, Shortfall
+from trimfleet.core.history import Code, Explanation, JobTrial, UsageTotal
+from trimfleet.core.job import Event, Failure, Filtering, Progress, Result, Selector, StopReason
+from trimfleet.core.knowledge import FilterQuality, FilterVersion, Imported
+from trimfleet.core.load import Control, Served
+from trimfleet.core.model import Evaluation, InputShape, KernelTime, Performance, Roofline, Source
+from trimfleet.core.ranking import Form, Place, Stage
+from trimfleet.core.serving import (
+    Arrangement,
+    Colocated,
+    ColocateSpec,
+    Placed,
+    Point,
+    Run,
+    ServedModel,
+    Share,
+    Throttled,
+    ThrottleSpec,
+    Variant,
+)
+from trimfleet.core.space import Candidate
+from trimfleet.core.trial import Conditions, Measurement, Outcome, Purpose, Trial
+from trimfleet.core.tune_spec import TuneSpec
+
+__all__ = [
+    "AgentStatus",
+    "Arrangement",
+    "Bottleneck",
+    "Candidate",
+    "Code",
+    "ColocateSpec",
+    "Colocated",
+    "Component",
+    "Conditions",
+    "Control",
+    "Cost",
+    "Cpu",
+    "Description",
+    "Device",
+    "DeviceState",
+    "DeviceStatus",
+    "Energy",
+    "EnergySource",
+    "Evaluation",
+    "Event",
+    "Explanation",
+    "Failure",
+    "FilterQuality",
+    "FilterVersion",
+    "Filtering",
+    "Forecast",
+    "Form",
+    "Gpu",
+    "Imported",
+    "InputShape",
+    "JobTrial",
+    "KernelTime",
+    "Measurement",
+    "Mix",
+    "Outcome",
+    "Performance",
+    "Phase",
+    "Place",
+    "Placed",
+    "Plan",
+    "Point",
+    "PoolStatus",
+    "Progress",
+    "Purpose",
+    "Range",
+    "Result",
+    "Roofline",
+    "Run",
+    "Selector",
+    "Served",
+    "ServedModel",
+    "Share",
+    "Shortfall",
+    "Source",
+    "Stage",
+    "StopReason",
+    "ThrottleSpec",
+    "Throttled",
+    "Trial",
+    "TuneSpec",
+    "Usage",
+    "UsageTotal",
+    "Variant",
+    "Versions",
+]

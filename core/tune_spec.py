@@ -1,0 +1,105 @@
+"""What a tuning job is asked to do, and which such requests make sense."""
+
+from enum import StrEnum, auto
+
+from msgspec import Struct, field
+
+from trimfleet.core.budget import Budget, require_positive
+from trimfleet.core.cost import Objective
+from trimfleet.core.errors import BadInputError
+from trimfleet.core.knowledge import FilterMode
+from trimfleet.core.model import Options, Source
+from trimfleet.core.trial import Limits
+from trimfleet.core.units import parse_target
+
+
+class Strategy(StrEnum):
+    SURVEY = auto()
+    SEQUENTIAL = auto()
+
+
+class StopRule(StrEnum):
+    AUTO = auto()
+    PUBLISHED = auto()
+    BUDGET = auto()
+
+
+class Search(Struct, frozen=True):
+    """Several tuners, with commas between them, race. `retune` ignores what is known, and what
+    it measures takes the place of that.
+
+    `patience` is the sequential strategy's early stop, in trials without a gain, and `plateau`
+    that of a job which competes, in intervals. For both, 0 means the default.
+    """
+
+    tuner: str = "auto"
+    filter: FilterMode = FilterMode.ON
+    retune: bool = False
+    strategy: Strategy = Strategy.SURVEY
+    stop: StopRule = StopRule.AUTO
+    patience: int = 0
+    plateau: int = 0
+
+    @property
+    def tuners(self) -> list[str]:
+        return list(dict.fromkeys(name.strip() for name in self.tuner.split(",")))
+
+
+class TuneSpec(Struct, frozen=True):
+    """`threads` 0 means all that the device has."""
+
+    source: Source
+    budget: Budget = field(default_factory=Budget)
+    threads: int = 0
+    seed: int = 0
+    limits: Limits = field(default_factory=Limits)
+    objective: Objective = Objective.LATENCY
+    options: Options = field(default_factory=Options)
+    search: Search = field(default_factory=Search)
+    priority: float = 1.0
+
+    @property
+    def blobs(self) -> tuple[str, ...]:
+        return self.source.blobs
+
+    def _validate_search(self) -> None:
+        search, sequential = self.search, self.search.strategy == Strategy.SEQUENTIAL
+        if search.stop == StopRule.BUDGET and self.budget.limits == Budget():
+            raise BadInputError("--stop budget needs --time, --trials, --energy or --money")
+        if search.stop == StopRule.BUDGET and sequential and self.budget.trials is None:
+            raise BadInputError("--strategy sequential with --stop budget needs --trials to divide")
+        if search.patience and not sequential:
+            raise BadInputError("--patience is for --strategy sequential. Add that, or drop it.")
+        surveyed = {
+            "--stop published": search.stop == StopRule.PUBLISHED,
+            "--inferences": self.budget.inferences,
+            "--plateau": search.plateau,
+        }
+        for flag, given in surveyed.items():
+            if given and sequential:
+                raise BadInputError(f"{flag} needs epochs, which --strategy sequential lacks")
+
+    def validate(self) -> None:
+        self._validate_search()
+        if parse_target(self.options.target) != self.options.target:
+            raise BadInputError(f"write the target as {parse_target(self.options.target)!r}")
+        if self.options.target != "cpu" and self.threads > 1:
+            raise BadInputError("--threads is for CPUs. Leave it out with --target cuda.")
+        if self.options.target == "cpu" and self.options.reduced_precision:
+            raise BadInputError("--reduced-precision is for tensor cores. Add --target cuda.")
+        self.budget.validate()
+        limits = self.limits
+        require_positive(
+            priority=self.priority, timeout_s=limits.timeout_s, memory_bytes=limits.memory_bytes
+        )
+        counts = {
+            "threads": self.threads,
+            "patience": self.search.patience,
+            "plateau": self.search.plateau,
+        }
+        for name, count in counts.items():
+            if count < 0:
+                raise BadInputError(f"{name} cannot be negative")
+        for shape in self.source.shapes:
+            if any(size < 1 for size in shape.sizes):
+                raise BadInputError(f"every size in the shape of {shape.name!r} must be positive")
