@@ -3,11 +3,11 @@
 import asyncio
 import contextlib
 import hashlib
-import heapq
 import importlib.util
 import os
 import shutil
 import time
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,7 +15,9 @@ from trimfleet.agent.workers.environment import PLUGINS_VARIABLE
 from trimfleet.core.blobs import Blobs
 from trimfleet.core.files import key_of
 
-_TRIM_EVERY_S, _MOST_AT_ONCE = 10, 5000
+# Going through a full cache takes seconds, on the cores that are being timed, so trimming rests
+# this many times as long as it took.
+_TRIM_EVERY_S, _REST_PER_SECOND = 10, 100
 # An entry this fresh may belong to a step that is running, so the limit yields to it.
 _SPARED_S = 600
 
@@ -61,19 +63,31 @@ class Cache:
                     with contextlib.suppress(FileNotFoundError):
                         yield entry.stat().st_mtime, _size(entry), entry.path
 
+    def _excess(self) -> Counter[float]:
+        """How many bytes must go, by the minute of their last use."""
+        held: Counter[float] = Counter()
+        for used_at, size, _ in self._entries():
+            held[used_at // 60] += size
+        left, excess = held.total() - self._limit_bytes, Counter[float]()
+        for minute in sorted(held):
+            excess[minute] = min(left, held[minute])
+            left -= excess[minute]
+        return +excess
+
     def trim(self) -> None:
-        excess = sum(size for _, size, _ in self._entries()) - self._limit_bytes
-        for _, size, name in heapq.nsmallest(_MOST_AT_ONCE, self._entries()) if excess > 0 else ():
-            path = Path(name)
-            with contextlib.suppress(FileNotFoundError):
-                if excess <= 0 or path.stat().st_mtime > time.time() - _SPARED_S:
-                    continue
-                # Renamed first, so that nobody finds half a folder.
-                doomed = path.rename(self.scratch / path.name)
-                shutil.rmtree(doomed) if doomed.is_dir() else doomed.unlink()
-                excess -= size
+        if not (excess := self._excess()):
+            return
+        for used_at, size, name in self._entries():
+            if excess[used_at // 60] > 0 and used_at < time.time() - _SPARED_S:
+                excess[used_at // 60] -= size
+                with contextlib.suppress(FileNotFoundError):
+                    # Renamed first, so that nobody finds half a folder.
+                    doomed = Path(name).rename(self.scratch / Path(name).name)
+                    shutil.rmtree(doomed) if doomed.is_dir() else doomed.unlink()
 
     async def keep_trimmed(self) -> None:
         while True:
+            began = time.monotonic()
             await asyncio.to_thread(self.trim)
-            await asyncio.sleep(_TRIM_EVERY_S)
+            rest_s = _REST_PER_SECOND * (time.monotonic() - began)
+            await asyncio.sleep(min(max(_TRIM_EVERY_S, rest_s), _SPARED_S))

@@ -22,7 +22,7 @@ from trimfleet.agent.workers.environment import process_name
 from trimfleet.agent.workers.steps import RESULT, Ending, Reply, Start
 from trimfleet.core.units import format_bytes
 
-ANSWER_FD = 3
+ANSWER_FD, MOST_DESCRIPTORS = 3, 2**20
 _PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
 _OUTPUT_TAIL_BYTES = 600
 _MAX_ANSWER_BYTES = 2**26
@@ -40,16 +40,26 @@ class Child:
         inherited: Sequence[int] = (),
     ) -> None:
         self.start = start
-        self._scratch = tempfile.mkdtemp(dir=scratch)
-        self._answer, self._output = os.memfd_create("answer"), os.memfd_create("output")
         self._verdict: Reply | None = None
         _system_paths()  # Worked out once, here, for all children.
-        self._began, parent = time.monotonic(), os.getpid()
-        self.pid = os.fork()
-        if self.pid == 0:
-            self._become_child(work, parent, inherited)
-        self.ended_fd = os.pidfd_open(self.pid)
-        self._process = psutil.Process(self.pid)
+        with contextlib.ExitStack() as held:  # A child that cannot start leaves nothing behind.
+            self._scratch = tempfile.mkdtemp(dir=scratch)
+            held.callback(shutil.rmtree, self._scratch, ignore_errors=True)
+            held.callback(os.close, answer := os.memfd_create("answer"))
+            held.callback(os.close, output := os.memfd_create("output"))
+            self._answer, self._output = answer, output
+            self._began, parent = time.monotonic(), os.getpid()
+            self.pid = os.fork()
+            if self.pid == 0:
+                self._become_child(work, parent, inherited)
+            try:
+                self._process, self.ended_fd = psutil.Process(self.pid), os.pidfd_open(self.pid)
+            except OSError:
+                self.kill()
+                os.waitpid(self.pid, 0)
+                raise
+            held.callback(os.close, self.ended_fd)
+            self._held = held.pop_all()
 
     def _become_child(
         self, work: Callable[[Start], Reply], parent: int, inherited: Sequence[int]
@@ -61,7 +71,7 @@ class Child:
             spares = [fcntl.fcntl(each, fcntl.F_DUPFD, 16) for each in (*wanted, *inherited)]
             for number, spare in enumerate(spares):
                 os.dup2(spare, number, inheritable=number < ANSWER_FD)
-            os.closerange(len(spares), 2**20)
+            os.closerange(len(spares), MOST_DESCRIPTORS)
             os.setsid()  # So that one signal ends it together with any linker that it has started.
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
             if os.getppid() == parent:
@@ -185,7 +195,5 @@ class Child:
         reply = self._verdict or self._read_answer()
         reply = reply or self._crash(os.waitstatus_to_exitcode(status))
         reply = self._concluded(reply, usage.ru_utime + usage.ru_stime)
-        for descriptor in (self._answer, self._output, self.ended_fd):
-            os.close(descriptor)
-        shutil.rmtree(self._scratch, ignore_errors=True)
+        self._held.close()
         return reply

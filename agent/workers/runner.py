@@ -26,18 +26,24 @@ def _folders(start: Start) -> set[str]:
     return {os.path.dirname(path) for path in start.step.reads()}
 
 
+def _pipe(reader: contextlib.ExitStack, writer: contextlib.ExitStack) -> tuple[int, int]:
+    """Each end closes with its owner."""
+    ends = os.pipe()
+    reader.callback(os.close, ends[0])
+    writer.callback(os.close, ends[1])
+    return ends
+
+
 class Runner(Child):
     def __init__(self, start: Start, work: Callable[[Start], Reply], scratch: Path) -> None:
-        theirs, self._requests = os.pipe()
-        self.done_fd, done = os.pipe()
-        os.set_blocking(self.done_fd, False)
         self._folders, self._steps, self._billed_s = _folders(start), 1, 0.0
-        self.rests_since = self._rested_s = 0.0
-        try:
-            super().__init__(start, work, scratch, (theirs, done))
-        finally:
-            os.close(theirs)
-            os.close(done)
+        self._rests_since = self._rested_s = 0.0
+        with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
+            requests, self._requests = _pipe(theirs, ours)
+            self._done_fd, done = _pipe(ours, theirs)
+            os.set_blocking(self._done_fd, False)
+            super().__init__(start, work, scratch, (requests, done))
+            self._held.enter_context(ours.pop_all())
 
     def _reads(self) -> list[str]:
         return list(self._folders)
@@ -50,12 +56,12 @@ class Runner(Child):
 
     @property
     def wake_fds(self) -> tuple[int, ...]:
-        return self.ended_fd, self.done_fd
+        return self.ended_fd, self._done_fd
 
     def pause(self) -> Reply | None:
         """The step's reply if the child waits for another; otherwise it must be finished."""
         try:
-            if self._verdict is not None or not os.read(self.done_fd, 1):
+            if self._verdict is not None or not os.read(self._done_fd, 1):
                 return None
         except BlockingIOError:
             return None
@@ -63,7 +69,7 @@ class Runner(Child):
         if reply is None or reply.ending is not Ending.DONE:
             return None
         reply = self._concluded(reply, sum(self._process.cpu_times()[:2]))
-        self.rests_since = time.monotonic()
+        self._rests_since = time.monotonic()
         return reply
 
     def _concluded(self, reply: Reply, cpu_s: float) -> Reply:
@@ -74,7 +80,7 @@ class Runner(Child):
 
     def is_spent(self) -> bool:
         ended = os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-        idle_s = time.monotonic() - self.rests_since
+        idle_s = time.monotonic() - self._rests_since
         return ended is not None or self._steps >= _MOST_STEPS or idle_s > _IDLE_S
 
     def takes(self, start: Start) -> bool:
@@ -82,14 +88,8 @@ class Runner(Child):
 
     def resume(self, start: Start) -> None:
         self.start, self._began, self._steps = start, time.monotonic(), self._steps + 1
-        self._rested_s = self._began - self.rests_since
+        self._rested_s = self._began - self._rests_since
         os.ftruncate(self._answer, 0)
         with contextlib.suppress(OSError):  # If it has died meanwhile, the step ends as a crash.
             Path(self._scratch, RESULT).unlink(missing_ok=True)
             os.write(self._requests, msgspec.json.encode(start) + b"\n")
-
-    def finish(self) -> Reply:
-        reply = super().finish()
-        os.close(self._requests)
-        os.close(self.done_fd)
-        return reply

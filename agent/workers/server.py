@@ -8,7 +8,9 @@ import gc
 import importlib
 import math
 import os
+import resource
 import select
+import shutil
 import signal
 import sys
 import time
@@ -19,7 +21,7 @@ from typing import BinaryIO
 import msgspec
 import psutil
 
-from trimfleet.agent.workers.child import Child
+from trimfleet.agent.workers.child import MOST_DESCRIPTORS, Child
 from trimfleet.agent.workers.environment import PLUGINS_VARIABLE
 from trimfleet.agent.workers.runner import Runner
 from trimfleet.agent.workers.steps import SIGN_OF_LIFE_S, Cancel, Ending, Reply, Start
@@ -65,10 +67,8 @@ class ForkServer:
             while True:
                 self._admit()
                 poll = select.poll()
-                for descriptor in (
-                    0,
-                    *(fd for child in self._children.values() for fd in child.wake_fds),
-                ):
+                waking = (fd for child in self._children.values() for fd in child.wake_fds)
+                for descriptor in (0, *waking):
                     poll.register(descriptor, select.POLLIN)
                 busy = self._children or self._waiting or self._resting
                 ready = dict(poll.poll(1000 * _WATCH_EVERY_S if busy else None))
@@ -184,17 +184,23 @@ def main() -> None:
     # running would seem to have crashed.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     sys.modules["torch"] = None  # type: ignore[assignment]  # TVM would spend seconds on it.
+    # Each build's lock holds two descriptors for every core: over 1,024 in all, from 22 cores on.
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, MOST_DESCRIPTORS), hard))
+    scratch = Path(sys.argv[1], "children")
+    shutil.rmtree(scratch, ignore_errors=True)  # What the children of a killed server left.
     try:
+        scratch.mkdir(exist_ok=True)
         work = importlib.import_module(sys.argv[3])
         for plugin in filter(None, os.environ.get(PLUGINS_VARIABLE, "").split(",")):
             importlib.import_module(plugin.strip())
-        work.warm_up(Path(sys.argv[1]))
+        work.warm_up(scratch)
     except Exception as error:
         _send(replies, Reply(0, Ending.FAILED, message=f"{type(error).__name__}: {error}"))
         return
     gc.freeze()  # A collection in a child would copy every page that holds an object.
     _send(replies, Reply(0, Ending.DONE))
-    ForkServer(work.perform, Path(sys.argv[1]), float(sys.argv[2]), replies).serve()
+    ForkServer(work.perform, scratch, float(sys.argv[2]), replies).serve()
 
 
 if __name__ == "__main__":

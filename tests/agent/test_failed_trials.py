@@ -133,12 +133,22 @@ def test_ending_the_call_ends_its_children(agent):
     eventually(lambda: not agent.workers(), 20)
 
 
+def scratch_of(child):
+    """None until it has moved there."""
+    return child.cwd() if child.cwd() != child.parent().cwd() else None
+
+
 def test_the_fork_servers_death_is_nobodys_outcome(agent):
     call = agent.start([agent.faulty("build_hangs")], Limits(timeout_s=3))
     (child,) = eventually(agent.workers)
+    scratch, hard = eventually(lambda: scratch_of(child)), child.rlimit(psutil.RLIMIT_NOFILE)[1]
+    agent.process.rlimit(psutil.RLIMIT_NOFILE, (256, hard))
     child.parent().kill()
     assert agent.trials(call)[0].outcome == "timeout"
     assert not child.is_running() or child.status() == psutil.STATUS_ZOMBIE
+    assert not os.path.exists(scratch)
+    (server,) = agent.process.children()
+    assert server.rlimit(psutil.RLIMIT_NOFILE)[0] > 256, "many cores' locks need more"
 
 
 def test_the_daemon_itself_never_loads_tvm(agent):

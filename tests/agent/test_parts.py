@@ -1,13 +1,19 @@
+import gc
 import os
 import time
 
+import psutil
 import pytest
 
 from trimfleet.agent.cache import Cache
+from trimfleet.agent.devices import discover_cpu
 from trimfleet.agent.neighbours import Courtesy
-from trimfleet.agent.workers import timing
+from trimfleet.agent.workers import steps, timing
+from trimfleet.agent.workers.child import Child
+from trimfleet.agent.workers.runner import Runner
 from trimfleet.core import locks
 from trimfleet.core.locks import CoreLock
+from trimfleet.core.trial import Limits
 
 
 @pytest.fixture
@@ -52,6 +58,36 @@ def test_the_cache_drops_the_least_recently_used(tmp_path):
     cache.entry("o", 0)
     cache.trim()
     assert [path.exists() for path in paths] == [True, False, False, True]
+
+
+def test_one_trim_removes_any_excess_but_nothing_more_and_nothing_fresh(tmp_path):
+    cache, long_ago = Cache(tmp_path, limit_bytes=10), time.time() - 4000
+    for number in range(30):
+        (path := cache.entry("o", number)).write_bytes(b"x")
+        os.utime(path, (0, long_ago))
+    cache.trim()
+    assert len(list(cache.derived.iterdir())) == 10
+    (fresh := cache.entry("o", "fresh")).write_bytes(bytes(100))
+    cache.trim()
+    assert list(cache.derived.iterdir()) == [fresh]
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
+@pytest.mark.parametrize("kind", [Child, Runner])
+@pytest.mark.parametrize("refused", ["memfd_create", "fork", "pidfd_open"])
+def test_a_child_that_cannot_start_leaves_nothing_behind(tmp_path, monkeypatch, kind, refused):
+    def refuse(*_):
+        raise OSError("the host has run out")
+
+    device, process = discover_cpu(), psutil.Process()
+    start = steps.Start(1, steps.Calibrate(device.cpu, 1), device.cores, Limits())
+    gc.collect()  # Or other tests' files might close meanwhile.
+    before = process.num_fds(), process.children()
+    monkeypatch.setattr(os, refused, refuse)
+    with pytest.raises(OSError, match="run out"):
+        kind(start, lambda _: time.sleep(600), tmp_path)
+    assert (process.num_fds(), process.children()) == before
+    assert not list(tmp_path.iterdir())
 
 
 def test_courtesy_ignores_a_blip_and_returns_only_once_it_is_quiet():
