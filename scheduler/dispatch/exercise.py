@@ -9,7 +9,6 @@ from trimfleet.core.errors import TrimfleetError, UnsuitableHostError
 from trimfleet.core.job import Selector
 from trimfleet.core.model import Performance
 from trimfleet.proto.convert import message, parse
-from trimfleet.proto.status import translated
 from trimfleet.proto.v1 import agent_pb2 as pb
 from trimfleet.scheduler.dispatch.fleet import Fleet
 from trimfleet.scheduler.dispatch.links import Link, asked_tags
@@ -34,10 +33,8 @@ def _matching(fleet: Fleet, call: MeasureCall) -> list[Link]:
     tags, wanted = asked_tags(call.selector.labels, target=call.target), call.selector.device_class
     links = [
         link
-        for link in fleet.links.values()
-        if link.usable
-        and tags <= link.tags
-        and call.threads <= link.device.threads
+        for link in fleet.usable(tags)
+        if call.threads <= link.device.threads
         and wanted in ("", link.device_class, link.device.device_class(call.threads))
     ]
 
@@ -48,21 +45,16 @@ def _matching(fleet: Fleet, call: MeasureCall) -> list[Link]:
 
 
 async def _on(link: Link, fleet: Fleet, call: MeasureCall) -> Performance:
-    link.calls += 1
-    try:
-        with translated(f"the agent at {link.agent.address}"):
-            for digest in call.files.values():
-                await link.blobs.push(fleet.blobs, digest)
-            request = message(
-                pb.ExerciseRequest,
-                device=link.device.id,
-                files=call.files,
-                threads=call.threads,
-                profile=call.profile,
-            )
-            return parse((await link.stub.Exercise(request)).performance, Performance)
-    finally:
-        link.calls -= 1
+    with link.calling():
+        await link.push(fleet.blobs, call.files.values())
+        request = message(
+            pb.ExerciseRequest,
+            device=link.device.id,
+            files=call.files,
+            threads=call.threads,
+            profile=call.profile,
+        )
+        return parse((await link.stub.Exercise(request)).performance, Performance)
 
 
 async def ready_links(fleet: Fleet, call: MeasureCall) -> list[Link]:
@@ -73,8 +65,8 @@ async def ready_links(fleet: Fleet, call: MeasureCall) -> list[Link]:
             kind = f"{call.threads or 'any number of'} threads" if call.target == "cpu" else "a GPU"
             wanted = " and ".join(filter(None, (kind, str(call.selector))))
             raise UnsuitableHostError(
-                f"no ready device has {wanted} "
-                f"({fleet.summary()}). Connect one, or ask for another."
+                f"no ready device has {wanted} ({fleet.summary()}). "
+                "Connect one, or ask for another."
             )
         await asyncio.sleep(0.1)
     return links

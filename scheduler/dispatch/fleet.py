@@ -1,28 +1,24 @@
-"""The scheduler's agents, and the attempts on their way to them."""
+"""The scheduler's agents: which there are, and in what state their devices are."""
 
 import asyncio
-import contextlib
 import itertools
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 
 from trimfleet.core.blobs import Blobs
 from trimfleet.core.cost import Objective
 from trimfleet.core.errors import BadInputError, LimitError, NotFoundError, WrongStateError
 from trimfleet.core.fleet import AgentStatus, DeviceState, DeviceStatus
-from trimfleet.core.trial import Attempt, Outcome, Trial
+from trimfleet.core.trial import Trial
 from trimfleet.proto import channels
-from trimfleet.proto.convert import message
 from trimfleet.proto.credentials import Credentials
-from trimfleet.proto.v1 import agent_pb2 as pb
 from trimfleet.scheduler.changes import Changes
 from trimfleet.scheduler.config import SchedulerConfig
-from trimfleet.scheduler.dispatch import machine
 from trimfleet.scheduler.dispatch.connection import Connection
+from trimfleet.scheduler.dispatch.courier import Courier
 from trimfleet.scheduler.dispatch.links import Agent, Link, asked_tags
-from trimfleet.scheduler.forecast.gauge import Gauge
+from trimfleet.scheduler.dispatch.machine import Mode
 
-Arrivals = asyncio.Queue[tuple[str, Trial]]
 _TICK_S, _DRAIN_LOOK_S = 0.5, 0.1
 _FORGET_AFTER_S = 600
 _NAMED_AGENTS, _MOST_PEERS = 3, 16
@@ -49,14 +45,12 @@ class Fleet:
         self.links: dict[str, Link] = {}
         self.agents: dict[str, Agent] = {}
         self.needs: dict[str, frozenset[str]] = {}
+        """By job, the tags that a device must have to work for it."""
+        self.courier = Courier(self.links)
         self.stopping = False
         self.pools_summary: Callable[[], list[str]] = list
         self._credentials, self._drained = credentials, set(drained)
-        self._dispatch = machine.Dispatch()
         self._keepers: dict[str, asyncio.Task[None]] = {}
-        self._attempts: dict[str, Attempt] = {}
-        self._arrivals: dict[str, Arrivals] = {}
-        self._gauges: dict[str, Gauge] = {}
         self._changes = Changes()
         for address in dict.fromkeys(config.agents):
             self._add(address)
@@ -97,7 +91,7 @@ class Fleet:
     async def keep_time(self) -> None:
         while True:
             now = time.monotonic()
-            self._obey(self._dispatch.tick(now))
+            self.courier.tick(now)
             for address, agent in list(self.agents.items()):
                 if not agent.links and now - (agent.registered_at or now) > _FORGET_AFTER_S:
                     self.forget(address, agent.host)
@@ -110,10 +104,7 @@ class Fleet:
             self.link_changed(link)
         while True:
             await asyncio.sleep(_DRAIN_LOOK_S)
-            out = any(
-                link.calls or self._dispatch.held_by(name) for name, link in self.links.items()
-            )
-            if not out and all(arrivals.empty() for arrivals in self._arrivals.values()):
+            if self.courier.all_taken and not any(map(self.load_of, self.links.values())):
                 return
 
     async def close(self) -> None:
@@ -134,22 +125,20 @@ class Fleet:
         )
         return list(itertools.islice(alike, _MOST_PEERS))
 
-    def _mode(self, link: Link) -> machine.Mode:
-        return machine.Mode.FINISHING if self.stopping and link.usable else link.mode
+    def _mode(self, link: Link) -> Mode:
+        return Mode.FINISHING if self.stopping and link.usable else link.mode
 
     def link_up(self, link: Link) -> None:
         self.links[link.name] = link
         link.agent.links.append(link)
         link.agent.connected_at = link.agent.connected_at or time.time()
         link.agent.state, link.agent.reason = DeviceState.UNREACHABLE, "connecting"
-        # Enough to keep every core building while earlier candidates wait to be timed.
-        window = 2 * (len(link.device.cores) if link.device.gpu else link.device.threads) + 2
-        self._obey(self._dispatch.device_up(link.name, link.tags, window, self._mode(link)))
+        self.courier.device_up(link, self._mode(link))
         self.wake_waiters()
 
     def link_changed(self, link: Link) -> None:
         if link.name in self.links:
-            self._obey(self._dispatch.set_mode(link.name, self._mode(link)))
+            self.courier.set_mode(link, self._mode(link))
         self.wake_waiters()
 
     def link_down(self, link: Link, *, orderly: bool) -> None:
@@ -158,80 +147,26 @@ class Fleet:
         link.agent.links.clear()
         for name in names:
             del self.links[name]
-        self._obey(
-            self._dispatch.device_down(
-                *names, orderly=orderly, revocable=link.description.revocable
-            )
-        )
+        self.courier.device_down(*names, orderly=orderly, revocable=link.description.revocable)
         self.wake_waiters()
 
     def finished(self, link: Link, attempt: str, trial: Trial) -> None:
-        if attempt in self._attempts and trial.candidate != self._attempts[attempt].candidate:
-            raise BadInputError("it answered an attempt with another candidate's trial")
-        if link.name in self.links:
-            self._charge(link, attempt, trial)
-            self._obey(self._dispatch.finished(link.name, attempt), trial)
+        self.courier.finished(link, attempt, trial)
 
     def wake_waiters(self) -> None:
         self._changes.announce()
+
+    # What jobs ask.
 
     async def change(self, within_s: float) -> None:
         """Returns when a device comes, goes or changes its state, or after `within_s`."""
         await self._changes.wait(within_s)
 
-    # Attempts.
-
-    def _charge(self, link: Link, attempt: str, trial: Trial | None) -> None:
-        """The device's time since its last answer goes to the job of this attempt."""
-        since, link.busy_since = link.busy_since, time.monotonic()
-        if gauge := self._gauges.get(attempt):
-            gauge.held(link.agent.name, link.busy_since - since, trial)
-
-    def _obey(self, commands: Sequence[machine.Command], trial: Trial | None = None) -> None:
-        for command in commands:
-            match command:
-                case machine.Send(device, ids):
-                    if len(self._dispatch.held_by(device)) <= len(ids):
-                        self.links[device].busy_since = time.monotonic()
-                    batch = [self._attempts[attempt] for attempt in ids]
-                    self.links[device].outbox.put_nowait(message(pb.MeasureRequest, batch=batch))
-                case machine.Withdraw(device, ids):
-                    self.links[device].outbox.put_nowait(pb.MeasureRequest(withdrawn=ids))
-                    if not self._dispatch.held_by(device):
-                        self._charge(self.links[device], ids[0], None)
-                case machine.Accept(job, attempt):
-                    assert trial is not None
-                    self._arrivals[job].put_nowait((attempt, trial))
-                case machine.GiveUp(job, attempt, devices):
-                    sent = self._attempts[attempt]
-                    times = "twice" if len(devices) == 2 else f"{len(devices)} times"
-                    error = f"agents were lost {times} while they held it: {', '.join(devices)}"
-                    failed = Trial(
-                        sent.candidate,
-                        Outcome.RUNTIME_ERROR,
-                        sent.conditions,
-                        sent.limits,
-                        error=error,
-                    )
-                    self._arrivals[job].put_nowait((attempt, failed))
-
-    @contextlib.contextmanager
-    def measuring(self, job: str, attempts: Sequence[Attempt], gauge: Gauge) -> Iterator[Arrivals]:
-        """Yields a queue that gets one trial for each attempt. Leaving withdraws the rest."""
-        self._arrivals[job] = Arrivals()
-        self._attempts.update({attempt.id: attempt for attempt in attempts})
-        self._gauges.update({attempt.id: gauge for attempt in attempts})
-        try:
-            self._obey(self._dispatch.submit(job, self.needs[job], [a.id for a in attempts]))
-            yield self._arrivals[job]
-        finally:
-            self._obey(self._dispatch.drop(job))
-            del self._arrivals[job]
-            for attempt in attempts:
-                del self._attempts[attempt.id], self._gauges[attempt.id]
+    def usable(self, needs: frozenset[str] = frozenset()) -> list[Link]:
+        return [link for link in self.links.values() if link.usable and needs <= link.tags]
 
     def load_of(self, link: Link) -> int:
-        return link.calls + len(self._dispatch.held_by(link.name))
+        return link.calls + self.courier.held_by(link)
 
     # What users ask.
 

@@ -1,15 +1,18 @@
 """What the scheduler knows of an agent, and of each connected device."""
 
 import asyncio
+import contextlib
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from trimfleet.core.blobs import Blobs
 from trimfleet.core.cost import EnergySource, Objective
 from trimfleet.core.device import Device
 from trimfleet.core.fleet import Description, DeviceState
 from trimfleet.proto.identity import Identity
+from trimfleet.proto.status import translated
 from trimfleet.proto.transfer import RemoteBlobs
 from trimfleet.proto.v1 import agent_pb2 as pb
 from trimfleet.scheduler.dispatch.health import Health
@@ -21,8 +24,6 @@ _MODES = {
     DeviceState.DRAINING: Mode.FINISHING,
     DeviceState.BACKED_OFF: Mode.OFF,
 }
-
-
 METER_TAG = "meter"
 
 
@@ -137,3 +138,18 @@ class Link:
     @property
     def usable(self) -> bool:
         return not (self.backed_off or self.stopping or self.agent.drained)
+
+    @contextlib.contextmanager
+    def calling(self) -> Iterator[None]:
+        """Around a call for work: it counts as load, and a scheduler that stops waits for it."""
+        self.calls += 1
+        try:
+            with translated(f"the agent at {self.agent.address}"):
+                yield
+        finally:
+            self.calls -= 1
+
+    async def push(self, blobs: Blobs, digests: Iterable[str]) -> bool:
+        """Returns whether the agent lacked any."""
+        sent = [await self.blobs.push(blobs, digest) for digest in digests]
+        return any(sent)

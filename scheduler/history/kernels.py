@@ -16,7 +16,6 @@ from trimfleet.core.manifest import MANIFEST
 from trimfleet.core.space import Candidate, Task
 from trimfleet.core.trial import Attempt, Conditions, Limits, Trial
 from trimfleet.proto.convert import message, parse
-from trimfleet.proto.status import translated
 from trimfleet.proto.v1 import agent_pb2 as pb
 from trimfleet.scheduler.dispatch.exercise import MeasureCall, ready_links
 from trimfleet.scheduler.dispatch.fleet import Fleet
@@ -61,7 +60,7 @@ async def _code(fleet: Fleet, job: Job, task: Task, winner: Candidate, threads: 
         attempt=Attempt("", winner, task.definition, Conditions(threads)),
         gpu=absent_gpu(job.tuning.options.arch) if _for_absent_gpu(job) else None,
     )
-    with translated(f"the agent at {link.agent.address}"):
+    with link.calling():
         return parse((await link.stub.ShowCode(request)).code, Code)
 
 
@@ -94,7 +93,7 @@ async def repeat(fleet: Fleet, job: Job, task: Task, trial: Trial, limits: Limit
         iter([message(pb.MeasureRequest, device=link.device.id, batch=[attempt])])
     )
     try:
-        with translated(f"the agent at {link.agent.address}"):
+        with link.calling():
             while (response := await call.read()) is not grpc.aio.EOF:
                 if response.HasField("trial"):
                     return parse(response.trial, Trial)

@@ -1,16 +1,26 @@
 """What people see in a browser: a job's report, and the live page."""
 
 import asyncio
+from collections.abc import Sequence
 
 from trimfleet.core.blobs import Blobs
 from trimfleet.core.job import Job
+from trimfleet.core.trial import Trial
 from trimfleet.scheduler.history.analyses import tasks_of
 from trimfleet.scheduler.store import Store
 
 
-async def report_of(job: Job, store: Store, blobs: Blobs, *, live: bool = False) -> bytes:
+async def report_of(
+    job: Job,
+    store: Store,
+    blobs: Blobs,
+    *,
+    live: bool = False,
+    trials: Sequence[Trial] | None = None,
+) -> bytes:
     """One HTML file. Another thread reads `job`, so a running one must be a copy."""
-    trials, events = await store.trials.by(job.id), await store.events(job.id, 0)
+    trials = await store.trials.by(job.id) if trials is None else trials
+    events = await store.events(job.id, 0)
     rivals = [
         job if each.id == job.id else each
         for each in (await store.group(job.group) if job.racing else ())

@@ -213,9 +213,7 @@ class Autoscaler:
                     functools.partial(offer_of, sizer.pool, allocations, now),
                 )
             )
-        links = (
-            x for x in self._fleet.links.values() if x.usable and x.agent.address not in pooled
-        )
+        links = (x for x in self._fleet.usable() if x.agent.address not in pooled)
         return Market([(link.device, link.tags) for link in links], supplies)
 
     def _status(self, sizer: Sizer, now: float) -> PoolStatus:

@@ -13,7 +13,6 @@ from trimfleet.core.forecast import Plan
 from trimfleet.core.job import Job, Submission, TuneSpec
 from trimfleet.core.model import Analysis, Options, Source
 from trimfleet.proto.convert import message, parse
-from trimfleet.proto.status import translated
 from trimfleet.proto.v1 import agent_pb2, site_pb2_grpc
 from trimfleet.proto.v1 import site_pb2 as pb
 from trimfleet.scheduler.dispatch.fleet import Fleet
@@ -61,15 +60,14 @@ class SiteService(site_pb2_grpc.SiteServiceServicer):
         able = [
             (link, options)
             for options in (asked.options, cpu)
-            for link in sorted(fleet.links.values(), key=fleet.load_of)
-            if link.usable and options.target in link.device.targets
+            for link in sorted(fleet.usable(), key=fleet.load_of)
+            if options.target in link.device.targets
         ]
         if not able:
             raise UnsuitableHostError(f"no agent is ready to import the model ({fleet.summary()})")
         link, options = able[0]
-        with translated(f"the agent at {link.agent.address}"):
-            for digest in asked.source.blobs:
-                await link.blobs.push(fleet.blobs, digest)
+        with link.calling():
+            await link.push(fleet.blobs, asked.source.blobs)
             where = {"device": link.device.id, "source": asked.source, "options": options}
             answer = await link.stub.Analyze(message(agent_pb2.AnalyzeRequest, **where))
         self._imported.append((asked.source, link.device_class))

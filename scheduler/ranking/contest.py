@@ -60,9 +60,7 @@ class Contest:
     def decide(self) -> None:
         @functools.cache
         def fitting(needs: frozenset[str]) -> Devices:
-            return frozenset(
-                n for n, x in self._fleet.links.items() if x.usable and needs <= x.tags
-            )
+            return frozenset(link.name for link in self._fleet.usable(needs))
 
         devices = {job: fitting(needs) for job, needs in self._fleet.needs.items()}
         self.stranded = frozenset(job for job, each in devices.items() if not each)

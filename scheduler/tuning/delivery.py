@@ -12,11 +12,11 @@ from trimfleet.core.history import trial_line
 from trimfleet.core.job import Job, JobState, Result, StopReason
 from trimfleet.core.manifest import REPORT, TRIALS
 from trimfleet.core.model import Analysis
-from trimfleet.scheduler.dispatch.placement import Placement
 from trimfleet.scheduler.history.analyses import numbered
 from trimfleet.scheduler.pages import report_of
 from trimfleet.scheduler.store import Store
 from trimfleet.scheduler.survey import Survey
+from trimfleet.scheduler.tuning.calls import Calls
 
 # Delivery links up to three selections, writes and loads one, and times ONNX Runtime beside it.
 _EVALUATIONS, _EXTRA_S = 5, 3.0
@@ -32,45 +32,45 @@ def state_after(reason: StopReason) -> JobState:
 class Delivery:
     """`notes` go with every model that it delivers."""
 
-    def __init__(self, job: Job, placement: Placement, store: Store, blobs: Blobs) -> None:
-        self._job, self._placement, self._store, self._blobs = job, placement, store, blobs
+    def __init__(self, job: Job, calls: Calls, store: Store, blobs: Blobs) -> None:
+        self._job, self._calls, self._store, self._blobs = job, calls, store, blobs
         self.notes: list[str] = []
 
     @property
     def expected_s(self) -> float:
-        return _EVALUATIONS * self._placement.evaluation_s + _EXTRA_S
+        return _EVALUATIONS * self._calls.evaluation_s + _EXTRA_S
 
-    async def deliver(self, survey: Survey, analysis: Analysis, reason: StopReason) -> Result:
-        selections, notes, placement = survey.finalists(), list(self.notes), self._placement
-        evaluation = await placement.evaluate(selections, deliver=True)
+    async def build(self, survey: Survey, analysis: Analysis, reason: StopReason) -> Result:
+        selections, notes, calls = survey.finalists(), list(self.notes), self._calls
+        evaluation = await calls.evaluate(selections, deliver=True)
         if evaluation.problem and len(selections) > 1:
             notes.append(f"an earlier build is delivered: the last had a {evaluation.problem}")
             selections = selections[1:]
-            evaluation = await placement.evaluate(selections, deliver=True)
+            evaluation = await calls.evaluate(selections, deliver=True)
         elif evaluation.chosen:
             notes.append("an earlier build is delivered: it beats the last as a whole")
         if evaluation.problem:
             raise TrimfleetError(f"the tuned model fails its check: {evaluation.problem}")
-        trials = numbered(await self._store.trials.by(self._job.id), analysis.tasks)
-        lines = b"".join(map(trial_line, trials))
-        evaluation.files[TRIALS] = await asyncio.to_thread(self._blobs.add, lines)
         return Result(
             evaluation=evaluation,
             stop_reason=reason,
-            threads=placement.threads,
+            threads=calls.crew.threads,
             untuned=survey.untuned(),
             fallbacks=survey.fallbacks(selections[evaluation.chosen]),
             plain_operators=analysis.plain_operators,
             notes=tuple(notes),
-            payback=self._job.usage.payback(evaluation.saved_ms, placement.threads),
+            payback=self._job.usage.payback(evaluation.saved_ms, calls.crew.threads),
         )
 
-    async def with_report(self, result: Result) -> Result:
-        """The report shows the job as it will be once it has this result."""
+    async def describe(self, result: Result, analysis: Analysis) -> Result:
+        """Adds the trials, and a report of the job as it will be once it has this result."""
         job = copy.deepcopy(self._job)
         job.result, job.state = result, state_after(result.stop_reason)
+        trials = await self._store.trials.by(job.id)
+        lines = b"".join(map(trial_line, numbered(trials, analysis.tasks)))
+        result.evaluation.files[TRIALS] = await asyncio.to_thread(self._blobs.add, lines)
         try:
-            page = await report_of(job, self._store, self._blobs)
+            page = await report_of(job, self._store, self._blobs, trials=trials)
             result.evaluation.files[REPORT] = await asyncio.to_thread(self._blobs.add, page)
         except Exception as error:  # Whatever went wrong, the model is worth more than its report.
             log.exception("no report", job=job.id)

@@ -6,7 +6,7 @@ import dataclasses
 import time
 import uuid
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -16,9 +16,8 @@ from trimfleet.core.job import Filtering, Strategy
 from trimfleet.core.knowledge import FilterMode
 from trimfleet.core.model import Analysis
 from trimfleet.core.subject import Subject
-from trimfleet.core.trial import Attempt, Conditions
+from trimfleet.core.trial import Attempt, Conditions, Trial
 from trimfleet.filter.sieve import Sieve
-from trimfleet.scheduler.dispatch.placement import Placement
 from trimfleet.scheduler.forecast.costs import MEASURING
 from trimfleet.scheduler.forecast.outlook import Outlook
 from trimfleet.scheduler.jobs.journal import Journal
@@ -27,13 +26,14 @@ from trimfleet.scheduler.learning.learner import Learner
 from trimfleet.scheduler.ranking.seat import Seat
 from trimfleet.scheduler.survey import Proposal, Survey
 from trimfleet.scheduler.survey.strategies import Allotment
+from trimfleet.scheduler.tuning.calls import Calls
 
 
 class Epochs:
     def __init__(
         self,
         journal: Journal,
-        placement: Placement,
+        calls: Calls,
         seat: Seat,
         learner: Learner,
         analysis: Analysis,
@@ -44,7 +44,7 @@ class Epochs:
     ) -> None:
         self._outlook = outlook
         self._journal, self._job, self._spec = journal, journal.job, journal.job.tuning
-        self._placement, self._seat, self._learner = placement, seat, learner
+        self._calls, self._seat, self._learner = calls, seat, learner
         self._analysis, self._subjects, self._sieve = analysis, subjects, sieve
         self._survey, self._asked_roofline = survey, False
         self._dropped_before = Counter(journal.job.progress.dropped)
@@ -72,7 +72,7 @@ class Epochs:
         allotment, room = survey.allot(seat.busy), seat.purse.room(self._job.id)
         if not self._asked_roofline and survey.needs_roofline:
             with self._outlook.phase(MEASURING):
-                survey.roofline = await self._placement.roofline(self._analysis.weight_bytes)
+                survey.roofline = await self._calls.roofline(self._analysis.weight_bytes)
             self._asked_roofline = True
         elif not allotment:
             await seat.stand_by("letting another job measure the workloads that they share")
@@ -106,17 +106,29 @@ class Epochs:
 
     def _attempts(self, proposals: list[Proposal]) -> list[Attempt]:
         spec = self._spec
-        longest_s = self._seat.purse.longest_trial_s(self._job.id, self._placement.devices or 1)
+        longest_s = self._seat.purse.longest_trial_s(self._job.id, self._calls.crew.devices or 1)
         limits = replace(spec.limits, timeout_s=min(spec.limits.timeout_s, longest_s))
-        how = Conditions(self._placement.threads, self._analysis.weight_bytes, spec.objective)
+        how = Conditions(self._calls.crew.threads, self._analysis.weight_bytes, spec.objective)
         return [
             Attempt(uuid.uuid4().hex, p.candidate, p.task.definition, how, limits, p.rival)
             for p in proposals
         ]
 
+    async def _commit(self, arrived: Sequence[tuple[str, Trial]]) -> None:
+        """The store has them before the survey or any other job does."""
+        now, subjects = time.time(), self._subjects
+        records = [Record(id_, now, subjects[t.candidate.workload], t) for id_, t in arrived]
+        try:
+            await self._journal.record(records)
+        finally:  # A commit goes through even if a pause cuts the wait for it short.
+            for record in records:
+                self._survey.record(record.trial, own=True)
+            self._seat.trial_s = self._survey.trial_s
+            self._seat.arrived([record.trial for record in records])
+
     async def _batch(self, allotment: Allotment, room: int | None) -> bool:
         """Whether there was anything to measure."""
-        seat, survey, most = self._seat, self._survey, sum(count for _, count in allotment)
+        seat, most = self._seat, sum(count for _, count in allotment)
         seat.hold([p.search.task.workload for p, _ in allotment], min(most, room or most))
         with self._outlook.phase(MEASURING), self._journal.gauge.timing(Bottleneck.SEARCH):
             proposals = await self._propose(allotment, room)
@@ -124,18 +136,11 @@ class Epochs:
             return False
         seat.hold([proposal.task.workload for proposal in proposals], len(proposals))
         await self._journal.doing("measuring candidates")
-        measuring, arrived_at = self._placement.measure(self._attempts(proposals)), time.monotonic()
+        measuring, arrived_at = self._calls.measure(self._attempts(proposals)), time.monotonic()
         async with contextlib.aclosing(measuring) as arrivals:
             async for trials in arrivals:
-                now, about, arrived_at = time.time(), self._subjects, time.monotonic()
-                records = [Record(id_, now, about[t.candidate.workload], t) for id_, t in trials]
-                try:
-                    await self._journal.record(records)
-                finally:  # A commit goes through even if a pause cuts the wait for it short.
-                    for _, trial in trials:
-                        survey.record(trial, own=True)
-                    seat.trial_s = survey.trial_s
-                    seat.arrived([trial for _, trial in trials])
+                arrived_at = time.monotonic()
+                await self._commit(trials)
                 self.require_hope()
                 if seat.purse.overdrawn(self._job.id):
                     break
@@ -145,14 +150,14 @@ class Epochs:
 
     async def _measure_model(self) -> tuple[str, float | None]:
         """What was found in words, and the latency if there is one."""
-        job, survey, placement = self._job, self._survey, self._placement
-        next_s = placement.evaluation_s * placement.threads
+        job, survey, calls = self._job, self._survey, self._calls
+        next_s = calls.evaluation_s * calls.crew.threads
         due = survey.worth_measuring(job.progress.measuring_s, next_s, job.usage.cpu_s)
         if not due or self._seat.purse.overdrawn(job.id):
             return "to be measured later" if survey.changed else "no new best", None
         await self._journal.doing("measuring the model")
         selection, before_s = survey.selection(), job.usage.agents.cpu_s
-        evaluation = await placement.evaluate([selection])
+        evaluation = await calls.evaluate([selection])
         job.progress.measuring_s += job.usage.agents.cpu_s - before_s
         if evaluation.problem:
             return evaluation.problem, None
@@ -175,8 +180,6 @@ class Epochs:
             kind = "task_suspended" if change.suspended else "task_woken"
             self._journal.add(kind, change.message, change.figures)
         progress.epoch, progress.active_tasks = progress.epoch + 1, survey.active
-        said = f"epoch {progress.epoch}: {progress.trials} trials, {found}"
         kind = "batch" if self._spec.search.strategy is Strategy.SEQUENTIAL else "epoch"
-        await self._journal.note(
-            kind, said.replace("epoch", kind, 1), figures | self._journal.totals
-        )
+        said = f"{kind} {progress.epoch}: {progress.trials} trials, {found}"
+        await self._journal.note(kind, said, figures | self._journal.totals)

@@ -8,14 +8,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from trimfleet.core.errors import BadInputError, TrimfleetError, WrongStateError
+from trimfleet.core.errors import TrimfleetError, WrongStateError
 from trimfleet.core.job import Failure, JobState, Result, StopReason
 from trimfleet.core.model import Analysis, Selection
 from trimfleet.core.subject import subject_of
 from trimfleet.filter.sieve import Sieve
 from trimfleet.proto.status import explained
 from trimfleet.scheduler.dispatch.fleet import Fleet
-from trimfleet.scheduler.dispatch.placement import PausedWaitingError, Placement, UpgradedError
 from trimfleet.scheduler.forecast.costs import DELIVERING
 from trimfleet.scheduler.forecast.forecaster import Forecaster
 from trimfleet.scheduler.history.analyses import save_analysis
@@ -29,6 +28,9 @@ from trimfleet.scheduler.ranking.seat import Seat
 from trimfleet.scheduler.store import Store
 from trimfleet.scheduler.survey import Stop, Survey
 from trimfleet.scheduler.tuners import tuner_named
+from trimfleet.scheduler.tuning.calls import Calls
+from trimfleet.scheduler.tuning.checking import check_model
+from trimfleet.scheduler.tuning.crew import Crew, PausedWaitingError, UpgradedError
 from trimfleet.scheduler.tuning.delivery import Delivery, state_after
 from trimfleet.scheduler.tuning.epochs import Epochs
 
@@ -51,8 +53,9 @@ class Tuning:
         self._job, self._spec = journal.job, journal.job.tuning
         self._blobs = fleet.blobs
         self._pausing = asyncio.Event()
-        self._placement, self._seat = Placement(fleet, journal), Seat(contest, journal)
-        self._delivery = Delivery(self._job, self._placement, store, fleet.blobs)
+        self._crew, self._seat = Crew(fleet, journal), Seat(contest, journal)
+        self._calls = Calls(fleet, journal, self._crew)
+        self._delivery = Delivery(self._job, self._calls, store, fleet.blobs)
         self._snapshot: asyncio.Task[None] | None = None
         self._snapshot_of: Selection | None = None
         self._tuning = self.delivering = self._left = False
@@ -69,7 +72,7 @@ class Tuning:
         """Also for a job that was cancelled before it ran."""
         if not self._left:
             self._left = True
-            self._placement.leave()
+            self._crew.leave()
             self._seat.leave()
             self._forecaster.leave(self._outlook)
 
@@ -131,8 +134,8 @@ class Tuning:
 
     async def _plan(self) -> None:
         """Sets the survey up, with all that is known already."""
-        job, spec, tasks, where = self._job, self._spec, self._analysis.tasks, self._placement
-        subjects = {t.workload: subject_of(t, where.device, where.threads) for t in tasks}
+        job, spec, tasks, crew = self._job, self._spec, self._analysis.tasks, self._crew
+        subjects = {t.workload: subject_of(t, crew.device, crew.threads) for t in tasks}
         sieve, budget = Sieve(subjects, spec.seed), spec.budget
         self._seat.share(subjects)  # Before the store is read, so that no trial falls between.
         known = await recall(self._store, job, tasks, subjects)
@@ -151,7 +154,7 @@ class Tuning:
         job.progress.tasks, job.progress.active_tasks = len(tasks), survey.active
         self._epochs = Epochs(
             self._journal,
-            where,
+            self._calls,
             self._seat,
             self._learner,
             self._analysis,
@@ -162,60 +165,26 @@ class Tuning:
         )
         members = self._seat.purse.members
         estimate = await self._forecaster.estimate(spec, job.device_class, self._analysis, members)
-        self._outlook.begin(estimate, uploaded=where.uploaded)
-
-    async def _first_difference(self) -> str:
-        with contextlib.suppress(TrimfleetError):
-            tasks = (await self._placement.analyze(exposed=True)).tasks
-            plain = Selection(tuple(task.space.fallback for task in tasks))
-            if (found := await self._placement.evaluate([plain], exposed=True)).wrong:
-                first = found.problem.partition(": ")[2]
-                return f"The first node that differs: {first}. Export the model without it."
-        return "No single node was found to differ. Please report the model as a fault."
+        self._outlook.begin(estimate, uploaded=self._calls.uploaded)
 
     async def _prepare(self) -> None:
         """Finds a device and the tasks, and checks the model before any trial is spent on it."""
         job, journal = self._job, self._journal
         self._seat.account(Phase.UNPLACED)
-        await self._placement.settle()
+        await self._crew.settle()
         self._forecaster.placed(self._outlook)
         self._seat.account(Phase.FAIR_TRIAL if job.progress.first_ms else Phase.FIRST_BUILD)
         await journal.doing("importing the model")
-        self._analysis = await self._placement.analyze()
+        self._analysis = await self._calls.analyze()
         job.analysis = await asyncio.to_thread(save_analysis, self._blobs, self._analysis)
         require_figures(job)
         await self._plan()
-        tasks, survey = self._analysis.tasks, self._survey
-        await journal.doing("checking the model against ONNX Runtime")
-        evaluation = await self._placement.evaluate([survey.selection()])
-        if evaluation.problem:
-            note = f"the starts gave way to plain code, after a {evaluation.problem}"
-            self._delivery.notes.append(note)
-            survey.distrust_starts()
-            evaluation = await self._placement.evaluate([survey.selection()])
-        if evaluation.wrong:
-            await journal.doing("looking for the first node that differs")
-            raise BadInputError(
-                f"the imported model is wrong, so it was not tuned ({evaluation.problem}). "
-                f"{await self._first_difference()}"
-            )
-        if evaluation.problem:
-            raise TrimfleetError(f"the model cannot be built and run: {evaluation.problem}")
-        if evaluation.unchecked:
-            survey.measured(survey.selection(), math.inf)
-            await journal.note("checked", f"{len(tasks)} tasks; built, but no GPU can check them")
-            return
-        survey.measured(survey.selection(), evaluation.latency_ms)
-        job.progress.first_ms = job.progress.first_ms or evaluation.latency_ms
-        job.progress.latency_ms = evaluation.latency_ms
-        said = f"{len(tasks)} tasks; matches {evaluation.checked_against}; "
-        said += f"starts at {evaluation.latency_ms:.3g} ms"
-        await journal.note("checked", said, {"latency_ms": evaluation.latency_ms} | journal.totals)
+        self._delivery.notes += await check_model(journal, self._calls, self._survey)
 
     def _stop(self) -> Stop | None:
         self._epochs.catch_up()
         self._seat.trial_s, self._seat.delivery_s = self._survey.trial_s, self._delivery.expected_s
-        limit, own = self._seat.stop(), self._survey.stop(self._placement.evaluation_s)
+        limit, own = self._seat.stop(), self._survey.stop(self._calls.evaluation_s)
         return own or limit
 
     async def _tune(self) -> Stop:
@@ -253,26 +222,25 @@ class Tuning:
         try:
             said = f"stopped ({stop.reason.replace('_', ' ')}): {stop.why}"
             await self._journal.note("stopped", said, stop.figures | self._journal.totals)
-            result = await self._delivery.deliver(self._survey, self._analysis, stop.reason)
+            result = await self._delivery.build(self._survey, self._analysis, stop.reason)
             self._epochs.note_filtering()
             self._seat.account()
             result = replace(result, notes=result.notes + self._shortfall(stop.reason))
             self._journal.account()
-            return await self._delivery.with_report(result)
+            return await self._delivery.describe(result, self._analysis)
         finally:
             self.delivering = False
 
     @property
     def has_device(self) -> bool:
-        return bool(self._placement.devices)
+        return bool(self._crew.devices)
 
     async def _take_snapshot(self) -> None:
         with contextlib.suppress(UpgradedError, PausedWaitingError):
             selection = self._survey.selection()
-            built = await self._delivery.deliver(
-                self._survey, self._analysis, StopReason.UNFINISHED
-            )
-            self._job.result, self._snapshot_of = await self._delivery.with_report(built), selection
+            built = await self._delivery.build(self._survey, self._analysis, StopReason.UNFINISHED)
+            self._job.result = await self._delivery.describe(built, self._analysis)
+            self._snapshot_of = selection
             latency_ms = self._job.result.evaluation.latency_ms
             await self._journal.note("snapshot", f"built the best so far, at {latency_ms:.3g} ms")
 

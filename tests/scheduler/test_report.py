@@ -4,12 +4,14 @@ import asyncio
 import random
 import re
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 
+from trimfleet.core.blobs import Blobs
 from trimfleet.core.cost import Cost
 from trimfleet.core.job import Event, Failure, Job, JobState, Result, StopReason, TuneSpec
-from trimfleet.core.model import Evaluation, Source
+from trimfleet.core.model import Analysis, Evaluation, Source
 from trimfleet.core.space import Candidate, Space, Task
 from trimfleet.core.trial import Conditions, Limits, Measurement, Outcome, Purpose, Trial
 from trimfleet.scheduler.pages.operators import operators_of
@@ -68,11 +70,13 @@ def test_ten_thousand_trials_make_a_small_page_with_escaped_charts(count):
     assert "<b>" not in page and re.search(r"&lt;b&gt;\d+</text>", page)
 
 
-def test_a_report_that_fails_does_not_lose_the_model():
-    async def unreadable(_):
-        raise OSError("no disk")
-
-    store = SimpleNamespace(trials=SimpleNamespace(by=unreadable))
+def test_a_report_that_fails_does_not_lose_the_model(tmp_path):
+    store = SimpleNamespace(
+        trials=SimpleNamespace(by=AsyncMock(return_value=[])),
+        events=AsyncMock(side_effect=OSError("no disk")),
+    )
     result = job(evaluation=Evaluation(files={"model.so": "digest"})).result
-    kept = asyncio.run(Delivery(job(), None, store, None).with_report(result))
-    assert kept.evaluation.files == {"model.so": "digest"} and "no disk" in kept.notes[-1]
+    delivery = Delivery(job(), None, store, Blobs(tmp_path))
+    kept = asyncio.run(delivery.describe(result, Analysis((), 0)))
+    assert kept.evaluation.files.keys() == {"model.so", "trials.jsonl"}
+    assert "no disk" in kept.notes[-1]

@@ -1,46 +1,23 @@
-"""A job's share of the fleet: the devices of one class that agree on the sketches."""
+"""A tuning job's devices: those of one class that agree on the sketches. It waits for them."""
 
-import asyncio
-import statistics
 import time
 from collections import Counter
-from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
 
-import grpc
-from msgspec.structs import replace
-
-from trimfleet.core.cost import Cost
 from trimfleet.core.device import Device, absent_gpu, gpu_class, hardware_of
-from trimfleet.core.errors import (
-    HOST_FAULTS,
-    BadInputError,
-    NotFoundError,
-    TrimfleetError,
-    UnavailableError,
-    UnsuitableHostError,
-)
+from trimfleet.core.errors import BadInputError, TrimfleetError, UnsuitableHostError
 from trimfleet.core.fleet import DeviceState
-from trimfleet.core.forecast import Bottleneck
 from trimfleet.core.job import Selector
-from trimfleet.core.model import Analysis, Evaluation, Roofline, Selection
-from trimfleet.core.trial import Attempt, Trial
-from trimfleet.proto.convert import message, parse
-from trimfleet.proto.status import translated
-from trimfleet.proto.v1 import agent_pb2 as pb
 from trimfleet.scheduler.dispatch.fleet import Fleet, no_meter
 from trimfleet.scheduler.dispatch.links import METER_TAG, Link, asked_tags, class_tag, target_tag
 from trimfleet.scheduler.dispatch.machine import Mode
 from trimfleet.scheduler.jobs.journal import Journal
 
-T = TypeVar("T")
-_LOOK_EVERY_S, _RETRY_PAUSE_S = 1.0, 0.3
+_LOOK_EVERY_S = 1.0
 # An agent that restarts should be back before a job gives up on its versions.
 _UPGRADE_PATIENCE_S = 10
 # How long a fleet that can get no other GPU waits for one that is faulty or in use.
 _GPU_PATIENCE_S = 15
-# A call that fails on this many hosts, or loses this many agents, is itself the cause.
-_MAX_HOST_FAULTS, _MAX_LOSSES = 3, 20
 
 
 class UpgradedError(Exception):
@@ -57,32 +34,28 @@ def _same_hardware(link: Link, device_class: str) -> str:
     return next((c for c in classes if hardware_of(c) == hardware_of(device_class)), device_class)
 
 
-class Placement:
+class Crew:
     def __init__(self, fleet: Fleet, journal: Journal) -> None:
         self._fleet, self._journal, self._job = fleet, journal, journal.job
         self._tags, self._class = self._asked(self._job.tuning.options.target), ""
-        self.gpu_absent = self.uploaded = False
+        self._gpu_absent = False
         self._waited_s = 0.0
         self._home: Link | None = None
         self.threads = 0
         self.device: Device
         """One of the class, once that is settled."""
-        self._evaluations_s: list[float] = []
-
-    @property
-    def evaluation_s(self) -> float:
-        """What linking and timing the model takes of a device, without builds or waiting."""
-        return statistics.median_low(self._evaluations_s or [0.0])
+        self.needs: frozenset[str]
+        """The tags that a device must have, once they are settled."""
 
     @property
     def devices(self) -> int:
         """Those that can work for it now."""
-        needs = self._fleet.needs.get(self._job.id)
-        return 0 if needs is None else len(self._usable(lambda link: needs <= link.tags))
+        settled = self._job.id in self._fleet.needs
+        return len(self._usable(lambda link: self.needs <= link.tags)) if settled else 0
 
-    def _has_device(self) -> bool:
-        needs, links = self._fleet.needs[self._job.id], self._fleet.links.values()
-        return not self._fleet.stopping and any(needs <= x.tags and x.usable for x in links)
+    def renew_patience(self) -> None:
+        """After an agent has done something for it. `wait_for_agent` counts from then."""
+        self._waited_s = 0.0
 
     def leave(self) -> None:
         self._fleet.needs.pop(self._job.id, None)
@@ -95,9 +68,9 @@ class Placement:
         spec, labels = self._job.tuning, asked_tags(self._job.selector.labels)
         agents = (x.description for x in self._fleet.links.values() if labels <= x.tags)
         present = any(spec.options.target in d.targets for each in agents for d in each.devices)
-        self.gpu_absent = bool(spec.options.arch) and spec.budget.trials == 0 and not present
+        self._gpu_absent = bool(spec.options.arch) and spec.budget.trials == 0 and not present
         self._tags = (
-            labels | {target_tag("cpu")} if self.gpu_absent else self._asked(spec.options.target)
+            labels | {target_tag("cpu")} if self._gpu_absent else self._asked(spec.options.target)
         )
 
     def _threads_on(self, link: Link, device_class: str) -> int:
@@ -111,8 +84,7 @@ class Placement:
         return next((n for n in counts if device.device_class(n) == device_class), 0)
 
     def _usable(self, fits: Callable[[Link], object]) -> list[Link]:
-        links = () if self._fleet.stopping else self._fleet.links.values()
-        return [link for link in links if link.usable and fits(link)]
+        return [] if self._fleet.stopping else list(filter(fits, self._fleet.usable()))
 
     def _why_waiting(self) -> str:
         job = self._job
@@ -138,7 +110,7 @@ class Placement:
         return None
 
     def _give_up_if_closed(self, waited_s: float) -> None:
-        target = "cpu" if self.gpu_absent else self._job.tuning.options.target
+        target = "cpu" if self._gpu_absent else self._job.tuning.options.target
         for agent in self._fleet.agents.values() if self._fleet.closed else ():
             if not agent.links and agent.state is DeviceState.UNFIT:
                 raise UnsuitableHostError(agent.reason)
@@ -180,7 +152,9 @@ class Placement:
 
         def wanted(link: Link, waited_s: float) -> str:
             own = (
-                "" if self.gpu_absent or job.device_class.startswith("absent") else job.device_class
+                ""
+                if self._gpu_absent or job.device_class.startswith("absent")
+                else job.device_class
             )
             if own and waited_s > _UPGRADE_PATIENCE_S:
                 return _same_hardware(link, own)
@@ -202,13 +176,14 @@ class Placement:
         link = max(links, key=lambda x: (chosen[x], counts[kinds[x]]))
         self.threads, self.device, self._home = chosen[link], link.device, None
         job.device_class = self._class = link.device.device_class(self.threads)
-        fleet.needs[job.id] = self._tags | {class_tag(self._class), link.sketches_tag}
-        if self.gpu_absent:
+        fleet.needs[job.id] = self.needs = self._tags | {class_tag(self._class), link.sketches_tag}
+        if self._gpu_absent:
             job.device_class = gpu_class(absent_gpu(job.tuning.options.arch), link.device.compiler)
             self.threads = 1
 
-    async def _links(self, enough: Callable[[], bool] = bool) -> list[Link]:
-        needs = self._fleet.needs[self._job.id]
+    async def links(self, enough: Callable[[], bool] = bool) -> list[Link]:
+        """Waits until there are some, or until `enough` says that none is needed."""
+        needs = self.needs
 
         def upgraded(link: Link) -> int:
             return self._threads_on(link, _same_hardware(link, self._class))
@@ -222,136 +197,23 @@ class Placement:
 
         return await self._wait(found, enough)
 
-    async def _choose(self, avoided: Sequence[Link]) -> Link:
+    async def choose(self, avoided: Sequence[Link]) -> Link:
         """The device that has the model lowered already, unless another is clearly better."""
 
         def burden(link: Link) -> tuple[bool, bool, bool, int]:
             reserve = link.mode is not Mode.ACTIVE
             return link in avoided, reserve, link is not self._home, self._fleet.load_of(link)
 
-        links = await self._links()
+        links = await self.links()
         self._home = min(
             (x for x in links if x.name in self._fleet.links), key=burden, default=links[0]
         )
         return self._home
 
-    async def _while_usable(self, link: Link, work: Awaitable[T]) -> T:
-        """Gives the call up if its device is lost, backs off, or is set aside for a better one."""
-        needs = self._fleet.needs[self._job.id]
-
-        def holds() -> bool:
-            links = self._fleet.links
-            outdone = link.mode is Mode.RESERVE and any(
-                other.mode is Mode.ACTIVE and needs <= other.tags for other in links.values()
-            )
-            return links.get(link.name) is link and not link.backed_off and not outdone
-
-        task = asyncio.ensure_future(work)
-        link.calls += 1
-        try:
-            while not task.done() and holds():
-                await asyncio.wait([task], timeout=_LOOK_EVERY_S)
-            if not task.done() or task.cancelled():
-                raise UnavailableError(f"{link.agent.name} was lost or backed off")
-            return task.result()
-        finally:
-            link.calls -= 1
-            task.cancel()
-
-    async def _call(
-        self, call: Callable[[Link, dict[str, Any]], Awaitable[T]], *, exposed: bool = False
-    ) -> T:
-        source = replace(self._job.tuning.source, exposed=exposed)
-        options = self._job.tuning.options
-
-        async def on(link: Link) -> T:
-            with translated(f"the agent at {link.agent.address}"):
-                with self._journal.gauge.timing(Bottleneck.TRANSFER):
-                    for digest in source.blobs:
-                        self.uploaded |= await link.blobs.push(self._fleet.blobs, digest)
-                where = {"device": link.device.id, "threads": self.threads}
-                return await call(link, where | {"source": source, "options": options})
-
-        faulty: list[Link] = []
-        losses = 0
-        while True:
-            link = await self._choose(faulty)
-            try:
-                result = await self._while_usable(link, on(link))
-            except UnavailableError:
-                losses += not (link.backed_off or link.stopping)
-                if losses >= _MAX_LOSSES:
-                    raise TrimfleetError(
-                        f"agents were lost {losses} times while they held this model"
-                    ) from None
-            except (*HOST_FAULTS, NotFoundError) as error:
-                faulty.append(link)
-                if len(faulty) >= _MAX_HOST_FAULTS:
-                    where = "" if self._fleet.closed else f"on {link.agent.name}: "
-                    raise type(error)(f"{where}{error}") from None
-            else:
-                self._waited_s = 0.0
-                return result
-            await asyncio.sleep(_RETRY_PAUSE_S)
-
-    async def analyze(self, *, exposed: bool = False) -> Analysis:
-        async def call(link: Link, where: dict[str, Any]) -> Analysis:
-            response = await link.stub.Analyze(message(pb.AnalyzeRequest, **where))
-            self._job.usage.add(parse(response.cost, Cost))
-            return parse(response.analysis, Analysis)
-
-        return await self._call(call, exposed=exposed)
-
-    async def roofline(self, weight_bytes: int) -> Roofline | None:
-        async def call(link: Link, where: dict[str, Any]) -> Roofline | None:
-            request = pb.MeasureRooflineRequest(
-                device=link.device.id, threads=self.threads, weight_bytes=weight_bytes
-            )
-            try:
-                response = await link.stub.MeasureRoofline(request)
-            except grpc.aio.AioRpcError as error:
-                if error.code() is grpc.StatusCode.UNIMPLEMENTED:  # An older agent.
-                    return None
-                raise
-            self._job.usage.add(parse(response.cost, Cost))
-            return parse(response.roofline, Roofline) if response.HasField("roofline") else None
-
-        return await self._call(call)
-
-    async def evaluate(
-        self, selections: Sequence[Selection], *, deliver: bool = False, exposed: bool = False
-    ) -> Evaluation:
-        spec = self._job.tuning
-
-        async def call(link: Link, where: dict[str, Any]) -> Evaluation:
-            what = {
-                "selections": selections,
-                "deliver": deliver,
-                "limits": spec.limits,
-                "objective": spec.objective,
-            }
-            response = await link.stub.Evaluate(message(pb.EvaluateRequest, **where, **what))
-            self._job.usage.add(parse(response.cost, Cost))
-            self._evaluations_s += [] if deliver else [response.run_s]
-            for digest in response.evaluation.files.values():
-                await link.blobs.pull(self._fleet.blobs, digest)
-            return parse(response.evaluation, Evaluation)
-
-        return await self._call(call, exposed=exposed)
-
-    async def measure(self, attempts: Sequence[Attempt]) -> AsyncGenerator[list[tuple[str, Trial]]]:
-        """Yields trials by attempt id as they come. Closing it withdraws the rest."""
-        with self._fleet.measuring(self._job.id, attempts, self._journal.gauge) as arrivals:
-            left = len(attempts)
-            while left:
-                try:
-                    async with asyncio.timeout(_LOOK_EVERY_S):
-                        trials = [await arrivals.get()]
-                except TimeoutError:
-                    # A draining device may still bring results, which must not wait for the next.
-                    if not self._has_device():
-                        await self._links(enough=lambda: not arrivals.empty())
-                    continue
-                trials += [arrivals.get_nowait() for _ in range(arrivals.qsize())]
-                left, self._waited_s = left - len(trials), 0.0
-                yield trials
+    def keeps(self, link: Link) -> bool:
+        """Not one that is lost, backs off, or is set aside for a better one."""
+        links = self._fleet.links
+        outdone = link.mode is Mode.RESERVE and any(
+            other.mode is Mode.ACTIVE and self.needs <= other.tags for other in links.values()
+        )
+        return links.get(link.name) is link and not link.backed_off and not outdone
