@@ -122,8 +122,7 @@ class SchedulerConfig(DaemonConfig, frozen=True):
         if self.pools and self.store and not self.schedulers:
             raise BadInputError(
                 "pools on PostgreSQL need `schedulers`: the address of every scheduler of the "
-                "site, "
-                "so that their agents find a new leader"
+                "site, so that their agents find a new leader"
             )
         beyond = [a for a in self.site_addresses() if not channels.is_local(a)]
         if self.pools and beyond and not (self.tls or self.insecure):

@@ -84,8 +84,7 @@ class SchedulerService(scheduler_pb2_grpc.SchedulerServiceServicer):
         if not all(map(self._fleet.blobs.has, files.values())):
             raise NotFoundError(
                 f"the model of job {job.id} was deleted, as by `trimfleet store gc`. Its trials "
-                "are "
-                "kept, so tuning it again is quick."
+                "are kept, so tuning it again is quick."
             )
         for name in sorted(files, key=lambda name: name == MANIFEST):
             yield pb.DownloadResultResponse(name=name, digest=files[name])

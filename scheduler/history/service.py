@@ -42,7 +42,7 @@ class HistoryService(history_pb2_grpc.HistoryServiceServicer):
         with contextlib.suppress(NotFoundError):
             return await self._store.job(wanted)
         owner = self._caller(context).name
-        async for job in self._store.all_jobs():
+        async for job in self._store.all_jobs(owner):
             if job.owner == owner and wanted in (job.name, job.title):
                 group = await self._store.group(job.group)
                 alike = [

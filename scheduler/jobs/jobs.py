@@ -22,12 +22,10 @@ from trimfleet.scheduler.ranking.contest import Contest
 from trimfleet.scheduler.serving.advising import Advising
 from trimfleet.scheduler.serving.colocating import Colocating
 from trimfleet.scheduler.serving.throttling import Throttling
-from trimfleet.scheduler.store import Store
-from trimfleet.scheduler.tuners import tuner_named
+from trimfleet.scheduler.store import UNFINISHED, Store
 from trimfleet.scheduler.tuning.tuning import Tuning
 
 _WATCH_EVERY_S, _WATCH_QUIET_S = 0.25, 5.0
-_UNFINISHED = (JobState.RUNNING, JobState.PAUSED)
 
 
 @dataclass(frozen=True)
@@ -51,9 +49,11 @@ class Jobs:
     async def recover(self, *, resume: bool) -> None:
         """Deals with the jobs that were running when the last scheduler stopped."""
         jobs = await self._store.jobs_in(JobState.RUNNING)
-        for group in dict.fromkeys(job.group for job in jobs) if resume else ():
-            await self._start([job for job in jobs if job.group == group])
-        for job in () if resume else jobs:
+        if resume:
+            for group in dict.fromkeys(job.group for job in jobs):
+                await self._start([job for job in jobs if job.group == group])
+            return
+        for job in jobs:
             job.state, job.activity, job.pausing = JobState.PAUSED, "", False
             await Journal(job, self._store, self._tab).note("paused", "its scheduler stopped")
 
@@ -112,7 +112,7 @@ class Jobs:
 
     async def _unfinished_group(self, owner: str, wanted: Sequence[Wanted]) -> list[Job]:
         """The jobs of an equal submission, of which some can go on."""
-        unfinished = (job for job in await self._store.jobs_in(*_UNFINISHED) if job.owner == owner)
+        unfinished = (job for job in await self._store.jobs_in(*UNFINISHED) if job.owner == owner)
         groups = (job.group for job in unfinished if any(w.describes(job) for w in wanted))
         for group in dict.fromkeys(groups):
             if submissions.describe(wanted, jobs := await self._store.group(group)):
@@ -120,9 +120,7 @@ class Jobs:
         return []
 
     async def _submit(self, asked: Submission, owner: str) -> list[Job]:
-        submissions.validate(asked)
-        for name in {name for member in asked.members for name in member.tune.search.tuners}:
-            await asyncio.to_thread(tuner_named, name)
+        await submissions.validate(asked)
         async with self._changing:
             if known := await self._store.jobs_of_request(owner, asked.request_id):
                 if not submissions.is_repeat(asked, known):
@@ -134,7 +132,7 @@ class Jobs:
             wanted = submissions.wanted_jobs(asked, self._fleet)
             earlier = await self._unfinished_group(owner, wanted) if asked.resume else []
             group, jobs, fresh = earlier[0].group if earlier else secrets.token_hex(6), [], []
-            kept = [job for job in earlier if job.state in (*_UNFINISHED, JobState.DONE)]
+            kept = [job for job in earlier if job.state in (*UNFINISHED, JobState.DONE)]
             for each in wanted:
                 if (job := next(filter(each.describes, kept), None)) is None:
                     fresh.append(job := each.job(secrets.token_hex(6), time.time(), owner, group))
@@ -190,7 +188,7 @@ class Jobs:
                     running.task.cancel()
                 await asyncio.wait([running.task])
                 job, running = await self._store.job(job_id), None
-            if job.state not in (JobState.RUNNING, JobState.PAUSED, to):
+            if job.state not in (*UNFINISHED, to):
                 raise WrongStateError(f"job {job_id} is {job.state}, and cannot become {to}")
             if to is JobState.CANCELLED and job.state is not to:
                 job.state, job.activity, job.pausing = to, "", False

@@ -1,5 +1,6 @@
 """Checks a submission, and says which jobs it asks for."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Iterable, Sequence, Sized
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from trimfleet.core.job import Job, Member, Selector, Spec, Submission, TuneSpec
 from trimfleet.core.serving import ColocateSpec, ThrottleSpec
 from trimfleet.scheduler.dispatch.fleet import Fleet
 from trimfleet.scheduler.dispatch.links import asked_tags
+from trimfleet.scheduler.tuners import tuner_named
 
 _MAX_TEXT, _MAX_ENTRIES, _MAX_SHAPES = 256, 64, 256
 _KINDS = {TuneSpec: "tune", ThrottleSpec: "throttle", ColocateSpec: "colocate"}
@@ -83,7 +85,7 @@ def _validate_member(member: Member, asked: Submission) -> None:
     spec.validate()
 
 
-def validate(asked: Submission) -> None:
+async def validate(asked: Submission) -> None:
     if not asked.request_id:
         raise BadInputError("request_id is empty. Give a unique one, such as a UUID.")
     if asked.every_class and asked.device_classes:
@@ -97,6 +99,8 @@ def validate(asked: Submission) -> None:
         _validate_member(member, asked)
     if not asked.tune:
         _validate_advice(asked)
+    for name in {name for member in asked.members for name in member.tune.search.tuners}:
+        await asyncio.to_thread(tuner_named, name)
 
 
 def _wanted(member: Member, classes: Sequence[str]) -> list[Wanted]:

@@ -34,14 +34,14 @@ def _children_cpu_s() -> float:
     return sum(os.times()[2:4])
 
 
-async def _run_trainer(order: trainer.Order) -> trainer.Delivery:
+async def _run_trainer(request: trainer.Request) -> trainer.Answer:
     command = (sys.executable, "-P", "-m", trainer.__name__)
     threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
     process = await asyncio.create_subprocess_exec(
         *command, stdin=PIPE, stdout=PIPE, stderr=PIPE, env=os.environ | threads
     )
     try:
-        output, errors = await process.communicate(msgspec.msgpack.encode(order))
+        output, errors = await process.communicate(msgspec.msgpack.encode(request))
     finally:
         with contextlib.suppress(ProcessLookupError):
             process.kill()
@@ -49,10 +49,10 @@ async def _run_trainer(order: trainer.Order) -> trainer.Delivery:
     if process.returncode:
         last = errors.decode(errors="replace").strip().rpartition("\n")[2]
         raise TrimfleetError(f"training ended with status {process.returncode}. {last}")
-    delivery = msgspec.msgpack.decode(output, type=trainer.Delivery)
-    if delivery.problem:
-        raise error_for(delivery.reason, delivery.problem)
-    return delivery
+    answer = msgspec.msgpack.decode(output, type=trainer.Answer)
+    if answer.problem:
+        raise error_for(answer.reason, answer.problem)
+    return answer
 
 
 class Learner:
@@ -119,12 +119,12 @@ class Learner:
             last, began_s = await self._store.trials.last_number(), time.process_time()
             self._tried_at[mode] = last
             earlier = None if fresh else await self.network(mode)
-            order = trainer.Order(
+            request = trainer.Request(
                 mode, await self._examples(), earlier.to_bytes() if earlier else None
             )
             reading_s, children_s = time.process_time() - began_s, _children_cpu_s()
             try:
-                made = await _run_trainer(order)
+                made = await _run_trainer(request)
             finally:
                 self._trainer_s += (spent_s := _children_cpu_s() - children_s)
                 self._reading_s += reading_s

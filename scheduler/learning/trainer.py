@@ -1,4 +1,4 @@
-"""The process that trains: an Order on standard input, a Delivery on standard output.
+"""The process that trains: a Request on standard input, an Answer on standard output.
 
 torch takes seconds to load and hundreds of megabytes, which the scheduler itself never pays.
 """
@@ -20,13 +20,13 @@ from trimfleet.filter.network import Network
 _PR_SET_PDEATHSIG, _LOOK_EVERY_S = 1, 0.005
 
 
-class Order(msgspec.Struct):
+class Request(msgspec.Struct):
     mode: FilterMode
     examples: list[Example]
     earlier: bytes | None
 
 
-class Delivery(msgspec.Struct):
+class Answer(msgspec.Struct):
     """Either a network, or the reason and the message of an error."""
 
     weights: bytes = b""
@@ -50,25 +50,25 @@ class _Turns:
             time.sleep(_LOOK_EVERY_S)
 
 
-def _carry_out(order: Order, turns: _Turns) -> Delivery:
+def _carry_out(request: Request, turns: _Turns) -> Answer:
     try:
         from trimfleet.filter.training import train
 
-        earlier = Network.from_bytes(order.earlier) if order.earlier else None
-        made = train(order.mode, order.examples, earlier, turns.give_way)
+        earlier = Network.from_bytes(request.earlier) if request.earlier else None
+        made = train(request.mode, request.examples, earlier, turns.give_way)
     except ModuleNotFoundError as error:
-        return Delivery(problem=f"training needs {error.name}. Install it beside the scheduler.")
+        return Answer(problem=f"training needs {error.name}. Install it beside the scheduler.")
     except TrimfleetError as error:
-        return Delivery(reason=error.reason, problem=str(error))
-    return Delivery(made.network.to_bytes(), made.trials, made.loss, made.before)
+        return Answer(reason=error.reason, problem=str(error))
+    return Answer(made.network.to_bytes(), made.trials, made.loss, made.before)
 
 
 if __name__ == "__main__":
-    # A scheduler that died before this line has left the order unfinished, which ends us too.
+    # A scheduler that died before this line has left the request unfinished, which ends us too.
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     message, own_turns = sys.stdin.buffer.read(), _Turns()
     own_turns.give_way()
-    delivery = _carry_out(msgspec.msgpack.decode(message, type=Order), own_turns)
-    sys.stdout.buffer.write(msgspec.msgpack.encode(delivery))
+    answer = _carry_out(msgspec.msgpack.decode(message, type=Request), own_turns)
+    sys.stdout.buffer.write(msgspec.msgpack.encode(answer))
     sys.stdout.flush()
     os._exit(0)  # Unloading torch would take another half second.

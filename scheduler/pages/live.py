@@ -30,5 +30,5 @@ async def serve_live(listener: socket.socket, sources: Sources) -> None:
         await visited.wait()
     finally:
         loop.remove_reader(listener)
-    site = await asyncio.to_thread(importlib.import_module, "trimfleet.scheduler.pages.site")
-    await site.Site(listener, sources).serve()
+    server = await asyncio.to_thread(importlib.import_module, "trimfleet.scheduler.pages.server")
+    await server.Server(listener, sources).serve()

@@ -8,10 +8,7 @@ from dataclasses import dataclass, field
 from trimfleet.core.cost import EnergySource
 from trimfleet.core.errors import NotFoundError
 from trimfleet.core.job import Job, JobState
-from trimfleet.scheduler.store import Store
-
-_UNFINISHED = (JobState.RUNNING, JobState.PAUSED)
-_PAGE = 50
+from trimfleet.scheduler.store import UNFINISHED, Store
 
 
 @dataclass
@@ -47,34 +44,29 @@ class Tally:
     def __init__(self, store: Store) -> None:
         self._store, self._lock = store, asyncio.Lock()
         self._ended = Totals()
-        self._seen: set[str] = set()
         self._open: set[str] = set()
-        self._whole = False
+        self._mark = 0
 
     def _meet(self, job: Job) -> None:
-        self._seen.add(job.id)
-        if job.state in _UNFINISHED:
+        if job.state in UNFINISHED:
             self._open.add(job.id)
         else:
             self._open.discard(job.id)
             self._ended.add(job)
 
     async def _read_new(self) -> None:
-        """After a reading that broke off, unseen jobs may lie behind seen ones."""
-        after, whole, self._whole = None, self._whole, False
-        while after != 0:
-            jobs, after = await self._store.page(_PAGE, after)
-            new = [job for job in jobs if job.id not in self._seen]
-            for job in new:
+        while True:
+            jobs, mark = await self._store.jobs_since(self._mark)
+            if mark == self._mark:
+                return
+            for job in jobs:
                 self._meet(job)
-            if whole and len(new) < len(jobs):
-                break
-        self._whole = True
+            self._mark = mark
 
     async def totals(self) -> Totals:
         async with self._lock:
             await self._read_new()
-            going = {job.id: job for job in await self._store.jobs_in(*_UNFINISHED)}
+            going = {job.id: job for job in await self._store.jobs_in(*UNFINISHED)}
             for job_id in self._open - going.keys():
                 try:
                     going[job_id] = await self._store.job(job_id)

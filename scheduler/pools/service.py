@@ -25,7 +25,6 @@ from trimfleet.scheduler.paging import page_of
 from trimfleet.scheduler.pools.autoscaler import Autoscaler
 from trimfleet.scheduler.pools.market import Choice, Want, mixes_for
 from trimfleet.scheduler.pools.planner import ranked
-from trimfleet.scheduler.tuners import tuner_named
 
 _REMEMBERED = 1000
 
@@ -118,13 +117,11 @@ class SiteService(site_pb2_grpc.SiteServiceServicer):
     async def PlanJobs(self, request: pb.PlanJobsRequest, context: Any) -> pb.PlanJobsResponse:
         planned = parse(request, _Planned)
         asked = replace(planned.submission, request_id="plan")
-        submissions.validate(asked)
+        await submissions.validate(asked)
         if not asked.tune or len(planned.analyses) != len(asked.members):
             raise BadInputError(
                 "give a submission that tunes, and one analysis for each of its models"
             )
-        for name in {name for member in asked.members for name in member.tune.search.tuners}:
-            await asyncio.to_thread(tuner_named, name)
         analyses = {m.name: each for m, each in zip(asked.members, planned.analyses, strict=True)}
         market, wanted = self._autoscaler.market(), submissions.wanted_jobs(asked, self._fleet)
         sharing = defaultdict(list)

@@ -62,6 +62,5 @@ class Places:
         if found != site:
             raise BadInputError(
                 f"{self.blobs} is not the folder of blobs of {name_of(self.store)}. Give that one "
-                "as "
-                f"--blobs; or, if this replaces it, write {site} into {mark}."
+                f"as --blobs; or, if this replaces it, write {site} into {mark}."
             )

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from trimfleet.core.blobs import Blobs, blobs_in
 from trimfleet.core.errors import TrimfleetError
-from trimfleet.core.job import JobState
-from trimfleet.scheduler.store import Store
+from trimfleet.scheduler.store import UNFINISHED, Store
 
 # Long enough for an upload to be followed by its submission.
 _SPARED_S = 3600
@@ -21,7 +20,7 @@ async def sweep(
     """Returns the sizes of what went. Ended jobs from before `results_since` lose their models."""
     before, needed = time.time() - _SPARED_S, set[str]()
     async for job in store.all_jobs():
-        unfinished = job.state in (JobState.RUNNING, JobState.PAUSED)
+        unfinished = job.state in UNFINISHED
         if unfinished:
             needed.update(job.spec.blobs)
         needed.add(job.analysis)

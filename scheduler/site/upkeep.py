@@ -140,8 +140,7 @@ def move(source: Places, to: Places) -> Copied:
         if not unused:
             raise WrongStateError(
                 f"a scheduler is using {name_of(source.store)}, and what it wrote from now on "
-                "would "
-                "be left behind. Stop it first; its jobs go on from the copy."
+                "would be left behind. Stop it first; its jobs go on from the copy."
             )
         return _copy(source, to)
 

@@ -18,6 +18,11 @@ from sqlalchemy import (
     types,
 )
 
+from trimfleet.core.job import JobState
+
+UNFINISHED = (JobState.RUNNING, JobState.PAUSED)
+"""A job in any other state will never change again."""
+
 
 class Text(TypeDecorator[str]):
     """PostgreSQL refuses a NUL, which users' names and compilers' messages may hold."""

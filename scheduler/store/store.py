@@ -67,12 +67,20 @@ class Store:
         jobs = _jobs_in(rows[:size])
         return jobs, rows[size - 1].number if len(rows) > size else 0
 
-    async def all_jobs(self) -> AsyncIterator[Job]:
+    async def all_jobs(self, owner: str = "") -> AsyncIterator[Job]:
+        """Newest first."""
         after = None
         while after != 0:
-            jobs, after = await self.page(_PAGE, after)
+            jobs, after = await self.page(_PAGE, after, owner)
             for job in jobs:
                 yield job
+
+    async def jobs_since(self, mark: int) -> tuple[list[Job], int]:
+        """The next few that were added after `mark`, which is 0 at first; and the next mark."""
+        number = schema.jobs.c.number
+        query = sa.select(schema.jobs).where(number > mark).order_by(number).limit(_PAGE)
+        rows = await self._database.rows(query)
+        return _jobs_in(rows), rows[-1].number if rows else mark
 
     async def jobs_of_request(self, owner: str, request_id: str) -> list[Job]:
         asked = schema.requests.c

@@ -177,7 +177,7 @@ class Trials:
         By age alone a subject's trials go together, since each is timed against an older one.
         """
         unfinished = sa.select(schema.jobs.c.id).where(
-            schema.jobs.c.state.in_(["running", "paused"])
+            schema.jobs.c.state.in_([state.value for state in schema.UNFINISHED])
         )
         conditions: list[Any] = [_TRIALS.job_id.is_(None) | _TRIALS.job_id.not_in(unfinished)]
         subjects = sa.select(_SUBJECTS.device_class, _SUBJECTS.workload)

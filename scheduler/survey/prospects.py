@@ -50,7 +50,7 @@ def _headroom(task: Task, best_us: float, roofline: Roofline | None) -> float:
 
 def _gain(search: TaskSearch, headroom: float) -> float:
     """The nth trial of a search sets a record about once in n, so gains thin out by that."""
-    standings, stamina = search.standings, 1 if search.inherited else search.stamina
+    standings, stamina = search.standings, search.stamina
     age = len(standings.gains)
     recent = min(headroom, sum(standings.gains[age // 2 :]))
     hope = _HOPE * stamina * headroom / (1 + standings.since_progress / (_STALL * stamina))

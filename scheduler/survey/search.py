@@ -22,7 +22,7 @@ def stamina_of(tuner: type[Tuner]) -> int:
 
 class TaskSearch:
     def __init__(self, task: Task, tuner: type[Tuner], seed: int, sieve: Sieve | None) -> None:
-        self.task, self.standings, self.stamina = task, Standings(), stamina_of(tuner)
+        self.task, self.standings, self._stamina = task, Standings(), stamina_of(tuner)
         self.own_trials, self.under_way = 0, False
         self._tuner, self._sieve = tuner(task.space, seed), sieve
         self._first = task.space.starts[0].key if task.space.starts else None
@@ -51,6 +51,11 @@ class TaskSearch:
         """Whether all that is known is earlier jobs' work, which began from the starts."""
         return self.started and not (self.own_trials or self.under_way)
 
+    @property
+    def stamina(self) -> int:
+        """An inherited search needs no extra trials to get going."""
+        return 1 if self.inherited else self._stamina
+
     def forced(self) -> int | None:
         """The size of its next batch, where no strategy has a say in that."""
         standings = self.standings
@@ -60,12 +65,12 @@ class TaskSearch:
             return 1
         if standings.best is None:
             # One at a time, so that every later candidate has a rival.
-            return int(len(standings.tried) < self.stamina * _GIVES_UP)
+            return int(len(standings.tried) < self._stamina * _GIVES_UP)
         return None
 
     @property
     def worn_out(self) -> bool:
-        standings, stamina = self.standings, 1 if self.inherited else self.stamina
+        standings, stamina = self.standings, self.stamina
         return standings.timed >= stamina * _MOST_TIMED or standings.spent >= stamina * _MOST_TRIED
 
     def wanted(self, patience: int = 0) -> int:
@@ -74,7 +79,7 @@ class TaskSearch:
             return forced
         if not patience and self.worn_out:
             return 0
-        patience = patience or _PATIENCE * (1 if self.inherited else self.stamina)
+        patience = patience or _PATIENCE * self.stamina
         return max(0, min(BATCH, patience - self.standings.since_progress))
 
     def propose(self, count: int) -> list[Candidate]:

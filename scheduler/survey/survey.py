@@ -55,10 +55,10 @@ class Survey:
     ) -> None:
         self.roofline: Roofline | None = None
         self.pace = Pace()
-        self._entries = {task.workload: TaskSearch(task, tuner, seed, sieve) for task in tasks}
+        self._searches = {task.workload: TaskSearch(task, tuner, seed, sieve) for task in tasks}
         self._gives_up = stamina_of(tuner) * _GIVES_UP
-        self._budget, self._search = budget, search or Search()
-        self._sequential = self._search.strategy is Strategy.SEQUENTIAL
+        self._budget, self._options = budget, search or Search()
+        self._sequential = self._options.strategy is Strategy.SEQUENTIAL
         self._outcomes: Counter[Outcome] = Counter()
         self._first_error: Trial | None = None
         self._trust_starts = True
@@ -68,11 +68,11 @@ class Survey:
 
     def record(self, trial: Trial, *, own: bool) -> None:
         """Other jobs' trials inform the search, but count neither as its gain nor as its cost."""
-        entry = self._entries[trial.candidate.workload]
-        before_us = entry.time_us
-        entry.record(trial, own=own)
-        if own and entry.time_us < before_us:
-            self._saved_us += before_us * entry.standings.gains[-1]
+        search = self._searches[trial.candidate.workload]
+        before_us = search.time_us
+        search.record(trial, own=own)
+        if own and search.time_us < before_us:
+            self._saved_us += before_us * search.standings.gains[-1]
         self._spent_s += own * trial.cost.device_s
         if own:
             self._outcomes[trial.outcome] += 1
@@ -85,10 +85,10 @@ class Survey:
 
     def hear_of(self, trial: Trial) -> None:
         """One that another job has just made, in a search that this one may have to finish."""
-        entry = self._entries[trial.candidate.workload]
-        entry.under_way = True
-        if trial.candidate.key not in entry.standings.tried:
-            entry.record(trial, own=False)
+        search = self._searches[trial.candidate.workload]
+        search.under_way = True
+        if trial.candidate.key not in search.standings.tried:
+            search.record(trial, own=False)
 
     def measured(self, selection: Selection, latency_ms: float) -> None:
         self._measured.append((latency_ms, selection))
@@ -103,15 +103,13 @@ class Survey:
         return 1e3 * latency_ms if latency_ms < math.inf else 0.0
 
     def _prospects(self) -> list[Prospect]:
-        return prospects(list(self._entries.values()), self.roofline, self._model_us)
+        return prospects(list(self._searches.values()), self.roofline, self._model_us)
 
     def _wanted(self) -> Allotment:
-        search, tireless = self._search, self._search.stop is StopRule.BUDGET
+        patience, tireless = self._options.patience, self._options.stop is StopRule.BUDGET
         if self._sequential:
             trials = self._budget.trials
-            return strategies.one_by_one(
-                self._prospects(), search.patience, trials, tireless=tireless
-            )
+            return strategies.one_by_one(self._prospects(), patience, trials, tireless=tireless)
         return strategies.by_worth(self._prospects(), tireless=tireless)
 
     def _paying(self) -> Allotment:
@@ -121,7 +119,7 @@ class Survey:
     @property
     def trial_s(self) -> float:
         """What a trial takes of the device, as a rule."""
-        return usual_trial_s(self._entries.values())
+        return usual_trial_s(self._searches.values())
 
     @property
     def active(self) -> int:
@@ -154,7 +152,7 @@ class Survey:
             if (task.workload in active) == (woken := task.workload in self._suspended):
                 self._suspended ^= {task.workload}
                 why = strategies.why_suspended(
-                    prospect, len(self._entries), self._budget.inferences
+                    prospect, len(self._searches), self._budget.inferences
                 )
                 said = f"woken: it takes {prospect.share:.1%} of the time now"
                 said = said if woken else f"suspended: {why}"
@@ -168,19 +166,19 @@ class Survey:
 
     def worth_measuring(self, measuring_s: float, next_s: float, job_s: float) -> bool:
         """Whether this epoch ends with a measurement of the model, given CPU seconds."""
-        if self._search.stop is StopRule.PUBLISHED:
+        if self._options.stop is StopRule.PUBLISHED:
             return True
         affordable = not self._sequential and affords_measuring(measuring_s, next_s, job_s)
         return self.changed and (affordable or self._budget.goal_ms is not None)
 
     def end_interval(self, overhead_s: float = 0.0) -> Interval:
         """What the job's trials did since the last call."""
-        times = [entry.time_us for entry in self._entries.values() if entry.forced() != 1]
+        times = [each.time_us for each in self._searches.values() if each.forced() != 1]
         gain = self._saved_us / (sum(times) + self._saved_us or 1)
         interval = Interval(
             gain,
             self._spent_s + overhead_s,
-            sum(times) if len(times) == len(self._entries) else None,
+            sum(times) if len(times) == len(self._searches) else None,
         )
         self._saved_us = self._spent_s = 0.0
         return interval
@@ -202,31 +200,31 @@ class Survey:
     def stop(self, measuring_s: float = 0.0) -> Stop | None:
         """`measuring_s` is what an epoch takes of the device beside its trials."""
         goal_ms, inferences = self._budget.goal_ms, self._budget.inferences
-        if not self._entries:
+        if not self._searches:
             return Stop(StopReason.NOTHING_TO_TUNE, "no operator has a sketch")
         if goal_ms is not None and self._measured and self._measured[-1][0] <= goal_ms:
             why = f"{self._measured[-1][0]:.3g} ms meets the goal of {goal_ms:g} ms"
             return Stop(StopReason.GOAL, why, {"goal_ms": goal_ms})
         if not self._wanted():
-            figures = {"tasks": float(len(self._entries))}
+            figures = {"tasks": float(len(self._searches))}
             if self._sequential and any(
-                e.wanted(self._search.patience) for e in self._entries.values()
+                e.wanted(self._options.patience) for e in self._searches.values()
             ):
                 return Stop(StopReason.TRIALS, "each task has had its part of the trials", figures)
             return Stop(StopReason.CONVERGED, "no task is likely to gain enough", figures)
-        if self._search.stop is StopRule.PUBLISHED and (stop := self.pace.published_stop()):
+        if self._options.stop is StopRule.PUBLISHED and (stop := self.pace.published_stop()):
             return stop
         return self._break_even(inferences, measuring_s) if inferences else None
 
     def hopeless(self, *, final: bool) -> str:
         """Why the job should fail, if no candidate of any task has ever worked."""
         first, total = self._first_error, self._outcomes.total()
-        if first is None or any(entry.standings.best for entry in self._entries.values()):
+        if first is None or any(each.standings.best for each in self._searches.values()):
             return ""
         if total < self._gives_up and not final:
             return ""
         counts = ", ".join(f"{n} {outcome}" for outcome, n in self._outcomes.most_common())
-        name = self._entries[first.candidate.workload].task.name
+        name = self._searches[first.candidate.workload].task.name
         return f"every trial failed ({counts}). The first error, in {name}: {first.error}"
 
     def selection(self) -> Selection:
@@ -235,13 +233,13 @@ class Survey:
         The first build prefers that start to a best that has never met it, as another tuner's.
         """
 
-        def choice(entry: TaskSearch) -> Candidate:
-            space, best = entry.task.space, entry.standings.best
-            if self._trust_starts and not entry.started and not (best and self._measured):
+        def choice(search: TaskSearch) -> Candidate:
+            space, best = search.task.space, search.standings.best
+            if self._trust_starts and not search.started and not (best and self._measured):
                 return space.starts[0]
             return best or space.fallback
 
-        return Selection(tuple(map(choice, self._entries.values())))
+        return Selection(tuple(map(choice, self._searches.values())))
 
     def finalists(self) -> list[Selection]:
         """The current selection, then the fastest and the first that were measured whole."""
@@ -250,8 +248,8 @@ class Survey:
         return [each for i, each in enumerate(offered) if each not in offered[:i]]
 
     def untuned(self) -> tuple[str, ...]:
-        return tuple(e.task.name for e in self._entries.values() if not e.standings.tried)
+        return tuple(e.task.name for e in self._searches.values() if not e.standings.tried)
 
     def fallbacks(self, selection: Selection) -> tuple[str, ...]:
         plain = (c.workload for c in selection.candidates if c.sketch == PLAIN)
-        return tuple(self._entries[workload].task.name for workload in plain)
+        return tuple(self._searches[workload].task.name for workload in plain)

@@ -19,7 +19,7 @@ from trimfleet.scheduler.forecast.costs import DELIVERING
 from trimfleet.scheduler.forecast.forecaster import Forecaster
 from trimfleet.scheduler.history.analyses import save_analysis
 from trimfleet.scheduler.jobs.journal import Journal
-from trimfleet.scheduler.knowledge.memory import recall
+from trimfleet.scheduler.knowledge.recall import recall
 from trimfleet.scheduler.learning.learner import Learner
 from trimfleet.scheduler.ranking.accounts import require_figures
 from trimfleet.scheduler.ranking.contest import Contest

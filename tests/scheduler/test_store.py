@@ -15,6 +15,7 @@ from trimfleet.core.errors import BadInputError, NotFoundError, TrimfleetError
 from trimfleet.core.job import Event, JobState, Search
 from trimfleet.core.knowledge import FilterMode
 from trimfleet.scheduler.forecast.timing import Size, Timing
+from trimfleet.scheduler.pages.tally import Tally
 from trimfleet.scheduler.pools.allocation import Allocation, Ending
 from trimfleet.scheduler.store import schema
 from trimfleet.scheduler.store.allocations import REMEMBERED
@@ -129,6 +130,22 @@ def test_jobs_are_paged_and_found_and_any_text_stays_text(location):
         for address, drained in ((NASTY, True), (NASTY, True), ("b", True), ("b", False)):
             await store.set_drained(address, drained=drained)
         assert await store.drained() == [NASTY]
+
+    with_store(location, check)
+
+
+def test_the_tally_counts_each_job_once_as_jobs_come_and_end(location, monkeypatch):
+    monkeypatch.setattr("trimfleet.scheduler.store.store._PAGE", 2)
+
+    async def check(store):
+        tally, first = Tally(store), await added(store, "first")
+        for number in range(4):
+            await added(store, f"j{number}", state=JobState.DONE)
+        assert (await tally.totals()).jobs == {JobState.RUNNING: 1, JobState.DONE: 4}
+        await store.save(replace(first, state=JobState.DONE))
+        await added(store, "last", state=JobState.PAUSED)
+        for _ in range(2):
+            assert (await tally.totals()).jobs == {JobState.PAUSED: 1, JobState.DONE: 5}
 
     with_store(location, check)
 

@@ -34,7 +34,7 @@ def _html(page: bytes) -> web.Response:
     return web.Response(body=page, content_type="text/html", charset="utf-8")
 
 
-class Site:
+class Server:
     def __init__(self, listener: socket.socket, sources: Sources) -> None:
         self._listener, self._sources, self._store = listener, sources, sources.store
         self._tally = Tally(sources.store)
