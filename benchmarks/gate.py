@@ -16,6 +16,10 @@ from trimfleet.runtime import load
 
 SERVED, TRAINED, RATE, SECONDS, ROUNDS = "mobilenet_v1", "smallcnn", 25.0, 20, 3
 BATCH_SIZES, SLO_OVER_ALONE = (1, 2, 4, 8, 16, 32), 2.0
+_Way = tuple[
+    Callable[[float], object], Callable[[Future[Any]], Iterator[int]], Callable[[int], object]
+]
+"""How a call is served, which batch sizes are trained meanwhile, and how."""
 
 
 def _trainer() -> Callable[[int], None]:
@@ -58,16 +62,21 @@ def measure() -> harness.Figures:
         while not serving.done():
             yield from filter(None, [gate.admit(timeout_s=0.1)])
 
-    ways: dict[str, tuple[Callable[[float], object], Callable[[Future[Any]], Iterator[int]]]] = {
-        "alone": (lambda _: model.run(feed), functools.partial(ungated, 0)),
-        "gated": (lambda arrived: gate.run(feed, arrived=arrived), gated),
-        "ungated": (lambda _: model.run(feed), functools.partial(ungated, batch)),
+    def direct(_: float) -> object:
+        return model.run(feed)
+
+    yielding, unasked = functools.partial(gate.train, step), functools.partial(ungated, batch)
+    ways: dict[str, _Way] = {
+        "alone": (direct, functools.partial(ungated, 0), step),
+        "gated": (lambda arrived: gate.run(feed, arrived=arrived), gated, yielding),
+        "priority_only": (direct, unasked, yielding),
+        "ungated": (direct, unasked, step),
     }
     latencies, trained = {name: list[float]() for name in ways}, dict.fromkeys(ways, 0)
-    for seed, (name, (call, batches)) in itertools.product(range(1, ROUNDS + 1), ways.items()):
+    for seed, (name, (call, batches, train)) in itertools.product(range(1, ROUNDS + 1), ways.items()):
         serving = server.submit(_latencies, call, seed)
         for size in batches(serving):
-            step(size)
+            train(size)
             trained[name] += size
         latencies[name] += serving.result()
     figures = {"slo_ms": slo_ms, "batch": batch, "calls": len(latencies["gated"])}

@@ -133,7 +133,8 @@ def _compared(
 
 def measure(case: str) -> harness.Figures:
     if case == "gate":
-        os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # Before torch loads; with and without the gate.
+        # Before torch or TVM start their threads; with and without the gate.
+        os.environ.update(OMP_WAIT_POLICY="PASSIVE", TVM_THREAD_POOL_SPIN_COUNT="0")
         from benchmarks import gate
 
         return gate.measure()

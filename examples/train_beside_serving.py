@@ -1,6 +1,6 @@
 """Fine-tunes a small network on the cores that serve a tuned model, within that model's SLO.
 
-export OMP_WAIT_POLICY=PASSIVE
+export OMP_WAIT_POLICY=PASSIVE TVM_THREAD_POOL_SPIN_COUNT=0
 python examples/train_beside_serving.py TUNED_DIR SLO_MS CALLS_A_SECOND [SECONDS]
 """
 
@@ -52,6 +52,6 @@ def serve() -> None:
 threading.Thread(target=serve, daemon=True).start()
 trained = 0
 for batch in gate.steps():
-    train(batch)
+    gate.train(train, batch)
     trained += batch
 print(f"trained on {trained} examples; {gate.misses} of {gate.calls} calls missed the SLO")

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
 
 from trimfleet.client.gate.governor import Governor
 from trimfleet.client.gate.interference import CoRun, Interference, Weight
@@ -21,18 +21,38 @@ from trimfleet.core.serving import Sampling
 
 Step = Callable[[int], object]
 """Trains for one step, on a batch of that size."""
+_Result = TypeVar("_Result")
 
 _LOOK_EVERY_S = 0.05
 # The next call of a queue begins within this long, so the device is not taken for idle before.
 _SETTLING_S = 2e-4
 # Larger batches are not co-run once the latency is this many times the SLO.
 _HOPELESS = 1.5
+# Idle threads of either side otherwise spin, and then wait whole time slices for the other's.
+_NO_SPINNING = {"OMP_WAIT_POLICY": "PASSIVE", "TVM_THREAD_POOL_SPIN_COUNT": "0"}
+
+
+def _give_way() -> None:
+    """For this thread and those that it starts. Only root could undo it."""
+    with contextlib.suppress(PermissionError):  # Some sandboxes forbid it; co-runs will tell.
+        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+
+
+def _nothing_fits(runs: Sequence[CoRun], slo_ms: float) -> str:
+    said = f"no batch size fits within {slo_ms:g} ms: "
+    said += f"the tail latency is {runs[0].tail_ms:.3g} ms alone"
+    if len(runs) > 1:
+        said += f", and {runs[1].tail_ms:.3g} ms beside a batch of {runs[1].training.batch}"
+    unset = [f"{k}={v}" for k, v in _NO_SPINNING.items() if os.environ.get(k, "").upper() != v]
+    first = f"Start Python with {' '.join(unset)}. Failing that, give" if unset else "Give"
+    return f"{said}. {first} smaller steps, a lower rate or a looser SLO."
 
 
 class Gate:
-    """Serve through `run`, from any threads, and train in `for batch in gate.steps()`.
+    """Serve through `run`, from any threads, and `train` for each batch size of `steps`.
 
-    A step starts only while no call is being served, and is only as large as the SLO allows.
+    A step starts only while no call is being served, is only as large as the SLO allows, and gives
+    way to the calls that arrive meanwhile.
     """
 
     def __init__(self, model: Any, *, slo_ms: float, percentile: float = 99.0) -> None:
@@ -43,6 +63,7 @@ class Gate:
         self.calls = self.misses = 0
         self._inference, self._governor = Weight(), Governor((), percentile)
         self._state, self._serving, self._closed = threading.Condition(), 0, False
+        self._trainer = ThreadPoolExecutor(1, "training", _give_way)
 
     # Serving.
 
@@ -97,11 +118,18 @@ class Gate:
     def steps(self) -> Iterator[int]:
         return iter(self.admit, 0)
 
+    def train(self, step: Callable[[int], _Result], batch: int) -> _Result:
+        """Calls `step(batch)` in the gate's own thread, which has the lowest priority."""
+        return self._trainer.submit(step, batch).result()
+
     def close(self) -> None:
         """Ends `steps`, from any thread. Serving goes on."""
         self._closed = True
 
     # The model of interference.
+
+    def _weigh(self, step: Step, batch: int) -> Weight:
+        return self.train(functools.partial(weigh_step, step), batch)
 
     def _co_run(
         self,
@@ -137,14 +165,15 @@ class Gate:
         require_positive(rate=rate, calls=calls, batch_sizes=min(batch_sizes, default=0))
         call = functools.partial(self.model.run, inputs)
         due = [*itertools.islice(arrivals(rate, 0), calls)]
-        weights = [weigh_step(step, batch) for batch in sorted(set(batch_sizes))]
+        weights = [self._weigh(step, batch) for batch in sorted(set(batch_sizes))]
         with ThreadPoolExecutor(1) as server:  # A model pins the thread that it runs in.
             self._inference = server.submit(weigh_model, self.model, inputs).result()
             server.submit(call).result()
             runs = [CoRun(self._inference, Weight(), self._co_run(call, due, None, server))]
             for weight in weights:
                 if runs[-1].tail_ms < _HOPELESS * self.slo_ms:
-                    tail_ms = self._co_run(call, due, functools.partial(step, weight.batch), server)
+                    training = functools.partial(self.train, step, weight.batch)
+                    tail_ms = self._co_run(call, due, training, server)
                     runs.append(CoRun(self._inference, weight, tail_ms))
         self.interference = found = Interference(runs)
         fitting = [
@@ -154,21 +183,7 @@ class Gate:
         ]
         if not fitting:
             self.interference = None
-            beside = (
-                f", and {runs[-1].tail_ms:.3g} ms beside a batch of {runs[-1].training.batch}"
-                * (len(runs) > 1)
-            )
-            spinning = os.environ.get("OMP_WAIT_POLICY", "").upper() != "PASSIVE"
-            advice = (
-                "Start Python with OMP_WAIT_POLICY=PASSIVE. Failing that, give"
-                if spinning
-                else "Give"
-            )
-            raise BadInputError(
-                f"no batch size fits within {self.slo_ms:g} ms: the tail latency is "
-                f"{runs[0].tail_ms:.3g} ms "
-                f"alone{beside}. {advice} smaller steps, a lower rate or a looser SLO."
-            )
+            raise BadInputError(_nothing_fits(runs, self.slo_ms))
         with self._state:
             self._governor = Governor(fitting, self.percentile)
         return max(fitting)
@@ -179,6 +194,6 @@ class Gate:
             raise WrongStateError("the gate knows nothing yet. Call `calibrate` first.")
 
         def fits(batch: int) -> bool:
-            return found.fits(self._inference, weigh_step(step, batch), self.slo_ms)
+            return found.fits(self._inference, self._weigh(step, batch), self.slo_ms)
 
         return max(itertools.takewhile(fits, sorted(batch_sizes)), default=0)

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import threading
@@ -95,6 +96,14 @@ def test_no_step_starts_while_a_call_is_served(tuned):
     assert (next(gate.steps()), gate.calls, gate.misses) == (4, 1, 0)
     gate.close()
     assert list(gate.steps()) == []
+
+
+def test_steps_give_way_and_their_caller_does_not():
+    gate = Gate(None, slo_ms=10)
+    assert gate.train(lambda batch: (batch, os.sched_getscheduler(0)), 4) == (4, os.SCHED_IDLE)
+    assert os.sched_getscheduler(0) == os.SCHED_OTHER
+    with pytest.raises(ZeroDivisionError):
+        gate.train(lambda batch: 1 / batch, 0)
 
 
 def test_the_example_trains(tuned):
