@@ -31,7 +31,7 @@ from trimfleet.runtime.tensors import Array
 _CUDA = "CUDAExecutionProvider"
 
 
-def reference_session(
+def _cpu_session(
     path: Path, threads: int, changed: bytes | None = None
 ) -> onnxruntime.InferenceSession:
     """`changed` is a model to run in the file's place, with the same external weights."""
@@ -41,7 +41,7 @@ def reference_session(
     )
 
 
-def gpu_reference_session(path: Path) -> onnxruntime.InferenceSession | None:
+def _gpu_session(path: Path) -> onnxruntime.InferenceSession | None:
     """None unless it really uses the GPU: ONNX Runtime falls back to the CPU by itself."""
     if _CUDA not in onnxruntime.get_available_providers():
         return None
@@ -56,12 +56,12 @@ def gpu_reference_session(path: Path) -> onnxruntime.InferenceSession | None:
     return session if _CUDA in session.get_providers() else None
 
 
-def rival_session(path: Path, threads: int, *, gpu: bool) -> onnxruntime.InferenceSession | None:
-    """ONNX Runtime on the same device, to be timed. None if the file's opset is too old for it."""
+def session_to_time(path: Path, threads: int, *, gpu: bool) -> onnxruntime.InferenceSession | None:
+    """ONNX Runtime on the model's own device. None if the file's opset is too old for it."""
     if gpu:
-        return gpu_reference_session(path)
+        return _gpu_session(path)
     try:
-        return reference_session(path, threads)
+        return _cpu_session(path, threads)
     except Exception as error:
         if runtime_lacks(error):
             return None
@@ -73,7 +73,7 @@ def _reference_outputs(
 ) -> tuple[str, list[str], list[Array]]:
     """Who computed them, their names, and the outputs."""
     try:
-        session = reference_session(path, 1, changed)
+        session = _cpu_session(path, 1, changed)
         return ONNX_RUNTIME, [each.name for each in session.get_outputs()], session.run(None, feed)
     except Exception as error:
         if not runtime_lacks(error):

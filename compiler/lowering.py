@@ -125,7 +125,7 @@ def lower(
         cuda_graph = compile_program(module, target, folder)
     except (BadInputError, MemoryError, OSError):
         raise
-    except Exception as error:  # Its converters raise every kind.
+    except Exception as error:  # TVM's passes raise every kind.
         raise BadInputError(f"TVM cannot compile the model: {brief(error)}") from error
     slots = (Slot(_save_constant(folder, w.array), w.workload, w.arg) for w in program.weights)
     lowered = Lowered(

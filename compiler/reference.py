@@ -143,8 +143,8 @@ class Reference:
         )
 
 
-def reference(workload: w.Workload, seed: int = 0) -> Reference:
-    random = np.random.default_rng(seed)
+def reference(workload: w.Workload) -> Reference:
+    random = np.random.default_rng(0)
     inputs = [random.random(arg.span, np.float32) * 2 - 1 for arg in workload.args]
     if isinstance(workload.core, w.Conv | w.Matmul):
         # Keeps sums near one, where activations are neither flat nor overflowing.

@@ -32,6 +32,7 @@ class Origin:
 
     @staticmethod
     def read(folder: Path) -> "Origin":
+        """The usual one, for a sample that was copied without it."""
         path = folder / _ORIGIN
         return msgspec.json.decode(path.read_bytes(), type=Origin) if path.exists() else Origin()
 

@@ -50,10 +50,11 @@ def space_of(workload: Workload, target: Target, kind: SpaceKind = SpaceKind.OWN
             if not sketch.serves(workload, target):
                 continue
             described, offered = _offer(sketch, workload, target)
+            leads = sketch.leads(workload, target)
         except Exception:  # A broken sketch costs its candidates; the job reports the fallback.
             continue
         sketches.append(described)
-        offers.insert(0 if sketch.leads(workload, target) else len(offers), offered)
+        offers.insert(0 if leads else len(offers), offered)
     turns = itertools.chain.from_iterable(itertools.zip_longest(*offers))
     starts = {start.key: start for start in turns if start}
     fallback = Candidate(workload.digest, PLAIN, PLAIN_VERSION)

@@ -22,11 +22,13 @@ _CARRY_ON = 0
 
 
 class Model(ABC):
-    """Made by `load`. Several threads may call `run` at once; they share the weights."""
+    """Made by `load`. Several threads may call `run` at once; they share the weights.
 
-    def __init__(self, manifest: Manifest, library: Any, device: Any, threads: int) -> None:
+    `manifest` holds the folder's manifest.json, as attributes.
+    """
+
+    def __init__(self, manifest: Manifest, library: Any, device: Any) -> None:
         self.manifest = manifest
-        self.threads = threads
         self._library, self._device = library, device
         self._names = {port.name for port in manifest.inputs}
 
@@ -70,7 +72,8 @@ class CpuModel(Model):
     def __init__(
         self, manifest: Manifest, library: Any, weights: Sequence[Array], threads: int
     ) -> None:
-        super().__init__(manifest, library, tvm.cpu(), threads)
+        super().__init__(manifest, library, tvm.cpu())
+        self._threads = threads
         self._weights = tvm_ffi.Array(shared(aligned(weights)))
         self._local = threading.local()
 
@@ -82,7 +85,7 @@ class CpuModel(Model):
             local.main = VirtualMachine(self._library, self._device)[PLAIN_ENTRY]
         for port, array, value in zip(ports, local.arrays, values, strict=True):
             array[...] = _validated(port, np.asarray(value))
-        use_threads(self.threads)
+        use_threads(self._threads)
         outputs = (main or local.main)(*local.tensors, self._weights)
         return [np.from_dlpack(output).copy() for output in outputs]
 
@@ -94,7 +97,7 @@ class GpuModel(Model):
     def __init__(
         self, manifest: Manifest, library: Any, weights: Sequence[Array], device: Any
     ) -> None:
-        super().__init__(manifest, library, device, 1)
+        super().__init__(manifest, library, device)
         cuda.mend_host_operators()
         with self._turn:
             self._weights = tvm_ffi.Array([tvm.runtime.tensor(each, device) for each in weights])

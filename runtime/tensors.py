@@ -8,14 +8,14 @@ import tvm
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-ALIGNMENT = 64
+_ALIGNMENT = 64
 
 
 def aligned(arrays: Sequence[Array]) -> list[Array]:
     """Copies, aligned as kernels assume, in one block so that it can get huge pages."""
-    sizes = [-(-array.nbytes // ALIGNMENT) * ALIGNMENT for array in arrays]
-    block = np.empty(sum(sizes) + ALIGNMENT, np.uint8)
-    at = -block.ctypes.data % ALIGNMENT
+    sizes = [-(-array.nbytes // _ALIGNMENT) * _ALIGNMENT for array in arrays]
+    block = np.empty(sum(sizes) + _ALIGNMENT, np.uint8)
+    at = -block.ctypes.data % _ALIGNMENT
     copies = []
     for array, size in zip(arrays, sizes, strict=True):
         copy = block[at : at + array.nbytes].view(array.dtype).reshape(array.shape)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from trimfleet.agent.workers import sandbox, timing
 from trimfleet.agent.workers.steps import RESULT, Assemble, Built, Evaluate, Evaluated
-from trimfleet.compiler.checking import rival_session
+from trimfleet.compiler.checking import session_to_time
 from trimfleet.compiler.linking import Linker
 from trimfleet.compiler.lowering import Lowered
 from trimfleet.compiler.samples import ONNX_RUNTIME, Sample
@@ -84,7 +84,7 @@ def evaluate(step: Evaluate, target: Target) -> Evaluated:
     run = functools.partial(model.run, sample.feed)
     windows = [[timing.sustain(run, step.window_s)]] if step.window_s else []
     runs_it = sample.reference == ONNX_RUNTIME
-    session = rival_session(source, step.threads, gpu=bool(step.gpu)) if runs_it else None
+    session = session_to_time(source, step.threads, gpu=bool(step.gpu)) if runs_it else None
     ours, *theirs = timing.apart_in_turns(
         [run, functools.partial(session.run, None, sample.feed)] if session else [run],
         _DELIVERY_WINDOW_S,

@@ -14,9 +14,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 from tvm import tirx
 
-from trimfleet.compiler.gpu.kernel import GpuKernel, GpuSketch, gpu_of, powers_to, total_extent
+from trimfleet.compiler.gpu.kernel import GpuKernel, GpuSketch, gpu_of
 from trimfleet.compiler.sketches import builder as ir
-from trimfleet.compiler.sketches.base import Knobs, advance, nearest
+from trimfleet.compiler.sketches.base import Knobs, advance, choices_to, nearest, total_extent
 from trimfleet.compiler.sketches.builder import Expr, ceil_div
 from trimfleet.compiler.sketches.folding import FOLDS, kept_and_folded
 from trimfleet.compiler.target import Target
@@ -35,9 +35,9 @@ class GpuFolding(GpuSketch):
     def knobs(self, workload: Workload, target: Target) -> dict[str, Ints]:
         kept, folded, _ = kept_and_folded(workload)
         return {
-            "team": powers_to(total_extent(folded), _POWERS),
-            "rows": powers_to(total_extent(kept), _POWERS[:9]),
-            "unroll": powers_to(total_extent(folded), (1, 2, 4, 8)),
+            "team": choices_to(total_extent(folded), _POWERS),
+            "rows": choices_to(total_extent(kept), _POWERS[:9]),
+            "unroll": choices_to(total_extent(folded), (1, 2, 4, 8)),
         }
 
     def starts(self, workload: Workload, target: Target) -> list[Knobs]:

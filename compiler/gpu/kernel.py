@@ -5,7 +5,6 @@ a CPU.
 """
 
 import contextlib
-import math
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -186,12 +185,3 @@ class GpuSketch(BaseSketch):
 
     def function(self, workload: Workload, target: Target, knobs: Knobs) -> Any:
         return self.kernel(workload, target, knobs).function()
-
-
-def powers_to(limit: int, choices: Ints) -> Ints:
-    """Those of the rising `choices` up to the first that covers `limit`."""
-    return tuple(n for i, n in enumerate(choices) if i == 0 or choices[i - 1] < limit)
-
-
-def total_extent(axes: Iterable[Axis]) -> int:
-    return math.prod(axis.extent for axis in axes)

@@ -15,10 +15,9 @@ from trimfleet.compiler.gpu.kernel import (
     aligned_tensors,
     gpu_of,
     likely_block_sizes,
-    total_extent,
 )
 from trimfleet.compiler.sketches import builder as ir
-from trimfleet.compiler.sketches.base import Knobs, advance, split_innermost
+from trimfleet.compiler.sketches.base import Knobs, advance, split_innermost, total_extent
 from trimfleet.compiler.sketches.builder import Expr, ceil_div
 from trimfleet.compiler.sketches.streaming import Stretch, stretches_of
 from trimfleet.compiler.target import Target

@@ -11,9 +11,9 @@ knobs of `blocked`:
 from tvm import tirx
 
 from trimfleet.compiler.gpu.blocked import Block, Blocked, Needs
-from trimfleet.compiler.gpu.kernel import GpuKernel, gpu_of, powers_to
+from trimfleet.compiler.gpu.kernel import GpuKernel, gpu_of
 from trimfleet.compiler.sketches import builder as ir
-from trimfleet.compiler.sketches.base import InvalidCandidateError, Knobs
+from trimfleet.compiler.sketches.base import InvalidCandidateError, Knobs, choices_to
 from trimfleet.compiler.sketches.builder import Buffer, Expr
 from trimfleet.compiler.sketches.product import as_product
 from trimfleet.compiler.target import Target
@@ -46,15 +46,15 @@ class GpuTensor(Blocked):
 
     def knobs(self, workload: Workload, target: Target) -> dict[str, Ints]:
         product, sizes = as_product(workload), (16, 32, 64, 128)
-        rows, columns = powers_to(product.height, sizes), powers_to(product.columns.extent, sizes)
-        depths = powers_to(product.depth, sizes)
+        rows, columns = choices_to(product.height, sizes), choices_to(product.columns.extent, sizes)
+        depths = choices_to(product.depth, sizes)
         return {
             "rows": rows,
             "columns": columns,
             "depth": depths,
-            "warp_rows": powers_to(rows[-1] // _SIDE, (1, 2, 4)),
-            "warp_columns": powers_to(columns[-1] // _SIDE, (1, 2, 4)),
-            "split": powers_to(depths[-1] // _SIDE, (1, 2, 4, 8)),
+            "warp_rows": choices_to(rows[-1] // _SIDE, (1, 2, 4)),
+            "warp_columns": choices_to(columns[-1] // _SIDE, (1, 2, 4)),
+            "split": choices_to(depths[-1] // _SIDE, (1, 2, 4, 8)),
             "double": (0, 1),
         }
 

@@ -6,9 +6,9 @@
 """
 
 from trimfleet.compiler.gpu.blocked import Block, Blocked, Needs
-from trimfleet.compiler.gpu.kernel import WIDE, GpuKernel, load_run, powers_to
+from trimfleet.compiler.gpu.kernel import WIDE, GpuKernel, load_run
 from trimfleet.compiler.sketches import builder as ir
-from trimfleet.compiler.sketches.base import InvalidCandidateError, Knobs
+from trimfleet.compiler.sketches.base import InvalidCandidateError, Knobs, choices_to
 from trimfleet.compiler.sketches.builder import Buffer, Expr, ceil_div
 from trimfleet.compiler.sketches.product import as_product
 from trimfleet.compiler.target import Target
@@ -37,14 +37,14 @@ class GpuTiled(Blocked):
 
     def knobs(self, workload: Workload, target: Target) -> dict[str, Ints]:
         product = as_product(workload)
-        depths = powers_to(product.depth, (8, 16, 32, 64, 128))
+        depths = choices_to(product.depth, (8, 16, 32, 64, 128))
         return {
-            "rows": powers_to(product.height, (4, 8, 16, 32, 64, 128)),
-            "columns": powers_to(product.columns.extent, (8, 16, 32, 64, 128)),
+            "rows": choices_to(product.height, (4, 8, 16, 32, 64, 128)),
+            "columns": choices_to(product.columns.extent, (8, 16, 32, 64, 128)),
             "depth": depths,
-            "thread_rows": powers_to(product.height, (1, 2, 4, 8)),
-            "thread_columns": powers_to(product.columns.extent, (1, 2, 4, 8)),
-            "split": powers_to(depths[-1] // 2, (1, 2, 4, 8, 16, 32)),
+            "thread_rows": choices_to(product.height, (1, 2, 4, 8)),
+            "thread_columns": choices_to(product.columns.extent, (1, 2, 4, 8)),
+            "split": choices_to(depths[-1] // 2, (1, 2, 4, 8, 16, 32)),
             "double": (0, 1),
         }
 
@@ -86,9 +86,8 @@ class _Block(Block):
     def _place(self, side: int, index: Expr) -> Expr:
         """Where the thread's `index`-th row (side 0) or column (side 1) is in the block's tile."""
         run = min(WIDE, self._own[side])
-        return (ir.div(index, run) * self._across[side] + self._seat[side]) * run + ir.mod(
-            index, run
-        )
+        runs_before = ir.div(index, run) * self._across[side] + self._seat[side]
+        return runs_before * run + ir.mod(index, run)
 
     def multiply(self, left: Expr, right: Expr) -> None:
         k, steps, (rows, columns) = self.k, self.depth // self.knobs["split"], self._own

@@ -1,5 +1,6 @@
 """What a sketch is, and the parts that all kernels share."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -76,6 +77,10 @@ def axes_of(workload: Workload, which: Iterable[int], shape: Ints | None = None)
         elif shape[index] > 1:
             axes.append(Axis(shape[index], strides))
     return axes
+
+
+def total_extent(axes: Iterable[Axis]) -> int:
+    return math.prod(axis.extent for axis in axes)
 
 
 def split_innermost(workload: Workload, axes: Sequence[Axis]) -> tuple[Sequence[Axis], Axis]:
@@ -195,7 +200,11 @@ def nearest(values: Ints, wanted: float) -> int:
     return min(values, key=lambda value: abs(value - wanted))
 
 
+def choices_to(limit: int, choices: Ints) -> Ints:
+    """Those of the rising `choices` up to the first that covers `limit`."""
+    return tuple(n for i, n in enumerate(choices) if i == 0 or choices[i - 1] < limit)
+
+
 def vector_counts(extent: int, target: Target, choices: Ints = (1, 2, 4, 8)) -> Ints:
     """Those of `choices` that differ on an axis of `extent`."""
-    needed = ceil_div(extent, target.lanes)
-    return tuple(n for i, n in enumerate(choices) if i == 0 or choices[i - 1] < needed)
+    return choices_to(ceil_div(extent, target.lanes), choices)

@@ -28,6 +28,7 @@ from trimfleet.compiler.sketches.base import (
     nearest,
     share_values,
     split_innermost,
+    total_extent,
     vector_counts,
 )
 from trimfleet.compiler.sketches.builder import Expr
@@ -78,13 +79,13 @@ class Folding(CpuSketch):
         k, lanes = kernel, knobs["vectors"] * kernel.target.lanes
         kept, folded, along = kept_and_folded(k.workload)
         if along:
-            with k.shared_loop(math.prod(a.extent for a in kept), "row", knobs["shares"]) as row:
+            with k.shared_loop(total_extent(kept), "row", knobs["shares"]) as row:
                 _Row(k, advance(k.origin, kept, row), folded, None, lanes).emit()
             return
         outer, inner = split_innermost(k.workload, kept)
         whole, tail = divmod(inner.extent, lanes)
         steps = whole + bool(tail)
-        items = math.prod(axis.extent for axis in outer) * steps
+        items = total_extent(outer) * steps
         with k.shared_loop(items, "item", knobs["shares"]) as item:
             step = ir.mod(item, steps)
             offsets = advance(advance(k.origin, outer, ir.div(item, steps)), [inner], step * lanes)
@@ -101,14 +102,14 @@ class _Row:
         self, k: Kernel, offsets: Offsets, folded: list[Axis], across: Axis | None, lanes: int
     ) -> None:
         self.k, self.offsets, self.lanes = k, [k.let(offset) for offset in offsets], lanes
-        self.size = math.prod(axis.extent for axis in folded)
+        self.size = total_extent(folded)
         self.along = across is None
         self.outer, self.inner = (folded, across) if across else split_innermost(k.workload, folded)
 
     def _elements(self) -> Iterator[tuple[Offsets, Expr]]:
         """One pass over the row: each vector's offsets and input values."""
         k = self.k
-        with k.loop(math.prod(axis.extent for axis in self.outer), "fold") as index:
+        with k.loop(total_extent(self.outer), "fold") as index:
             line = advance(self.offsets, self.outer, index)
             pieces = k.vectors(self.inner.extent, self.lanes) if self.along else [(0, self.lanes)]
             for start, n in pieces:

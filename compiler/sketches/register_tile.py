@@ -34,7 +34,7 @@ def row_counts(height: int) -> Ints:
     return tuple(sorted({ceil_div(height, ceil_div(height, n)) for n in range(1, _MAX_ROWS + 1)}))
 
 
-def promise(height: int, columns: int, target: Target, tile: tuple[int, int]) -> float:
+def _promise(height: int, columns: int, target: Target, tile: tuple[int, int]) -> float:
     """A tile's rough share of peak speed: good for ranking starts and nothing more."""
     rows, vectors = tile
     width, mean_rows = vectors * target.lanes, height / ceil_div(height, rows)
@@ -48,7 +48,7 @@ def likely_tiles(height: int, columns: int, vectors: Ints, target: Target) -> li
     """(rows, vectors) that fit the registers, best first."""
     tiles = [(rows, n) for rows in row_counts(height) for n in vectors]
     tiles = [tile for tile in tiles if _registers(*tile) <= target.registers]
-    return sorted(tiles, key=lambda tile: -promise(height, columns, target, tile))
+    return sorted(tiles, key=lambda tile: -_promise(height, columns, target, tile))
 
 
 class Rows:

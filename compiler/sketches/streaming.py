@@ -6,7 +6,6 @@
 | shares | the parallel grain; see `Builder.shared_loop` |
 """
 
-import math
 from dataclasses import dataclass
 
 from trimfleet.compiler.sketches.base import (
@@ -20,6 +19,7 @@ from trimfleet.compiler.sketches.base import (
     nearest,
     share_values,
     split_innermost,
+    total_extent,
     vector_counts,
 )
 from trimfleet.compiler.sketches.builder import Expr, load
@@ -78,7 +78,7 @@ def _stream(k: Kernel, knobs: Knobs, stretch: Stretch) -> None:
         core = None if part is None else load(k.buffers[part], at[part], n, inner.strides[part])
         k.finish(core, at, inner.strides, n)
 
-    lines = math.prod(axis.extent for axis in outer)
+    lines = total_extent(outer)
     whole, tail = divmod(inner.extent, lanes)
     # The threads divide the lines, or the line itself if there are too few.
     by_lines = lines >= 4 * k.target.threads or lines >= whole

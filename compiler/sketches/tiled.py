@@ -17,6 +17,7 @@ from trimfleet.compiler.sketches.base import (
     Kernel,
     Knobs,
     Packing,
+    choices_to,
     likely_shares,
     nearest,
     share_values,
@@ -42,13 +43,12 @@ class Tiled(CpuSketch):
     def knobs(self, workload: Workload, target: Target) -> dict[str, Ints]:
         product = as_product(workload)
         height, (run, _) = product.height, product.run
-        blocks = (1, 2, 4, 8, 16, 32, 64, 256, 1024)
         tiles = ceil_div(height, min(4, height))
         depths = [n for n in range(32, 513) if run % n == 0 and n < product.depth]
         return {
             "rows": row_counts(height),
             "vectors": vector_counts(product.columns.extent, target, (1, 2, 3, 4, 6, 8)),
-            "block": tuple(n for i, n in enumerate(blocks) if i == 0 or blocks[i - 1] < tiles),
+            "block": choices_to(tiles, (1, 2, 4, 8, 16, 32, 64, 256, 1024)),
             "depth": (0, *reversed(depths[-4:])),
             "panels_outer": (0, 1),
             "unroll": tuple(n for n in (1, 2, 3, 4, 8) if n <= run),

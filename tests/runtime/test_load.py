@@ -119,9 +119,14 @@ model = trimfleet.runtime.load(sys.argv[1], threads={asked})
 model.run({{"x": numpy.ones((1, 3, 16, 16), "float32")}})
 assert os.sched_getaffinity(0) == {allowed}
 assert all(os.sched_getaffinity(int(t)) <= {allowed} for t in os.listdir("/proc/self/task"))
-print(model.threads, tvm.runtime.num_threads())
+print(tvm.runtime.num_threads())
 """
-    assert python(code, out).split() == [str(used)] * 2
+    assert int(python(code, out)) == used
+
+
+def test_only_the_documented_names_are_public(out):
+    assert sys.modules["trimfleet.runtime"].__all__ == ["Model", "load"]
+    assert [name for name in dir(load(out)) if name[0] != "_"] == ["manifest", "run", "timed_calls"]
 
 
 def test_too_many_threads_are_refused(out):
@@ -148,7 +153,8 @@ def test_the_manifest_has_the_digest_of_the_source_file(tuned, out):
 
 def fan_out(out, **members):
     for name, changes in members.items():
-        edit_manifest(shutil.copytree(out, out.parent / "fan" / name), kernels=[name], **changes)
+        member = shutil.copytree(out, out.parent / "fan" / name)
+        edit_manifest(member, kernels=[{"task": name}], **changes)
     return out.parent / "fan"
 
 
@@ -164,7 +170,7 @@ def test_of_a_fan_out_the_best_that_fits_is_loaded(out):
     fan = fan_out(out, **best_first, **unfit)
     np.testing.assert_array_equal(load(fan).run({"x": X}), load(out).run({"x": X}))
     for name in best_first:
-        assert load(fan).manifest.kernels == [name]
+        assert load(fan).manifest.kernels == [{"task": name}]
         shutil.rmtree(fan / name)
     with pytest.raises(UnsuitableHostError, match=r"fits this host:\n.*a-cpu.*avx9000.*\n.*a-gpu"):
         load(fan)

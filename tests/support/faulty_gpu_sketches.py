@@ -1,7 +1,6 @@
 """A plug-in with a GPU sketch whose kernels fault, hang or compute nothing. It has no starts."""
 
-from trimfleet.compiler.gpu.kernel import GpuSketch
-from trimfleet.compiler.sketches import SKETCHES
+from trimfleet.compiler.sketches import SKETCHES, GpuSketch
 from trimfleet.compiler.sketches import builder as ir
 
 

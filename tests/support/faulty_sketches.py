@@ -7,9 +7,8 @@ import numpy as np
 from tvm import tirx
 
 from support.faults import FAULTS
-from trimfleet.compiler.sketches import SKETCHES
+from trimfleet.compiler.sketches import SKETCHES, CpuSketch, InvalidCandidateError
 from trimfleet.compiler.sketches import builder as ir
-from trimfleet.compiler.sketches.base import CpuSketch, InvalidCandidateError
 from trimfleet.compiler.sketches.tiled import Tiled
 
 

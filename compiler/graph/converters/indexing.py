@@ -114,16 +114,19 @@ def _bound(call: Call, sizes: Any) -> None:
     call.inputs[1] = call.builder.emit(op.maximum(inside, constant(-sizes, "int64")))
 
 
-def _along_axis(call: Call) -> Any:
+def _refuse_mean(call: Call) -> None:
     if call.text("reduction", "") == "mean":
         raise UnsupportedError("with the reduction mean")
+
+
+def _along_axis(call: Call) -> Any:
+    _refuse_mean(call)
     if (shape := static_shape(call[0].ty)) is not None:
         _bound(call, shape[call.attrs.get("axis", 0)])
 
 
 def _by_coordinates(call: Call) -> Any:
-    if call.text("reduction", "") == "mean":
-        raise UnsupportedError("with the reduction mean")
+    _refuse_mean(call)
     call.inputs[1] = call.builder.normalize(cast(call[1], "int64"))
     shape, indices = static_shape(call[0].ty), call[1].ty.shape
     depth = indices.values[-1] if isinstance(indices, relax.ShapeExpr) else None
