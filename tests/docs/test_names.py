@@ -1,0 +1,146 @@
+"""Whatever a page names exists: commands, flags, keys, imports, targets, files and headings."""
+
+import argparse
+import ast
+import os
+import pkgutil
+import re
+import tomllib
+
+import pytest
+
+from support import manual
+from support.manual import PAGES, ROOT
+from trimfleet.agent.config import AgentConfig
+from trimfleet.cli.flags import every_parser, parser
+from trimfleet.cli.job_file import read_job_file
+from trimfleet.core.config import read_toml
+from trimfleet.scheduler.config import Pool, SchedulerConfig
+
+COMMANDS = {each.prog: each for each in every_parser(parser())}
+FLAGS = {flag for each in COMMANDS.values() for flag in each._option_string_actions}
+every_page = pytest.mark.parametrize("page", PAGES)
+
+
+def flags_in(text):
+    return set(re.findall(r"(?<![\w=-])--[a-z][a-z-]*", text))
+
+
+def has_steps(command):
+    return any(isinstance(action, argparse._SubParsersAction) for action in command._actions)
+
+
+def command_in(span):
+    """The parser that a span such as `trimfleet store gc --dry-run` or `store gc` names."""
+    words = span.removeprefix("trimfleet ").split()
+    if span.startswith("trimfleet ") or f"trimfleet {words[0]}" in COMMANDS:
+        command = COMMANDS["trimfleet"]
+        while has_steps(command) and words and words[0][0].isalpha():
+            name = f"{command.prog} {words.pop(0)}"
+            assert name in COMMANDS, f"`{span}` names no command"
+            command = COMMANDS[name]
+        return command
+    return None
+
+
+@every_page
+def test_commands_in_blocks_parse(page):
+    for arguments in manual.commands(page):
+        args = parser().parse_args(arguments)
+        assert args.run, arguments
+        # argparse would also take the start of a flag's name.
+        known = command_in(" ".join(arguments))._option_string_actions
+        assert flags_in(" ".join(arguments)) <= known.keys()
+
+
+@every_page
+def test_commands_and_flags_in_text_exist(page):
+    for span in manual.spans(page):
+        if command := command_in(span):
+            assert flags_in(span) <= command._option_string_actions.keys(), span
+        elif span.startswith("--"):
+            assert flags_in(span) <= FLAGS, span
+
+
+def test_every_command_and_flag_is_on_a_page():
+    text = "".join((ROOT / page).read_text("utf-8") for page in PAGES)
+    names = [prog.removeprefix("trimfleet ") for prog in COMMANDS]
+    assert [name for name in names if not re.search(rf"(`|trimfleet ){name}\b", text)] == []
+    assert FLAGS - flags_in(text) - {"-h"} == set()
+
+
+@every_page
+def test_toml_blocks_load(page, tmp_path):
+    for text in manual.blocks(page, "toml"):
+        (path := tmp_path / "block.toml").write_text(text)
+        keys = tomllib.loads(text).keys()
+        if "model" in keys:
+            assert read_job_file(path).model
+        else:
+            kind = SchedulerConfig if keys <= {*SchedulerConfig.__struct_fields__} else AgentConfig
+            path.write_text(text if "listen" in keys else f'listen = "127.0.0.1:7410"\n{text}')
+            read_toml(kind, path).validate()
+
+
+@pytest.mark.parametrize(
+    ("kind", "heading"), [(AgentConfig, "agent"), (SchedulerConfig, "scheduler"), (Pool, "pool")]
+)
+def test_the_tables_of_keys_are_the_config_s(kind, heading):
+    spans = [span for page in PAGES for span in manual.first_column(page, f"{heading} key")]
+    if kind is not Pool:
+        spans += manual.first_column("docs/fleet.md", "key, for both")
+    keys = {span.strip("[]") for span in spans if not span.startswith("--")}
+    assert keys == set(kind.__struct_fields__)
+
+
+@every_page
+def test_python_blocks_compile_and_dotted_names_resolve(page):
+    names = [
+        found[0]
+        for span in manual.spans(page)
+        if (found := re.match(r"trimfleet(\.\w+)+(?=\(|$)", span))
+    ]
+    for text in manual.blocks(page, "python"):
+        compile(text, page, "exec")
+        names += [
+            f"{node.module}.{alias.name}"
+            for node in ast.walk(ast.parse(text))
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("trimfleet")
+            for alias in node.names
+        ]
+    for name in names:
+        assert pkgutil.resolve_name(name) is not None
+
+
+@every_page
+def test_make_targets_exist(page):
+    targets = set(re.findall(r"^([a-z-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE))
+    targets |= {f"bench-{each.name}" for each in pkgutil.iter_modules([str(ROOT / "benchmarks")])}
+    lines = manual.shell_lines(page) + [span.split() for span in manual.spans(page)]
+    assert {line[1] for line in lines if line[0] == "make" and line[1:]} <= targets
+
+
+@every_page
+def test_paths_in_the_repository_exist(page):
+    folders = [each.name for each in ROOT.iterdir() if each.is_dir() and each.name != "build"]
+    words = [word for line in manual.shell_lines(page) for word in line] + manual.spans(page)
+    paths = [word for word in words if re.fullmatch(r"[\w.-]+/[\w./*-]*", word)]
+    paths = [path for path in paths if path.partition("/")[0] in folders]
+    assert [path for path in paths if not any(ROOT.glob(path))] == []
+
+
+@every_page
+def test_links_resolve(page):
+    broken = []
+    for link in manual.links(page):
+        if not link.startswith(("http:", "https:")):
+            name, _, anchor = link.partition("#")
+            target = os.path.normpath(os.path.join(os.path.dirname(page), name)) if name else page
+            if not (ROOT / target).exists() or anchor and anchor not in manual.anchors(target):
+                broken.append(link)
+    assert broken == []
+
+
+def test_the_readme_lists_every_page():
+    listed = {link.partition("#")[0] for link in manual.links("README.md")}
+    assert {page for page in PAGES if page.startswith("docs/")} <= listed
