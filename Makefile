@@ -3,8 +3,10 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PROTOS := $(patsubst %,.src/trimfleet/%,$(wildcard proto/v1/*.proto))
 PROTOC = $(BIN)/python -m grpc_tools.protoc -I .src --python_out=$1 --pyi_out=$1 --grpc_python_out=$1 $(PROTOS)
+BASELINE := tests/compatibility/api.binpb
+BREAKING = $(BIN)/buf breaking --against $(BASELINE)
 
-.PHONY: demo test test-slurm lint stubs go-client gpu-check pretrained-filter
+.PHONY: demo test test-slurm lint stubs baseline fixtures go-client gpu-check pretrained-filter
 
 # Tunes ResNet-18 from an empty store, then loads and runs the result.
 demo: $(VENV)/with-bench build/models/resnet18.onnx
@@ -26,12 +28,23 @@ lint: $(VENV)/with-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/buf lint
+	$(BREAKING)
 	rm -rf build/stubs && mkdir -p build/stubs
 	$(call PROTOC,build/stubs)
 	diff -r -x '*.proto' -x '__*' build/stubs/trimfleet/proto/v1 proto/v1 || (echo 'Run: make stubs'; false)
 
 stubs: $(VENV)/with-lint
 	$(call PROTOC,.src)
+
+# Adds new fields and public names to what must be kept. Refuses if an old one is gone.
+baseline: $(VENV)/with-lint $(VENV)/with-test
+	$(BREAKING)
+	PYTHONPATH=tests $(BIN)/python -P -m compatibility.public_names
+	$(BIN)/buf build --exclude-source-info --output $(BASELINE)
+
+# Once for each release: files that later ones must open.
+fixtures: $(VENV)/with-test
+	PYTHONPATH=tests $(BIN)/python -P -m compatibility.make_fixtures
 
 # Builds in GOPATH mode, against the Go libraries that the system's packages put in GO_LIBRARIES.
 GO_LIBRARIES ?= /usr/share/gocode

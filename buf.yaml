@@ -3,3 +3,5 @@ modules:
   - path: .src
 lint:
   use: [STANDARD, COMMENTS]
+breaking:
+  use: [FILE]

@@ -1,0 +1,97 @@
+"""Keeps what this release writes, for later ones to open. `make fixtures` runs it, on x86-64."""
+
+import getpass
+import importlib.metadata
+import json
+import os
+import shutil
+import socket
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+
+from support import models
+from trimfleet.client import Budget, Client, Sampling, Search, StopRule, embedded_fleet
+
+HERE = Path(__file__).parent
+# The baseline instruction set, so that the model loads on any x86-64 host.
+_AGENT = 'name = "fixture"\nisa = "x86-64"\ngpus = []\nwatts_per_core = 5\nprice_per_hour = 0.36'
+
+
+def seen_by(client):
+    """What a release must find in the state. Add only what the first release can say too."""
+    jobs = {}
+    for job in client.jobs():
+        found = jobs[job.name] = {"id": job.id, "state": job.state, "cpu_s": job.usage.cpu_s}
+        found["events"] = [[e.kind, e.message] for _, some in client.watch(job.id) for e in some]
+        if job.result:
+            found["latency_ms"] = job.result.evaluation.latency_ms
+            found["stop_reason"] = job.result.stop_reason
+            found["trials"] = [
+                [each.task, each.trial.candidate.key, each.trial.outcome, each.trial.latency_us]
+                for each in client.trials(job.id)
+            ]
+        if job.throttled:
+            found["points"] = [[each.setting, each.energy_mj] for each in job.throttled.points]
+    return {"jobs": jobs, "filters": [[each.number, each.origin] for each in client.filters()]}
+
+
+def _work(client, scratch, out):
+    model = models.tiny_cnn(scratch / "tiny.onnx")
+    x = np.random.default_rng(0).standard_normal((1, 3, 16, 16), np.float32)
+    (y,) = onnxruntime.InferenceSession(model).run(None, {"x": x})
+    np.savez(out / "sample.npz", x=x, y=y)
+
+    search = Search(stop=StopRule.BUDGET)
+    (tuning,) = client.submit(model, budget=Budget(trials=12), search=search, threads=1)
+    assert client.wait(tuning.id).result
+    client.download(tuning.id, scratch / "tuned")
+    shutil.copytree(scratch / "tuned", out / "tuned")
+
+    sampling = Sampling(percentile=50, seconds=0.2)
+    throttling = client.throttle(scratch / "tuned", slo_ms=1000, sampling=sampling)
+    assert client.wait(throttling.id).throttled
+
+    (paused,) = client.submit(models.one_matmul(scratch / "unfinished.onnx"), threads=1)
+    client.pause(paused.id)
+    assert client.wait(paused.id).state == "paused"
+
+    client.export_records(out / "records.jsonl")
+    client.export_filter(out / "filter.safetensors")
+    client.import_filter(out / "filter.safetensors")
+    (out / "expected.json").write_text(json.dumps(seen_by(client), indent=1) + "\n")
+
+
+def _require_anonymous(folder):
+    private = [socket.gethostname(), f"/{getpass.getuser()}/", HERE.parents[1], sys.prefix]
+    private = [each for each in private if len(str(each)) > 4]  # Shorter ones occur by chance.
+    for path in filter(Path.is_file, folder.rglob("*")):
+        if found := [each for each in private if os.fsencode(each) in path.read_bytes()]:
+            sys.exit(f"{path.name} holds {found[0]}")
+
+
+def main():
+    kept = HERE / "releases" / importlib.metadata.version("trimfleet")
+    if kept.exists():
+        sys.exit(f"{kept} exists, and a release's fixtures are never made again")
+    with tempfile.TemporaryDirectory(dir="/tmp") as name:
+        scratch, out = Path(name), Path(name, "fixtures")
+        shutil.copytree(HERE / "inputs", out)
+        (scratch / "agent.toml").write_text(_AGENT)
+        with (
+            embedded_fleet(scratch / "state", agent_config=scratch / "agent.toml") as fleet,
+            Client(fleet.address) as client,
+        ):
+            _work(client, scratch, out)
+        shutil.copytree(
+            scratch / "state/scheduler", out / "state/scheduler", ignore=lambda *_: ["lock"]
+        )
+        _require_anonymous(out)
+        shutil.copytree(out, kept)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,253 @@
+"""Lists the public names, and compares such listings. `make baseline` renews the committed one.
+
+An entry is `subject: names`, or `callable(parameters)` with `=` after each optional one.
+"""
+
+import argparse
+import dataclasses
+import enum
+import importlib
+import inspect
+import re
+import sys
+import textwrap
+import typing
+from collections import defaultdict
+from pathlib import Path
+from unittest import mock
+
+import msgspec
+import msgspec.inspect
+
+from trimfleet import client
+from trimfleet.agent.config import AgentConfig
+from trimfleet.agent.doctor import Finding
+from trimfleet.agent.metrics import agent_registry
+from trimfleet.cli import history, summary
+from trimfleet.cli.flags import every_parser, parser
+from trimfleet.cli.job_file import JobFile
+from trimfleet.client import results
+from trimfleet.core.history import trial_line
+from trimfleet.scheduler import tuners
+from trimfleet.scheduler.config import SchedulerConfig
+from trimfleet.scheduler.pages.metrics import Snapshot
+from trimfleet.scheduler.pages.tally import Totals
+from trimfleet.scheduler.site.upkeep import Copied, Freed
+
+LISTING = Path(__file__).with_suffix(".txt")
+ROOT = LISTING.parents[2]
+_HEAD = "# What later releases must keep; see docs/compatibility.md. `make baseline` adds to it.\n"
+
+MODULES = (
+    "trimfleet.client",
+    "trimfleet.client.results",
+    "trimfleet.client.torch_module",
+    "trimfleet.client.gate",
+    "trimfleet.runtime",
+    "trimfleet.core.errors",
+    "trimfleet.core.manifest",
+)
+"""Their `__all__` is public."""
+PLUG_INS = {
+    "trimfleet.scheduler.tuners": ["Tuner"],
+    "trimfleet.scheduler.tuners.lattice": ["Lattice"],
+    "trimfleet.scheduler.tuners.standings": ["Standings"],
+    "trimfleet.core.space": ["Knob", "Sketch", "Space"],
+    "trimfleet.compiler.sketches": ["SKETCHES"],
+    "trimfleet.compiler.sketches.base": ["CpuSketch", "InvalidCandidateError"],
+    "trimfleet.compiler.gpu.kernel": ["GpuSketch"],
+}
+# Of a data type only the fields are public, and these.
+_PROPERTIES = {"Candidate": ["key"], "Progress": ["trials"], "Trial": ["latency_us"]}
+# Classes that a user never makes, or that have more members than the manual promises.
+_ONLY = {
+    "EmbeddedFleet": ["address", "waited_s", "check"],
+    "TunedModule": ["folder", "job", "forward", "save"],
+    "Model": ["manifest", "run"],
+    "Standings": ["best", "tried", "history"],
+    "Lattice": ["size", "candidate", "point", "point_at", "shuffled", "untried"],
+    "Tuner": ["space", "seed", "lattice", "uses_starts", "chance", "propose"],
+    "CpuSketch": ["name", "version", "fits", "knobs", "starts", "emit", "prepare", "leads"],
+}
+_ONLY["GpuSketch"] = _ONLY["CpuSketch"]
+
+
+def _call(subject, function):
+    words = []
+    for each in inspect.signature(function).parameters.values():
+        if each.kind is each.KEYWORD_ONLY and "*" not in words:
+            words.append("*")
+        stars = {each.VAR_POSITIONAL: "*", each.VAR_KEYWORD: "**"}.get(each.kind, "")
+        if each.name != "self":
+            words.append(stars + each.name + "=" * (each.default is not each.empty))
+    return f"{subject}({', '.join(words)})"
+
+
+def _entry(subject, names):
+    return f"{subject}: {' '.join(names)}".strip()
+
+
+def _has(kind, name):
+    """Also if it is only declared, or set in `__init__`."""
+    ours = [each for each in kind.__mro__ if each.__module__.startswith("trimfleet.")]
+    return hasattr(kind, name) or any(
+        name in inspect.get_annotations(each)
+        or (inspect.isfunction(init := each.__init__) and name in init.__code__.co_names)
+        for each in ours
+    )
+
+
+def is_data(kind):
+    return issubclass(kind, msgspec.Struct) or dataclasses.is_dataclass(kind)
+
+
+def members_of(kind):
+    if is_data(kind):
+        names = [*inspect.signature(kind).parameters, *_PROPERTIES.get(kind.__name__, ())]
+    else:
+        names = _ONLY.get(kind.__name__) or [name for name in dir(kind) if name[0] != "_"]
+    return [name for name in names if _has(kind, name)]
+
+
+def _class(subject, kind):
+    if issubclass(kind, enum.Enum):
+        yield _entry(subject, (f"{each.name}={each.value}" for each in kind))
+    elif issubclass(kind, Exception):
+        bases = [each.__name__ for each in kind.__mro__[1:-2]]
+        yield _entry(subject, bases + [f"reason={kind.reason}"] if _has(kind, "reason") else bases)
+    elif typing.is_typeddict(kind):
+        yield _entry(subject, kind.__annotations__)
+    else:
+        made_by_users = subject.rpartition(".")[0] in ("trimfleet.client", "trimfleet.client.gate")
+        if made_by_users and kind.__name__ not in (*_ONLY, "Job"):
+            yield _call(subject, kind)
+        names = members_of(kind)
+        methods = [name for name in names if inspect.isroutine(getattr(kind, name, None))]
+        if attributes := [name for name in names if name not in methods]:
+            yield _entry(subject, attributes)
+        yield from (_call(f"{subject}.{name}", getattr(kind, name)) for name in methods)
+
+
+def public_objects():
+    exported = {name: importlib.import_module(name).__all__ for name in MODULES}
+    return {
+        f"{module}.{name}": getattr(importlib.import_module(module), name)
+        for module, names in (exported | PLUG_INS).items()
+        for name in names
+    }
+
+
+def _python():
+    for subject, found in public_objects().items():
+        if inspect.isclass(found):
+            yield from _class(subject, found)
+        else:
+            yield _call(subject, found) if callable(found) else _entry(subject, [])
+    yield _entry("entry points", [tuners.GROUP])
+
+
+def _commands():
+    for command in every_parser(parser()):
+        words = []
+        for action in command._actions:
+            if not isinstance(action, argparse._SubParsersAction | argparse._HelpAction):
+                for name in action.option_strings or [action.metavar or action.dest.upper()]:
+                    words += [f"{name}={each}" for each in action.choices or ()] or [name]
+        yield _entry(command.prog, words)
+
+
+def _table(subject, table):
+    yield _entry(subject, (field.encode_name for field in table.fields))
+    for field in table.fields:
+        inner = getattr(field.type, "item_type", field.type)
+        inner = getattr(inner, "types", [inner])[0]
+        if isinstance(inner, msgspec.inspect.StructType):
+            yield from _table(f"{subject} [{field.encode_name}]", inner)
+
+
+def _files():
+    kinds = {"agent config": AgentConfig, "scheduler config": SchedulerConfig, "job file": JobFile}
+    for subject, kind in kinds.items():
+        yield from _table(subject, msgspec.inspect.type_info(kind))
+
+
+def _output():
+    """That of the other commands is a type of `trimfleet.client.results`, or a `Job`."""
+    job = client.Job("", "", results.TuneSpec(results.Source("")))
+    job.result = results.Result(results.Evaluation(), results.StopReason.TIME, 1)
+    yield _entry("tune --json", summary.as_json_line(job, None, Path(), None))
+    what = (results.Candidate("", "", 1), results.Outcome.OK, results.Conditions(1))
+    line = trial_line(results.JobTrial(1, "", results.Trial(*what, client.Limits())))
+    yield _entry("trials --json", msgspec.json.decode(line))
+    yield _entry("trials --csv", history._TRIAL_COLUMNS)
+    for command, kind in {"doctor": Finding, "store backup": Copied, "store gc": Freed}.items():
+        yield _entry(f"{command} --json", kind.__struct_fields__)
+
+
+def _variables():
+    sources = (path for folder in (ROOT / ".src/trimfleet").iterdir() for path in folder.rglob("*"))
+    text = "".join(path.read_text() for path in sources if path.suffix == ".py")
+    yield _entry("environment", sorted(set(re.findall(r'"(TRIMFLEET_[A-Z_]+)"', text))))
+
+
+def _metrics():
+    """With one of everything, since a metric without a figure is left out."""
+    streams = mock.Mock(observers=[], queued=lambda _: 0, backed_off=lambda _: 0)
+    agent = agent_registry(streams, ["cpu0"], ROOT, mock.MagicMock())
+    measured = results.EnergySource.MEASURED
+    energy = results.Energy(results.Component.GPU, results.Phase.RUN, measured, "", 1.0)
+    streams.observers[0]("cpu0", mock.Mock(cost=results.Cost(energy=(energy,))))
+    totals = Totals(joules={measured: 1.0}, money=1.0)
+    scheduler = Snapshot(totals, [], [], [results.PoolStatus("", "", False, 0.0, 1)])
+    labels = defaultdict(set)
+    for family in (*agent.collect(), *scheduler.collect()):
+        for sample in family.samples:
+            if sample.name.startswith("trimfleet_") and not sample.name.endswith("_created"):
+                labels[sample.name] |= sample.labels.keys()
+    yield from (_entry(name, sorted(labels[name])) for name in sorted(labels))
+
+
+_SECTIONS = {
+    "Commands": _commands,
+    "Keys of files": _files,
+    "Keys of output": _output,
+    "Variables": _variables,
+    "Metrics, with their labels": _metrics,
+    "Python": _python,
+}
+
+
+def listing():
+    wrapper = textwrap.TextWrapper(100, subsequent_indent="    ", break_on_hyphens=False)
+    return _HEAD + "".join(
+        f"\n# {title}\n" + "".join(f"{wrapper.fill(entry)}\n" for entry in entries())
+        for title, entries in _SECTIONS.items()
+    )
+
+
+def _promises(text):
+    """What a caller may rely on. A parameter that may go by position is promised its place."""
+    for entry in text.replace("\n    ", " ").splitlines():
+        if found := re.fullmatch(r"([^#:(][^:(]*)([:(])(.*?)\)?", entry):
+            subject, words = found[1], found[3].replace(",", " ").split()
+            yield subject
+            placed = words.index("*") if "*" in words else len(words) * (found[2] == "(")
+            for place, word in enumerate(words):
+                if word != "*":
+                    yield (said := f"{subject}: {word.removesuffix('=')}")
+                    if place < placed and not word.startswith("*"):
+                        yield f"{said} is parameter {place + 1}"
+                    if word.endswith("="):
+                        yield f"{said} is optional"
+
+
+def lacking(text, other):
+    """What `text` promises, and `other` does not."""
+    return sorted(set(_promises(text)) - set(_promises(other)))
+
+
+if __name__ == "__main__":
+    now = listing()
+    if gone := lacking(LISTING.read_text() if LISTING.exists() else "", now):
+        sys.exit("These are public, and must come back:\n  " + "\n  ".join(gone))
+    LISTING.write_text(now)
