@@ -13,6 +13,7 @@ from trimfleet.core.config import read_text
 from trimfleet.core.errors import BadInputError
 
 _MOST = 1_000_000
+_COMMENT = r"sep=|#(?!N/A|[A-Z/0]+[!?])"  # A spreadsheet's #VALUE! is a lost arrival.
 
 
 @dataclass(frozen=True)
@@ -42,9 +43,7 @@ def _first_cells(path: Path) -> list[tuple[int, str]]:
         for n, line in enumerate(read_text(path).split("\n"), 1)
     )
     lines = [
-        (n, line)
-        for n, line in every
-        if line.strip(',;\t" ') and not line.startswith(("#", "sep="))
+        (n, line) for n, line in every if line.strip(',;\t" ') and not re.match(_COMMENT, line)
     ]
     parting = next((sign for sign in ";\t" if lines and sign in lines[0][1]), ",")
     if parting == "," and len({line.count(",") for _, line in lines if '"' not in line}) > 1:

@@ -28,6 +28,7 @@ def test_a_trace_is_read_as_people_save_it(tmp_path, data):
         ("", "from 2"),
         ("1\n1\n", "one moment"),
         ("1\nnan\n3", "line 2: 'nan'"),
+        ("1\n#VALUE!\n3", "line 2: '#VALUE!'"),
         ("01/02/2026\n1\n2", "line 1"),
         ("10\n10,5\n12", "line 2.*decimal"),
     ],
