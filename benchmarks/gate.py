@@ -73,7 +73,9 @@ def measure() -> harness.Figures:
         "ungated": (direct, unasked, step),
     }
     latencies, trained = {name: list[float]() for name in ways}, dict.fromkeys(ways, 0)
-    for seed, (name, (call, batches, train)) in itertools.product(range(1, ROUNDS + 1), ways.items()):
+    for seed, (name, (call, batches, train)) in itertools.product(
+        range(1, ROUNDS + 1), ways.items()
+    ):
         serving = server.submit(_latencies, call, seed)
         for size in batches(serving):
             train(size)
