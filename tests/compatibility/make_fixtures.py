@@ -4,10 +4,10 @@ import getpass
 import importlib.metadata
 import json
 import os
+import re
 import shutil
 import socket
 import sys
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +18,10 @@ from trimfleet.client import Budget, Client, Sampling, Search, StopRule, embedde
 
 HERE = Path(__file__).parent
 # The baseline instruction set, so that the model loads on any x86-64 host.
-_AGENT = 'name = "fixture"\nisa = "x86-64"\ngpus = []\nwatts_per_core = 5\nprice_per_hour = 0.36'
+AGENT, ISA = "fixture", "x86-64"
+_CONFIG = f'name = "{AGENT}"\nisa = "{ISA}"\ngpus = []\nwatts_per_core = 5\nprice_per_hour = 0.36'
+# A throttling job keeps its model's path, which must be the same on every machine.
+_SCRATCH = Path("/tmp/trimfleet-fixtures")
 
 
 def seen_by(client):
@@ -55,7 +58,9 @@ def _work(client, scratch, out):
     throttling = client.throttle(scratch / "tuned", slo_ms=1000, sampling=sampling)
     assert client.wait(throttling.id).throttled
 
-    (paused,) = client.submit(models.one_matmul(scratch / "unfinished.onnx"), threads=1)
+    model = models.one_matmul(scratch / "unfinished.onnx")
+    (paused,) = client.submit(model, budget=Budget(trials=1000), search=search, threads=1)
+    next(job for job, _ in client.watch(paused.id) if job.progress.trials)
     client.pause(paused.id)
     assert client.wait(paused.id).state == "paused"
 
@@ -66,21 +71,25 @@ def _work(client, scratch, out):
 
 
 def _require_anonymous(folder):
-    private = [socket.gethostname(), f"/{getpass.getuser()}/", HERE.parents[1], sys.prefix]
-    private = [each for each in private if len(str(each)) > 4]  # Shorter ones occur by chance.
+    paths = (HERE.parents[1], sys.prefix, Path.home(), _SCRATCH.parent)
+    names = "|".join(map(re.escape, (socket.gethostname(), getpass.getuser())))
+    # As a string, in a path or in an address: a short name also occurs by chance.
+    private = [rf'["/@:]({names})["/@:]', *(re.escape(f"{path}/") for path in paths)]
     for path in filter(Path.is_file, folder.rglob("*")):
-        if found := [each for each in private if os.fsencode(each) in path.read_bytes()]:
-            sys.exit(f"{path.name} holds {found[0]}")
+        data = path.read_bytes().replace(bytes(_SCRATCH), b"")
+        if found := re.search(os.fsencode("|".join(private)), data):
+            sys.exit(f"{path.name} holds {os.fsdecode(found[0])}")
 
 
 def main():
     kept = HERE / "releases" / importlib.metadata.version("trimfleet")
     if kept.exists():
         sys.exit(f"{kept} exists, and a release's fixtures are never made again")
-    with tempfile.TemporaryDirectory(dir="/tmp") as name:
-        scratch, out = Path(name), Path(name, "fixtures")
+    scratch, out = _SCRATCH, _SCRATCH / "fixtures"
+    scratch.mkdir(0o700)
+    try:
         shutil.copytree(HERE / "inputs", out)
-        (scratch / "agent.toml").write_text(_AGENT)
+        (scratch / "agent.toml").write_text(_CONFIG)
         with (
             embedded_fleet(scratch / "state", agent_config=scratch / "agent.toml") as fleet,
             Client(fleet.address) as client,
@@ -91,6 +100,8 @@ def main():
         )
         _require_anonymous(out)
         shutil.copytree(out, kept)
+    finally:
+        shutil.rmtree(scratch)
 
 
 if __name__ == "__main__":

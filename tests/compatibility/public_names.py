@@ -27,6 +27,7 @@ from trimfleet.cli import history, summary
 from trimfleet.cli.flags import every_parser, parser
 from trimfleet.cli.job_file import JobFile
 from trimfleet.client import results
+from trimfleet.compiler import sketches, workload
 from trimfleet.core.history import trial_line
 from trimfleet.scheduler import tuners
 from trimfleet.scheduler.config import SchedulerConfig
@@ -53,12 +54,29 @@ PLUG_INS = {
     "trimfleet.scheduler.tuners.lattice": ["Lattice"],
     "trimfleet.scheduler.tuners.standings": ["Standings"],
     "trimfleet.core.space": ["Knob", "Sketch", "Space"],
-    "trimfleet.compiler.sketches": ["SKETCHES"],
-    "trimfleet.compiler.sketches.base": ["CpuSketch", "InvalidCandidateError"],
-    "trimfleet.compiler.gpu.kernel": ["GpuSketch"],
+    "trimfleet.compiler.sketches": sketches.__all__,
+    "trimfleet.compiler.sketches.builder": [
+        "load",
+        "splat",
+        "fma",
+        "div",
+        "mod",
+        "lesser",
+        "both",
+        "unravel",
+        "locate",
+        "Register",
+    ],
 }
 # Of a data type only the fields are public, and these.
-_PROPERTIES = {"Candidate": ["key"], "Progress": ["trials"], "Trial": ["latency_us"]}
+_PROPERTIES = {
+    "Arg": ["size"],
+    "Candidate": ["key"],
+    "Progress": ["trials"],
+    "Trial": ["latency_us"],
+    "Workload": ["kind", "tensors"],
+}
+_KERNEL = ["workload", "target", "buffers", "loop", "when", "let", "store", "emit", "finish"]
 # Classes that a user never makes, or that have more members than the manual promises.
 _ONLY = {
     "EmbeddedFleet": ["address", "waited_s", "check"],
@@ -68,6 +86,9 @@ _ONLY = {
     "Lattice": ["size", "candidate", "point", "point_at", "shuffled", "untried"],
     "Tuner": ["space", "seed", "lattice", "uses_starts", "chance", "propose"],
     "CpuSketch": ["name", "version", "fits", "knobs", "starts", "emit", "prepare", "leads"],
+    "Kernel": [*_KERNEL, "shared_loop", "vectors", "register", "stack", "scratch"],
+    "GpuKernel": [*_KERNEL, "launch", "unrolled", "shared", "private", "barrier"],
+    "Register": ["get", "set"],
 }
 _ONLY["GpuSketch"] = _ONLY["CpuSketch"]
 
@@ -118,8 +139,9 @@ def _class(subject, kind):
     elif typing.is_typeddict(kind):
         yield _entry(subject, kind.__annotations__)
     else:
-        made_by_users = subject.rpartition(".")[0] in ("trimfleet.client", "trimfleet.client.gate")
-        if made_by_users and kind.__name__ not in (*_ONLY, "Job"):
+        module, _, name = subject.rpartition(".")
+        made_by_users = module in ("trimfleet.client", "trimfleet.client.gate")
+        if (made_by_users and name not in (*_ONLY, "Job")) or name in ("Arg", "Packing"):
             yield _call(subject, kind)
         names = members_of(kind)
         methods = [name for name in names if inspect.isroutine(getattr(kind, name, None))]
@@ -142,7 +164,11 @@ def _python():
         if inspect.isclass(found):
             yield from _class(subject, found)
         else:
-            yield _call(subject, found) if callable(found) else _entry(subject, [])
+            yield _call(subject, found) if inspect.isfunction(found) else _entry(subject, [])
+    # A sketch reads these from `workload.core`, and never imports them. None is given a `Generic`.
+    for kind in (*typing.get_args(workload.Core), workload.Window):
+        if kind is not workload.Generic:
+            yield _entry(f"a workload's {kind.__name__.lower()}", kind.__struct_fields__)
     yield _entry("entry points", [tuners.GROUP])
 
 
@@ -225,20 +251,25 @@ def listing():
     )
 
 
-def _promises(text):
-    """What a caller may rely on. A parameter that may go by position is promised its place."""
+def _entries(text):
+    """Each one's subject, its words, and whether they are parameters."""
     for entry in text.replace("\n    ", " ").splitlines():
         if found := re.fullmatch(r"([^#:(][^:(]*)([:(])(.*?)\)?", entry):
-            subject, words = found[1], found[3].replace(",", " ").split()
-            yield subject
-            placed = words.index("*") if "*" in words else len(words) * (found[2] == "(")
-            for place, word in enumerate(words):
-                if word != "*":
-                    yield (said := f"{subject}: {word.removesuffix('=')}")
-                    if place < placed and not word.startswith("*"):
-                        yield f"{said} is parameter {place + 1}"
-                    if word.endswith("="):
-                        yield f"{said} is optional"
+            yield found[1], found[3].replace(",", " ").split(), found[2] == "("
+
+
+def _promises(text):
+    """What a caller may rely on. A parameter that may go by position is promised its place."""
+    for subject, words, is_call in _entries(text):
+        yield subject
+        placed = words.index("*") if "*" in words else len(words) * is_call
+        for place, word in enumerate(words):
+            if word != "*":
+                yield (said := f"{subject}: {word.removesuffix('=')}")
+                if place < placed and not word.startswith("*"):
+                    yield f"{said} is parameter {place + 1}"
+                if word.endswith("="):
+                    yield f"{said} is optional"
 
 
 def lacking(text, other):
@@ -246,8 +277,20 @@ def lacking(text, other):
     return sorted(set(_promises(text)) - set(_promises(other)))
 
 
+def broken(before, now):
+    """What is gone, and each new parameter that an old call would lack."""
+    calls = {subject: words for subject, words, is_call in _entries(before) if is_call}
+    return lacking(before, now) + [
+        f"{subject}: a call without {word}"
+        for subject, words, is_call in _entries(now)
+        if is_call and subject in calls
+        for word in words
+        if word.isidentifier() and not {word, f"{word}="} & set(calls[subject])
+    ]
+
+
 if __name__ == "__main__":
     now = listing()
-    if gone := lacking(LISTING.read_text() if LISTING.exists() else "", now):
+    if gone := broken(LISTING.read_text() if LISTING.exists() else "", now):
         sys.exit("These are public, and must come back:\n  " + "\n  ".join(gone))
     LISTING.write_text(now)

@@ -2,8 +2,15 @@ import inspect
 import typing
 
 import pytest
-
-from compatibility.public_names import LISTING, is_data, lacking, listing, members_of, public_objects
+from compatibility.public_names import (
+    LISTING,
+    broken,
+    is_data,
+    lacking,
+    listing,
+    members_of,
+    public_objects,
+)
 
 
 @pytest.fixture(scope="module")
@@ -12,7 +19,7 @@ def now():
 
 
 def test_no_public_name_is_gone(now):
-    gone = lacking(LISTING.read_text(), now)
+    gone = broken(LISTING.read_text(), now)
     assert not gone, "Users rely on these, so keep them beside any new name:\n" + "\n".join(gone)
 
 
@@ -30,11 +37,12 @@ def test_every_public_name_is_listed(now):
         ("f(a, c=, b=, *, d=)", True),
         ("f(a, *, b=, d=)", True),
         ("f(a, b=, *, d)", True),
+        ("f(a, b=, *, d=, e)", True),
         ("g(a, b=, *, d=)", True),
     ],
 )
 def test_what_counts_as_breaking(later, breaks):
-    assert bool(lacking("f(a, b=, *, d=)", later)) == breaks
+    assert bool(broken("f(a, b=, *, d=)", later)) == breaks
 
 
 def _ours_in(hint):
