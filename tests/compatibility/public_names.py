@@ -23,7 +23,7 @@ from trimfleet import client
 from trimfleet.agent.config import AgentConfig
 from trimfleet.agent.doctor import Finding
 from trimfleet.agent.metrics import agent_registry
-from trimfleet.cli import history, summary
+from trimfleet.cli import exit_status, history, summary
 from trimfleet.cli.flags import every_parser, parser
 from trimfleet.cli.job_file import JobFile
 from trimfleet.client import results
@@ -180,6 +180,10 @@ def _commands():
                 for name in action.option_strings or [action.metavar or action.dest.upper()]:
                     words += [f"{name}={each}" for each in action.choices or ()] or [name]
         yield _entry(command.prog, words)
+    statuses = ("DONE", "FAILED", "BAD_INPUT", "TOO_SLOW", "INTERRUPTED")
+    yield _entry(
+        "exit status", (f"{each.lower()}={getattr(exit_status, each)}" for each in statuses)
+    )
 
 
 def _table(subject, table):
