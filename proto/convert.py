@@ -48,8 +48,12 @@ def _incoming(source: Any) -> dict[str, Any]:
         if _is_map(field):
             value = dict(value)
         elif field.enum_type:
-            known = field.enum_type.values_by_number.get(value)
-            value = known.name.removeprefix(_prefix(field.enum_type)).lower() if known else value
+            if not (known := field.enum_type.values_by_number.get(value)):
+                raise BadInputError(
+                    f"bad {source.DESCRIPTOR.name}: `{field.name}` is {value}, which this "
+                    "trimfleet does not know. If the other side is newer, upgrade this one."
+                )
+            value = known.name.removeprefix(_prefix(field.enum_type)).lower()
         elif field.message_type:
             value = [_incoming(inner) for inner in value] if field.is_repeated else _incoming(value)
         elif field.is_repeated:

@@ -69,3 +69,8 @@ def test_what_is_left_out_gets_its_default_or_is_named():
     assert spec == tune_spec.TuneSpec(model.Source("d"), limits=trial.Limits(timeout_s=2))
     with pytest.raises(BadInputError, match="source"):
         parse(scheduler_pb2.TuneSpec(), tune_spec.TuneSpec)
+
+
+def test_an_enum_value_of_a_later_release_asks_for_an_upgrade():
+    with pytest.raises(BadInputError, match="bad Job: `state` is 99.*upgrade this one"):
+        parse(scheduler_pb2.Job(id="id", name="name", state=99), job.Job)
