@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from trimfleet.cli.exit_status import DONE
 from trimfleet.core.config import Tls, read_config, read_toml
 from trimfleet.core.host import default_state
+from trimfleet.core.units import counted
 from trimfleet.proto.daemon import owning
 from trimfleet.proto.identity import Role
 from trimfleet.proto.systemd import configure_logs
@@ -44,7 +45,7 @@ def restore_clocks(args: argparse.Namespace) -> int:
         with owning(replace(config, state=folder.parent), Role.AGENT):  # Not beside a living one.
             count = restore_all(notes, config.cpufreq)
     print(
-        f"restored the clocks of {count} device{'s' * (count > 1)}"
+        f"restored the clocks of {counted(count, 'device')}"
         if count
         else f"{notes} has nothing to restore"
     )

@@ -20,6 +20,7 @@ from trimfleet.core.errors import BadInputError
 from trimfleet.core.history import JobTrial, UsageTotal, trial_line
 from trimfleet.core.host import default_state
 from trimfleet.core.trial import Outcome, Trial
+from trimfleet.core.units import counted
 
 Args = argparse.Namespace
 _TRIAL_COLUMNS = (
@@ -62,6 +63,14 @@ def _in_words(trial: Trial) -> str:
     return f"{outcome}, {trial.latency_us:.4g} µs" if trial.latency_us else outcome
 
 
+def _reproducing(args: Args, number: int) -> str:
+    """The command, with the flags that led to this job."""
+    words = ["trimfleet", "reproduce", args.job, number]
+    for flag in ("scheduler", "tls") if args.scheduler else ("state",):
+        words += [f"--{flag}", value] if (value := getattr(args, flag)) else []
+    return shlex.join(map(str, words))
+
+
 @_connected
 def trials(client: Client, args: Args) -> int:
     found = client.trials(args.job)
@@ -77,9 +86,7 @@ def trials(client: Client, args: Args) -> int:
         )
         listing(args, found, "TRIAL TASK OUTCOME CANDIDATE ERROR", rows)
         if failed := [each.number for each in found if each.trial.outcome is not Outcome.OK]:
-            where = ("--scheduler", args.scheduler) if args.scheduler else ("--state", args.state)
-            command = ["trimfleet", "reproduce", args.job, failed[0], *(where if where[1] else ())]
-            say(f"to run one again: {shlex.join(map(str, command))}")
+            say(f"to run one again: {_reproducing(args, failed[0])}")
     return DONE
 
 
@@ -93,7 +100,7 @@ def explain(client: Client, args: Args) -> int:
     if found.latency_us and found.over_first:
         timed = f"{found.latency_us:.4g} µs, {found.over_first:.2f} times the first candidate's"
     rows = [
-        ("task", f"{found.task}, called {found.calls} time{'s' * (found.calls > 1)}"),
+        ("task", f"{found.task}, called {counted(found.calls, 'time')}"),
         ("operator", ", ".join(f"{k}={v}" for k, v in sorted(found.arguments.items()))),
         ("sketch", f"{found.winner.sketch}, version {found.winner.version}"),
         ("knobs", ", ".join(f"{k}={v}" for k, v in sorted(found.winner.knobs.items())) or "none"),

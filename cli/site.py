@@ -9,7 +9,7 @@ from trimfleet.cli.listing import listing, print_table, tell
 from trimfleet.cli.submission import connect, connect_or_embed, settings_of
 from trimfleet.core.fleet import PoolStatus
 from trimfleet.core.forecast import Mix, Plan
-from trimfleet.core.units import format_joules, format_seconds
+from trimfleet.core.units import counted, format_joules, format_seconds
 
 
 def _machines(mix: Mix) -> str:
@@ -31,7 +31,7 @@ def _mix_row(mix: Mix) -> list[str]:
 def _show(args: argparse.Namespace, plan: Plan) -> None:
     best, deadline = plan.mixes[0], format_seconds(plan.deadline_s)
     energy = f", {plan.energy_j.words(format_joules)}" if plan.energy_j else ""
-    basis = f"from {plan.history} past job{'s' * (plan.history > 1)} of this kind"
+    basis = f"from {counted(plan.history, 'past job')} of this kind"
     basis = basis if plan.history else "a rough one, since no such job has run on this class"
     work = (
         f"about {plan.trials:,} trials, {plan.device_s.words(format_seconds)} of one device{energy}"

@@ -12,6 +12,7 @@ from trimfleet.cli.progress import console, printable
 from trimfleet.core.cost import Component, EnergySource, Usage
 from trimfleet.core.job import Filtering, Job, StopReason
 from trimfleet.core.manifest import REPORT
+from trimfleet.core.units import counted
 
 _REASONS = {
     StopReason.TIME: "the time was spent",
@@ -88,7 +89,7 @@ def as_text(job: Job, out: Path | None) -> Text:
     assert result is not None
     found = result.evaluation
     where = f"written to {shlex.quote(str(out))}" if out else f"ready: trimfleet download {job.id}"
-    threads = f"{result.threads} thread{'s' * (result.threads > 1)}"
+    threads = counted(result.threads, "thread")
     device = threads if job.tuning.options.target == "cpu" else job.device_class
     outcomes = ", ".join(
         f"{n} {o.replace('_', ' ')}" for o, n in sorted(job.progress.outcomes.items())

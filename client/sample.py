@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from trimfleet.client.sizes import Input, Shape
 from trimfleet.core.errors import BadInputError, brief
+from trimfleet.core.units import counted
 
 Arrays = dict[str, NDArray[Any]]
 _HOW = "Save an array of numbers for each input, by name: numpy.savez(FILE, NAME=array, ...)"
@@ -72,7 +73,7 @@ def matched(arrays: Arrays, inputs: Sequence[Input]) -> Arrays:
     if is_positional(arrays) and arrays.keys() != set(names):
         if len(arrays) != len(names):
             raise BadInputError(
-                f"the sample has {len(arrays)} unnamed array{'s' * (len(arrays) > 1)}, but the "
+                f"the sample has {counted(len(arrays), 'unnamed array')}, but the "
                 f"inputs are {names}. {_HOW}"
             )
         arrays = {name: arrays[f"arr_{n}"] for n, name in enumerate(names)}

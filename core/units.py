@@ -126,6 +126,10 @@ def parse_label(text: str) -> tuple[str, str]:
     return key.strip(), value.strip()
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def format_shape(shape: tuple[object, ...]) -> str:
     return "x".join(map(str, shape)) or "scalar"
 

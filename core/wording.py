@@ -12,6 +12,7 @@ from trimfleet.core.load import (
     Control,
 )
 from trimfleet.core.serving import Share
+from trimfleet.core.units import counted
 
 CONTROLS = {
     GPU_CLOCK: ("GPU clock", " MHz"),
@@ -40,5 +41,5 @@ def shares_in_words(shares: Sequence[Share]) -> str:
             " in turns" if len(shares[0].models) > 1 else " alone"
         )
     return " beside ".join(
-        f"{' + '.join(s.models)} on {s.threads} thread{'s' * (s.threads > 1)}" for s in shares
+        f"{' + '.join(s.models)} on {counted(s.threads, 'thread')}" for s in shares
     )
