@@ -13,6 +13,7 @@ from trimfleet.core.errors import TrimfleetError
 
 def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Its errors reach the user as ours.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # A .pt2 file is checked in this process.
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding.lower() != "utf-8":
         sys.stdout.reconfigure(errors="backslashreplace")  # Names may have any letter.
     try:
