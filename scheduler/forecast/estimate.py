@@ -4,9 +4,9 @@ import math
 import statistics
 from collections.abc import Collection, Sequence
 
-from trimfleet.core.job import StopRule, TuneSpec
 from trimfleet.core.model import Analysis
 from trimfleet.core.space import Task
+from trimfleet.core.tune_spec import StopRule, TuneSpec
 from trimfleet.scheduler.forecast.costs import DELIVERING, MEASURING, Costs
 from trimfleet.scheduler.forecast.timing import Size
 from trimfleet.scheduler.forecast.work import Work
@@ -43,7 +43,8 @@ class Estimate:
         new = [self.sizes[task.workload] for task in tasks if task.workload not in known]
         self._firsts = len(new)
         self._first_s = sum(costs.trial(size, first=True).seconds for size in new) / (len(new) or 1)
-        self._later_s = self._usual_trial_s(tasks) if tasks else 0.0
+        # Known tasks that were cut short turn out to be active once the job runs.
+        self._later_s = self._usual_trial_s(tasks or analysis.tasks) if analysis.tasks else 0.0
 
     def _usual_trial_s(self, tasks: Sequence[Task]) -> float:
         """With the tasks weighed as the survey sizes their batches."""
