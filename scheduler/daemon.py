@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import resource
 import socket
 from dataclasses import dataclass
@@ -142,13 +143,19 @@ class _Scheduler:
                     log.warning("deposed", reason=str(error))
 
 
+def use_one_thread() -> None:
+    """Its matrices are tiny, and idle threads would spin on cores that are being timed."""
+    threadpoolctl.threadpool_limits(1)
+    # For libraries that load later, such as scipy's own BLAS.
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+
+
 async def serve(config: SchedulerConfig, *, embedded: bool = False) -> None:
     config.validate()
     if config.http not in ("", web.OFF):
         web.require_private(config.http, "http", exposed=config.expose_http or config.insecure)
     require_slurm(config)
-    # Its matrices are tiny, and idle threads would spin on cores that are being timed.
-    threadpoolctl.threadpool_limits(1)
+    use_one_thread()
     # Each agent takes two sockets, and the usual soft limit is 1,024.
     with contextlib.suppress(OSError, ValueError):
         resource.setrlimit(
