@@ -34,6 +34,7 @@ def against_peer(name: str) -> harness.Figures:
         "cpu_s": cost.cpu_s,
         "reported_cpu_s": job["cpu_s"],
         "metaschedule_cpu_s": peer_run["cpu_s"],
+        "metaschedule_recorded_on": peer_run["cpu"],
         "times_cheaper": peer_run["cpu_s"] / cost.cpu_s,
     }
 

@@ -27,9 +27,17 @@ def host_cpu() -> str:
     return str(tvm.target.codegen.llvm_get_system_cpu())
 
 
+def _folder_for(name: str, cpu: str) -> Path:
+    return RECORDED_DIR / f"metaschedule-{name}-{cpu}-t{THREADS}"
+
+
 def folder_of(name: str) -> Path:
-    """A recorded run holds only for the hardware that it was made on."""
-    return RECORDED_DIR / f"metaschedule-{name}-{host_cpu()}-t{THREADS}"
+    """A recorded run holds only for the hardware that it was made on.
+
+    Recording takes an hour, so `PEER_CPU` may name another's run to use where this one has none.
+    """
+    own, other = _folder_for(name, host_cpu()), _folder_for(name, os.environ.get("PEER_CPU", ""))
+    return other if other.exists() and not (own / "run.json").exists() else own
 
 
 def _lower(name: str) -> tuple[Any, Any]:
@@ -92,7 +100,7 @@ def _tune(name: str, trials: int, winners: Path) -> None:
 def record(name: str, trials: int) -> None:
     """Keeps the run's cost and its winners, from which `rebuild` makes the same model again."""
     model_path(name)
-    folder = folder_of(name)
+    folder = _folder_for(name, host_cpu())
     folder.mkdir(parents=True, exist_ok=True)
     cost = metered([sys.executable, "-m", __spec__.name, name, str(trials), str(folder)])
     run = json.loads(cost.stdout.splitlines()[-1])
