@@ -36,10 +36,10 @@ TRIALS = 120
 def _tuned(client: Client, name: str, trials: int) -> harness.Figures:
     """The forecast is `plan`'s, from before the job was submitted."""
     entries = [Entry(model_path(name))]
-    settings = {"budget": Budget(trials=trials), "search": Search(stop=StopRule.BUDGET)}
-    (plan,) = client.plan(entries, **settings) if name in UNSEEN else (None,)
+    budget, search = Budget(trials=trials), Search(stop=StopRule.BUDGET)
+    (plan,) = client.plan(entries, budget=budget, search=search) if name in UNSEEN else (None,)
     began = time.monotonic()
-    job = client.wait(client.submit_group(entries, **settings)[0].id)  # type: ignore[arg-type]
+    job = client.wait(client.submit_group(entries, budget=budget, search=search)[0].id)
     took_s = time.monotonic() - began
     assert job.state is JobState.DONE, job
     if plan is None:

@@ -9,13 +9,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from trimfleet.core.budget import Budget
 from trimfleet.core.device import Device
-from trimfleet.core.job import Budget, Search, StopReason
+from trimfleet.core.job import StopReason
 from trimfleet.core.model import Roofline
 from trimfleet.core.ranking import Form, Stage
 from trimfleet.core.space import Candidate, Task
 from trimfleet.core.subject import subject_of
 from trimfleet.core.trial import Trial
+from trimfleet.core.tune_spec import Search
 from trimfleet.filter.network import Network
 from trimfleet.filter.sieve import Sieve
 from trimfleet.scheduler.ranking.purse import Account, Phase, Purse

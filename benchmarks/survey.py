@@ -14,8 +14,9 @@ from benchmarks.paths import ROOT
 from benchmarks.record import HELD_OUT
 from benchmarks.replayed_jobs import ReplayedJob, Site, replay
 from benchmarks.replayed_search import Table
-from trimfleet.core.job import Budget, Search, StopRule, Strategy
+from trimfleet.core.budget import Budget
 from trimfleet.core.model import Roofline
+from trimfleet.core.tune_spec import Search, StopRule, Strategy
 from trimfleet.filter.network import Network
 
 SEEDS = range(5)

@@ -4,17 +4,13 @@ from enum import StrEnum, auto
 
 from msgspec import Struct, field
 
-from trimfleet.core.budget import Budget as Budget
 from trimfleet.core.cost import Usage
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.forecast import Forecast
 from trimfleet.core.model import Evaluation
 from trimfleet.core.ranking import Form
 from trimfleet.core.serving import Colocated, ColocateSpec, Throttled, ThrottleSpec
-from trimfleet.core.tune_spec import Search as Search
-from trimfleet.core.tune_spec import StopRule as StopRule
-from trimfleet.core.tune_spec import Strategy as Strategy
-from trimfleet.core.tune_spec import TuneSpec as TuneSpec
+from trimfleet.core.tune_spec import TuneSpec
 
 
 class JobState(StrEnum):

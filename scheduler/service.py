@@ -6,8 +6,9 @@ from typing import Any
 import msgspec
 
 from trimfleet.core.errors import DeniedError, NotFoundError, WrongStateError
-from trimfleet.core.job import JobState, Submission, TuneSpec
+from trimfleet.core.job import JobState, Submission
 from trimfleet.core.manifest import MANIFEST
+from trimfleet.core.tune_spec import TuneSpec
 from trimfleet.proto.convert import message, parse
 from trimfleet.proto.credentials import Guard
 from trimfleet.proto.identity import Identity, Role

@@ -7,8 +7,9 @@ import time
 from collections import Counter, defaultdict
 
 from trimfleet.core.forecast import Forecast
-from trimfleet.core.job import StopReason, TuneSpec
+from trimfleet.core.job import StopReason
 from trimfleet.core.model import Analysis
+from trimfleet.core.tune_spec import TuneSpec
 from trimfleet.scheduler.dispatch.fleet import Fleet
 from trimfleet.scheduler.forecast.costs import Costs
 from trimfleet.scheduler.forecast.estimate import Estimate

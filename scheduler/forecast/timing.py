@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
-from trimfleet.core.job import TuneSpec
 from trimfleet.core.model import Analysis
 from trimfleet.core.space import Task
+from trimfleet.core.tune_spec import TuneSpec
 
 
 def family_of(spec: TuneSpec, device_class: str) -> str:

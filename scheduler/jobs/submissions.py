@@ -9,8 +9,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from trimfleet.core.errors import BadInputError, LimitError, WrongStateError
-from trimfleet.core.job import Job, Member, Selector, Spec, Submission, TuneSpec
+from trimfleet.core.job import Job, Member, Selector, Spec, Submission
 from trimfleet.core.serving import ColocateSpec, ThrottleSpec
+from trimfleet.core.tune_spec import TuneSpec
 from trimfleet.scheduler.dispatch.fleet import Fleet
 from trimfleet.scheduler.dispatch.links import asked_tags
 from trimfleet.scheduler.tuners import tuner_named

@@ -38,10 +38,6 @@ def millis(value: float | None) -> str:
     return _scaled(value, (0, 1, "ms"))
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def moment(at: float) -> str:
     return datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
 

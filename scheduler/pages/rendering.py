@@ -11,9 +11,10 @@ from markupsafe import Markup
 
 from trimfleet.core import wording
 from trimfleet.core.forecast import remaining
+from trimfleet.core.units import counted
 from trimfleet.scheduler.pages import figures
 
-_FILTERS = ("number", "seconds", "joules", "micros", "millis", "counted", "moment", "words")
+_FILTERS = ("number", "seconds", "joules", "micros", "millis", "moment", "words")
 _STYLE = (resources.files(__package__) / "templates/style.css").read_text("utf-8")
 _DIGEST = base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode()
 POLICY = (
@@ -33,6 +34,7 @@ def _templates() -> jinja2.Environment:
         auto_reload=False,
     )
     made.filters.update({name: getattr(figures, name) for name in _FILTERS})
+    made.filters["counted"] = counted
     made.filters.update(remaining=remaining, quoted=repr)
     worded = (wording.setting_in_words, wording.shares_in_words, wording.control_in_words)
     made.filters.update({each.__name__: each for each in worded})

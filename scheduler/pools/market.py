@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from trimfleet.core.device import Device, hardware_of
 from trimfleet.core.fleet import Description
 from trimfleet.core.forecast import Mix
-from trimfleet.core.job import Selector, TuneSpec
+from trimfleet.core.job import Selector
+from trimfleet.core.tune_spec import TuneSpec
 from trimfleet.scheduler.config import Pool
 from trimfleet.scheduler.dispatch.links import asked_tags, tags_of
 from trimfleet.scheduler.forecast.work import Work

@@ -10,8 +10,9 @@ from msgspec.structs import replace
 
 from trimfleet.core.errors import BadInputError, UnsuitableHostError
 from trimfleet.core.forecast import Plan
-from trimfleet.core.job import Job, Submission, TuneSpec
+from trimfleet.core.job import Job, Submission
 from trimfleet.core.model import Analysis, Options, Source
+from trimfleet.core.tune_spec import TuneSpec
 from trimfleet.proto.convert import message, parse
 from trimfleet.proto.v1 import agent_pb2, site_pb2_grpc
 from trimfleet.proto.v1 import site_pb2 as pb

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from trimfleet.core.job import Budget, StopReason
+from trimfleet.core.budget import Budget
+from trimfleet.core.job import StopReason
 from trimfleet.scheduler.survey import Stop
 
 Amounts = dict[StopReason, float]

@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from trimfleet.core.job import Search, StopReason, StopRule, Strategy
+from trimfleet.core.job import StopReason
 from trimfleet.core.ranking import Form, Stage
+from trimfleet.core.tune_spec import Search, StopRule, Strategy
 from trimfleet.scheduler.survey import Interval, Stop
 
 FAIR_TRIAL = 3

@@ -6,10 +6,12 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from trimfleet.core.job import Budget, Search, StopReason, StopRule, Strategy
+from trimfleet.core.budget import Budget
+from trimfleet.core.job import StopReason
 from trimfleet.core.model import Roofline, Selection
 from trimfleet.core.space import PLAIN, Candidate, Task
 from trimfleet.core.trial import Outcome, Trial
+from trimfleet.core.tune_spec import Search, StopRule, Strategy
 from trimfleet.filter.sieve import Sieve
 from trimfleet.scheduler.survey import strategies
 from trimfleet.scheduler.survey.pace import Interval, Pace, affords_measuring

@@ -12,11 +12,12 @@ from msgspec.structs import replace
 
 from trimfleet.core.errors import TrimfleetError
 from trimfleet.core.forecast import Bottleneck
-from trimfleet.core.job import Filtering, Strategy
+from trimfleet.core.job import Filtering
 from trimfleet.core.knowledge import FilterMode
 from trimfleet.core.model import Analysis
 from trimfleet.core.subject import Subject
 from trimfleet.core.trial import Attempt, Conditions, Trial
+from trimfleet.core.tune_spec import Strategy
 from trimfleet.filter.sieve import Sieve
 from trimfleet.scheduler.forecast.costs import MEASURING
 from trimfleet.scheduler.forecast.outlook import Outlook

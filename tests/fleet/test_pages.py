@@ -20,10 +20,10 @@ from support.processes import TRIMFLEET, eventually
 from trimfleet.agent.metrics import agent_registry
 from trimfleet.agent.streams import Streams
 from trimfleet.core.blobs import Blobs
+from trimfleet.core.budget import Budget
 from trimfleet.core.config import Tls
 from trimfleet.core.cost import Component, Cost, Energy, EnergySource, Phase
 from trimfleet.core.errors import BadInputError
-from trimfleet.core.job import Budget
 from trimfleet.core.trial import Outcome
 from trimfleet.proto import web
 from trimfleet.proto.credentials import Credentials

@@ -2,12 +2,13 @@ import random
 
 import pytest
 
+from trimfleet.core.budget import Budget
 from trimfleet.core.cost import Cost
 from trimfleet.core.forecast import Bottleneck
-from trimfleet.core.job import Budget, Search, StopRule, TuneSpec
 from trimfleet.core.model import Analysis, Source
 from trimfleet.core.space import Candidate, Space, Task
 from trimfleet.core.trial import Conditions, Limits, Outcome, Trial
+from trimfleet.core.tune_spec import Search, StopRule, TuneSpec
 from trimfleet.scheduler.forecast.costs import CHECKING, DELIVERING, Costs
 from trimfleet.scheduler.forecast.estimate import Estimate
 from trimfleet.scheduler.forecast.gauge import Gauge

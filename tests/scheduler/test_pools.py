@@ -11,8 +11,9 @@ from benchmarks.replay import DEVICE
 from trimfleet.core.config import read_config
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.fleet import Description
-from trimfleet.core.job import Selector, TuneSpec
+from trimfleet.core.job import Selector
 from trimfleet.core.model import Options, Source
+from trimfleet.core.tune_spec import TuneSpec
 from trimfleet.scheduler.config import Pool, SchedulerConfig
 from trimfleet.scheduler.dispatch.links import tags_of
 from trimfleet.scheduler.forecast.work import Work

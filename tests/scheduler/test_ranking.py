@@ -9,9 +9,11 @@ from msgspec.structs import replace
 
 from benchmarks.replayed_jobs import ReplayedJob, Site, replay
 from support import landscape
+from trimfleet.core.budget import Budget
 from trimfleet.core.cost import Cost
-from trimfleet.core.job import Budget, Search, StopReason, StopRule
+from trimfleet.core.job import StopReason
 from trimfleet.core.ranking import Form, Stage
+from trimfleet.core.tune_spec import Search, StopRule
 from trimfleet.scheduler.ranking.purse import Account, Phase, Purse
 from trimfleet.scheduler.ranking.ranking import (
     FAIR_TRIAL,

@@ -10,10 +10,11 @@ import pytest
 
 from trimfleet.core.blobs import Blobs
 from trimfleet.core.cost import Cost
-from trimfleet.core.job import Event, Failure, Job, JobState, Result, StopReason, TuneSpec
+from trimfleet.core.job import Event, Failure, Job, JobState, Result, StopReason
 from trimfleet.core.model import Analysis, Evaluation, Source
 from trimfleet.core.space import Candidate, Space, Task
 from trimfleet.core.trial import Conditions, Limits, Measurement, Outcome, Purpose, Trial
+from trimfleet.core.tune_spec import TuneSpec
 from trimfleet.scheduler.pages.operators import operators_of
 from trimfleet.scheduler.pages.report import report
 from trimfleet.scheduler.tuning.delivery import Delivery

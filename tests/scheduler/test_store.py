@@ -12,8 +12,9 @@ from msgspec.structs import replace
 
 from support.stores import NASTY, job_named, opened, records_of
 from trimfleet.core.errors import BadInputError, NotFoundError, TrimfleetError
-from trimfleet.core.job import Event, JobState, Search
+from trimfleet.core.job import Event, JobState
 from trimfleet.core.knowledge import FilterMode
+from trimfleet.core.tune_spec import Search
 from trimfleet.scheduler.forecast.timing import Size, Timing
 from trimfleet.scheduler.pages.tally import Tally
 from trimfleet.scheduler.pools.allocation import Allocation, Ending

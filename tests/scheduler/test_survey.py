@@ -8,11 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from trimfleet.core.budget import Budget
 from trimfleet.core.cost import Cost, Objective
-from trimfleet.core.job import Budget, Search, StopReason, StopRule, Strategy
+from trimfleet.core.job import StopReason
 from trimfleet.core.model import Roofline
 from trimfleet.core.space import PLAIN, Candidate, Knob, Sketch, Space, Task
 from trimfleet.core.trial import Conditions, Limits, Measurement, Outcome, Purpose, Trial
+from trimfleet.core.tune_spec import Search, StopRule, Strategy
 from trimfleet.scheduler.survey import Survey
 from trimfleet.scheduler.tuners.standings import Standings
 

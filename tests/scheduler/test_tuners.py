@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from support import landscape
 from support.landscape import play
+from trimfleet.core.budget import Budget
 from trimfleet.core.errors import BadInputError
-from trimfleet.core.job import Budget, StopReason
+from trimfleet.core.job import StopReason
 from trimfleet.core.space import Candidate, Knob, Sketch
 from trimfleet.scheduler.survey import Survey
 from trimfleet.scheduler.survey.search import TaskSearch

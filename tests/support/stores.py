@@ -2,11 +2,12 @@
 
 import contextlib
 
-from trimfleet.core.job import Job, Search, TuneSpec
+from trimfleet.core.job import Job
 from trimfleet.core.model import Source
 from trimfleet.core.space import Candidate
 from trimfleet.core.subject import Subject
 from trimfleet.core.trial import Conditions, Limits, Outcome, Trial
+from trimfleet.core.tune_spec import Search, TuneSpec
 from trimfleet.scheduler.knowledge.records import Record
 from trimfleet.scheduler.store import Store
 from trimfleet.scheduler.store.lease import Claim
