@@ -19,15 +19,17 @@ _BYTES = {
 }
 _JOULES = {"j": 1, "kj": 1e3, "mj": 1e6, "wh": 3600, "kwh": 3.6e6}
 _COUNTS = {"": 1, "k": 1e3, "m": 1e6, "b": 1e9, "g": 1e9}
-_TERM = r"\s*([0-9]+\.?[0-9]*|\.[0-9]+)\s*([a-zµμ]+)\s*"
+# Possessive, or a long run of digits would take minutes to refuse.
+_DECIMAL = r"[0-9]++\.?+[0-9]*+"
+_TERM = rf"\s*+({_DECIMAL}|\.[0-9]++)\s*+([a-zµμ]++)\s*+"
 _SIZE = "0*[1-9][0-9]{0,9}"
 _LARGEST = 2**62
 
 
 def _quantity(text: str, units: Mapping[str, float], expected: str) -> float:
     lowered = text.lower()
-    terms = re.findall(_TERM, lowered)
-    if not terms or re.sub(_TERM, "", lowered) or any(unit not in units for _, unit in terms):
+    terms = re.findall(_TERM, lowered) if re.fullmatch(f"(?:{_TERM})+", lowered) else []
+    if not terms or any(unit not in units for _, unit in terms):
         raise BadInputError(f"{text!r} is not {expected}")
     total = sum(float(number) * units[unit] for number, unit in terms)
     if not 0 < total < _LARGEST:
@@ -79,7 +81,7 @@ def parse_rate(text: str) -> float:
 def parse_count(text: str) -> int:
     """1000000, 1,000,000, 1e6 or 1M."""
     plain = re.sub(r"(?<=[0-9])[,_ ](?=[0-9]{3}(?![0-9]))", "", text.strip().lower())
-    found = re.fullmatch(r"([0-9]+\.?[0-9]*(?:e\+?[0-9]{1,2})?)\s*([kmbg]?)", plain)
+    found = re.fullmatch(rf"({_DECIMAL}(?:e\+?[0-9]{{1,2}})?)\s*([kmbg]?)", plain)
     if not found or not 1 <= (count := float(found[1]) * _COUNTS[found[2]]) < _LARGEST:
         raise BadInputError(f"{text!r} is not a count from 1, such as 50000, 1e6 or 20M")
     return round(count)

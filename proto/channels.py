@@ -3,6 +3,7 @@
 import contextlib
 import ipaddress
 import os
+import re
 import socket
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -43,7 +44,7 @@ def socket_path(address: str) -> Path | None:
     if address.startswith("unix:") and address[5:]:
         return Path(address[5:])
     host, _, port = address.rpartition(":")
-    if not host or not (port.isascii() and port.isdigit() and 0 < int(port) < 2**16):
+    if not host or not (re.fullmatch("[0-9]{1,5}", port) and 0 < int(port) < 2**16):
         raise BadInputError(f"{address!r} is not an address. Give HOST:PORT or unix:PATH.")
     return None
 
