@@ -23,7 +23,7 @@ def _files() -> Iterator[None]:
 def init(args: argparse.Namespace) -> int:
     with _files():
         authority.create(args.ca, args.days)
-    print(f"made a CA in {args.ca}. Keep ca-key.pem off the fleet's hosts.")
+    print(f"made a CA in {args.ca}. Keep ca-key.pem off the fleet's hosts, unless it is a pool_ca.")
     return DONE
 
 

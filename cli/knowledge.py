@@ -13,6 +13,7 @@ from trimfleet.cli.progress import say
 from trimfleet.cli.submission import connect_or_embed
 from trimfleet.client import Client
 from trimfleet.core.knowledge import FilterVersion
+from trimfleet.core.units import counted
 
 Args = argparse.Namespace
 
@@ -47,7 +48,11 @@ def prune_records(client: Client, args: Args) -> None:
     count = client.prune_records(
         older_than_s=args.older_than, agent=args.agent, dry_run=args.dry_run
     )
-    tell(args, {"trials": count}, f"{'would delete' if args.dry_run else 'deleted'} {count} trials")
+    tell(
+        args,
+        {"trials": count},
+        f"{'would delete' if args.dry_run else 'deleted'} {counted(count, 'trial')}",
+    )
 
 
 def _list(args: Args, versions: Sequence[FilterVersion]) -> None:

@@ -11,6 +11,7 @@ from rich.console import Console
 
 from trimfleet.core.forecast import remaining
 from trimfleet.core.job import Event, Job
+from trimfleet.core.units import counted
 
 _NOTABLE_WAIT_S = 4
 _SAID = ("resumed", "upgraded", "checked", "epoch", "stopped", "sampled", "arranged", "confirmed")
@@ -35,7 +36,7 @@ def _status(job: Job) -> str:
     made = job.progress
     parts = [job.activity or job.state.value]
     if made.latency_ms is not None:
-        parts += [f"{made.latency_ms:.3g} ms", f"{made.trials} trials"]
+        parts += [f"{made.latency_ms:.3g} ms", f"{counted(made.trials, 'trial')}"]
         parts.append(f"{made.active_tasks}/{made.tasks} tasks active")
     return " · ".join(parts + ([remaining(job.forecast)] if job.forecast else []))
 

@@ -12,6 +12,7 @@ from trimfleet.core.errors import BadInputError, NotFoundError
 from trimfleet.core.history import Grouping, JobTrial, UsageTotal
 from trimfleet.core.job import Job, JobState
 from trimfleet.core.trial import Limits
+from trimfleet.core.units import counted
 from trimfleet.proto.convert import message, parse
 from trimfleet.proto.credentials import Guard
 from trimfleet.proto.v1 import history_pb2 as pb
@@ -91,8 +92,8 @@ class HistoryService(history_pb2_grpc.HistoryServiceServicer):
         job = await self._job(request.job, context)
         if not 1 <= request.number <= len(trials := await self._trials(job)):
             raise NotFoundError(
-                f"job {job.id} has {len(trials)} trials, and none numbered {request.number}. "
-                "`trimfleet trials` lists them."
+                f"job {job.id} has {counted(len(trials), 'trial')}, and none numbered "
+                f"{request.number}. `trimfleet trials` lists them."
             )
         before, had = trials[request.number - 1], trials[request.number - 1].trial.limits
         limits = Limits(

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from trimfleet.core.cpu_time import CpuTab
 from trimfleet.core.errors import BadInputError, DeniedError, LimitError, WrongStateError
 from trimfleet.core.job import Event, Job, JobState, Spec, Submission
+from trimfleet.core.units import counted
 from trimfleet.proto.identity import Identity, Role
 from trimfleet.scheduler.dispatch.fleet import Fleet
 from trimfleet.scheduler.forecast.forecaster import Forecaster
@@ -69,7 +70,7 @@ class Jobs:
         for journal in journals:
             job, kind = journal.job, "started" if journal.job in fresh else "resumed"
             job.state, job.activity = JobState.RUNNING, "starting"
-            after = f" after {job.progress.trials} trials" * (kind == "resumed")
+            after = f" after {counted(job.progress.trials, 'trial')}" * (kind == "resumed")
             await journal.note(kind, kind + after)
         if jobs and jobs[0].tune:
             self.contest.open_purse(await self._store.group(jobs[0].group), jobs)

@@ -5,6 +5,7 @@ import math
 
 from trimfleet.core.errors import BadInputError, TrimfleetError
 from trimfleet.core.model import Selection
+from trimfleet.core.units import counted
 from trimfleet.scheduler.jobs.journal import Journal
 from trimfleet.scheduler.survey import Survey
 from trimfleet.scheduler.tuning.calls import Calls
@@ -39,12 +40,14 @@ async def check_model(journal: Journal, calls: Calls, survey: Survey) -> list[st
         raise TrimfleetError(f"the model cannot be built and run: {evaluation.problem}")
     if evaluation.unchecked:
         survey.measured(survey.selection(), math.inf)
-        await journal.note("checked", f"{progress.tasks} tasks; built, but no GPU can check them")
+        await journal.note(
+            "checked", f"{counted(progress.tasks, 'task')}; built, but no GPU can check them"
+        )
         return notes
     survey.measured(survey.selection(), evaluation.latency_ms)
     progress.first_ms = progress.first_ms or evaluation.latency_ms
     progress.latency_ms = evaluation.latency_ms
-    said = f"{progress.tasks} tasks; matches {evaluation.checked_against}; "
+    said = f"{counted(progress.tasks, 'task')}; matches {evaluation.checked_against}; "
     said += f"starts at {evaluation.latency_ms:.3g} ms"
     await journal.note("checked", said, {"latency_ms": evaluation.latency_ms} | journal.totals)
     return notes

@@ -18,6 +18,7 @@ from trimfleet.core.model import Analysis
 from trimfleet.core.subject import Subject
 from trimfleet.core.trial import Attempt, Conditions, Trial
 from trimfleet.core.tune_spec import Strategy
+from trimfleet.core.units import counted
 from trimfleet.filter.sieve import Sieve
 from trimfleet.scheduler.forecast.costs import MEASURING
 from trimfleet.scheduler.forecast.outlook import Outlook
@@ -182,5 +183,5 @@ class Epochs:
             self._journal.add(kind, change.message, change.figures)
         progress.epoch, progress.active_tasks = progress.epoch + 1, survey.active
         kind = "batch" if self._spec.search.strategy is Strategy.SEQUENTIAL else "epoch"
-        said = f"{kind} {progress.epoch}: {progress.trials} trials, {found}"
+        said = f"{kind} {progress.epoch}: {counted(progress.trials, 'trial')}, {found}"
         await self._journal.note(kind, said, figures | self._journal.totals)

@@ -128,7 +128,7 @@ def test_the_same_command_resumes(number, tmp_path):
     second = tune(tmp_path, *args).finish()
     after = committed(tmp_path)
     assert second.status == 0
-    assert f"resumed after {len(before)} trials" in second.stderr
+    assert f"resumed after {len(before)} trial" in second.stderr
     assert 4 <= len(before) < len(after) == len(set(after)) == second.lines[0]["trials"] <= 24
     assert after[: len(before)] == before
 
