@@ -34,11 +34,10 @@ def task_named(tasks: Iterable[Task], name: str) -> Task:
 
 
 def _delivered(blobs: Blobs, job: Job, task: Task) -> Candidate | None:
-    if job.result is None or MANIFEST not in job.result.evaluation.files:
+    digest = job.result.evaluation.files.get(MANIFEST) if job.result else None
+    if not (digest and blobs.has(digest)):  # `store gc` deletes models, and keeps their trials.
         return None
-    manifest = msgspec.json.decode(
-        blobs.existing(job.result.evaluation.files[MANIFEST]).read_bytes()
-    )
+    manifest = msgspec.json.decode(blobs.existing(digest).read_bytes())
     keys = (kernel["candidate"] for kernel in manifest["kernels"] if kernel["task"] == task.name)
     return next((Candidate.of_key(task.workload, key) for key in keys), None)
 

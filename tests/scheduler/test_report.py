@@ -11,10 +11,12 @@ import pytest
 from trimfleet.core.blobs import Blobs
 from trimfleet.core.cost import Cost
 from trimfleet.core.job import Event, Failure, Job, JobState, Result, StopReason
+from trimfleet.core.manifest import MANIFEST
 from trimfleet.core.model import Analysis, Evaluation, Source
 from trimfleet.core.space import Candidate, Space, Task
 from trimfleet.core.trial import Conditions, Limits, Measurement, Outcome, Purpose, Trial
 from trimfleet.core.tune_spec import TuneSpec
+from trimfleet.scheduler.history import kernels
 from trimfleet.scheduler.pages.operators import operators_of
 from trimfleet.scheduler.pages.report import report
 from trimfleet.scheduler.tuning.delivery import Delivery
@@ -81,3 +83,12 @@ def test_a_report_that_fails_does_not_lose_the_model(tmp_path):
     kept = asyncio.run(delivery.describe(result, Analysis((), 0)))
     assert kept.evaluation.files.keys() == {"model.so", "trials.jsonl"}
     assert "no disk" in kept.notes[-1]
+
+
+def test_a_task_is_explained_after_its_model_was_deleted(tmp_path, monkeypatch):
+    monkeypatch.setattr(kernels, "_code", AsyncMock(return_value=None))
+    store = SimpleNamespace(trials=SimpleNamespace(of=AsyncMock(return_value=[])))
+    done = job(evaluation=Evaluation(files={MANIFEST: "0" * 64}))
+    fleet = SimpleNamespace(blobs=Blobs(tmp_path))
+    found = asyncio.run(kernels.explain(fleet, store, done, task("w")))
+    assert (found.winner.sketch, found.problem) == ("plain", "")
