@@ -23,6 +23,7 @@ _TICK_S, _DRAIN_LOOK_S = 0.5, 0.1
 _FORGET_AFTER_S = 600
 _NAMED_AGENTS, _MOST_PEERS = 3, 16
 _MAX_AGENTS, _MAX_ADDRESS = 10_000, 300
+STARTING = "starting the agent"
 
 
 def no_meter(why: str) -> BadInputError:
@@ -157,6 +158,13 @@ class Fleet:
         self._changes.announce()
 
     # What jobs ask.
+
+    @property
+    def starting(self) -> bool:
+        """Whether an embedded agent is still on its way, which is no cause for alarm."""
+        return self.closed and any(
+            agent.connecting and not agent.connected_at for agent in self.agents.values()
+        )
 
     async def change(self, within_s: float) -> None:
         """Returns when a device comes, goes or changes its state, or after `within_s`."""

@@ -11,7 +11,7 @@ from trimfleet.core.job import StopReason
 from trimfleet.scheduler.forecast.costs import CHECKING, DELIVERING, IMPORTING, MEASURING
 from trimfleet.scheduler.forecast.estimate import Estimate
 from trimfleet.scheduler.forecast.timing import Timing, family_of
-from trimfleet.scheduler.forecast.work import Work, around
+from trimfleet.scheduler.forecast.work import Work, around, rates_of
 from trimfleet.scheduler.jobs.journal import Journal
 
 # Until a model is imported, all that is known is that it needs one device for a while.
@@ -71,20 +71,13 @@ class Outlook:
         left_s = whole.serial_s - (self._journal.elapsed_s - self._delivering_since)
         return Work(max(left_s, 0.1 * whole.serial_s), spread=whole.spread)
 
-    def _rates(self) -> list[float]:
-        """Joules and money for a device second; 0 where there is no figure."""
-        usage = self.job.usage
-        return [
-            (spent or 0) / (usage.agents.device_s or math.inf)
-            for spent in (usage.energy_j, usage.agents.money)
-        ]
-
     def _affordable_s(self, members: int) -> float:
         """The device seconds that its part of the energy and the money still buys."""
-        budget, used_s = self.job.tuning.budget, self.job.usage.agents.device_s
-        limits = zip((budget.energy_j, budget.money), self._rates(), strict=True)
+        budget, usage = self.job.tuning.budget, self.job.usage
+        spent = (usage.energy_j or 0, usage.agents.money or 0)
+        limits = zip((budget.energy_j, budget.money), spent, rates_of(usage), strict=True)
         return min(
-            (max(0, n / members / rate - used_s) for n, rate in limits if n and rate),
+            (max(0, n / members - used) / rate for n, used, rate in limits if n and rate),
             default=math.inf,
         )
 
@@ -97,7 +90,11 @@ class Outlook:
         """`time_s` is what `work` takes beside the other jobs. The budget may end it sooner."""
         if (estimate := self.estimate) is None:
             return None
-        budget, progress, rates = self.job.tuning.budget, self.job.progress, self._rates()
+        budget, progress, rates = (
+            self.job.tuning.budget,
+            self.job.progress,
+            rates_of(self.job.usage),
+        )
         most = min(self.time_left_s / time_s, self._affordable_s(members) / work.device_s)
         shares = around(1, work.spread)
         endless = estimate.tireless and budget.trials is None and work.trials_s and most < math.inf

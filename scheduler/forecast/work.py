@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from trimfleet.core.cost import Usage
 from trimfleet.core.forecast import Range
 
 NINTH_DECILE = 1.2816
@@ -13,6 +14,15 @@ def around(likely: float, spread: float) -> Range:
     """`spread` is the standard deviation of the logarithm."""
     factor = math.exp(NINTH_DECILE * spread)
     return Range(likely / factor, likely, likely * factor)
+
+
+def rates_of(usage: Usage) -> tuple[float, float]:
+    """Joules and money for a further device second; 0 where there is no figure.
+
+    Only the agents' count. Early on, the scheduler's energy is mostly that of loading libraries.
+    """
+    agents, device_s = usage.agents, usage.agents.device_s or math.inf
+    return (agents.joules if usage.energy_j else 0) / device_s, (agents.money or 0) / device_s
 
 
 @dataclass(frozen=True)

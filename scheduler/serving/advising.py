@@ -17,9 +17,9 @@ from trimfleet.core.serving import ColocateSpec, ServedModel, ThrottleSpec, Vari
 from trimfleet.proto.convert import message, parse
 from trimfleet.proto.status import explained, translated
 from trimfleet.proto.v1 import agent_pb2 as pb
-from trimfleet.scheduler.dispatch.fleet import Fleet
+from trimfleet.scheduler.dispatch.fleet import STARTING, Fleet
 from trimfleet.scheduler.dispatch.links import Link, asked_tags
-from trimfleet.scheduler.forecast.work import Work, around
+from trimfleet.scheduler.forecast.work import Work, around, rates_of
 from trimfleet.scheduler.jobs.journal import Journal
 from trimfleet.scheduler.pools.market import Need, Want, due_in
 from trimfleet.scheduler.ranking.accounts import account_of, require_figures
@@ -102,8 +102,7 @@ class Advising(ABC):
         usage, time_s = self._job.usage, around(self._left_s(), _SPREAD)
         if not usage.agents.device_s:
             return None
-        spent = (usage.energy_j, usage.agents.money)
-        energy_j, money = (time_s.times(n / usage.agents.device_s) if n else None for n in spent)
+        energy_j, money = (time_s.times(rate) if rate else None for rate in rates_of(usage))
         return Forecast(self._left()[0], time_s, energy_j, money)
 
     def need(self) -> Need:
@@ -135,15 +134,16 @@ class Advising(ABC):
             why = f"an agent that can run the model{wanted and f', with {wanted}'}"
             why += f" ({fleet.summary()})"
             settled = all(
-                not a.connecting
-                and len(a.links) == len(a.description.devices if a.description else ())
+                len(a.links) == len(a.description.devices)
+                if a.links and a.description
+                else not a.connecting
                 for a in fleet.agents.values()
             )
             if fleet.closed and settled and not fleet.stopping:
                 raise UnsuitableHostError(f"this host is not {why}")
             if waited_s > fleet.config.wait_for_agent:
                 raise TrimfleetError(f"gave up after {waited_s:.0f} s of waiting for {why}")
-            await self._journal.doing(f"waiting for {why}")
+            await self._journal.doing(STARTING if fleet.starting else f"waiting for {why}")
             before = time.monotonic()
             with self._journal.clock_stopped(stopped=not fleet.closed):
                 await fleet.change(_LOOK_EVERY_S)
@@ -200,8 +200,7 @@ class Advising(ABC):
         ]
 
         async def call() -> pb.ServeResponse:
-            for digest in digests:
-                await link.blobs.push(self._fleet.blobs, digest)
+            await link.push(self._fleet.blobs, digests)
             answer: pb.ServeResponse = await link.stub.Serve(
                 message(pb.ServeRequest, device=link.device.id, load=load)
             )

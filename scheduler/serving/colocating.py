@@ -192,8 +192,7 @@ class Colocating(Loading):
         if run.meets_slo and rare:
             self._note(
                 f"at the given rate, the longer run had too few calls of {', '.join(rare)} for "
-                "that "
-                "percentile. Go by the measured room, or raise --sample-time."
+                "that percentile. Go by the measured room, or raise --sample-time."
             )
         if not run.meets_slo:
             self._keep(

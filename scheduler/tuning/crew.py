@@ -8,7 +8,7 @@ from trimfleet.core.device import Device, absent_gpu, gpu_class, hardware_of
 from trimfleet.core.errors import BadInputError, TrimfleetError, UnsuitableHostError
 from trimfleet.core.fleet import DeviceState
 from trimfleet.core.job import Selector
-from trimfleet.scheduler.dispatch.fleet import Fleet, no_meter
+from trimfleet.scheduler.dispatch.fleet import STARTING, Fleet, no_meter
 from trimfleet.scheduler.dispatch.links import METER_TAG, Link, asked_tags, class_tag, target_tag
 from trimfleet.scheduler.dispatch.machine import Mode
 from trimfleet.scheduler.jobs.journal import Journal
@@ -137,7 +137,7 @@ class Crew:
                 raise PausedWaitingError
             if self._waited_s > limit_s:
                 raise TrimfleetError(f"gave up after {limit_s:g} s of {self._why_waiting()}")
-            await self._journal.doing(self._why_waiting())
+            await self._journal.doing(STARTING if self._fleet.starting else self._why_waiting())
             before = time.monotonic()
             # An embedded agent's start-up is part of the job.
             with self._journal.clock_stopped(stopped=not self._fleet.closed):

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from trimfleet.core.budget import Budget
-from trimfleet.core.cost import Cost
+from trimfleet.core.cost import Component, Cost, Energy, EnergySource, Phase, Usage
 from trimfleet.core.forecast import Bottleneck
 from trimfleet.core.model import Analysis, Source
 from trimfleet.core.space import Candidate, Space, Task
@@ -13,6 +13,7 @@ from trimfleet.scheduler.forecast.costs import CHECKING, DELIVERING, Costs
 from trimfleet.scheduler.forecast.estimate import Estimate
 from trimfleet.scheduler.forecast.gauge import Gauge
 from trimfleet.scheduler.forecast.timing import Size, TaskTiming, Timing
+from trimfleet.scheduler.forecast.work import rates_of
 
 BUILD_S = {"conv": 0.9, "matmul": 0.3}
 
@@ -62,6 +63,16 @@ def test_the_budget_and_the_store_s_memory_bound_the_trials():
         15,
     ]
     assert trials(StopRule.BUDGET, known="abcd", trials=500) == 500
+
+
+def test_the_scheduler_s_start_up_is_no_part_of_the_rates():
+    usage = Usage()
+    assert rates_of(usage) == (0, 0)
+    energy = Energy(Component.CPU_PACKAGE, Phase.BUILD, EnergySource.ESTIMATED, "watts", 2.0)
+    usage.add(Cost(cpu_s=0.2, device_s=0.1, energy=(energy,), money=0.5), search_s=4)
+    assert (usage.energy_j, *rates_of(usage)) == pytest.approx((42, 20, 5))
+    usage.add(Cost(cpu_s=0.2, device_s=0.1, unmetered_s=0.2))
+    assert rates_of(usage) == pytest.approx((0, 2.5))
 
 
 @pytest.mark.parametrize("slow", [None, *Bottleneck])
