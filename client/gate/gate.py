@@ -34,7 +34,7 @@ _NO_SPINNING = {"OMP_WAIT_POLICY": "PASSIVE", "TVM_THREAD_POOL_SPIN_COUNT": "0"}
 
 def _give_way() -> None:
     """For this thread and those that it starts. Only root could undo it."""
-    with contextlib.suppress(PermissionError):  # Some sandboxes forbid it; co-runs will tell.
+    with contextlib.suppress(OSError):  # Some sandboxes forbid or lack it; co-runs will tell.
         os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
 
 

@@ -1,3 +1,4 @@
+import errno
 import os
 import subprocess
 import sys
@@ -76,7 +77,12 @@ def test_latency_counts_from_the_intended_arrival():
     assert [next(moments) for _ in range(10_000)][-1] == pytest.approx(100, rel=0.03)
 
 
-def test_no_step_starts_while_a_call_is_served(tuned):
+def test_no_step_starts_while_a_call_is_served(tuned, monkeypatch):
+    def lacking(*_):
+        raise OSError(errno.EINVAL, "no such policy")
+
+    # As in some sandboxes. At the lowest priority, steps would starve beside other tests.
+    monkeypatch.setattr(os, "sched_setscheduler", lacking)
     model, step = load(tuned[0] / "out"), step_of(8)
     feed = {port.name: torch.ones(port.shape).numpy() for port in model.manifest.inputs}
     with pytest.raises(BadInputError, match="no batch size fits within 1e-06 ms"):
@@ -99,15 +105,21 @@ def test_no_step_starts_while_a_call_is_served(tuned):
 
 
 def test_steps_give_way_and_their_caller_does_not():
-    gate = Gate(None, slo_ms=10)
+    gate, before = Gate(None, slo_ms=10), os.sched_getscheduler(0)
     assert gate.train(lambda batch: (batch, os.sched_getscheduler(0)), 4) == (4, os.SCHED_IDLE)
-    assert os.sched_getscheduler(0) == os.SCHED_OTHER
+    assert os.sched_getscheduler(0) == before
     with pytest.raises(ZeroDivisionError):
         gate.train(lambda batch: 1 / batch, 0)
 
 
 def test_the_example_trains(tuned):
     script = Path(__file__).parents[2] / "examples/train_beside_serving.py"
-    command = [sys.executable, "-P", script, tuned[0] / "out", "60000", "1000", "0.5"]
+    # At the lowest priority, its steps would starve beside other tests.
+    code = f"""
+import os, runpy
+os.sched_setscheduler = lambda *_: None
+runpy.run_path({str(script)!r}, run_name="__main__")
+"""
+    command = [sys.executable, "-Pc", code, tuned[0] / "out", "60000", "1000", "0.5"]
     said = subprocess.run(command, check=True, capture_output=True, text=True, timeout=120).stdout
     assert "up to 4096 fit" in said and "; 0 of " in said
