@@ -92,6 +92,9 @@ def translated(peer: str) -> Iterator[None]:
     """Raises a failed call to `peer` as the error that its handler raised."""
     try:
         yield
+    except grpc.aio.UsageError as error:
+        # Its channel was closed between the choice of a peer and the call.
+        raise errors.UnavailableError(f"cannot reach {peer}: {error}") from None
     except grpc.RpcError as error:
         details = error.details() or error.code().name
         metadata: Any = error.trailing_metadata() or ()

@@ -1,5 +1,6 @@
 """Explains a task's winner, and repeats a trial, on an agent of the job's class."""
 
+import contextlib
 import uuid
 from collections.abc import Iterable
 
@@ -88,16 +89,14 @@ async def repeat(fleet: Fleet, job: Job, task: Task, trial: Trial, limits: Limit
     link = await _link(fleet, job, trial.conditions.threads)
     attempt = Attempt(uuid.uuid4().hex, trial.candidate, task.definition, trial.conditions, limits)
     attempt = replace(attempt, rival=trial.rival if trial.measurements else None)
-    call = link.stub.Measure(
-        iter([message(pb.MeasureRequest, device=link.device.id, batch=[attempt])])
-    )
-    try:
-        with link.calling():
+    request = message(pb.MeasureRequest, device=link.device.id, batch=[attempt])
+    # Not raised as such, since the client would send the candidate to the next agent too.
+    with contextlib.suppress(UnavailableError), link.calling():
+        call = link.stub.Measure(iter([request]))
+        try:
             while (response := await call.read()) is not grpc.aio.EOF:
                 if response.HasField("trial"):
                     return parse(response.trial, Trial)
-    except UnavailableError:  # As such, the client would send the candidate to the next agent too.
-        pass
-    finally:
-        call.cancel()
+        finally:
+            call.cancel()
     raise TrimfleetError(f"the agent {link.agent.name} was lost while it held the candidate")

@@ -15,7 +15,7 @@ from trimfleet.core.job import Failure, JobState, Selector, StopReason
 from trimfleet.core.load import Load, Loaded
 from trimfleet.core.serving import ColocateSpec, ServedModel, ThrottleSpec, Variant
 from trimfleet.proto.convert import message, parse
-from trimfleet.proto.status import explained, translated
+from trimfleet.proto.status import explained
 from trimfleet.proto.v1 import agent_pb2 as pb
 from trimfleet.scheduler.dispatch.fleet import STARTING, Fleet
 from trimfleet.scheduler.dispatch.links import Link, asked_tags
@@ -162,24 +162,23 @@ class Advising(ABC):
                     ) from None
                 await self._fleet.change(_LOOK_EVERY_S)
 
-    async def _on(self, link: Link, call: Awaitable[T]) -> T:
+    def _keeps(self, link: Link) -> bool:
+        return self._fleet.links.get(link.name) is link and not link.backed_off
+
+    async def _on(self, link: Link, call: Callable[[], Awaitable[T]]) -> T:
         """Gives the call up if the device is lost or backs off, since its figures would be off."""
-        task = asyncio.ensure_future(call)
-        link.calls += 1
-        try:
-            while (
-                not task.done() and self._fleet.links.get(link.name) is link and not link.backed_off
-            ):
-                if self._journal.elapsed_s > (self._budget.time_s or math.inf):
-                    raise SpentError(StopReason.TIME.value)
-                await asyncio.wait([task], timeout=_LOOK_EVERY_S)
-            if not task.done() or task.cancelled():
-                raise UnavailableError(f"{link.agent.name} was lost or backed off")
-            with translated(f"the agent at {link.agent.address}"):
+        with link.calling():
+            task = asyncio.ensure_future(call())
+            try:
+                while not task.done() and self._keeps(link):
+                    if self._journal.elapsed_s > (self._budget.time_s or math.inf):
+                        raise SpentError(StopReason.TIME.value)
+                    await asyncio.wait([task], timeout=_LOOK_EVERY_S)
+                if not task.done() or task.cancelled():
+                    raise UnavailableError(f"{link.agent.name} was lost or backed off")
                 return task.result()
-        finally:
-            link.calls -= 1
-            task.cancel()
+            finally:
+                task.cancel()
 
     def _require_room(self, seconds: float, reserve_s: float) -> None:
         account = account_of(self._job, Phase.TUNING, trial_s=1.0)
@@ -206,7 +205,7 @@ class Advising(ABC):
             )
             return answer
 
-        answer = await self._on(link, call())
+        answer = await self._on(link, call)
         self._job.usage.add(cost := parse(answer.cost, Cost))
         self._loading_s, self._losses = max(0.0, cost.wall_s - load.seconds), 0
         require_figures(self._job)

@@ -80,12 +80,8 @@ class Throttling(Advising):
             await self._links(job.device_class if self._points else job.selector.device_class),
             key=self._merit,
         )
-        offered = parse(
-            await self._on(
-                link, link.stub.ListControls(pb.ListControlsRequest(device=link.device.id))
-            ),
-            _Offered,
-        )
+        request = pb.ListControlsRequest(device=link.device.id)
+        offered = parse(await self._on(link, lambda: link.stub.ListControls(request)), _Offered)
         if offered.energy_source is EnergySource.ABSENT:
             key = "watts_per_gpu" if link.device.gpu else "watts_per_core"
             raise BadInputError(
