@@ -1,4 +1,4 @@
-"""Packs the bundle: `python -m benchmarks.gpu_check.pack TARGET ARCHIVE`."""
+"""Packs the bundle: `python -m benchmarks.gpu_check.pack TARGET ARCHIVE [PYTHON...]`."""
 
 import importlib.metadata
 import shutil
@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -120,10 +121,14 @@ def _copy(source: Path, destination: Path) -> None:
     shutil.copytree(source, destination, ignore=unused, dirs_exist_ok=True)
 
 
-def _add_packages(root: Path, work: Path) -> None:
-    """Both Pythons' builds share one folder: their compiled modules differ by name."""
+def _add_packages(root: Path, work: Path, pythons: Sequence[str]) -> None:
+    """The Pythons' builds share one folder: their compiled modules differ by name.
+
+    Those of the Python that runs this are copied, so that only another's need the network.
+    """
     packages, version = root / "packages", importlib.metadata.version
-    for python in _PYTHONS:
+    own = f"{sys.version_info.major}.{sys.version_info.minor}"
+    for python in sorted(set(pythons) - {own}):
         command = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile"]
         command += [
             "--only-binary=:all:",
@@ -132,7 +137,7 @@ def _add_packages(root: Path, work: Path) -> None:
         ]
         subprocess.run([*command, *(f"{name}=={version(name)}" for name in _COMPILED)], check=True)
         _copy(work / python, packages)
-    for name in _COPIED:
+    for name in _COPIED + _COMPILED * (own in pythons):
         distribution = importlib.metadata.distribution(name)
         for top in {file.parts[0] for file in distribution.files or ()} - {"..", "__pycache__"}:
             source = Path(str(distribution.locate_file(top)))
@@ -145,7 +150,7 @@ def _add_packages(root: Path, work: Path) -> None:
     shutil.copy(str(cuda.locate_file("nvidia/cu13/lib/libcudart.so.13")), root / "libraries")
 
 
-def pack(wanted: str, archive: Path) -> None:
+def pack(wanted: str, archive: Path, pythons: Sequence[str] = _PYTHONS) -> None:
     arch, device = parse_target(wanted).partition(":")[2], discover_cpu()
     if parse_target(wanted) == "cuda":
         sys.exit("name the GPU's architecture, as in TARGET=cuda:sm_90")
@@ -168,7 +173,7 @@ def pack(wanted: str, archive: Path) -> None:
         plan = Plan(device.cpu, gpu, target.threads, cases, faulting)
         (root / PLAN).write_bytes(msgspec.json.encode(plan))
         _add_model(target, root / MODEL, work)
-        _add_packages(root, work)
+        _add_packages(root, work, pythons)
         shutil.copy(_HERE / "launch.py", root / "__main__.py")
         archive.parent.mkdir(parents=True, exist_ok=True)
         with tarfile.open(archive, "w:gz", compresslevel=6) as tar:
@@ -176,6 +181,6 @@ def pack(wanted: str, archive: Path) -> None:
 
 
 if __name__ == "__main__":
-    pack(sys.argv[1], Path(sys.argv[2]))
+    pack(sys.argv[1], Path(sys.argv[2]), sys.argv[3:] or _PYTHONS)
     print(f"{sys.argv[2]}: {format_bytes(Path(sys.argv[2]).stat().st_size)}. On the host, run:")
     print(f"    python3 -m tarfile -e {Path(sys.argv[2]).name} . && python3 gpu-check")
