@@ -3,12 +3,13 @@
 import json
 import os
 from collections.abc import Collection
-from dataclasses import MISSING, asdict, dataclass, field, fields
+from dataclasses import MISSING, asdict, dataclass, field, fields, is_dataclass
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.files import digest_of
+from trimfleet.core.ranges import Range, Usual
 
 __all__ = ["Manifest", "Port"]
 
@@ -45,7 +46,7 @@ STRING, NO_TENSOR = "string", "object"
 
 @dataclass(frozen=True)
 class Port:
-    """An input or output. An output's size may depend on the data; `shape` is the sample's."""
+    """An input or output. Where a size has a range or depends on the data, it is the sample's."""
 
     name: str
     shape: tuple[int, ...]
@@ -63,6 +64,8 @@ class Manifest:
     In format 2, `whole` says what runs the whole model without ONNX Runtime: a `PLAN`, TVM's
     `VIRTUAL_MACHINE`, or nothing. A `partitioned` model is at its best inside ONNX Runtime.
     Its `small_inputs` are the sample's, since a size or a speed among them decides what it does.
+
+    A model with `ranges` takes every size in them, and was tuned for the `usual` ones.
     """
 
     inputs: tuple[Port, ...]
@@ -82,6 +85,8 @@ class Manifest:
     whole: str = PLAN
     partitioned: bool = False
     small_inputs: dict[str, Any] = field(default_factory=dict)
+    ranges: tuple[Range, ...] = ()
+    usual: tuple[Usual, ...] = ()
 
     @property
     def runs_on_tvm(self) -> bool:
@@ -146,10 +151,10 @@ def _typed(within: Any, key: Any, kind: Any) -> Any:
     value, outer, inner = within[key], get_origin(kind) or kind, get_args(kind)
     if outer is Any:
         return value
-    if type(value) is not {tuple: list, Port: dict}.get(outer, outer):
+    if type(value) is not (dict if is_dataclass(kind) else {tuple: list}.get(outer, outer)):
         raise TypeError(f"{key} is {str(value)[:40]}")
-    if outer is Port:
-        return Port(*(_typed(value, each.name, each.type) for each in fields(Port)))
+    if is_dataclass(kind):
+        return outer(*(_typed(value, each.name, each.type) for each in fields(kind)))
     if outer is dict:
         return {name: _typed(value, name, inner[1]) for name in value}
     return outer(_typed(value, n, inner[0]) for n in range(len(value))) if inner else value

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from trimfleet.core.cost import EnergySource
 from trimfleet.core.precision import DEFAULT_MAX_ERROR, Accuracy, Layer, Offer, Precision
+from trimfleet.core.ranges import Range, Usual
 from trimfleet.core.space import Candidate, Task
 
 
@@ -32,7 +33,8 @@ class Source(Struct, frozen=True):
     digests as their location. `sample` is that of an .npz file with inputs for the check.
     `calibration` is that of one with more inputs, each with a leading axis of samples.
 
-    An `exposed` model has every node's result as an output.
+    An `exposed` model has every node's result as an output. With `ranges`, the `shapes` are the
+    sample's, and tuning favours the `usual` sizes.
     """
 
     blob: str
@@ -41,6 +43,8 @@ class Source(Struct, frozen=True):
     sample: str = ""
     exposed: bool = False
     calibration: str = ""
+    ranges: tuple[Range, ...] = ()
+    usual: tuple[Usual, ...] = ()
 
     @property
     def blobs(self) -> tuple[str, ...]:
@@ -74,13 +78,15 @@ class Options(Struct, frozen=True):
 class Analysis(Struct, frozen=True):
     """`plain_operators` have no sketch, and are compiled once with a plain parallel schedule.
 
-    One that was asked for `offers` has those, and no tasks.
+    One that was asked for `offers` has those, and no tasks. `ranged` says that the source's ranges
+    were heeded: an older agent would not know of them.
     """
 
     tasks: tuple[Task, ...]
     weight_bytes: int
     plain_operators: tuple[str, ...] = ()
     offers: tuple[Offer, ...] = ()
+    ranged: bool = False
 
 
 class Selection(Struct, frozen=True):
@@ -102,6 +108,15 @@ class Part(Struct, frozen=True):
     share: float
 
 
+class SizeTiming(Struct, frozen=True):
+    """A model with ranges, and ONNX Runtime, at one size. The weights of all sizes add up to 1."""
+
+    sizes: dict[str, int]
+    weight: float
+    latency_ms: float
+    reference_ms: float | None = None
+
+
 class Evaluation(Struct, frozen=True):
     """Of the selections offered, `chosen` indexes the best; the rest describes that one.
 
@@ -118,6 +133,9 @@ class Evaluation(Struct, frozen=True):
 
     `layers` are set when a CPU's model is delivered. `accuracy` is set when a narrowed model is
     assessed or delivered.
+
+    With ranges, each time is the weighted mean over the usual sizes. On delivery, `by_size` has
+    those and some others, and `checked_sizes` all at which the model was checked.
     """
 
     problem: str = ""
@@ -139,6 +157,8 @@ class Evaluation(Struct, frozen=True):
     attainable: float | None = None
     layers: tuple[Layer, ...] = ()
     accuracy: Accuracy | None = None
+    by_size: tuple[SizeTiming, ...] = ()
+    checked_sizes: tuple[str, ...] = ()
 
     @property
     def verdict(self) -> str:

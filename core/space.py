@@ -82,6 +82,9 @@ class Task(Struct, frozen=True):
 
     `weight_bytes` is the part of `moved_bytes` that is constant. `precision` is the narrowest type
     that it may multiply in.
+
+    A task of a model with ranges is timed at one size. Its time there, times `weight` and `scale`,
+    is its part of the model's mean time. Without ranges `scale` is None.
     """
 
     name: str
@@ -95,6 +98,7 @@ class Task(Struct, frozen=True):
     arguments: dict[str, int] = {}
     weight_bytes: int = 0
     precision: Precision = Precision.FLOAT32
+    scale: float | None = None
 
 
 class SketchFailure(Struct, frozen=True):
