@@ -32,9 +32,12 @@ from trimfleet.core.model import (
     Part,
     Performance,
     Roofline,
+    SizeTiming,
     Source,
 )
 from trimfleet.core.precision import Accuracy, Layer, Narrowing, Offer
+from trimfleet.core.ranges import Axis, Usual
+from trimfleet.core.ranges import Range as SizeRange
 from trimfleet.core.ranking import Form, Place, Stage
 from trimfleet.core.serving import (
     Arrangement,
@@ -57,6 +60,7 @@ __all__ = [
     "Accuracy",
     "AgentStatus",
     "Arrangement",
+    "Axis",
     "Bottleneck",
     "Candidate",
     "Code",
@@ -114,6 +118,8 @@ __all__ = [
     "ServedModel",
     "Share",
     "Shortfall",
+    "SizeRange",
+    "SizeTiming",
     "SketchFailure",
     "Source",
     "Stage",
@@ -124,6 +130,7 @@ __all__ = [
     "TuneSpec",
     "Usage",
     "UsageTotal",
+    "Usual",
     "Variant",
     "Versions",
 ]

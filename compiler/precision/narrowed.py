@@ -15,6 +15,7 @@ from trimfleet.compiler.precision.accuracy import Feed
 from trimfleet.core.errors import BadInputError, brief
 from trimfleet.core.manifest import Port
 from trimfleet.core.precision import Accuracy, Narrowing, Offer, Precision
+from trimfleet.core.ranges import Range
 
 _ENTRY, _INDEX = "held-out-", "held-out.json"
 
@@ -37,6 +38,7 @@ class FloatModel:
     sample: Path | None
     calibration: Path | None
     scratch: Path
+    ranges: Sequence[Range] = ()
 
     @functools.cached_property
     def _reference(self) -> runtimes.Reference:

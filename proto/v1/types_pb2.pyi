@@ -172,7 +172,7 @@ class SketchFailure(_message.Message):
     def __init__(self, sketch: _Optional[str] = ..., tasks: _Optional[_Iterable[str]] = ..., error: _Optional[str] = ...) -> None: ...
 
 class Task(_message.Message):
-    __slots__ = ("name", "workload", "definition", "kind", "weight", "flops", "moved_bytes", "space", "arguments", "weight_bytes", "precision")
+    __slots__ = ("name", "workload", "definition", "kind", "weight", "flops", "moved_bytes", "space", "arguments", "weight_bytes", "precision", "scale")
     class ArgumentsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -191,6 +191,7 @@ class Task(_message.Message):
     ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
     WEIGHT_BYTES_FIELD_NUMBER: _ClassVar[int]
     PRECISION_FIELD_NUMBER: _ClassVar[int]
+    SCALE_FIELD_NUMBER: _ClassVar[int]
     name: str
     workload: str
     definition: bytes
@@ -202,7 +203,8 @@ class Task(_message.Message):
     arguments: _containers.ScalarMap[str, int]
     weight_bytes: int
     precision: Precision
-    def __init__(self, name: _Optional[str] = ..., workload: _Optional[str] = ..., definition: _Optional[bytes] = ..., kind: _Optional[str] = ..., weight: _Optional[int] = ..., flops: _Optional[int] = ..., moved_bytes: _Optional[int] = ..., space: _Optional[_Union[Space, _Mapping]] = ..., arguments: _Optional[_Mapping[str, int]] = ..., weight_bytes: _Optional[int] = ..., precision: _Optional[_Union[Precision, str]] = ...) -> None: ...
+    scale: float
+    def __init__(self, name: _Optional[str] = ..., workload: _Optional[str] = ..., definition: _Optional[bytes] = ..., kind: _Optional[str] = ..., weight: _Optional[int] = ..., flops: _Optional[int] = ..., moved_bytes: _Optional[int] = ..., space: _Optional[_Union[Space, _Mapping]] = ..., arguments: _Optional[_Mapping[str, int]] = ..., weight_bytes: _Optional[int] = ..., precision: _Optional[_Union[Precision, str]] = ..., scale: _Optional[float] = ...) -> None: ...
 
 class Energy(_message.Message):
     __slots__ = ("component", "phase", "source", "method", "joules")
@@ -460,21 +462,62 @@ class LeftOut(_message.Message):
     slow_operators: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, wrong_nodes: _Optional[_Iterable[str]] = ..., slow_operators: _Optional[_Iterable[str]] = ...) -> None: ...
 
+class Axis(_message.Message):
+    __slots__ = ("input", "index")
+    INPUT_FIELD_NUMBER: _ClassVar[int]
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    input: str
+    index: int
+    def __init__(self, input: _Optional[str] = ..., index: _Optional[int] = ...) -> None: ...
+
+class SizeRange(_message.Message):
+    __slots__ = ("name", "low", "high", "axes", "terms")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    LOW_FIELD_NUMBER: _ClassVar[int]
+    HIGH_FIELD_NUMBER: _ClassVar[int]
+    AXES_FIELD_NUMBER: _ClassVar[int]
+    TERMS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    low: int
+    high: int
+    axes: _containers.RepeatedCompositeFieldContainer[Axis]
+    terms: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., low: _Optional[int] = ..., high: _Optional[int] = ..., axes: _Optional[_Iterable[_Union[Axis, _Mapping]]] = ..., terms: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Usual(_message.Message):
+    __slots__ = ("sizes", "weight")
+    class SizesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    SIZES_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_FIELD_NUMBER: _ClassVar[int]
+    sizes: _containers.ScalarMap[str, int]
+    weight: float
+    def __init__(self, sizes: _Optional[_Mapping[str, int]] = ..., weight: _Optional[float] = ...) -> None: ...
+
 class Source(_message.Message):
-    __slots__ = ("blob", "shapes", "weights", "sample", "exposed", "calibration")
+    __slots__ = ("blob", "shapes", "weights", "sample", "exposed", "calibration", "ranges", "usual")
     BLOB_FIELD_NUMBER: _ClassVar[int]
     SHAPES_FIELD_NUMBER: _ClassVar[int]
     WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     SAMPLE_FIELD_NUMBER: _ClassVar[int]
     EXPOSED_FIELD_NUMBER: _ClassVar[int]
     CALIBRATION_FIELD_NUMBER: _ClassVar[int]
+    RANGES_FIELD_NUMBER: _ClassVar[int]
+    USUAL_FIELD_NUMBER: _ClassVar[int]
     blob: str
     shapes: _containers.RepeatedCompositeFieldContainer[InputShape]
     weights: _containers.RepeatedScalarFieldContainer[str]
     sample: str
     exposed: bool
     calibration: str
-    def __init__(self, blob: _Optional[str] = ..., shapes: _Optional[_Iterable[_Union[InputShape, _Mapping]]] = ..., weights: _Optional[_Iterable[str]] = ..., sample: _Optional[str] = ..., exposed: _Optional[bool] = ..., calibration: _Optional[str] = ...) -> None: ...
+    ranges: _containers.RepeatedCompositeFieldContainer[SizeRange]
+    usual: _containers.RepeatedCompositeFieldContainer[Usual]
+    def __init__(self, blob: _Optional[str] = ..., shapes: _Optional[_Iterable[_Union[InputShape, _Mapping]]] = ..., weights: _Optional[_Iterable[str]] = ..., sample: _Optional[str] = ..., exposed: _Optional[bool] = ..., calibration: _Optional[str] = ..., ranges: _Optional[_Iterable[_Union[SizeRange, _Mapping]]] = ..., usual: _Optional[_Iterable[_Union[Usual, _Mapping]]] = ...) -> None: ...
 
 class Narrowing(_message.Message):
     __slots__ = ("int8", "bfloat16")
@@ -537,16 +580,18 @@ class Options(_message.Message):
     def __init__(self, target: _Optional[str] = ..., space: _Optional[_Union[SpaceKind, str]] = ..., reduced_precision: _Optional[bool] = ..., precision: _Optional[_Union[Precision, str]] = ..., max_error: _Optional[float] = ...) -> None: ...
 
 class Analysis(_message.Message):
-    __slots__ = ("tasks", "weight_bytes", "plain_operators", "offers")
+    __slots__ = ("tasks", "weight_bytes", "plain_operators", "offers", "ranged")
     TASKS_FIELD_NUMBER: _ClassVar[int]
     WEIGHT_BYTES_FIELD_NUMBER: _ClassVar[int]
     PLAIN_OPERATORS_FIELD_NUMBER: _ClassVar[int]
     OFFERS_FIELD_NUMBER: _ClassVar[int]
+    RANGED_FIELD_NUMBER: _ClassVar[int]
     tasks: _containers.RepeatedCompositeFieldContainer[Task]
     weight_bytes: int
     plain_operators: _containers.RepeatedScalarFieldContainer[str]
     offers: _containers.RepeatedCompositeFieldContainer[Offer]
-    def __init__(self, tasks: _Optional[_Iterable[_Union[Task, _Mapping]]] = ..., weight_bytes: _Optional[int] = ..., plain_operators: _Optional[_Iterable[str]] = ..., offers: _Optional[_Iterable[_Union[Offer, _Mapping]]] = ...) -> None: ...
+    ranged: bool
+    def __init__(self, tasks: _Optional[_Iterable[_Union[Task, _Mapping]]] = ..., weight_bytes: _Optional[int] = ..., plain_operators: _Optional[_Iterable[str]] = ..., offers: _Optional[_Iterable[_Union[Offer, _Mapping]]] = ..., ranged: _Optional[bool] = ...) -> None: ...
 
 class Selection(_message.Message):
     __slots__ = ("candidates",)
@@ -568,8 +613,27 @@ class Part(_message.Message):
     share: float
     def __init__(self, name: _Optional[str] = ..., tuned: _Optional[bool] = ..., nodes: _Optional[int] = ..., why: _Optional[str] = ..., share: _Optional[float] = ...) -> None: ...
 
+class SizeTiming(_message.Message):
+    __slots__ = ("sizes", "weight", "latency_ms", "reference_ms")
+    class SizesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    SIZES_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_FIELD_NUMBER: _ClassVar[int]
+    LATENCY_MS_FIELD_NUMBER: _ClassVar[int]
+    REFERENCE_MS_FIELD_NUMBER: _ClassVar[int]
+    sizes: _containers.ScalarMap[str, int]
+    weight: float
+    latency_ms: float
+    reference_ms: float
+    def __init__(self, sizes: _Optional[_Mapping[str, int]] = ..., weight: _Optional[float] = ..., latency_ms: _Optional[float] = ..., reference_ms: _Optional[float] = ...) -> None: ...
+
 class Evaluation(_message.Message):
-    __slots__ = ("problem", "chosen", "latency_ms", "spread_ms", "max_error", "reference_ms", "files", "wrong", "energy_mj", "energy_source", "unchecked", "checked_against", "turn_speedups", "parts", "by_region", "left_out", "attainable", "layers", "accuracy")
+    __slots__ = ("problem", "chosen", "latency_ms", "spread_ms", "max_error", "reference_ms", "files", "wrong", "energy_mj", "energy_source", "unchecked", "checked_against", "turn_speedups", "parts", "by_region", "left_out", "attainable", "layers", "accuracy", "by_size", "checked_sizes")
     class FilesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -596,6 +660,8 @@ class Evaluation(_message.Message):
     ATTAINABLE_FIELD_NUMBER: _ClassVar[int]
     LAYERS_FIELD_NUMBER: _ClassVar[int]
     ACCURACY_FIELD_NUMBER: _ClassVar[int]
+    BY_SIZE_FIELD_NUMBER: _ClassVar[int]
+    CHECKED_SIZES_FIELD_NUMBER: _ClassVar[int]
     problem: str
     chosen: int
     latency_ms: float
@@ -615,7 +681,9 @@ class Evaluation(_message.Message):
     attainable: float
     layers: _containers.RepeatedCompositeFieldContainer[Layer]
     accuracy: Accuracy
-    def __init__(self, problem: _Optional[str] = ..., chosen: _Optional[int] = ..., latency_ms: _Optional[float] = ..., spread_ms: _Optional[float] = ..., max_error: _Optional[float] = ..., reference_ms: _Optional[float] = ..., files: _Optional[_Mapping[str, str]] = ..., wrong: _Optional[bool] = ..., energy_mj: _Optional[float] = ..., energy_source: _Optional[_Union[EnergySource, str]] = ..., unchecked: _Optional[bool] = ..., checked_against: _Optional[str] = ..., turn_speedups: _Optional[_Iterable[float]] = ..., parts: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., by_region: _Optional[bool] = ..., left_out: _Optional[_Union[LeftOut, _Mapping]] = ..., attainable: _Optional[float] = ..., layers: _Optional[_Iterable[_Union[Layer, _Mapping]]] = ..., accuracy: _Optional[_Union[Accuracy, _Mapping]] = ...) -> None: ...
+    by_size: _containers.RepeatedCompositeFieldContainer[SizeTiming]
+    checked_sizes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, problem: _Optional[str] = ..., chosen: _Optional[int] = ..., latency_ms: _Optional[float] = ..., spread_ms: _Optional[float] = ..., max_error: _Optional[float] = ..., reference_ms: _Optional[float] = ..., files: _Optional[_Mapping[str, str]] = ..., wrong: _Optional[bool] = ..., energy_mj: _Optional[float] = ..., energy_source: _Optional[_Union[EnergySource, str]] = ..., unchecked: _Optional[bool] = ..., checked_against: _Optional[str] = ..., turn_speedups: _Optional[_Iterable[float]] = ..., parts: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., by_region: _Optional[bool] = ..., left_out: _Optional[_Union[LeftOut, _Mapping]] = ..., attainable: _Optional[float] = ..., layers: _Optional[_Iterable[_Union[Layer, _Mapping]]] = ..., accuracy: _Optional[_Union[Accuracy, _Mapping]] = ..., by_size: _Optional[_Iterable[_Union[SizeTiming, _Mapping]]] = ..., checked_sizes: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Roofline(_message.Message):
     __slots__ = ("gflops", "weight_gb_per_s", "cache_gb_per_s", "narrow_gflops")

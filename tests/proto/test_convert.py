@@ -1,3 +1,4 @@
+import dataclasses
 import enum
 
 import msgspec
@@ -15,6 +16,7 @@ from trimfleet.core import (
     load,
     model,
     precision,
+    ranges,
     ranking,
     serving,
     space,
@@ -61,6 +63,27 @@ def test_a_job_survives_the_wire():
     sent.result = job.Result(model.Evaluation(files={"a": "b"}), job.StopReason.NOTHING_TO_TUNE, 2)
     wire = message(scheduler_pb2.GetJobResponse, job=sent).SerializeToString()
     assert parse(scheduler_pb2.GetJobResponse.FromString(wire).job, job.Job) == sent
+
+
+@pytest.mark.parametrize(
+    ("kind", "mirror"),
+    [
+        (ranges.Axis, types_pb2.Axis),
+        (ranges.Range, types_pb2.SizeRange),
+        (ranges.Usual, types_pb2.Usual),
+    ],
+)
+def test_the_types_of_ranges_have_their_mirrors(kind, mirror):
+    assert {each.name for each in dataclasses.fields(kind)} == set(mirror.DESCRIPTOR.fields_by_name)
+
+
+def test_ranges_survive_the_wire_and_the_store():
+    past = ranges.Range("past", 0, 9, (ranges.Axis("x", 0),))
+    total = ranges.Range("total", 1, 10, (ranges.Axis("mask", 1),), ("past", "1"))
+    sent = model.Source("d", ranges=(past, total), usual=(ranges.Usual({"past": 0}, 2.5),))
+    assert parse(message(scheduler_pb2.TuneSpec, source=sent).source, model.Source) == sent
+    assert msgspec.json.decode(msgspec.json.encode(sent), type=model.Source) == sent
+    assert parse(types_pb2.Usual(sizes={"n": 1}), ranges.Usual).weight == 1
 
 
 def test_what_is_left_out_gets_its_default_or_is_named():
