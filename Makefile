@@ -71,6 +71,7 @@ pretrained-filter: $(VENV)/with-bench
 	$(BIN)/python -m benchmarks.pretrain filter/pretrained.safetensors
 
 # ONLY=case measures one case again; other finished cases are taken from build/bench.
+# KEEP=1 makes bench-shapes time the models that it tuned before.
 bench-%: $(VENV)/with-bench
 	@$(BIN)/python -m benchmarks.$* $(ONLY)
 

@@ -25,6 +25,7 @@ from trimfleet.runtime import load
 
 THREADS = len(os.sched_getaffinity(0))
 Figures = dict[str, Any]
+_SPINNING_S, _GLANCE_S = 0.3, 0.03
 
 
 def tune(
@@ -80,15 +81,34 @@ def onnx_runtime(name: str, threads: int = THREADS) -> tuple[dict[str, Any], Cal
     return feed, lambda: session.run(None, feed)
 
 
-def in_turns(calls: Sequence[Callable[[], Any]], rounds: int = 11) -> list[float]:
-    """Milliseconds for each call: the median over rounds of a half-second turn's median."""
+def _pause() -> None:
+    time.sleep(_SPINNING_S)
+
+
+def until_idle() -> None:
+    """A shorter pause between turns, which ends once this process's threads use no CPU."""
+    for _ in range(round(_SPINNING_S / _GLANCE_S)):
+        before = time.process_time()
+        time.sleep(_GLANCE_S)
+        if time.process_time() - before < _GLANCE_S / 10:
+            return
+
+
+def in_turns(
+    calls: Sequence[Callable[[], Any]],
+    rounds: int = 11,
+    *,
+    turn_s: float = 0.5,
+    pause: Callable[[], None] = _pause,
+) -> list[float]:
+    """Milliseconds for each call: the median over rounds of a turn's median."""
     turns: list[list[float]] = [[] for _ in calls]
     for _ in range(rounds):
         for call, medians in zip(calls, turns, strict=True):
-            time.sleep(0.3)  # Until the other runtime's threads have stopped spinning.
+            pause()  # Until the other runtime's threads have stopped spinning.
             call()
             times: list[float] = []
-            while sum(times) < 0.5:
+            while sum(times) < turn_s:
                 start = time.perf_counter()
                 call()
                 times.append(time.perf_counter() - start)

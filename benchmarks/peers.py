@@ -38,7 +38,10 @@ def free_sizes(path: Path, feed: Mapping[str, Any]) -> dict[str, int]:
 
 
 def openvino_on(path: Path, feed: Mapping[str, Any], threads: int, floats: str = "f32") -> Run:
-    """Compiled for the shapes of `feed`. `floats` is the type of its float arithmetic."""
+    """Compiled for the shapes of `feed`, or if that is empty for the file's symbolic ones.
+
+    `floats` is the type of its float arithmetic.
+    """
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # It reports to its maker.
     import openvino
 
@@ -49,7 +52,8 @@ def openvino_on(path: Path, feed: Mapping[str, Any], threads: int, floats: str =
     }
     core = openvino.Core()
     model = core.read_model(path)
-    model.reshape({name: list(array.shape) for name, array in feed.items()})
+    if feed:
+        model.reshape({name: list(array.shape) for name, array in feed.items()})
     request = core.compile_model(model, "CPU", settings).create_infer_request()
     return lambda inputs: list(
         request.infer(dict(inputs), share_inputs=True, share_outputs=True).values()

@@ -81,7 +81,12 @@ After the storm, the whole village turned out to clear the beach.
 
 
 def photographs(
-    name: str, count: int, *, unseen: bool, scaling: tuple[Any, Any] = IMAGENET
+    name: str,
+    count: int,
+    *,
+    unseen: bool,
+    scaling: tuple[Any, Any] = IMAGENET,
+    pixels: int = _PIXELS,
 ) -> Samples:
     """Random square crops for the input `name`. `scaling` is each colour's mean and deviation."""
     from PIL import Image
@@ -94,19 +99,22 @@ def photographs(
             image = Image.open(stream).convert("RGB")
         side = int(min(image.size) * random.uniform(0.5, 1))
         left, top = (int(random.integers(size - side + 1)) for size in image.size)
-        crop = image.resize((_PIXELS, _PIXELS), box=(left, top, left + side, top + side))
+        crop = image.resize((pixels, pixels), box=(left, top, left + side, top + side))
         crops.append((np.asarray(crop) / 255 - scaling[0]) / scaling[1])
     return {name: np.ascontiguousarray(np.stack(crops).transpose(0, 3, 1, 2)[:, None], np.float32)}
+
+
+def sentences(*, unseen: bool) -> list[str]:
+    return [each for n, each in enumerate(_SENTENCES) if (n % 3 == 0) == unseen]
 
 
 def passages(repository: str, count: int, *, unseen: bool) -> Samples:
     """One to nine sentences each, in the tokens of a model on the hub, padded to one length."""
     from transformers import AutoTokenizer
 
-    sentences = [each for n, each in enumerate(_SENTENCES) if (n % 3 == 0) == unseen]
-    random = np.random.default_rng(2026)
+    random, pool = np.random.default_rng(2026), sentences(unseen=unseen)
     lengths = random.integers(1, 10, count)
-    texts = [" ".join(random.choice(sentences, length, replace=False)) for length in lengths]
+    texts = [" ".join(random.choice(pool, length, replace=False)) for length in lengths]
     tokens = AutoTokenizer.from_pretrained(repository)(
         texts, padding="max_length", truncation=True, max_length=_TOKENS, return_token_type_ids=True
     )
