@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,8 @@ from tokenizers import Tokenizer
 
 from trimfleet.runtime import load
 
-REPOSITORY, TOKENS = "Xenova/all-MiniLM-L6-v2", 32
+REPOSITORY = "Xenova/all-MiniLM-L6-v2"
+MAX_BATCH, MAX_TOKENS = 32, 256
 QUESTION = "How can I make my neural network answer sooner?"
 SENTENCES = (
     "The bakery opens at seven on weekdays.",
@@ -20,38 +22,41 @@ SENTENCES = (
 
 folder = Path(sys.argv[1] if sys.argv[1:] else "minilm")
 tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-tokenizer.enable_padding(length=TOKENS)
-tokenizer.enable_truncation(TOKENS)
+tokenizer.enable_padding()  # To the longest sentence of a batch.
+tokenizer.enable_truncation(MAX_TOKENS)
 
 
-def inputs_for(text: str) -> dict[str, np.ndarray]:
-    tokens = tokenizer.encode(text)
+def inputs_for(texts: Sequence[str]) -> dict[str, np.ndarray]:
+    batch = tokenizer.encode_batch(list(texts))
     return {
-        "input_ids": np.array([tokens.ids], np.int64),
-        "attention_mask": np.array([tokens.attention_mask], np.int64),
-        "token_type_ids": np.array([tokens.type_ids], np.int64),
+        "input_ids": np.array([tokens.ids for tokens in batch], np.int64),
+        "attention_mask": np.array([tokens.attention_mask for tokens in batch], np.int64),
+        "token_type_ids": np.array([tokens.type_ids for tokens in batch], np.int64),
     }
 
 
 if not (folder / "manifest.json").exists():
-    # A real sentence fixes the model's symbolic sizes, and is what the result is checked on.
+    # The result is checked on real sentences.
     folder.mkdir(parents=True, exist_ok=True)
-    np.savez(sample := folder / "sample.npz", **inputs_for(QUESTION))
+    np.savez(sample := folder / "sample.npz", **inputs_for(SENTENCES))
     source = hf_hub_download(REPOSITORY, "onnx/model.onnx")
     tune = [sys.executable, "-m", "trimfleet.cli", "tune", source, "--inputs", sample]
-    subprocess.run([*tune, "--time", "60s", "--out", folder], check=True)
+    ranges = ["--dim", f"batch_size=1..{MAX_BATCH}", "--dim", f"sequence_length=1..{MAX_TOKENS}"]
+    subprocess.run([*tune, *ranges, "--time", "60s", "--out", folder], check=True)
 
 model = load(folder)
 
 
-def embedding(text: str) -> np.ndarray:
-    inputs = inputs_for(text)
+def embeddings(texts: Sequence[str]) -> np.ndarray:
+    """A unit vector for each of up to `MAX_BATCH` texts: the direction of its tokens' mean."""
+    inputs = inputs_for(texts)
     (states,) = model.run(inputs)
-    mean = states[inputs["attention_mask"] == 1].mean(0)
-    return mean / np.linalg.norm(mean)
+    sums = (states * inputs["attention_mask"][..., None]).sum(1)
+    return sums / np.linalg.norm(sums, axis=1, keepdims=True)
 
 
 print(f"\n{QUESTION}")
-question = embedding(QUESTION)
-for similarity, sentence in sorted(((embedding(s) @ question, s) for s in SENTENCES), reverse=True):
+(question,) = embeddings([QUESTION])
+similarities = embeddings(SENTENCES) @ question
+for similarity, sentence in sorted(zip(similarities, SENTENCES, strict=True), reverse=True):
     print(f"{similarity:6.2f}  {sentence}")
