@@ -5,11 +5,14 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from trimfleet.core import units
+from trimfleet.core import size_text, units
 from trimfleet.core.config import Seconds, Section, read_toml
 from trimfleet.core.errors import BadInputError
 
-Size = Annotated[int, Meta(gt=0)]
+# Not tuple[int, int]: beside a constrained int, that crashes msgspec.
+_Ends = Annotated[tuple[int, ...], Meta(min_length=2, max_length=2)]
+Dim = Annotated[int, Meta(gt=0)] | str | _Ends
+"""Written as 8, "1..256", [1, 256] or "past+length"."""
 
 
 class Joules(float):
@@ -36,8 +39,8 @@ class PrecisionName(str):
     """Such as "int8", in any letter case."""
 
 
-class Sizes(tuple[int, ...]):
-    """Written as [1, 3, 224, 224] or "1x3x224x224"."""
+class Sizes(tuple[size_text.Size, ...]):
+    """Written as [1, 3, 224, 224] or "1x3x224x224". Any of them may be a range, as "1..8"."""
 
 
 class BudgetTable(Section, frozen=True):
@@ -56,7 +59,7 @@ class ModelTable(Section, frozen=True):
     path: Path
     name: str = ""
     shapes: dict[str, Sizes] = {}
-    dims: dict[str, Size] = {}
+    dims: dict[str, Dim] = {}
     inputs: Path | None = None
     goal: Seconds | None = None
     inferences: Count | None = None
@@ -67,6 +70,7 @@ class ModelTable(Section, frozen=True):
     precision: PrecisionName | None = None
     calibration: Path | None = None
     max_error: Share | None = None
+    usual: tuple[str, ...] = ()
 
 
 class JobFile(Section, frozen=True):
@@ -82,7 +86,7 @@ _PARSERS = {
     Ratio: units.parse_ratio,
     Share: units.parse_share,
     PrecisionName: units.parse_precision,
-    Sizes: units.parse_sizes,
+    Sizes: size_text.parse_sizes,
 }
 
 

@@ -20,7 +20,9 @@ from trimfleet.core.errors import BadInputError
 from trimfleet.core.knowledge import FilterMode
 from trimfleet.core.model import Options, Source, SpaceKind
 from trimfleet.core.precision import Precision
+from trimfleet.core.ranges import Usual
 from trimfleet.core.tune_spec import Search, StopRule, Strategy, TuneSpec, require_narrowing
+from trimfleet.core.units import format_shape
 
 _MAX_FOLDER_BYTES = 200
 
@@ -152,6 +154,22 @@ def _with_precision(
     )
 
 
+def _may_vary(name: str, file: ModelFile) -> bool:
+    """Whether the model has a size of that name, or an axis such as `x.2`."""
+    inputs = [each.name for each in file.inputs]
+    return name in sizes.symbols_of(file.inputs) or name.rpartition(".")[0] in inputs
+
+
+def _usual(given: Sequence[Usual], file: ModelFile, files: Sequence[ModelFile]) -> list[Usual]:
+    """Without the sizes that only the other models have. One that none has stays, to be refused."""
+
+    def concerns(name: str) -> bool:
+        return _may_vary(name, file) or not any(_may_vary(name, other) for other in files)
+
+    own = [Usual({n: s for n, s in e.sizes.items() if concerns(n)}, e.weight) for e in given]
+    return [each for each in own if each.sizes]
+
+
 def _entry(
     args: argparse.Namespace, table: ModelTable, file: ModelFile, sample: dict[str, Any] | None
 ) -> Entry:
@@ -159,11 +177,12 @@ def _entry(
     names, symbols = [each.name for each in file.inputs], sizes.symbols_of(file.inputs)
     shaped = [each for each in file.inputs if each.name in dict(args.shape)]
     dims = {name: n for name, n in table.dims.items() if name not in sizes.symbols_of(shaped)}
+    shapes = table.shapes | {name: shape for name, shape in args.shape if name in names}
     return Entry(
         table.path,
         name=table.name,
-        shapes=table.shapes | {name: shape for name, shape in args.shape if name in names},
-        dims=dims | {name: size for name, size in args.dim if name in symbols},
+        shapes={name: format_shape(shape) for name, shape in shapes.items()},
+        dims={**dims, **{name: str(size) for name, size in args.dim if name in symbols}},
         inputs=sample or table.inputs,
         labels={key: str(value) for key, value in table.labels.items()} | dict(args.label),
         goal_ms=table.goal * 1e3 if table.goal and not args.goal else None,
@@ -188,10 +207,11 @@ def make_lineup(args: argparse.Namespace, stack: contextlib.ExitStack) -> Lineup
     rows = jobs.model, folders, files, samples, _calibrations(args, jobs.model, files)
     for table, folder, file, sample, calibration in zip(*rows, strict=True):
         entry = _with_precision(_entry(args, table, file, sample), args, table, calibration)
+        entry = dataclasses.replace(entry, usual=_usual(args.usual, file, files) or table.usual)
         try:
             options_for(entry, options)
         except BadInputError as error:
             raise BadInputError(f"{entry.title}: {error}") from None
         required = args.require_speedup or table.require_speedup
-        models[entry.title] = Listed(prepare(entry, file), folder, required)
+        models[entry.title] = Listed(prepare(entry, file, options), folder, required)
     return Lineup(models, budget, search, options)

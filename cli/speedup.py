@@ -12,7 +12,7 @@ from trimfleet.client import Client
 from trimfleet.core.comparison import Comparison, compare, payback
 from trimfleet.core.errors import TrimfleetError
 from trimfleet.core.job import Job, JobState
-from trimfleet.core.model import Evaluation
+from trimfleet.core.model import Evaluation, SizeTiming
 from trimfleet.core.units import counted
 
 _MAX_TIMINGS = 3
@@ -20,6 +20,15 @@ _MAX_TIMINGS = 3
 
 def _comparison(job: Job) -> Comparison | None:
     return compare(job.result.evaluation) if job.result else None
+
+
+def _pooled_at(size: SizeTiming, timings: Sequence[Evaluation]) -> SizeTiming:
+    own = [at for each in timings for at in each.by_size if at.sizes == size.sizes] or [size]
+    return replace(
+        size,
+        latency_ms=statistics.median(each.latency_ms for each in own),
+        reference_ms=statistics.median(each.reference_ms or 0.0 for each in own) or None,
+    )
 
 
 def _pooled(delivered: Evaluation, timings: Sequence[Evaluation]) -> Evaluation:
@@ -30,6 +39,7 @@ def _pooled(delivered: Evaluation, timings: Sequence[Evaluation]) -> Evaluation:
         spread_ms=statistics.median(each.spread_ms for each in timings),
         reference_ms=statistics.median(each.reference_ms or 0.0 for each in timings),
         turn_speedups=tuple(turn for each in timings for turn in each.turn_speedups),
+        by_size=tuple(_pooled_at(size, timings) for size in delivered.by_size),
     )
 
 

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec.structs import asdict
 from rich.text import Text
 
 from trimfleet.cli import speedup
@@ -15,10 +16,12 @@ from trimfleet.core.cost import Component, EnergySource, Usage
 from trimfleet.core.job import Filtering, Job, StopReason
 from trimfleet.core.layers import accuracy_in_words, layers_in_words, main_precision
 from trimfleet.core.manifest import DROP_IN, REPORT
-from trimfleet.core.model import Evaluation
+from trimfleet.core.model import Evaluation, SizeTiming
+from trimfleet.core.range_wording import MEAN, ranges_in_words
+from trimfleet.core.ranges import format_sizes
 from trimfleet.core.space import SketchFailure
 from trimfleet.core.text import listed, printable
-from trimfleet.core.units import counted
+from trimfleet.core.units import counted, format_share
 
 _REASONS = {
     StopReason.TIME: "the time was spent",
@@ -35,7 +38,7 @@ _REASONS = {
     StopReason.OUTRACED: "another tuner was ahead",
     StopReason.UNFINISHED: "not yet: this is the best so far",
 }
-_MAX_NAMES = 8
+_MAX_NAMES, _MAX_SIZES = 8, 4
 
 
 def _listed(names: Sequence[str]) -> str:
@@ -69,6 +72,25 @@ def _placed(found: Evaluation) -> list[tuple[str, str]]:
     if len(parts) > _MAX_NAMES:
         rows.append(("", f"and {len(parts) - _MAX_NAMES} more, which the report and --json list"))
     return rows
+
+
+def _at_size(timing: SizeTiming) -> str:
+    said = f"{format_sizes(timing.sizes)}: {timing.latency_ms:.3g} ms"
+    if timing.ratio is not None:
+        said += f", {timing.ratio:.2f} times ONNX Runtime's {timing.reference_ms:.3g} ms"
+    return f"{said} (weight {format_share(timing.weight)})" if timing.weight else said
+
+
+def _by_size(found: Evaluation) -> list[tuple[str, str]]:
+    return [("" if n else "by size", _at_size(each)) for n, each in enumerate(found.by_size)]
+
+
+def _checked_at(sizes: Sequence[str]) -> str:
+    if not sizes:
+        return ""
+    rest = len(sizes) - _MAX_SIZES
+    more = f"; and {rest} more, which the report and --json list" if rest > 0 else ""
+    return f"{counted(len(sizes), 'size')}: {'; '.join(sizes[:_MAX_SIZES])}{more}"
 
 
 def per_inference(energy_mj: float | None, source: EnergySource) -> str:
@@ -138,15 +160,16 @@ def as_text(job: Job, out: Path | None) -> Text:
         if goal_ms and found.latency_ms > goal_ms
         else ""
     )
-    max_error = job.tuning.options.max_error
+    max_error, ranges = job.tuning.options.max_error, job.tuning.source.ranges
+    latency = f"{found.latency_ms:.3g} ms (spread {found.spread_ms:.2g} ms) on {device}"
     measured = [
-        (
-            "latency",
-            f"{found.latency_ms:.3g} ms (spread {found.spread_ms:.2g} ms) on {device}{missed}",
-        ),
+        ("ranges", ranges_in_words(ranges)),
+        ("latency", f"{latency}, as {MEAN}{missed}" if ranges else f"{latency}{missed}"),
         ("energy", per_inference(found.energy_mj, found.energy_source)),
         ("ONNX Runtime", _versus(found)),
+        *_by_size(found),
         ("check", f"{found.verdict}; largest error {found.max_error:.1e}"),
+        ("checked at", _checked_at(found.checked_sizes)),
         ("precision", layers_in_words(found.layers)),
         ("accuracy", accuracy_in_words(found.accuracy, max_error) if found.accuracy else ""),
         *_placed(found),
@@ -198,6 +221,9 @@ def as_json_line(
         "checked_against": result.evaluation.checked_against if checked else None,
         **{name: getattr(result.evaluation, name) if checked else None for name in measured},
         "checked_by_region": result.evaluation.by_region,
+        "ranges": job.tuning.source.ranges,
+        "by_size": [asdict(each) | {"ratio": each.ratio} for each in result.evaluation.by_size],
+        "checked_sizes": result.evaluation.checked_sizes,
         "parts": result.evaluation.parts,
         "precision": main_precision(result.evaluation.layers),
         "relative_error": accuracy and accuracy.relative_error,

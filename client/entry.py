@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from trimfleet.client.asked_sizes import GivenSize, GivenUsual
 from trimfleet.client.files import as_text
 from trimfleet.core.model import Options
 from trimfleet.core.precision import DEFAULT_MAX_ERROR, Precision
@@ -25,6 +26,9 @@ class Entry:
     Symbolic sizes are fixed by `shapes`, by input; by `dims`, by the size's name; or by `inputs`,
     the sample for the check: an .npz file, or arrays by input name.
 
+    A size may be a range instead: `(1, 256)`, `"1..256"` or `range(1, 257)`. One in `dims` may be a
+    sum, such as `"past+length"`. Each of `usual` is sizes by name, or those and a weight.
+
     `exclude_sketches` adds to those that the submission's search excludes.
 
     `precision` and `max_error` take the place of those in the submission's options. `calibration`
@@ -34,8 +38,8 @@ class Entry:
     model: str | os.PathLike[str]
     _: KW_ONLY
     name: str = ""
-    shapes: Mapping[str, Sequence[int]] | None = None
-    dims: Mapping[str, int] | None = None
+    shapes: Mapping[str, Sequence[GivenSize]] | None = None
+    dims: Mapping[str, GivenSize] | None = None
     inputs: Sample | None = None
     labels: Mapping[str, str] | None = None
     goal_ms: float | None = None
@@ -45,6 +49,7 @@ class Entry:
     precision: Precision | str | None = None
     calibration: Calibration | None = None
     max_error: float | None = None
+    usual: Sequence[GivenUsual] | None = None
 
     @property
     def title(self) -> str:

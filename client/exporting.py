@@ -16,10 +16,9 @@ from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch.export.graph_signature import ConstantArgument, InputKind
 from torch.utils import _pytree as pytree
 
-from trimfleet.client import model_file, torch_state
+from trimfleet.client import model_file, torch_dims, torch_state
 from trimfleet.client.delivered import Answers
 from trimfleet.client.model_file import ModelFile
-from trimfleet.client.sizes import UNNAMED, Input
 from trimfleet.core.errors import BadInputError, TrimfleetError, brief
 from trimfleet.core.tolerance import tolerance
 
@@ -109,18 +108,6 @@ def require_stateless(program: Any, inputs: Sequence[str], replaced: Collection[
         torch_state.require_stateless(program, inputs, replaced)
 
 
-def _with_batch(inputs: Sequence[Input]) -> tuple[Input, ...]:
-    """A saved program has lost the names of its sizes, and has such ones as s77."""
-    leading = (each.sizes[0] for each in inputs if each.sizes)
-    batch = next((size for size in leading if isinstance(size, str) and size != UNNAMED), None)
-    return tuple(
-        dataclasses.replace(
-            each, sizes=each.sizes and tuple("batch" if s == batch else s for s in each.sizes)
-        )
-        for each in inputs
-    )
-
-
 def read_program(path: Path, scratch: Path) -> ModelFile:
     """Unpickles, and so runs whatever code the file holds."""
     advice = (
@@ -153,5 +140,5 @@ def read_program(path: Path, scratch: Path) -> ModelFile:
         tensors = [torch.as_tensor(output) for output in outputs if output is not None]
         return require_match(file.path, feed, tensors)
 
-    inputs = _with_batch(file.inputs)
-    return dataclasses.replace(file, inputs=inputs, examples=examples, verify=verify)
+    named = torch_dims.named(file, program, torch_dims.batch_name(file))
+    return dataclasses.replace(named, examples=examples, verify=verify)

@@ -27,9 +27,18 @@ _MAX_BYTES = 2**31 - 1
 
 
 @dataclass(frozen=True)
+class Bounds:
+    """What torch exported a size for. Without `high`, it has no greatest value."""
+
+    low: int
+    high: int | None
+
+
+@dataclass(frozen=True)
 class ModelFile:
     """A model that was converted has its source's `examples` of inputs, and `verify`, which raises
-    unless it matches that source on the inputs given, and returns the source's answers.
+    unless it matches that source on the inputs given, and returns the source's answers. Its
+    `bounds` are by the size's name.
     """
 
     path: Path
@@ -37,6 +46,7 @@ class ModelFile:
     has_external_weights: bool
     examples: Mapping[str, Any] = field(default_factory=dict)
     verify: Callable[[Mapping[str, Any]], Answers] | None = None
+    bounds: Mapping[str, Bounds] = field(default_factory=dict)
 
     def uploads(self) -> tuple[Upload, list[Upload]]:
         """The model, and the shards of its weights. A model in one file goes as it is."""

@@ -5,22 +5,29 @@ import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from trimfleet.client import delivered, model_file, sizes
+from trimfleet.client import delivered, exported_ranges, model_file
+from trimfleet.client.asked_sizes import Asked, asked_for
 from trimfleet.client.entry import Entry
 from trimfleet.client.model_file import ModelFile
+from trimfleet.client.settling import Settled, settle
 from trimfleet.client.upload import Upload
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.job import Job
-from trimfleet.core.model import InputShape, Source
+from trimfleet.core.model import InputShape, Options, Source
+from trimfleet.core.range_rules import require_supported, takes_ranges
+from trimfleet.core.ranges import Range, Usual, format_sizes
+
+if TYPE_CHECKING:
+    from trimfleet.client import calibration
 
 
 @dataclass(frozen=True)
 class Prepared:
     """`sample` and `calibration` are the bytes of .npz files, or empty.
 
-    `answers` are a torch source's to the sample; or to the first calibration sample, since a
+    `answers` are a torch source's to the sample; or to a calibration sample, since a
     quantised model is right only for inputs like those.
     """
 
@@ -30,12 +37,22 @@ class Prepared:
     sample: bytes
     answers: delivered.Answers | None = None
     calibration: bytes = b""
+    ranges: tuple[Range, ...] = ()
+    usual: tuple[Usual, ...] = ()
 
     def uploaded(self, send: Callable[[Upload], str]) -> Source:
         model, shards = self.file.uploads()
         sample = send(Upload("the sample inputs", (self.sample,))) if self.sample else ""
         data = send(Upload("the calibration data", (self.calibration,))) if self.calibration else ""
-        return Source(send(model), self.shapes, tuple(map(send, shards)), sample, calibration=data)
+        return Source(
+            send(model),
+            self.shapes,
+            tuple(map(send, shards)),
+            sample,
+            calibration=data,
+            ranges=self.ranges,
+            usual=self.usual,
+        )
 
     def check_delivered(self, job: Job, folder: Path) -> None:
         """Raises if the job's model, in `folder`, differs from a torch source."""
@@ -53,9 +70,13 @@ def open_model(path: Path, stack: contextlib.ExitStack) -> ModelFile:
     return exporting.read_program(path, Path(stack.enter_context(tempfile.TemporaryDirectory())))
 
 
-def _shapes(
-    entry: Entry, file: ModelFile, given: Mapping[str, Any], data: dict[str, Any]
-) -> dict[str, sizes.Shape]:
+def _settled(
+    file: ModelFile,
+    asked: Asked,
+    given: Mapping[str, Any],
+    data: "calibration.Data",
+    preferred: Mapping[str, int],
+) -> Settled:
     """Calibration `data` fixes the sizes that nothing else does."""
     from trimfleet.client import calibration
 
@@ -65,28 +86,54 @@ def _shapes(
         found = calibration.shapes_of(data, file.inputs, defaults)
         unranked = {each.name for each in file.inputs if each.sizes is None}
         defaults = {name: shape for name, shape in found.items() if name not in unranked}
-        sampled = {name: found[name] for name in unranked.difference(entry.shapes or ())} | sampled
-    return sizes.resolve(file.inputs, entry.shapes or {}, entry.dims or {}, sampled, defaults)
+        sampled = {name: found[name] for name in unranked.difference(asked.shapes)} | sampled
+    return settle(file.inputs, asked, sampled, defaults, preferred)
 
 
-def prepare(entry: Entry, file: ModelFile) -> Prepared:
+def _verify_ranges(file: ModelFile, settled: Settled, feed: Mapping[str, Any]) -> None:
+    """torch traces a dynamic size as if it were above 1, so its export may be wrong at 1."""
+    from trimfleet.client import sample
+
+    exported_ranges.require_exported(file, settled.ranges)
+    if file.verify and feed and settled.least != settled.point:
+        shapes = settled.at(settled.least)
+        try:
+            file.verify({name: sample.resized(x, shapes[name]) for name, x in feed.items()})
+        except BadInputError as error:
+            raise BadInputError(f"at {format_sizes(settled.least)}, {error}") from None
+
+
+def _prepared(entry: Entry, file: ModelFile, options: Options) -> Prepared:
     # numpy is slow to load, and most commands need none.
     from trimfleet.client import calibration, sample
 
+    own = asked = asked_for(entry.shapes, entry.dims, entry.usual)
+    given = {} if entry.inputs is None else sample.matched(sample.read(entry.inputs), file.inputs)
+    if not given and takes_ranges(options):
+        asked = exported_ranges.with_exported(file, own)
+    preferred = exported_ranges.example_sizes(file, asked.dims.keys() - own.dims.keys())
+    data = {} if entry.calibration is None else calibration.read(entry.calibration, file.inputs)
+    settled = _settled(file, asked, given, data, preferred)
+    require_supported(settled.ranges, options)
+    samples = calibration.samples_of(data, settled) if data else []
+    typical = calibration.nearest(samples, settled) if samples else {}
+    if typical and settled.ranges and not given:
+        settled = _settled(file, asked, typical, data, preferred)
+    given = given or typical
+    given = given or {n: sample.resized(a, settled.shapes[n]) for n, a in file.examples.items()}
+    if settled.ranges:
+        _verify_ranges(file, settled, given)
+    answers = file.verify(typical or given) if file.verify else None
+    chosen = sorted(each.name for each in file.inputs if settled.ranges or not each.is_fixed)
+    shapes = tuple(InputShape(name, settled.shapes[name]) for name in chosen)
+    one = sample.packed(given) if given else b""
+    many = calibration.packed(samples) if samples else b""
+    return Prepared(entry, file, shapes, one, answers, many, settled.ranges, settled.usual)
+
+
+def prepare(entry: Entry, file: ModelFile, options: Options | None = None) -> Prepared:
+    """`options` say whether the model can have ranges."""
     try:
-        given = (
-            {} if entry.inputs is None else sample.matched(sample.read(entry.inputs), file.inputs)
-        )
-        data = {} if entry.calibration is None else calibration.read(entry.calibration, file.inputs)
-        shapes = _shapes(entry, file, given, data)
-        data = data and calibration.by_sample(data, shapes)
-        first = {name: samples[0, ...].copy() for name, samples in data.items()}
-        given = given or first
-        given = given or {n: sample.resized(a, shapes[n]) for n, a in file.examples.items()}
-        answers = file.verify(first or given) if file.verify else None
+        return _prepared(entry, file, options or Options())
     except BadInputError as error:
         raise BadInputError(f"{entry.model}: {error}") from None
-    chosen = sorted(each.name for each in file.inputs if not each.is_fixed)
-    fixed = tuple(InputShape(name, shapes[name]) for name in chosen)
-    one, many = (sample.packed(arrays) if arrays else b"" for arrays in (given, data))
-    return Prepared(entry, file, fixed, one, answers, many)

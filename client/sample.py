@@ -92,8 +92,10 @@ def matched(arrays: Arrays, inputs: Sequence[Input]) -> Arrays:
 
 def resized(array: NDArray[Any], shape: Shape) -> NDArray[Any]:
     """Cut or repeated along each axis, so that values such as token ids stay in range."""
+    if not array.size:
+        return np.zeros(shape, array.dtype)
     for axis, size in enumerate(shape):
-        array = array.take(range(size), axis, mode="wrap")
+        array = array.take(np.arange(size), axis, mode="wrap")
     return array
 
 

@@ -1,14 +1,15 @@
 """Fixes the symbolic sizes of a model's inputs, from whatever the user gave."""
 
-import operator
 import shlex
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.units import format_shape
 
+T = TypeVar("T")
 Shape = tuple[int, ...]
 UNNAMED = "?"
 _MAX_LISTED = 20
@@ -26,12 +27,12 @@ class Input:
     def is_fixed(self) -> bool:
         return self.sizes is not None and all(isinstance(size, int) for size in self.sizes)
 
-    def named(self, shape: Shape) -> list[tuple[str, int]]:
+    def named(self, shape: Sequence[T]) -> list[tuple[str, T]]:
         """The value that `shape` gives each named size."""
         pairs = zip(self.sizes or (), shape, strict=False)
         return [(size, n) for size, n in pairs if isinstance(size, str) and size != UNNAMED]
 
-    def fits(self, shape: Shape) -> bool:
+    def fits(self, shape: Sequence[object]) -> bool:
         return self.sizes is None or (
             len(shape) == len(self.sizes)
             and all(isinstance(a, str) or a == b for a, b in zip(self.sizes, shape, strict=True))
@@ -61,13 +62,11 @@ def require_known(inputs: Sequence[Input], shapes: Sequence[str], dims: Sequence
             )
 
 
-def _whole(what: str, sizes: Sequence[int]) -> Shape:
-    try:
-        if all(0 < size < 2**62 for size in map(operator.index, sizes)):
-            return tuple(map(operator.index, sizes))
-    except TypeError:
-        pass
-    raise BadInputError(f"{what} takes whole numbers above zero, not {sizes!r}")
+def misfit(origin: str, each: Input) -> BadInputError:
+    return BadInputError(
+        f"{origin} does not fit the model's {format_shape(each.sizes or ())}. "
+        "Only symbolic sizes can be chosen."
+    )
 
 
 def _given(
@@ -81,10 +80,7 @@ def _given(
     if given is None:
         return None
     if not each.fits(given):
-        raise BadInputError(
-            f"{origin} does not fit the model's {format_shape(each.sizes or ())}. "
-            "Only symbolic sizes can be chosen."
-        )
+        raise misfit(origin, each)
     for symbol, size in each.named(given):
         if dims.get(symbol, size) != size:
             raise BadInputError(
@@ -104,13 +100,14 @@ def _missing(each: Input, sizes: Sequence[int | str]) -> str:
     unnamed = "" if ways[1:] else " --dim sets only sizes that have a name."
     return (
         f"input {each.name!r} has the symbolic shape {shown}. Give the sizes to tune for, as in "
-        f"{' or '.join(ways)}, or a sample with --inputs.{unnamed}"
+        f"{' or '.join(ways)}, or a sample with --inputs. For many sizes, give a range such as "
+        f"1..256 in the place of a number.{unnamed}"
     )
 
 
 def resolve(
     inputs: Sequence[Input],
-    shapes: Mapping[str, Sequence[int]],
+    shapes: Mapping[str, Shape],
     dims: Mapping[str, int],
     sampled: Mapping[str, Shape],
     defaults: Mapping[str, Shape],
@@ -119,17 +116,15 @@ def resolve(
 
     `defaults` supply the sizes that nothing else does.
     """
-    require_known(inputs, list(shapes), list(dims))
-    asked = {name: _whole(f"the shape of {name!r}", sizes) for name, sizes in shapes.items()}
-    dims = {name: _whole(f"the size {name!r}", [size])[0] for name, size in dims.items()}
     found, seen = {}, defaultdict[str, set[int]](set)
     for each in inputs:
-        if (shape := _given(each, asked.get(each.name), sampled.get(each.name), dims)) is not None:
+        if (shape := _given(each, shapes.get(each.name), sampled.get(each.name), dims)) is not None:
             found[each.name] = shape
             for symbol, size in each.named(shape):
                 seen[symbol].add(size)
     # Exporters reuse a name for sizes that differ, so that is allowed, but settles nothing.
-    known = {symbol: min(sizes) for symbol, sizes in seen.items() if len(sizes) == 1} | dims
+    known = {symbol: min(sizes) for symbol, sizes in seen.items() if len(sizes) == 1}
+    known.update(dims)
     problems = []
     for each in (each for each in inputs if each.name not in found):
         declared = each.sizes or ()

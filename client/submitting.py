@@ -51,11 +51,15 @@ def class_names(device_classes: Sequence[str]) -> tuple[str, ...]:
     return tuple(device_classes)
 
 
-def _opened(entries: Sequence[Entry | Prepared], stack: contextlib.ExitStack) -> list[Prepared]:
+def _opened(
+    entries: Sequence[Entry | Prepared], options: Options | None, stack: contextlib.ExitStack
+) -> list[Prepared]:
     if not entries:
         raise BadInputError("give at least one model")
     return [
-        prepare(each, open_model(Path(each.model), stack)) if isinstance(each, Entry) else each
+        prepare(each, open_model(Path(each.model), stack), options)
+        if isinstance(each, Entry)
+        else each
         for each in entries
     ]
 
@@ -124,6 +128,17 @@ def _require_precision_kept(request: pb.SubmitJobRequest, jobs: Sequence[Job]) -
         )
 
 
+def _require_ranges_kept(request: pb.SubmitJobRequest, jobs: Sequence[Job]) -> None:
+    """An older scheduler ignores the field, and would deliver a model for one size."""
+    specs = (request.tune, *(member.tune for member in request.others))
+    asked = any(spec.source.ranges for spec in specs)
+    if asked and not any(job.tuning.source.ranges for job in jobs):
+        raise UnsuitableHostError(
+            "the scheduler is too old for ranges of sizes, and tunes the model for one size. Run "
+            f"`trimfleet cancel {' '.join(job.id for job in jobs)}`, and upgrade it."
+        )
+
+
 class SubmittingCalls(Connection):
     @property
     def _jobs(self) -> Any:
@@ -149,12 +164,14 @@ class SubmittingCalls(Connection):
         """
         began = began or time.monotonic()
         with contextlib.ExitStack() as stack:
-            request = _request(_opened(entries, stack), self._send, settings)
+            models = _opened(entries, settings.get("options"), stack)
+            request = _request(models, self._send, settings)
         request.request_id, request.resume = request_id or str(uuid.uuid4()), resume
         request.spent_s = time.monotonic() - began
         jobs = [parse(job, Job) for job in self._call(self._jobs.SubmitJob, request).jobs]
         _require_exclusions_kept(request, jobs)
         _require_precision_kept(request, jobs)
+        _require_ranges_kept(request, jobs)
         return jobs
 
     def submit(self, model: str | os.PathLike[str], **settings: Any) -> list[Job]:
@@ -179,7 +196,7 @@ class SubmittingCalls(Connection):
         """
         options, limits = settings.get("options") or Options(), settings.get("limits") or Limits()
         with contextlib.ExitStack() as stack:
-            models = _opened(entries, stack)
+            models = _opened(entries, options, stack)
             submission = _request(models, lambda upload: upload.digest, settings)
             try:
                 analyses = [self._analysis(model, options, limits) for model in models]
@@ -190,6 +207,11 @@ class SubmittingCalls(Connection):
                 )
                 local = stack.enter_context(SubmittingCalls(fleet.address, patience_s=0))
                 analyses = [local._analysis(model, options, limits) for model in models]
+        for model, analysis in zip(models, analyses, strict=True):
+            if model.ranges and not analysis.ranged:
+                raise UnsuitableHostError(
+                    "the scheduler or its agent is too old for ranges of sizes. Upgrade it."
+                )
         request = site_pb2.PlanJobsRequest(submission=submission, analyses=analyses)
         return [
             parse(plan, Plan)

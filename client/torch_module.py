@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from trimfleet.client import destination, exporting, torch_state
+from trimfleet.client import destination, exporting, torch_dims, torch_state
 from trimfleet.client.delivered import Answers
 from trimfleet.client.model_file import ModelFile
 from trimfleet.core.errors import BadInputError, TrimfleetError
@@ -149,16 +149,29 @@ def verifier(
     def verify(feed: Mapping[str, Any]) -> Answers:
         pairs = zip(file.inputs, _tensors(call), strict=True)
         tensors = [torch.tensor(feed[each.name], device=like.device) for each, like in pairs]
-        failure = "the module fails on the first calibration sample"
-        with _evaluating(module), exporting.explained(failure, "Check it."):
+        failure = "the module fails on these inputs"
+        with _evaluating(module), exporting.explained(failure, "Check them."):
             outputs = _copied(_Flat(module, call)(*tensors))
         return exporting.require_match(file.path, feed, outputs)
 
     return verify
 
 
+def _traced(flat: _Flat, tensors: Sequence[Any], specs: Sequence[Any] | None) -> Any:
+    """`specs` has each tensor's part of `dynamic_shapes`."""
+    failure = "torch.export cannot trace the module"
+    advice = "Control flow and sizes must not depend on the values of tensors."
+    if specs is None:
+        with exporting.explained(failure, advice):
+            return torch.export.export(flat, tuple(_copied(tensors)))
+    advice += " The module must work alike at all the sizes in dynamic_shapes."
+    with exporting.explained(failure, advice):
+        examples = torch_dims.traceable(_copied(tensors), specs)
+        return torch.export.export(flat, examples, dynamic_shapes=(tuple(specs),))
+
+
 def export(
-    module: Any, examples: Any, keywords: Mapping[str, Any], path: Path
+    module: Any, examples: Any, keywords: Mapping[str, Any], path: Path, dynamic_shapes: Any = None
 ) -> tuple[Interface, ModelFile, Answers]:
     """Writes the module as ONNX, and also returns the examples as arrays, with its outputs."""
     if not isinstance(module, torch.nn.Module):
@@ -173,6 +186,12 @@ def export(
     name_of = {id(leaf): name for name, leaf in named.items()}
     names = tuple(name_of[id(tensor)] for tensor in tensors)
     feed = dict(zip(names, map(exporting.as_array, tensors), strict=True))
+    if hasattr(dynamic_shapes, "dynamic_shapes"):  # A ShapesCollection knows the caller's tensors.
+        with exporting.explained("dynamic_shapes does not fit the examples", "Check it."):
+            dynamic_shapes = dynamic_shapes.dynamic_shapes(module, *_as_call(examples, keywords))
+    specs = None
+    if dynamic_shapes is not None:
+        specs = torch_dims.by_tensor(dynamic_shapes, signature, call, tensors)
     with _evaluating(module):
         held = torch_state.held_tensors(module)
         with exporting.explained("the module fails on the example inputs", "Check them."):
@@ -185,9 +204,7 @@ def export(
                 "tensors can be compiled, alone or in tuples, lists and dicts. For a transformers "
                 "model, give use_cache=False."
             )
-        advice = "Control flow and sizes must not depend on the values of tensors."
-        with exporting.explained("torch.export cannot trace the module", advice):
-            program = torch.export.export(_Flat(module, call), tuple(_copied(tensors)))
+        program = _traced(_Flat(module, call), tensors, specs)
         # What only the first call sets is a cache, so state is looked for in a second one.
         if held.keys() != (held := torch_state.held_tensors(module)).keys():
             with exporting.explained("the module fails on a second call", "It must keep no state."):
@@ -196,6 +213,9 @@ def export(
         replaced = held.keys() ^ torch_state.held_tensors(module).keys()
         exporting.require_stateless(program, names, replaced)
         file = exporting.to_onnx(program, path, names)
+    if specs is not None:
+        file = torch_dims.named(file, program, torch_dims.given_names(file, specs))
+        file = torch_dims.with_least_sizes(file, specs)
     answers = exporting.require_match(path, feed, _tensors(leaves))
     fixed = {name: leaf for name, leaf in named.items() if name not in names}
     is_tensor = tuple(leaf is not None for leaf in leaves)
@@ -203,7 +223,8 @@ def export(
 
 
 class TunedModule(torch.nn.Module):  # type: ignore[misc]
-    """Called like the module that was tuned, with tensors of the same shapes. It has no gradients.
+    """Called like the module that was tuned, with tensors of the same shapes, or of any within
+    the ranges that it was tuned for. It has no gradients.
 
     `folder` holds the tuned model, and `job` says what tuning found and cost.
     """

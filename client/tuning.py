@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from trimfleet.client import exported_ranges
+from trimfleet.client.asked_sizes import GivenSize, GivenUsual, asked_for
 from trimfleet.client.client import Client
 from trimfleet.client.destination import check_destination
 from trimfleet.client.embedded import embedded_fleet
@@ -22,7 +24,7 @@ from trimfleet.client.prepared import prepare
 from trimfleet.client.races import winners
 from trimfleet.core.budget import Budget
 from trimfleet.core.config import Tls
-from trimfleet.core.errors import TrimfleetError, WrongStateError, error_for
+from trimfleet.core.errors import BadInputError, TrimfleetError, WrongStateError, error_for
 from trimfleet.core.job import Job, JobState
 from trimfleet.core.model import Options, Source
 from trimfleet.core.precision import Precision
@@ -75,6 +77,9 @@ def tune(
     precision: Precision | str | None = None,
     calibration: Iterable[Any] | str | os.PathLike[str] | None = None,
     max_error: float | None = None,
+    dynamic_shapes: Any = None,
+    dims: Mapping[str, GivenSize] | None = None,
+    usual: Sequence[GivenUsual] | None = None,
 ) -> "TunedModule":
     """Tunes a torch module for inputs like the examples, and returns what to call in its place.
 
@@ -85,6 +90,10 @@ def tune(
 
     `precision` and `max_error` take the place of those in `options`. `calibration` yields real
     inputs, each in a form that `example_inputs` may have; or it is a path, as `--calibration` is.
+
+    `dynamic_shapes` is as for `torch.export.export`. The result takes every size from a Dim's `min`
+    (at least 1) to its `max`, or in the range that `dims` has under its name. Tuning favours the
+    `usual` sizes, which are as `Entry` takes them.
     """
     search = (search or Search()).excluding(exclude_sketches)
     TuneSpec(Source(""), budget or Budget(), threads, seed, search=search).validate()
@@ -92,6 +101,12 @@ def tune(
         "", labels=labels, precision=precision, calibration=calibration, max_error=max_error
     )
     options_for(entry, options or Options())
+    asked = asked_for(None, dims, usual)
+    if dynamic_shapes is None and (asked.dims or asked.usual):
+        raise BadInputError(
+            "dims and usual name the sizes in dynamic_shapes. Add that, as in "
+            "dynamic_shapes={'x': {0: torch.export.Dim('batch', min=1, max=32)}}."
+        )
     if out is not None:
         check_destination(Path(out))
     from trimfleet.client import torch_module
@@ -99,8 +114,12 @@ def tune(
     with contextlib.ExitStack() as stack:
         path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "model.onnx")
         keywords = example_kwargs or {}
-        interface, file, answers = torch_module.export(module, example_inputs, keywords, path)
-        if calibration is not None:
+        interface, file, answers = torch_module.export(
+            module, example_inputs, keywords, path, dynamic_shapes
+        )
+        asked = exported_ranges.with_exported(file, asked)
+        exported_ranges.require_every_range(file, asked)
+        if calibration is not None or dynamic_shapes is not None:
             verify = torch_module.verifier(module, example_inputs, keywords, file)
             file = dataclasses.replace(file, verify=verify)
         is_stacked = isinstance(calibration, str | Mapping | np.ndarray)
@@ -110,7 +129,9 @@ def tune(
         entry = dataclasses.replace(
             entry, model=path, name=name, inputs=answers.inputs, calibration=calibration
         )
-        model = prepare(entry, file)
+        dims = {symbol: str(size) for symbol, size in asked.dims.items()}
+        entry = dataclasses.replace(entry, dims=dims, usual=asked.usual)
+        model = prepare(entry, file, options)
         model = dataclasses.replace(model, answers=model.answers or answers)
         fleet = None if scheduler else stack.enter_context(embedded_fleet(state))
         client = stack.enter_context(

@@ -28,10 +28,16 @@ class LeftOut(Struct, frozen=True):
     slow_operators: tuple[str, ...] = ()
 
 
+def numbered_key(number: int, name: str) -> str:
+    """The array of one sample of one input, in a calibration file. Samples count from 0."""
+    return f"{number}/{name}"
+
+
 class Source(Struct, frozen=True):
     """`blob` is the digest of an ONNX file. Its external weights have one of the `weights`
     digests as their location. `sample` is that of an .npz file with inputs for the check.
-    `calibration` is that of one with more inputs, each with a leading axis of samples.
+    `calibration` is that of one with more inputs, each with a leading axis of samples. Samples
+    of different sizes are there one by one instead, under `numbered_key`.
 
     An `exposed` model has every node's result as an output. With `ranges`, the `shapes` are the
     sample's, and tuning favours the `usual` sizes.
@@ -115,6 +121,11 @@ class SizeTiming(Struct, frozen=True):
     weight: float
     latency_ms: float
     reference_ms: float | None = None
+
+    @property
+    def ratio(self) -> float | None:
+        """The model's time over ONNX Runtime's."""
+        return self.latency_ms / self.reference_ms if self.reference_ms else None
 
 
 class Evaluation(Struct, frozen=True):

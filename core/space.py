@@ -100,6 +100,11 @@ class Task(Struct, frozen=True):
     precision: Precision = Precision.FLOAT32
     scale: float | None = None
 
+    @property
+    def scaled_weight(self) -> float:
+        """What its measured time is multiplied by, to give its part of the model's."""
+        return self.weight if self.scale is None else self.weight * self.scale
+
 
 class SketchFailure(Struct, frozen=True):
     """A sketch that raised `error` when asked for its candidates, so `tasks` went without it."""

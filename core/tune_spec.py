@@ -13,6 +13,7 @@ from trimfleet.core.errors import BadInputError
 from trimfleet.core.knowledge import FilterMode
 from trimfleet.core.model import Options, Source, SpaceKind
 from trimfleet.core.precision import DEFAULT_MAX_ERROR, Precision
+from trimfleet.core.range_rules import validate_sizes
 from trimfleet.core.space import PLAIN
 from trimfleet.core.trial import Limits
 from trimfleet.core.units import parse_target
@@ -162,6 +163,4 @@ class TuneSpec(Struct, frozen=True):
         for name, count in counts.items():
             if count < 0:
                 raise BadInputError(f"{name} cannot be negative")
-        for shape in self.source.shapes:
-            if any(size < 1 for size in shape.sizes):
-                raise BadInputError(f"every size in the shape of {shape.name!r} must be positive")
+        validate_sizes(self.source, self.options)

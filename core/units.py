@@ -24,7 +24,6 @@ _PRECISIONS |= {"fp32": "float32", "bf16": "bfloat16"}
 # Possessive, or a long run of digits would take minutes to refuse.
 _DECIMAL = r"[0-9]++\.?+[0-9]*+"
 _TERM = rf"\s*+({_DECIMAL}|\.[0-9]++)\s*+([a-zµμ]++)\s*+"
-_SIZE = "0*[1-9][0-9]{0,9}"
 _LARGEST = 2**62
 
 
@@ -102,29 +101,6 @@ def parse_count(text: str) -> int:
     if not found or not 1 <= (count := float(found[1]) * _COUNTS[found[2]]) < _LARGEST:
         raise BadInputError(f"{text!r} is not a count from 1, such as 50000, 1e6 or 20M")
     return round(count)
-
-
-def parse_sizes(text: str) -> tuple[int, ...]:
-    parts = [part.strip() for part in re.split("[xX×,]", text.strip(" []()"))]
-    if not all(re.fullmatch(_SIZE, part) for part in parts):
-        raise BadInputError(f"{text!r} is not positive sizes, such as 1x3x224x224")
-    return tuple(map(int, parts))
-
-
-def parse_shape(text: str) -> tuple[str, tuple[int, ...]]:
-    """NAME=1x3x224x224. ONNX names may hold any character, so the last `=` divides."""
-    name, _, sizes = text.rpartition("=")
-    with contextlib.suppress(BadInputError):
-        if name.strip():
-            return name.strip(), parse_sizes(sizes)
-    raise BadInputError(f"{text!r} is not a name and positive sizes, such as x=1x3x224x224")
-
-
-def parse_dim(text: str) -> tuple[str, int]:
-    name, _, size = (part.strip() for part in text.rpartition("="))
-    if not name or not re.fullmatch(_SIZE, size):
-        raise BadInputError(f"{text!r} is not a name and a positive size, such as batch=1")
-    return name, int(size)
 
 
 def parse_cores(text: str) -> tuple[int, ...]:

@@ -11,12 +11,13 @@ from trimfleet.cli.flags.common import (
     add_epilog,
 )
 from trimfleet.cli.values import LABELS, checked, path, whole
-from trimfleet.core import units
+from trimfleet.core import size_text, units
 
 _EXAMPLES = """\
 examples:
   trimfleet tune model.onnx --out tuned/ --time 90s
   trimfleet tune bert.onnx --out tuned/ --dim batch=1 --dim sequence=128
+  trimfleet tune bert.onnx --out tuned/ --dim batch=1 --dim sequence=1..256 --usual sequence=24
   trimfleet tune bert.onnx --out tuned/ --inputs sample.npz --require-speedup 1.2
   trimfleet tune model.onnx --out tuned/ --precision int8 --calibration samples.npz
   trimfleet tune program.pt2 --out tuned/ --threads 4
@@ -113,25 +114,36 @@ def _add_job_flags(command: argparse.ArgumentParser) -> None:
     add("--threads", type=whole(1), metavar="N", help="default: every core of the device")
     add(
         "--shape",
-        type=checked(units.parse_shape),
+        type=checked(size_text.parse_shape),
         action="append",
         default=[],
         metavar="NAME=1x3x224x224",
-        help="the sizes of an input with a symbolic shape; repeat for several",
+        help="the sizes of an input with a symbolic shape, each a number or a range as in "
+        "1x3x32..960x32..960; repeat for several",
     )
     add(
         "--dim",
-        type=checked(units.parse_dim),
+        type=checked(size_text.parse_dim),
         action="append",
         default=[],
         metavar="batch=1",
-        help="a named size, in every input that has it; repeat for several",
+        help="a named size, in every input that has it: a number, a range as in batch=1..32, or a "
+        "sum as in total=past+length; repeat for several",
+    )
+    add(
+        "--usual",
+        type=checked(size_text.parse_usual),
+        action="append",
+        default=[],
+        metavar="batch=1,length=24:5",
+        help="sizes within the ranges that tuning favours, and their weight; repeat for several",
     )
     add(
         "--inputs",
         type=path,
         metavar="FILE.npz",
-        help="your own sample for the check, an array for each input; it also fixes the sizes",
+        help="your own sample for the check, an array for each input; it also fixes the sizes that "
+        "have no range",
     )
     add("--label", **LABELS, help="only agents with this label; repeat for several")
     add("--device-class", action="append", default=[], metavar="CLASS", help="repeat to fan out")

@@ -50,7 +50,9 @@ class Estimate:
         """With the tasks weighed as the survey sizes their batches."""
         seconds = [self.costs.trial(self.sizes[task.workload]).seconds for task in tasks]
         worth = [
-            math.sqrt(task.weight * (task.flops / _FLOPS + task.moved_bytes / _BYTES) / trial_s)
+            math.sqrt(
+                task.scaled_weight * (task.flops / _FLOPS + task.moved_bytes / _BYTES) / trial_s
+            )
             for task, trial_s in zip(tasks, seconds, strict=True)
         ]
         usual = statistics.fmean(worth) or 1

@@ -35,9 +35,9 @@ class Size(Struct, frozen=True, array_like=True):
     @staticmethod
     def of_model(analysis: Analysis) -> "Size":
         tasks = analysis.tasks
-        flops = sum(task.weight * task.flops for task in tasks)
-        moved = sum(task.weight * Size.of_task(task).activation_bytes for task in tasks)
-        return Size("model", len(tasks), flops, analysis.weight_bytes, moved)
+        flops = sum(task.scaled_weight * task.flops for task in tasks)
+        moved = sum(task.scaled_weight * Size.of_task(task).activation_bytes for task in tasks)
+        return Size("model", len(tasks), round(flops), analysis.weight_bytes, round(moved))
 
 
 class TaskTiming(Struct, array_like=True):

@@ -56,5 +56,7 @@ async def retime(fleet: Fleet, job: Job) -> Evaluation:
         found = parse(answer.evaluation, Evaluation)
         if found.problem:
             raise TrimfleetError(f"on {link.agent.name}, the model had a {found.problem}")
+        if job.result.evaluation.by_size and not found.by_size:
+            raise TrimfleetError(f"the agent {link.agent.name} is too old for ranges of sizes")
         return replace(found, files={})
     raise TrimfleetError(f"the agent {link.agent.name} was lost while it timed the model")

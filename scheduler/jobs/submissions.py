@@ -75,6 +75,7 @@ def _validate_member(member: Member, asked: Submission) -> None:
     shapes = [shape.name for shape in spec.source.shapes]
     texts = (asked.request_id, *asked.device_classes, member.name, *labels, *labels.values())
     texts += (*shapes, spec.options.target, spec.search.tuner, *excluded)
+    texts += tuple(each.name for each in spec.source.ranges)
     sizes = (shape.sizes for shape in spec.source.shapes)
     lists = (labels, asked.device_classes, excluded, *sizes)
     _require_small(texts, lists, max(len(shapes), len(spec.source.weights)))

@@ -29,6 +29,7 @@ class Operator:
     name: str
     calls: int | None
     dropped: int
+    scaled_weight: float = 0.0
     marks: list[tuple[str, float | None]] = field(default_factory=list)
     cpu_s: dict[str, float] = field(default_factory=lambda: dict.fromkeys(HEATS, 0.0))
     cost: Cost = Cost()
@@ -96,7 +97,8 @@ def operators_of(
     for workload, own in by_workload.items():
         task = tasks.get(workload)
         name, calls = (task.name, task.weight) if task else (workload[:16], None)
-        operators.append(Operator(name, calls, dropped.get(workload, 0)))
+        scaled_weight = task.scaled_weight if task else 0.0
+        operators.append(Operator(name, calls, dropped.get(workload, 0), scaled_weight))
         if own:
             _fill(operators[-1], own)
-    return sorted(operators, key=lambda each: -(each.best_us or 0) * (each.calls or 0))
+    return sorted(operators, key=lambda each: -(each.best_us or 0) * each.scaled_weight)

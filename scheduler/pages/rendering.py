@@ -11,7 +11,9 @@ from markupsafe import Markup
 
 from trimfleet.core import wording
 from trimfleet.core.forecast import remaining
-from trimfleet.core.units import counted
+from trimfleet.core.range_wording import MEAN, ranges_in_words
+from trimfleet.core.ranges import format_sizes
+from trimfleet.core.units import counted, format_share
 from trimfleet.scheduler.pages import figures
 
 _FILTERS = ("number", "seconds", "joules", "micros", "millis", "moment", "words")
@@ -37,7 +39,9 @@ def _templates() -> jinja2.Environment:
     made.filters["counted"] = counted
     made.filters.update(remaining=remaining, quoted=repr)
     worded = (wording.setting_in_words, wording.shares_in_words, wording.control_in_words)
-    made.filters.update({each.__name__: each for each in worded})
+    of_ranges = (ranges_in_words, format_sizes, format_share)
+    made.filters.update({each.__name__: each for each in (*worded, *of_ranges)})
+    made.globals["mean"] = MEAN
     made.globals.update(style=Markup(_STYLE), policy=Markup(POLICY), absent=figures.ABSENT)
     return made
 

@@ -12,6 +12,7 @@ from trimfleet.core.errors import BadInputError, UnsuitableHostError
 from trimfleet.core.forecast import Plan
 from trimfleet.core.job import Job, Submission
 from trimfleet.core.model import Analysis, Options, Source
+from trimfleet.core.range_rules import require_heeded
 from trimfleet.core.trial import Limits
 from trimfleet.core.tune_spec import TuneSpec
 from trimfleet.proto.convert import message, parse
@@ -84,6 +85,7 @@ class SiteService(site_pb2_grpc.SiteServiceServicer):
         )
         with link.calling():
             answer = await link.with_blobs(fleet.blobs, digests, lambda: link.stub.Analyze(call))
+        require_heeded(asked.source, parse(answer.analysis, Analysis), link.agent.name)
         self._imported.append((asked.source, link.device_class))
         return pb.AnalyzeModelResponse(analysis=answer.analysis)
 

@@ -66,10 +66,9 @@ def prospects(
     searches: Sequence[TaskSearch], roofline: Roofline | None, model_us: float
 ) -> list[Prospect]:
     """Until a task is timed, it is taken to have its share of the model's arithmetic."""
-    flops = sum(each.task.weight * each.task.flops for each in searches) or 1
-    times = [
-        each.time_us or model_us * each.task.weight * each.task.flops / flops for each in searches
-    ]
+    work = [each.task.scaled_weight * each.task.flops for each in searches]
+    flops = sum(work) or 1
+    times = [e.time_us or model_us * own / flops for e, own in zip(searches, work, strict=True)]
     total_us = max(sum(times), _DRIFT * model_us - _CALL_US) or 1
     usual_s, found = usual_trial_s(searches), []
     for search, time_us in zip(searches, times, strict=True):

@@ -30,7 +30,7 @@ class TaskSearch:
 
     @property
     def time_us(self) -> float:
-        return self.task.weight * self.standings.best_us
+        return self.task.scaled_weight * self.standings.best_us
 
     def record(self, trial: Trial, *, own: bool) -> None:
         space, standings = self.task.space, self.standings

@@ -13,6 +13,7 @@ from trimfleet.core.errors import HOST_FAULTS, NotFoundError, TrimfleetError, Un
 from trimfleet.core.forecast import Bottleneck
 from trimfleet.core.model import Analysis, Evaluation, LeftOut, Roofline, Selection
 from trimfleet.core.precision import Narrowing
+from trimfleet.core.range_rules import require_heeded
 from trimfleet.core.trial import Attempt, Trial
 from trimfleet.proto.convert import message, parse
 from trimfleet.proto.v1 import agent_pb2 as pb
@@ -127,7 +128,10 @@ class Calls:
             response = await link.stub.Analyze(request)
             self._job.usage.add(parse(response.cost, Cost))
             self._evaluations_s.clear()  # They may be of another partition.
-            return parse(response.analysis, Analysis)
+            analysis = parse(response.analysis, Analysis)
+            if not offers:
+                require_heeded(self._job.tuning.source, analysis, "the agent")
+            return analysis
 
         return await self._call(call, exposed=exposed)
 

@@ -182,3 +182,24 @@ def test_precision_is_by_model_and_flags_take_its_place(lineup, tmp_path, flags,
 def test_a_precision_that_makes_no_sense_is_refused_with_the_way_out(lineup, keys, flags, said):
     with pytest.raises(BadInputError, match=said):
         lineup(f'[[model]]\npath = "mes modèles/réseau 1.onnx"\n{keys}', *flags.split())
+
+
+RANGED = CLEAN.replace("batch = 2 }", 'batch = "1..8" }\nusual = ["batch=2:5", "batch=8"]')
+
+
+def test_ranges_and_usual_sizes_in_the_file_and_in_flags(lineup):
+    def found(text, *flags):
+        models = (each.model for each in lineup(text, *flags).models.values())
+        return [
+            ([r.high for r in m.ranges], [(u.sizes, u.weight) for u in m.usual]) for m in models
+        ]
+
+    both = RANGED.replace('"4x3x16x16"', '["2..4", 3, 16, 16]')
+    assert found(both) == [([8], [({"batch": 2}, 5), ({"batch": 8}, 1)]), ([4], [])]
+    assert found(both, "--usual=batch=3") == [([high], [({"batch": 3}, 1)]) for high in (8, 4)]
+    assert found(RANGED.replace('"1..8"', "[1, 8]")) == found(RANGED)
+    for typed, said in (('"1-8"', "such as 1..256"), ('"8..1"', "reversed"), ("1..8", "quotes")):
+        with pytest.raises(BadInputError, match=said):
+            lineup(RANGED.replace('"1..8"', typed))
+    with pytest.raises(BadInputError, match="--usual names 'n'"):
+        lineup(both, "--usual=n=3")

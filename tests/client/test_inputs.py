@@ -50,7 +50,7 @@ def test_each_way_to_give_sizes_gives_the_same_shapes(prepared, settings):
         ({"dims": {"batch": 2}}, "'ids' has .* --dim seq=1 or --shape ids=2x1.*\n.*'mask'"),
         ({"dims": {"Batch": 2}}, r"names 'Batch', but the named sizes are \['batch', 'seq'\]"),
         ({"dims": {"batch": 0}}, "above zero"),
-        ({"shapes": {"x": "2x3"}}, "whole numbers"),
+        ({"shapes": {"x": [2.5, 3]}}, "whole numbers"),
         ({"shapes": {"w": [3]}}, r"the inputs are \['ids', 'mask', 'x'\]"),
         ({"shapes": {"x": [2, 4]}}, "x=2x4 does not fit the model's batchx3"),
         ({"shapes": {"x": [2, 3]}, "dims": {"batch": 1}}, "batch=1 conflicts with --shape x=2x3"),

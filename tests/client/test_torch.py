@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from trimfleet.cli.main import main
-from trimfleet.client import Budget, Entry, tune
+from trimfleet.client import Budget, Entry, Options, tune
 from trimfleet.client.delivered import Answers, MismatchError, require_match
 from trimfleet.client.exporting import read_program
 from trimfleet.client.prepared import open_model, prepare
@@ -98,7 +98,7 @@ def test_what_cannot_be_exported_rightly_is_one_error(function, said, tmp_path, 
     assert capfd.readouterr() == ("", "")
 
 
-def test_a_saved_program_has_its_examples_sizes_unless_others_are_given(tmp_path):
+def test_a_saved_program_has_its_exported_ranges_unless_sizes_are_given(tmp_path):
     batch, path = {0: torch.export.Dim("n", max=8)}, tmp_path / "scorer.pt2"
     dynamic = {"ids": batch, "scale": None, "mask": batch}
     keywords = {"scale": 2, "mask": MASK}
@@ -113,9 +113,15 @@ def test_a_saved_program_has_its_examples_sizes_unless_others_are_given(tmp_path
         ):
             model = prepare(Entry(path, **settings), file)
             assert [shape.sizes for shape in model.shapes] == [(len(rows), 3)] * 2
+            ranges = [(each.name, each.low, each.high) for each in model.ranges]
+            assert ranges == ([] if settings else [("batch", 1, 8)])
             np.testing.assert_array_equal(np.load(io.BytesIO(model.sample))["ids"], IDS[rows])
         with pytest.raises(BadInputError, match="scorer.pt2: the program refuses the inputs"):
             prepare(Entry(path, dims={"batch": 9}), file)
+        with pytest.raises(BadInputError, match="range 2..9, but the program was exported for"):
+            prepare(Entry(path, dims={"batch": (2, 9)}), file)
+        assert not prepare(Entry(path), file, Options("cuda")).ranges
+        assert not prepare(Entry(path, inputs={"ids": IDS, "mask": MASK}), file).ranges
 
         path.write_bytes(path.read_bytes()[:999])
         with pytest.raises(BadInputError, match="cut off"):

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from support.stores import records_of
 from trimfleet.agent.config import AgentConfig
 from trimfleet.client.traces import read_trace
-from trimfleet.core import units
+from trimfleet.core import size_text, units
 from trimfleet.core.config import read_config
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.manifest import MANIFEST, Manifest, Port, read_manifest
@@ -46,7 +46,9 @@ scalars = (
     | texts
 )
 values = scalars | st.lists(scalars, max_size=2)
-PARSERS = [each for name, each in vars(units).items() if name.startswith("parse_")]
+PARSERS = [
+    each for name, each in (vars(units) | vars(size_text)).items() if name.startswith("parse_")
+]
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from trimfleet.core import units
 from trimfleet.core.errors import BadInputError
+from trimfleet.core.size_text import parse_shape
 
 
 @pytest.mark.parametrize(
@@ -41,13 +42,11 @@ def test_energies_and_counts():
 def test_sizes_and_shapes():
     assert units.parse_bytes("1.5 GiB") == 3 * 2**29
     assert units.parse_bytes("2gb") == 2 * 10**9
-    assert units.parse_shape("in:0=a=1X3 x 224") == ("in:0=a", (1, 3, 224))
-    assert units.parse_shape("x=[1, 3]") == ("x", (1, 3))
 
 
 @given(st.text(alphabet="019.x=- smhGiB²٣", max_size=12))
 def test_any_text_is_parsed_or_refused(text):
-    for parse in (units.parse_seconds, units.parse_bytes, units.parse_shape, units.parse_count):
+    for parse in (units.parse_seconds, units.parse_bytes, parse_shape, units.parse_count):
         try:
             assert parse(text)
         except BadInputError as error:

@@ -1,0 +1,75 @@
+"""The ranges that a torch program was exported for, as sizes to ask for."""
+
+import dataclasses
+from collections.abc import Collection, Sequence
+
+from trimfleet.client import ranging
+from trimfleet.client.asked_sizes import Asked
+from trimfleet.client.model_file import Bounds, ModelFile
+from trimfleet.client.sizes import symbols_of
+from trimfleet.core.errors import BadInputError
+from trimfleet.core.ranges import Range
+from trimfleet.core.size_text import LARGEST, Size, between
+
+
+def _range(bounds: Bounds) -> Size | None:
+    """torch's least size is 0 unless one is given, and few models take empty inputs."""
+    if bounds.high is None or bounds.high > LARGEST:
+        return None
+    return between(max(1, bounds.low), bounds.high)
+
+
+def _unsettled(file: ModelFile, asked: Asked) -> list[str]:
+    shaped = symbols_of([each for each in file.inputs if each.name in asked.shapes])
+    settled = {*shaped, *asked.dims, *ranging.declared_sums(file.inputs)}
+    return [symbol for symbol in symbols_of(file.inputs) if symbol not in settled]
+
+
+def with_exported(file: ModelFile, asked: Asked) -> Asked:
+    """With the range of each size that has a greatest value, and that the caller left open.
+
+    A size such as `2*n` has gaps, which a range cannot have. So it gets none, and neither does `n`.
+    """
+    unsettled = _unsettled(file, asked)
+    formulas = [each for each in unsettled if ranging.is_formula(each) and "+" not in each]
+    tied = set(formulas).union(*map(ranging.names_in, formulas))
+    found = {n: _range(file.bounds[n]) for n in unsettled if n in file.bounds and n not in tied}
+    ranges = {name: size for name, size in found.items() if size}
+    return dataclasses.replace(asked, dims={**ranges, **asked.dims})
+
+
+def require_every_range(file: ModelFile, asked: Asked) -> None:
+    """For a caller who marked the sizes as dynamic in this very call, and so expects ranges."""
+    for symbol in _unsettled(file, asked):
+        if ranging.is_formula(symbol):
+            cause = "is no sum of other sizes, so it cannot follow them. Give it a Dim of its own."
+        else:
+            cause = (
+                f"has no greatest value. Give its torch.export.Dim a max, or add "
+                f"dims={{{symbol!r}: (1, 256)}}."
+            )
+        raise BadInputError(f"the dynamic size {symbol!r} {cause}")
+
+
+def example_sizes(file: ModelFile, symbols: Collection[str]) -> dict[str, int]:
+    """What the program's example inputs have for these sizes."""
+    inputs = (each for each in file.inputs if each.name in file.examples)
+    pairs = (pair for each in inputs for pair in each.named(file.examples[each.name].shape))
+    return {symbol: size for symbol, size in pairs if symbol in symbols and size}
+
+
+def require_exported(file: ModelFile, ranges: Sequence[Range]) -> None:
+    """Beyond a size's bounds, the trace may have taken the wrong branch.
+
+    torch itself lets a size whose least value is 2 be 0 or 1 too.
+    """
+    by_axis = {axis: each for each in ranges for axis in each.axes}
+    for symbol, own in file.bounds.items():
+        for asked in filter(None, map(by_axis.get, ranging.axes_named(file.inputs, symbol))):
+            too_low = not asked.terms and own.low > max(2, asked.low)
+            if too_low or asked.high > (own.high or asked.high):
+                raise BadInputError(
+                    f"{asked.name} has the range {asked.low}..{asked.high}, but the program was "
+                    f"exported for {own.low}..{own.high or ''}. Narrow the range, or export it "
+                    "with a wider Dim."
+                )
