@@ -10,7 +10,9 @@ import numpy as np
 
 from trimfleet.core.errors import BadInputError, brief
 from trimfleet.core.manifest import STRING, Port
+from trimfleet.core.model import numbered_key
 from trimfleet.core.precision import Accuracy
+from trimfleet.core.ranges import Range, require_within, shapes_at, sizes_of
 from trimfleet.core.units import format_shape
 from trimfleet.runtime.tensors import Array
 
@@ -18,33 +20,75 @@ Feed = dict[str, Array]
 _MAX_CALIBRATING, _MAX_HELD_OUT = 64, 32
 
 
-def _read(path: Path, inputs: Sequence[Port]) -> Feed:
+def _misfit(port: Port, array: Array, wanted: str) -> BadInputError:
+    return BadInputError(
+        f"the calibration samples of input {port.name!r} are {array.dtype} "
+        f"{format_shape(array.shape)}, but {wanted}"
+    )
+
+
+def _has_type(port: Port, array: Array) -> bool:
+    return port.dtype == (STRING if array.dtype.kind == "U" else str(array.dtype))
+
+
+def _unstacked(arrays: Feed, inputs: Sequence[Port], *, ranged: bool) -> list[Feed]:
+    for port in inputs:
+        array = arrays[port.name]
+        fits = array.ndim and (ranged or array.shape[1:] == port.shape)
+        if not (fits and _has_type(port, array)):
+            shape = format_shape(("N", *port.shape))
+            raise _misfit(port, array, f"N samples for this model are {port.dtype} {shape}")
+    counts = {name: len(array) for name, array in arrays.items()}
+    if len(set(counts.values())) > 1:
+        raise BadInputError(f"the calibration file's inputs differ in their samples: {counts}")
+    count = min(counts.values(), default=0)
+    return [{name: x[n, ...] for name, x in arrays.items()} for n in range(count)]
+
+
+def _require_taken(feed: Feed, inputs: Sequence[Port], ranges: Sequence[Range]) -> None:
+    found = {name: array.shape for name, array in feed.items()}
+    wanted = {port.name: port.shape for port in inputs}
+    if all(len(found[name]) == len(shape) for name, shape in wanted.items()):
+        try:
+            require_within(ranges, found)
+        except BadInputError as error:
+            raise BadInputError(f"in a calibration sample, {error}") from None
+        wanted = shapes_at(ranges, wanted, sizes_of(ranges, found))
+    for port in inputs:
+        if found[port.name] != wanted[port.name] or not _has_type(port, feed[port.name]):
+            takes = f"the model takes {port.dtype} {format_shape(wanted[port.name])}"
+            raise _misfit(port, feed[port.name], takes)
+
+
+def _read(path: Path, inputs: Sequence[Port], ranges: Sequence[Range]) -> list[Feed]:
+    names = [port.name for port in inputs]
     try:
         with np.load(path, allow_pickle=False) as file:
-            arrays = {port.name: np.asarray(file[port.name]) for port in inputs}
+            if ranges and not all(name in file for name in names):
+                feeds = [
+                    {name: np.asarray(file[numbered_key(number, name)]) for name in names}
+                    for number in range(max(1, len(file) // len(names)))
+                ]
+            else:
+                arrays = {name: np.asarray(file[name]) for name in names}
+                feeds = _unstacked(arrays, inputs, ranged=bool(ranges))
+    except BadInputError:
+        raise
     except (KeyError, ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise BadInputError(
             f"the calibration file is not an .npz file with an array for each input: {brief(error)}"
         ) from None
-    for port in inputs:
-        array = arrays[port.name]
-        dtype = STRING if array.dtype.kind == "U" else str(array.dtype)
-        if not array.ndim or array.shape[1:] != port.shape or dtype != port.dtype:
-            raise BadInputError(
-                f"the calibration samples of input {port.name!r} are {array.dtype} "
-                f"{format_shape(array.shape)}, but N samples for this model are {port.dtype} "
-                f"{format_shape(('N', *port.shape))}"
-            )
-    return arrays
+    for feed in feeds:
+        _require_taken(feed, inputs, ranges)
+    return feeds
 
 
-def split(calibration: Path, inputs: Sequence[Port]) -> tuple[list[Feed], list[Feed]]:
+def split(
+    calibration: Path, inputs: Sequence[Port], ranges: Sequence[Range] = ()
+) -> tuple[list[Feed], list[Feed]]:
     """The samples to calibrate on, and those held out to measure the error. They alternate."""
-    arrays = _read(calibration, inputs)
-    counts = {name: len(array) for name, array in arrays.items()}
-    count = min(counts.values(), default=0)
-    if len(set(counts.values())) > 1:
-        raise BadInputError(f"the calibration file's inputs differ in their samples: {counts}")
+    feeds = _read(calibration, inputs, ranges)
+    count = len(feeds)
     if count < 2:
         raise BadInputError(
             "the calibration file needs at least 2 samples, since half of them are held out to "
@@ -54,7 +98,7 @@ def split(calibration: Path, inputs: Sequence[Port]) -> tuple[list[Feed], list[F
     def spread(places: range, most: int) -> list[Feed]:
         taken = min(most, len(places))
         chosen = (places[n * len(places) // taken] for n in range(taken))
-        return [{name: x[place, ...].copy() for name, x in arrays.items()} for place in chosen]
+        return [{name: x.copy() for name, x in feeds[place].items()} for place in chosen]
 
     return spread(range(0, count, 2), _MAX_CALIBRATING), spread(range(1, count, 2), _MAX_HELD_OUT)
 
@@ -101,16 +145,22 @@ def error_of(squares: Sequence[Array], standard_errors: float = 0.0) -> float:
 
 
 def _agreement(
-    expected: Sequence[Sequence[Array]], found: Sequence[Sequence[Array]]
+    expected: Sequence[Sequence[Array]], found: Sequence[Sequence[Array]], *, ranged: bool
 ) -> float | None:
-    """Of the first output that has one shape (rows, classes), and that narrowing has changed."""
+    """Of the first output that has one shape (rows, classes), and that narrowing has changed.
+
+    In a `ranged` model the rows may differ between samples, as their batches do.
+    """
     for index, first in enumerate(expected[0]):
         pairs = [(a[index], b[index]) for a, b in zip(expected, found, strict=True)]
         if not (is_float(first) and first.ndim == 2 and first.shape[0] and first.shape[1] >= 2):
             continue
-        has_one_shape = all(np.shape(each) == first.shape for pair in pairs for each in pair)
+        has_one_shape = all(
+            np.shape(a) == np.shape(b) == (len(a) if ranged else len(first), first.shape[1])
+            for a, b in pairs
+        )
         if has_one_shape and not all(np.array_equal(*pair) for pair in pairs):
-            return float(np.mean([a.argmax(1) == b.argmax(1) for a, b in pairs]))
+            return float(np.concatenate([a.argmax(1) == b.argmax(1) for a, b in pairs]).mean())
     return None
 
 
@@ -119,7 +169,9 @@ def accuracy_of(
     found: Sequence[Sequence[Array]],
     *,
     generated: bool = False,
+    ranged: bool = False,
 ) -> Accuracy:
     """Each has a list of outputs for each sample. `expected` are the source model's."""
     squares = [squares_of(*pair) for pair in zip(expected, found, strict=True)]
-    return Accuracy(error_of(squares), len(squares), _agreement(expected, found), generated)
+    agreement = _agreement(expected, found, ranged=ranged)
+    return Accuracy(error_of(squares), len(squares), agreement, generated)

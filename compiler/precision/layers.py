@@ -104,8 +104,9 @@ def _upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
 def prepared(
     model: onnx.ModelProto, blobs: Path, scratch: Path, sample_feed: Feed
 ) -> onnx.ModelProto:
-    """A model of fixed shapes, with its batch norms folded, no local functions, and opset 13 or
-    later. Only its weights in `blobs` stay external. Every call gives the layers the same names.
+    """The model with its batch norms folded, no local functions, and opset 13 or later.
+
+    Only its weights in `blobs` stay external. Every call gives the layers the same names.
     """
     simpler = _simplified(inlined(model), blobs, scratch, sample_feed)
     _restore_blobs(simpler, model, blobs, scratch)

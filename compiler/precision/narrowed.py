@@ -24,12 +24,15 @@ _ENTRY, _INDEX = "held-out-", "held-out.json"
 class _HeldOut:
     count: int
     generated: bool
+    ranged: bool = False
 
 
 @dataclass(frozen=True)
 class FloatModel:
-    """`model` has fixed shapes, and `path` is the user's file. `sample` and `calibration` are the
-    user's files of inputs. Without the second, the error is measured on the check's one sample.
+    """`model` has fixed shapes but for its `ranges`, and `path` is the user's file.
+
+    `sample` and `calibration` are the user's files of inputs. Without the second, the error is
+    measured on the check's one sample.
     """
 
     model: onnx.ModelProto
@@ -47,7 +50,7 @@ class FloatModel:
     @functools.cached_property
     def _samples(self) -> tuple[list[Feed], list[Feed]]:
         if self.calibration:
-            return accuracy.split(self.calibration, self.inputs)
+            return accuracy.split(self.calibration, self.inputs, self.ranges)
         return [], [checking.first_sample(self._reference, self.inputs, self.sample)[0]]
 
     def _prepared(self) -> onnx.ModelProto:
@@ -82,7 +85,8 @@ class FloatModel:
                     f"ONNX Runtime cannot run the model on one of the samples: {brief(error)}"
                 ) from None
             save_sample(folder, number, feed, checking.numeric(outputs), _ENTRY)
-        index = _HeldOut(len(held_out), generated=not (self.calibration or self.sample))
+        generated = not (self.calibration or self.sample)
+        index = _HeldOut(len(held_out), generated, ranged=bool(self.ranges))
         (folder / _INDEX).write_bytes(msgspec.json.encode(index))
         model = self._prepared()
         if unknown := {*narrowing.int8, *narrowing.bfloat16}.difference(layers.layers_of(model)):
@@ -108,4 +112,4 @@ def measured_accuracy(
     ]
     expected = [[array for _, array in sample.expected] for sample in samples]
     found = [checking.numeric(run(sample.feed)) for sample in samples]
-    return accuracy.accuracy_of(expected, found, generated=index.generated)
+    return accuracy.accuracy_of(expected, found, generated=index.generated, ranged=index.ranged)
