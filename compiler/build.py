@@ -45,7 +45,7 @@ def resolve(
         return sketch, scalar, knobs | {"shares": 1}
     for sketch in all_sketches():
         wanted = (sketch.name, sketch.version) == (candidate.sketch, candidate.version)
-        if wanted and (workload.basic or sketch.any_workload) and sketch.serves(workload, target):
+        if wanted and sketch.takes(workload) and sketch.serves(workload, target):
             offered = sketch.knobs(workload, target)
             for name in sorted(offered.keys() | candidate.knobs.keys()):
                 if candidate.knobs.get(name) not in offered.get(name, ()):

@@ -13,9 +13,12 @@ from trimfleet.compiler.check import checking, runtimes
 from trimfleet.compiler.graph import source
 from trimfleet.compiler.graph.importer import Importing
 from trimfleet.compiler.graph.support import refusal, require_supported
+from trimfleet.compiler.live.choosing import around
+from trimfleet.compiler.live.inputs import Live, Point, with_shapes
 from trimfleet.compiler.lowered import Entry, Slot, save_constant
 from trimfleet.compiler.plan.compiling import (
     Compiled,
+    Sampled,
     compile_model,
     compile_plain,
     takes_any_workload,
@@ -47,7 +50,7 @@ def _first_uncompilable(importing: Importing, compile_into: _Compile) -> str:
 
 def _passes(check: checking.Check, run: runtimes.Run) -> bool:
     try:
-        check.every_sample(run)
+        check.every_variation(run)
     except MemoryError:
         raise
     except Exception:  # It is wrong, or ONNX Runtime fails on what its rewrites made.
@@ -71,8 +74,12 @@ class Compiler:
     bfloat16: tuple[str, ...] = ()
 
     def importing(
-        self, model: onnx.ModelProto, inputs: Sequence[Port], check: Callable[[], checking.Check]
-    ) -> Importing:
+        self,
+        model: onnx.ModelProto,
+        inputs: Sequence[Port],
+        check: Callable[[], checking.Check],
+        live: Live | None = None,
+    ) -> tuple[Importing, checking.Check]:
         """The simplified model if it passes the check, which is made only if the model is
         supported; otherwise the model as it is.
         """
@@ -83,7 +90,12 @@ class Compiler:
         if run is not None and not _passes(made, run):
             require_supported(simpler := model)
         typed = takes_any_workload(self.target, self.space)
-        return Importing(simpler, inputs, (self.scratch, self.blobs), None, typed, self.bfloat16)
+        ports, folders = (
+            with_shapes(inputs, live.inputs) if live else inputs,
+            (self.scratch, self.blobs),
+        )
+        seen = [tuple(each.sizes.values()) for each in made.sizes]
+        return Importing(simpler, ports, folders, None, typed, self.bfloat16, seen), made
 
     def _compiled(
         self, importing: Importing, outputs: Sequence[Port], whole: _Compile, some: _Compile
@@ -96,20 +108,35 @@ class Compiler:
             raise refusal([_first_uncompilable(importing, some)]) from error
 
     def compiled(
-        self, importing: Importing, outputs: Sequence[Port], entry: str, *, reduced: bool = False
+        self, importing: Importing, check: checking.Check, bare: Entry, *, reduced: bool = False
     ) -> Compiled | None:
         """None if its sizes or branches depend on the data, unless it is for a GPU."""
-        target, space = self.target, self.space
+        target, space, outputs = self.target, self.space, bare.outputs
+        timed = (each for each in check.sizes if each.weight is not None)
+        points = [Point(tuple(each.sizes.values()), each.weight or 0.0) for each in timed]
+        sampled = bare.live and Sampled(bare.live, tuple(importing.seen[0]), points)
 
         def whole(module: Any, folder: Path) -> Compiled | None:
             return compile_model(
-                module, target, folder, space, outputs, entry=entry, reduced=reduced
+                module,
+                target,
+                folder,
+                space,
+                outputs,
+                entry=bare.name,
+                reduced=reduced,
+                sampled=sampled,
             )
 
         def some(module: Any, folder: Path) -> Compiled | None:
-            return compile_model(module, target, folder, space)
+            return compile_model(module, target, folder, space, sampled=sampled)
 
-        return self._compiled(importing, outputs, whole, some)
+        compiled = self._compiled(importing, outputs, whole, some)
+        if compiled and compiled.live and compiled.plan and (sizing := compiled.plan.sizing):
+            values = [point.values for point in points]
+            sides = (side for n in sizing.changes for side in around(sizing.work, n, values))
+            check.add_sizes(compiled.live, list(sides), self.bfloat16)
+        return compiled
 
     def compile_plain(self, importing: Importing, outputs: Sequence[Port]) -> None:
         def plain(module: Any, folder: Path) -> None:
@@ -120,8 +147,10 @@ class Compiler:
     def entry(self, bare: Entry, compiled: Compiled) -> Entry:
         """`bare` has only the name, the ports and the operators."""
         program = compiled.program
+        arrays = {id(each.array): each.array for each in program.weights}  # Versions share theirs.
+        digests = {key: save_constant(self.folder, array) for key, array in arrays.items()}
         slots = (
-            Slot(save_constant(self.folder, each.array), each.workload, each.arg, each.array.nbytes)
+            Slot(digests[id(each.array)], each.workload, each.arg, each.array.nbytes)
             for each in program.weights
         )
         return replace(
@@ -130,4 +159,6 @@ class Compiler:
             slots=tuple(slots),
             plain_operators=tuple(sorted(program.foreign)),
             plan=compiled.plan,
+            live=compiled.live,
+            scales=compiled.scales,
         )

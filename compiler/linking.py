@@ -16,12 +16,12 @@ import onnx
 import tvm
 
 from trimfleet.compiler.build import HOST_OBJECT, member_of, packings_of, resolve, symbol_of
-from trimfleet.compiler.check.samples import small_inputs
+from trimfleet.compiler.check.samples import Origin, small_inputs
 from trimfleet.compiler.gpu import packaging as gpu_packaging
 from trimfleet.compiler.graph import weights as external
 from trimfleet.compiler.kernel.base import Packing
 from trimfleet.compiler.lowered import INTERFACE, Entry, Lowered, Slot, read_constant
-from trimfleet.compiler.partitioning import SourceGraph
+from trimfleet.compiler.partition.source_graph import SourceGraph
 from trimfleet.compiler.plan import drop_in, packaging
 from trimfleet.compiler.spaces import task_name
 from trimfleet.compiler.target import Target
@@ -32,6 +32,7 @@ from trimfleet.core.files import digest_of, key_of
 from trimfleet.core.host import INSTRUCTION_SETS
 from trimfleet.core.manifest import WHOLE
 from trimfleet.core.precision import Layer, Precision
+from trimfleet.core.ranges import Usual
 from trimfleet.core.seals import read_sealed, write_sealed
 from trimfleet.core.space import Candidate
 from trimfleet.runtime import native
@@ -87,7 +88,7 @@ class Linker:
 
     @functools.cached_property
     def graph(self) -> SourceGraph:
-        return SourceGraph(self.source, self.folder, self.lowered.inputs)
+        return SourceGraph(self.source, self.folder, self.lowered.inputs, self.lowered.ranges)
 
     @property
     def entries(self) -> list[Entry]:
@@ -142,18 +143,20 @@ class Linker:
         """The products that these entries call."""
         entries = (entry for entry in self.entries if entry.name in names)
         calls, layers = Counter(call.digest for entry in entries for call in entry.calls), []
+        scales = self.lowered.scales
         for number, (digest, workload) in enumerate(self.lowered.workloads.items(), 1):
             if calls[digest] and isinstance(workload.core, Conv | Matmul | Attention):
                 reads_bytes = workload.args[0].dtype == "uint8"
                 precision = Precision.INT8 if reads_bytes else self._precision(workload, chosen)
-                name, flops = task_name(number, workload), calls[digest] * workload.flops
-                layers.append(Layer(name, precision, calls[digest], flops))
+                flops = round(calls[digest] * workload.flops * scales.get(digest, 1))
+                layers.append(Layer(task_name(number, workload), precision, calls[digest], flops))
         return tuple(layers)
 
     def _manifest(self, chosen: Chosen, out: Path, sha256: dict[str, str]) -> manifest.Manifest:
         isa, gpu = INSTRUCTION_SETS[self.target.isa], self.target.gpu
         # TVM's pool may free a kernel's scratch memory while a graph still holds its address.
         graph = self.lowered.cuda_graph and _SCRATCH not in (out / manifest.LIBRARY).read_bytes()
+        sizes = Origin.read(self.folder).sizes
         whole = manifest.PLAN if self.lowered.plan else manifest.VIRTUAL_MACHINE
         return manifest.Manifest(
             inputs=self.lowered.inputs,
@@ -182,6 +185,8 @@ class Linker:
             checked=self.checked,
             version=manifest.VM_VERSION if gpu else manifest.NATIVE_VERSION,
             whole=whole if self.lowered.whole else "",
+            ranges=self.lowered.ranges,
+            usual=tuple(Usual(each.sizes, each.weight) for each in sizes if each.weight),
         )
 
     def _domain(self, chosen: Chosen) -> str:
@@ -205,7 +210,13 @@ class Linker:
             if entry.plan:
                 places = [offsets[weight] for weight in weights[entry.name]]
                 plans[entry.name] = packaging.plan_source(
-                    entry.name, entry.plan, (entry.inputs, entry.outputs), places, size, *needs
+                    entry.name,
+                    entry.plan,
+                    (entry.inputs, entry.outputs),
+                    places,
+                    size,
+                    *needs,
+                    entry.live,
                 )
         return plans
 
@@ -257,15 +268,16 @@ class Linker:
 
     def alone(self, chosen: Chosen, entry: Entry) -> onnx.ModelProto:
         """A model of just this entry's operator, for the folder that `complete` wrote."""
-        model = drop_in.bare_interface(entry.inputs, entry.outputs)
+        model = drop_in.bare_interface(*entry.declared)
         drop_in.add_only_node(model, entry.name)
         drop_in.bind(model, self._domain(chosen), _offsets(self._weights(chosen))[1])
         return model
 
     def _calling(self, kept: Sequence[str]) -> onnx.ModelProto:
         """The source, with a node for each of these entries in the place of its own nodes."""
-        if WHOLE in kept:
+        if WHOLE in kept and self.lowered.whole:
             model = onnx.load_model_from_string((self.folder / INTERFACE).read_bytes())
+            drop_in.fix_outputs(model, self.lowered.whole.declared[1])
             drop_in.add_only_node(model, WHOLE)
             return model
         if self.lowered.narrowed and not kept:  # Narrowing then has an error, and no gain.
@@ -274,7 +286,7 @@ class Linker:
             return self.graph.as_written()
         regions = [region for region in self.lowered.regions if region.name in kept]
         model = self.graph.around(regions, self.lowered.partition.sizes)
-        drop_in.restore(model, self.graph.graph.model, (p for r in regions for p in r.outputs))
+        drop_in.restore(model, self.graph.graph.model, (p for r in regions for p in r.declared[1]))
         return model
 
     def _write_native(self, chosen: Chosen, out: Path, kept: Sequence[str]) -> None:
@@ -313,6 +325,6 @@ class Linker:
             described = replace(
                 described, partitioned=lowered.partition.steady or not lowered.whole
             )
-        if lowered.partition:
+        if lowered.partition or lowered.ranges:
             described = replace(described, small_inputs=small_inputs(self.folder, lowered.inputs))
         (out / manifest.MANIFEST).write_text(described.dumps(), "utf-8")

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,13 +10,15 @@ import msgspec
 import numpy as np
 
 from trimfleet.compiler.check import checking
-from trimfleet.compiler.partition.cut import Sizes
+from trimfleet.compiler.live.inputs import Live
+from trimfleet.compiler.live.size_tensors import Measures
 from trimfleet.compiler.plan.execution_plan import ExecutionPlan
 from trimfleet.compiler.spaces import task_of
 from trimfleet.compiler.target import Target
 from trimfleet.compiler.workload import Workload
 from trimfleet.core.manifest import Port
 from trimfleet.core.model import Analysis, SpaceKind
+from trimfleet.core.ranges import Range
 from trimfleet.runtime.tensors import Array
 
 _INDEX = "lowered.json"
@@ -37,6 +40,7 @@ class Entry:
     """The whole model or one region, with how many of the source's nodes it has of each operator.
 
     Without a `plan`, it runs on TVM's virtual machine. On a CPU, that calls the regions' plans.
+    A `live` one's ports have its first sample's shapes, and `scales` has each `Task.scale`.
     """
 
     name: str
@@ -47,6 +51,15 @@ class Entry:
     slots: tuple[Slot, ...] = ()
     plain_operators: tuple[str, ...] = ()
     plan: ExecutionPlan | None = None
+    live: Live | None = None
+    scales: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def declared(self) -> tuple[Sequence[Port], Sequence[Port]]:
+        """Its inputs and outputs as an ONNX model has them."""
+        if (live := self.live) is None:
+            return self.inputs, self.outputs
+        return live.declared(self.inputs, live.inputs), live.declared(self.outputs, live.outputs)
 
 
 @dataclass(frozen=True)
@@ -57,7 +70,7 @@ class Partition:
     """
 
     regions: tuple[Entry, ...]
-    sizes: Sizes = field(default_factory=dict)
+    sizes: Measures = field(default_factory=Measures)
     left: dict[str, dict[str, int]] = field(default_factory=dict)
     steady: bool = True
 
@@ -77,6 +90,7 @@ class Lowered:
     cuda_graph: bool = False
     reduced: bool = False
     narrowed: bool = False
+    ranges: tuple[Range, ...] = ()
 
     @staticmethod
     def read(folder: Path) -> "Lowered":
@@ -114,6 +128,10 @@ class Lowered:
         return {workload.digest: workload for workload in self.calls}
 
     @property
+    def scales(self) -> dict[str, float]:
+        return {digest: scale for entry in self.entries for digest, scale in entry.scales.items()}
+
+    @property
     def plain_operators(self) -> tuple[str, ...]:
         entries = self.regions if self.partition else self.entries
         return tuple(sorted({name for entry in entries for name in entry.plain_operators}))
@@ -124,14 +142,16 @@ class Lowered:
 
     def analysis(self, target: Target, kind: SpaceKind) -> Analysis:
         counts = Counter(workload.digest for workload in self.calls)
+        scales = self.scales
         tasks = (
-            task_of(number, workload, counts[digest], target, kind)
+            task_of(number, workload, counts[digest], target, kind, scales.get(digest))
             for number, (digest, workload) in enumerate(self.workloads.items(), 1)
         )
-        weight_bytes = sum(
-            slot.size for each in self.regions or self.entries for slot in each.slots
-        )
-        return Analysis(tuple(tasks), weight_bytes, self.plain_operators)
+        slots = [slot for each in self.regions or self.entries for slot in each.slots]
+        if self.ranges:  # Versions share theirs.
+            slots = list({slot.digest: slot for slot in slots}.values())
+        weight_bytes = sum(slot.size for slot in slots)
+        return Analysis(tuple(tasks), weight_bytes, self.plain_operators, ranged=bool(self.ranges))
 
 
 def save_constant(folder: Path, constant: Array) -> str:

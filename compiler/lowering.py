@@ -15,9 +15,12 @@ from trimfleet.compiler.gpu import nvrtc
 from trimfleet.compiler.graph import source
 from trimfleet.compiler.graph.exposing import expose_nodes
 from trimfleet.compiler.graph.support import require_known, require_supported
+from trimfleet.compiler.live.inputs import Live
 from trimfleet.compiler.lowered import INTERFACE, Entry, Lowered
 from trimfleet.compiler.partition.cut import operators_of
-from trimfleet.compiler.partitioning import SourceGraph, join_for_tvm, partition_of
+from trimfleet.compiler.partition.source_graph import SourceGraph
+from trimfleet.compiler.partitioning import join_for_tvm, partition_of
+from trimfleet.compiler.plan.compiling import takes_any_workload
 from trimfleet.compiler.plan.drop_in import interface_of
 from trimfleet.compiler.precision.narrowed import FloatModel
 from trimfleet.compiler.target import Target
@@ -25,8 +28,9 @@ from trimfleet.core.errors import BadInputError
 from trimfleet.core.manifest import WHOLE, Port
 from trimfleet.core.model import InputShape, LeftOut, SpaceKind
 from trimfleet.core.precision import Narrowing
+from trimfleet.core.ranges import Range, Usual
 
-LOWERING_VERSION = 6
+LOWERING_VERSION = 7
 """Raise it when a model would give other workloads, or a workload another definition."""
 
 
@@ -46,6 +50,8 @@ class _Lowering:
     compiler: Compiler
     sample: Path | None
     left_out: LeftOut | None
+    ranges: Sequence[Range]
+    usual: Sequence[Usual]
     inputs: tuple[Port, ...] = ()
     outputs: tuple[Port, ...] = ()
     changed: bool = False
@@ -55,10 +61,22 @@ class _Lowering:
         on_cpu = self.compiler.target.gpu is None
         return on_cpu and Origin.read(self.compiler.folder).reference == ONNX_RUNTIME
 
+    @property
+    def live(self) -> Live | None:
+        return Live.of(self.ranges, self.inputs)
+
     def record(self, model: onnx.ModelProto, *, varied: bool) -> checking.Check:
         path, folder = self.path, self.compiler.folder
         self.outputs = checking.record_samples(
-            path, model, self.inputs, folder, self.sample, changed=self.changed, varied=varied
+            path,
+            model,
+            self.inputs,
+            folder,
+            self.sample,
+            changed=self.changed,
+            varied=varied,
+            live=self.live,
+            usual=self.usual,
         )
         return checking.Check(path, folder, self.inputs, self.outputs)
 
@@ -79,7 +97,7 @@ class _Lowering:
 
     def partitioned(self, whole: Entry | None) -> Lowered:
         """A `whole` entry without a plan is one that TVM's virtual machine may be able to run."""
-        model = SourceGraph(self.path, self.compiler.folder, self.inputs)
+        model = SourceGraph(self.path, self.compiler.folder, self.inputs, self.ranges)
         for_tvm, left_out = whole is not None and whole.plan is None, self.left_out or LeftOut()
         partition = partition_of(self.compiler, model, self.outputs, left_out, for_tvm=for_tvm)
         if for_tvm:
@@ -99,14 +117,18 @@ class _Lowering:
             if left_out.wrong_nodes:
                 raise BadInputError("no other runtime can take the nodes that are wrong")
             _require_numbers("input", self.inputs)
-            importing = compiler.importing(
-                model, self.inputs, lambda: self.record(model, varied=True)
+            importing, check = compiler.importing(
+                model, self.inputs, lambda: self.record(model, varied=True), self.live
             )
             _require_numbers("output", self.outputs)
-            interface = interface_of(model, self.inputs, self.outputs)
-            whole = Entry(WHOLE, self.inputs, self.outputs, operators_of(model.graph.node))
+            interface, operators = interface_of(model), operators_of(model.graph.node)
+            whole = Entry(WHOLE, self.inputs, self.outputs, operators, live=self.live)
             model = onnx.ModelProto()
-            compiled = compiler.compiled(importing, self.outputs, WHOLE, reduced=reduced)
+            compiled = compiler.compiled(importing, check, whole, reduced=reduced)
+            if compiled is None and self.ranges:
+                raise BadInputError(
+                    "the sizes or branches of a model with ranges depend on the data"
+                )
         except BadInputError as refusal:
             self.refused(model, refusal)
             return self.partitioned(None)
@@ -129,11 +151,13 @@ class _Lowering:
         exposed: bool,
     ) -> onnx.ModelProto:
         original = source.open_model(self.path, max_nodes)
-        self.inputs = source.fix_shapes(original, shapes)
+        self.inputs = source.fix_shapes(original, shapes, self.ranges)
         model = source.upgraded(original)
         if narrowing:
             scratch, folder = self.compiler.scratch, self.compiler.folder
-            wide = FloatModel(model, self.path, self.inputs, self.sample, calibration, scratch)
+            wide = FloatModel(
+                model, self.path, self.inputs, self.sample, calibration, scratch, self.ranges
+            )
             model = wide.narrowed(narrowing, folder)
         self.changed = exposed or model is not original
         if exposed:
@@ -155,19 +179,23 @@ def lower(
     left_out: LeftOut | None = None,
     narrowing: Narrowing | None = None,
     calibration: Path | None = None,
+    ranges: Sequence[Range] = (),
+    usual: Sequence[Usual] = (),
 ) -> None:
     """Given `left_out`, that stays ONNX, as does whatever cannot be compiled. Without it, or for a
     GPU, a model that cannot be compiled whole is refused. A `narrowing` with int8 layers needs the
-    file of `calibration` samples.
+    file of `calibration` samples. `ranges` and `usual` are as in `Source`.
     """
     narrowing = narrowing or Narrowing()
+    if ranges and not takes_any_workload(target, space):
+        raise BadInputError("ranges of sizes are for a CPU, with our own sketches")
     if target.gpu:
         nvrtc.require_arch(target.gpu.arch)
     with tempfile.TemporaryDirectory() as scratch:
         compiler = Compiler(target, space, folder, path.parent, Path(scratch), narrowing.bfloat16)
-        lowering = _Lowering(path, compiler, sample, left_out)
+        lowering = _Lowering(path, compiler, sample, left_out, ranges, usual)
         lowered = lowering.lowered(
             lowering.opened(shapes, max_nodes, narrowing, calibration, exposed=exposed),
             reduced_precision=reduced_precision,
         )
-        replace(lowered, narrowed=bool(narrowing)).write(folder)
+        replace(lowered, narrowed=bool(narrowing), ranges=tuple(ranges)).write(folder)

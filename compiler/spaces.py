@@ -32,7 +32,7 @@ def _offered(workload: Workload, kind: SpaceKind) -> Sequence[BaseSketch]:
     if isinstance(workload.core, Generic):
         return (Parallel(), *META_SKETCHES)
     if not workload.basic:
-        return [sketch for sketch in SKETCHES if sketch.any_workload]
+        return [sketch for sketch in SKETCHES if sketch.takes(workload)]
     return (*SKETCHES, *GPU_SKETCHES) if kind is SpaceKind.OWN else META_SKETCHES
 
 
@@ -63,6 +63,9 @@ def space_of(workload: Workload, target: Target, kind: SpaceKind = SpaceKind.OWN
             continue
         sketches.append(described)
         offers.insert(0 if leads else len(offers), offered)
+    if workload.typical and offers:  # Each sketch packs the weights in its own way.
+        sketches = [sketch for sketch in sketches if sketch.name == offers[0][0].sketch]
+        del offers[1:]
     turns = itertools.chain.from_iterable(itertools.zip_longest(*offers))
     starts = {start.key: start for start in turns if start}
     fallback = Candidate(workload.digest, PLAIN, PLAIN_VERSION)
@@ -86,10 +89,17 @@ def _arguments(workload: Workload) -> dict[str, int]:
 
 
 def task_name(number: int, workload: Workload) -> str:
-    return f"{workload.kind}{number}_{format_shape(workload.out.shape)}"
+    return f"{workload.kind}{number}_{format_shape(workload.timed.out.shape)}"
 
 
-def task_of(number: int, workload: Workload, weight: int, target: Target, kind: SpaceKind) -> Task:
+def task_of(
+    number: int,
+    workload: Workload,
+    weight: int,
+    target: Target,
+    kind: SpaceKind,
+    scale: float | None = None,
+) -> Task:
     floats = Precision.BFLOAT16 if workload.bfloat16 else Precision.FLOAT32
     return Task(
         name=task_name(number, workload),
@@ -100,7 +110,8 @@ def task_of(number: int, workload: Workload, weight: int, target: Target, kind: 
         flops=workload.flops,
         moved_bytes=workload.moved_bytes,
         space=space_of(workload, target, kind),
-        arguments=_arguments(workload),
+        arguments=_arguments(workload.timed),
         weight_bytes=workload.weight_bytes,
         precision=Precision.INT8 if workload.multiplies_integers else floats,
+        scale=scale,
     )

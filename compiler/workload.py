@@ -1,7 +1,8 @@
 """A workload: one core operator and the elementwise steps fused after it.
 
 Every argument is a strided view of a flat buffer, as in numpy. Layout is therefore no more than a
-choice of strides, and transposes, slices and broadcasts cost nothing.
+choice of strides, and transposes, slices and broadcasts cost nothing. A size or a stride may be a
+formula, whose symbols the kernel gets at run time.
 """
 
 import hashlib
@@ -14,6 +15,7 @@ import numpy as np
 from msgspec import UNSET, Struct, UnsetType
 
 from trimfleet.compiler import pointwise
+from trimfleet.compiler.live.formulas import Extent, Shape, Symbol, shape_at, symbols_in, value_at
 from trimfleet.runtime.tensors import Array
 
 Ints = tuple[int, ...]
@@ -36,9 +38,9 @@ def channels_last(rank: int) -> Ints:
 class Arg(Struct, frozen=True):
     """Strides and offset count elements. An axis of size one has stride 0, so digests agree."""
 
-    shape: Ints
-    strides: Ints
-    offset: int = 0
+    shape: Shape
+    strides: Shape
+    offset: Extent = 0
     constant: bool = False
     other_dtype: str | UnsetType = UNSET
     """Unset for float32, so that it is left out of the digest. Read `dtype`."""
@@ -64,6 +66,16 @@ class Arg(Struct, frozen=True):
         dtype: str = "float32",
     ) -> "Arg":
         return Arg.of(shape, dense_strides(shape, order), constant=constant, dtype=dtype)
+
+    def at(self, sizes: Sequence[int]) -> "Arg":
+        """With these values for its symbols."""
+        shape, strides = shape_at(self.shape, sizes), shape_at(self.strides, sizes)
+        offset = value_at(self.offset, sizes)
+        return Arg.of(shape, strides, offset, constant=self.constant, dtype=self.dtype)
+
+    @property
+    def symbols(self) -> set[Symbol]:
+        return symbols_in(*self.shape, *self.strides, self.offset)
 
     @property
     def dtype(self) -> str:
@@ -254,6 +266,10 @@ class Workload(Struct, frozen=True, omit_defaults=True):
     A `reduced` product may round its two operands to float16, and a `bfloat16` one to that type. A
     `direct` convolution must keep zeros and ties exact, so each output has to be computed from its
     own window alone.
+
+    A live workload has `sizes`: each symbol's value at which it is timed. Its kernels are right at
+    all others too. Workloads that differ only in those are versions. They must pack their weights
+    alike, so they all choose how by the same `typical` sizes.
     """
 
     core: Core
@@ -263,6 +279,8 @@ class Workload(Struct, frozen=True, omit_defaults=True):
     reduced: bool = False
     direct: bool = False
     bfloat16: bool = False
+    sizes: Ints = ()
+    typical: Ints = ()
 
     def encode(self) -> bytes:
         return msgspec.json.encode(self)
@@ -285,12 +303,28 @@ class Workload(Struct, frozen=True, omit_defaults=True):
         return (*self.args, self.out)
 
     @property
+    def symbols(self) -> set[Symbol]:
+        return set().union(*(tensor.symbols for tensor in self.tensors))
+
+    def at(self, sizes: Sequence[int]) -> "Workload":
+        """As a workload of fixed sizes."""
+        if not self.sizes:
+            return self
+        *args, out = (tensor.at(sizes) for tensor in self.tensors)
+        return msgspec.structs.replace(self, args=tuple(args), out=out, sizes=(), typical=())
+
+    @property
+    def timed(self) -> "Workload":
+        return self.at(self.sizes)
+
+    @property
     def basic(self) -> bool:
-        """Whether it is all float32, has a core that every target takes, and leaves no gaps in its
-        output.
+        """Whether it is all float32, has fixed sizes and a core that every target takes, and leaves
+        no gaps in its output.
         """
         return (
-            all(tensor.dtype == "float32" for tensor in self.tensors)
+            not self.sizes
+            and all(tensor.dtype == "float32" for tensor in self.tensors)
             and not any(step.op in pointwise.TYPED_OPS for step in self.epilogue)
             and not isinstance(self.core, Lookup | Attention | Extremes)
             and not (isinstance(self.core, Normalize) and self.core.rms)
@@ -319,6 +353,11 @@ class Workload(Struct, frozen=True, omit_defaults=True):
 
     @property
     def flops(self) -> int:
+        """This and the bytes are at the sizes that are timed."""
+        return value_at(self.live_flops, self.sizes)
+
+    @property
+    def live_flops(self) -> Extent:
         match self.core:
             case Conv():
                 each = 2 * math.prod(self.args[1].shape[1:])
@@ -342,9 +381,10 @@ class Workload(Struct, frozen=True, omit_defaults=True):
         return self.out.size * (each + sum(s.op not in ("core", "arg") for s in self.epilogue))
 
     def _bytes_touched(self) -> list[int]:
-        counts = [min(arg.size, arg.span) for arg in self.tensors]
+        tensors = self.timed.tensors
+        counts = [min(arg.size, arg.span) for arg in tensors]
         if isinstance(self.core, Lookup):  # It reads only the rows that it picks.
-            counts[0] = min(counts[0], self.out.size)
+            counts[0] = min(counts[0], tensors[-1].size)
         return [count * arg.itemsize for count, arg in zip(counts, self.tensors, strict=True)]
 
     @property

@@ -6,6 +6,7 @@ from typing import Any
 
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.manifest import STRING, Manifest, Port
+from trimfleet.core.ranges import Range
 from trimfleet.core.units import format_shape
 
 
@@ -46,11 +47,17 @@ class Model(ABC):
     def _timed(self, values: Sequence[Any]) -> list[tuple[str, float]]: ...
 
 
-def validated(port: Port, tensor: Any) -> Any:
-    if tuple(tensor.shape) != port.shape:
+def validated(port: Port, tensor: Any, ranges: Sequence[Range] = ()) -> Any:
+    """The sizes of axes that have `ranges` are left to `require_within`."""
+    shape: list[int | str] = list(port.shape)
+    for each in ranges:
+        for axis in (axis for axis in each.axes if axis.input == port.name):
+            shape[axis.index] = f"{each.low}..{each.high}"
+    pairs = zip(shape, tensor.shape, strict=False)
+    if len(tensor.shape) != len(shape) or any(isinstance(n, int) and n != m for n, m in pairs):
         raise BadInputError(
             f"input {port.name!r} has shape {format_shape(tuple(tensor.shape))}, but the model was "
-            f"tuned for {format_shape(port.shape)}. Reshape it, or tune again with --shape."
+            f"tuned for {format_shape(tuple(shape))}. Reshape it, or tune again with --shape."
         )
     if port.dtype == STRING:
         if tensor.dtype.kind not in "OU":

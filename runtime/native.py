@@ -33,6 +33,12 @@ class _Tensor(ctypes.Structure):
     )
 
 
+class _Sizing(ctypes.Structure):
+    """The beginning of `struct sizing` in c/plan.h."""
+
+    _fields_ = (("value_count", ctypes.c_size_t), ("ports", ctypes.POINTER(ctypes.c_size_t)))
+
+
 class Plan(ctypes.Structure):
     """`struct plan` of c/plan.h."""
 
@@ -48,10 +54,13 @@ class Plan(ctypes.Structure):
         ("threads", ctypes.c_int),
         ("cpu_flags", ctypes.c_void_p),
         ("name", ctypes.c_char_p),
+        ("sizing", ctypes.POINTER(_Sizing)),
     )
 
     def timed(self, seconds: Iterable[float]) -> list[tuple[str, float]]:
-        return list(zip(map(os.fsdecode, self.call_names[: self.call_count]), seconds, strict=True))
+        """With ranges, some calls are left out at each size."""
+        calls = zip(map(os.fsdecode, self.call_names[: self.call_count]), seconds, strict=True)
+        return [(name, took) for name, took in calls if took or not self.sizing]
 
 
 def open_library(image: bytes, origin: Path) -> ctypes.CDLL:
@@ -108,6 +117,27 @@ def _plan_of(library: ctypes.CDLL, entry: str, manifest: Manifest, weights: Arra
     return plan
 
 
+class _LiveSizes:
+    def __init__(self, library: ctypes.CDLL, plan: Plan, manifest: Manifest) -> None:
+        sizing, address = plan.sizing.contents, ctypes.c_void_p
+        self._plan = ctypes.byref(plan)
+        self._measure = function_of(library, "trimfleet_measure", ctypes.c_char_p, *[address] * 3)
+        self._sizes = ctypes.c_int64 * sum(len(port.shape) for port in manifest.inputs)
+        self._values = ctypes.c_int64 * sizing.value_count
+        starts = sizing.ports[plan.input_count : plan.input_count + plan.output_count]
+        self._outputs = [
+            (slice(start, start + len(port.shape)), np.dtype(port.dtype))
+            for start, port in zip(starts, manifest.outputs, strict=True)
+        ]
+
+    def of(self, inputs: Sequence[Array]) -> tuple[Any, list[Any]]:
+        """A run's values, and each output's shape and type."""
+        sizes, values = self._sizes(*[n for array in inputs for n in array.shape]), self._values()
+        if problem := self._measure(self._plan, sizes, values):
+            raise BadInputError(problem.decode(errors="replace"))
+        return values, [(values[place], dtype) for place, dtype in self._outputs]
+
+
 class NativeModel(Model):
     """Runs the plan of one `entry`, whose inputs and outputs are the manifest's."""
 
@@ -132,22 +162,25 @@ class NativeModel(Model):
         detach = function_of(library, "trimfleet_detach", None, address)
         # Not at exit, when a daemon thread may still be running the model.
         weakref.finalize(self, detach, self._engine).atexit = False
-        self._execute = function_of(library, "trimfleet_execute", text, *[address] * 3)
+        self._execute = function_of(library, "trimfleet_execute", text, *[address] * 4)
         self._addresses = address * (len(manifest.inputs) + len(manifest.outputs))
         self._inputs = [(port, np.dtype(port.dtype)) for port in manifest.inputs]
         self._outputs = [(port.shape, np.dtype(port.dtype)) for port in manifest.outputs]
+        self._sizes = _LiveSizes(library, self._plan, manifest) if self._plan.sizing else None
 
     def _run(self, values: Sequence[Any], seconds: Any = None) -> list[Any]:
         inputs = []
         for (port, dtype), value in zip(self._inputs, values, strict=True):
             array = np.asarray(value)
-            if array.shape != port.shape or array.dtype != dtype:
-                validated(port, array)
+            fits = array.ndim == len(port.shape) if self._sizes else array.shape == port.shape
+            if not fits or array.dtype != dtype:
+                validated(port, array, self.manifest.ranges)
             flags = array.flags
             inputs.append(array if flags.c_contiguous and flags.aligned else array.copy())
-        outputs = [np.empty(shape, dtype) for shape, dtype in self._outputs]
+        measured, described = self._sizes.of(inputs) if self._sizes else (None, self._outputs)
+        outputs = [np.empty(shape, dtype) for shape, dtype in described]
         addresses = self._addresses(*[array.ctypes.data for array in inputs + outputs])
-        if problem := self._execute(self._engine, addresses, seconds):
+        if problem := self._execute(self._engine, addresses, seconds, measured):
             raise TrimfleetError(problem.decode())
         return outputs
 

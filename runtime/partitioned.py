@@ -11,6 +11,7 @@ import onnxruntime
 
 from trimfleet.core.errors import TrimfleetError, UnsuitableHostError, brief
 from trimfleet.core.manifest import Manifest
+from trimfleet.core.ranges import require_within
 from trimfleet.runtime.model import Model, validated
 from trimfleet.runtime.native import function_of, plans_of
 
@@ -48,7 +49,10 @@ class PartitionedModel(Model):
 
     def _run(self, values: Sequence[Any]) -> list[Any]:
         pairs = zip(self.manifest.inputs, values, strict=True)
-        feed = {port.name: validated(port, np.asarray(value)) for port, value in pairs}
+        ranges = self.manifest.ranges
+        feed = {port.name: validated(port, np.asarray(value), ranges) for port, value in pairs}
+        if ranges:
+            require_within(ranges, {name: array.shape for name, array in feed.items()})
         try:
             return list(self._session.run(None, feed))
         except Exception as error:

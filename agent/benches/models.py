@@ -116,6 +116,8 @@ async def _analyze(bench: Bench, hold: Hold, call: AnalyzeCall, bill: Bill) -> A
         left_out=call.left_out,
         calibration=call.source.calibration and str(hold.blob(call.source.calibration)),
         narrowing=call.narrowing,
+        ranges=call.source.ranges,
+        usual=call.source.usual,
     )
     limits = limits_for([model, *step.weights, *filter(None, [step.calibration])], call.limits)
     perform = functools.partial(bench.perform, step, limits, bill, Analysis)

@@ -4,9 +4,11 @@ import dataclasses
 import functools
 import shutil
 import statistics
+from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
 from msgspec.structs import replace
 
 from trimfleet.agent.workers import placing, timing
@@ -14,15 +16,15 @@ from trimfleet.agent.workers.narrow import accuracy_of
 from trimfleet.agent.workers.parts import parts_of
 from trimfleet.agent.workers.steps import RESULT, Contest, Evaluate, Evaluated, Placement
 from trimfleet.compiler.check.checking import Check
-from trimfleet.compiler.check.runtimes import session_to_time
+from trimfleet.compiler.check.runtimes import Run, session_to_time
 from trimfleet.compiler.check.samples import ONNX_RUNTIME
 from trimfleet.compiler.linking import Linker
 from trimfleet.core.manifest import DROP_IN, LIBRARY, WHOLE
-from trimfleet.core.model import Evaluation
+from trimfleet.core.model import Evaluation, SizeTiming
+from trimfleet.core.ranges import format_sizes
 from trimfleet.runtime import Model, load
 from trimfleet.runtime.native import open_library
 from trimfleet.runtime.partitioned import OWN_NODES, PartitionedModel
-from trimfleet.runtime.tensors import Array
 
 _WINDOW_S, _ROUNDS, _SHARE_RUNS = 0.08, 7, 3
 # Inside ONNX Runtime a plan takes about as long as through `load`, so this much settles the
@@ -54,20 +56,32 @@ def _checked(
     # With no region, a narrowed model's file is the float source, which these samples are not of.
     is_source = lowered.narrowed and not linker.kept
     if lowered.partition and lowered.partition.steady and not is_source:
-        return checks[WHOLE].first_sample(model.run), False
+        return checks[WHOLE].every_size(model.run), False
     return max(errors), True
 
 
 def _timed(step: Evaluate, model: Model, check: Check) -> Evaluation:
-    """In turns with ONNX Runtime, if that can run the source."""
-    feed, runs_it = check.first.feed, check.first.reference == ONNX_RUNTIME
-    calls: list[timing.Call] = [functools.partial(model.run, feed)]
-    source = Path(step.model)
+    """In turns with ONNX Runtime, if that can run the source. Each turn has all the sizes."""
+    runs: list[Run] = [model.run]
+    source, runs_it = Path(step.model), check.first.reference == ONNX_RUNTIME
     if runs_it and (session := session_to_time(source, step.threads, gpu=bool(step.gpu))):
-        calls.append(functools.partial(session.run, None, feed))
-    rounds = timing.affordable(_ROUNDS, timing.mean_seconds(calls[0], 1))
-    ours, *theirs = timing.apart_in_turns(calls, _WINDOW_S, rounds)
+        runs.append(functools.partial(session.run, None))
+    sizes, feeds = zip(*check.timed, strict=True)
+    once = sum(timing.once(functools.partial(model.run, feed)) for feed in feeds)
+    rounds, window_s = timing.affordable(_ROUNDS, once), _WINDOW_S / len(feeds)
+    calls = ([functools.partial(run, feed) for run in runs] for feed in feeds)
+    seconds = np.array([timing.apart_in_turns(each, window_s, rounds) for each in calls])
+    ours, *theirs = np.tensordot([each.weight for each in sizes], seconds, 1).tolist()
     found = Evaluation("", False, 0, *timing.median_and_spread_ms(ours))
+    if check.sizes:
+        medians = zip(sizes, (1e3 * np.median(seconds, -1)).tolist(), strict=True)
+        by_size = tuple(SizeTiming(each.sizes, each.weight, *ms) for each, ms in medians)
+        checked = sorted(check.sizes, key=lambda each: list(each.sizes.values()))
+        found = replace(
+            found,
+            by_size=tuple(sorted(by_size, key=lambda each: list(each.sizes.values()))),
+            checked_sizes=tuple(format_sizes(each.sizes) for each in checked),
+        )
     if not theirs:
         return found
     speedups = tuple(peer / own for peer, own in zip(theirs[0], ours, strict=True))
@@ -90,13 +104,17 @@ def _place_whole(
     return Placement((), {WHOLE: contest})
 
 
-def _shares(model: Model, feed: dict[str, Array], threads: int) -> dict[str, float]:
+def _shares(model: Model, check: Check, threads: int) -> dict[str, float]:
     """Each region's part of the time of a few runs of model.onnx."""
     if not isinstance(model, PartitionedModel):
         library = open_library((_OUT / LIBRARY).read_bytes(), _OUT / LIBRARY)
         model = PartitionedModel(model.manifest, library, _OUT / DROP_IN, threads)
-    runs = [model.timed_entries(feed) for _ in range(_SHARE_RUNS)]
-    seconds = {name: min(sum(s for _, s in run[name]) for run in runs) for name in runs[0]}
+    seconds: dict[str, float] = defaultdict(float)
+    for sized, feed in (each for each in check.timed if each[0].weight):
+        runs = [model.timed_entries(feed) for _ in range(_SHARE_RUNS)]
+        for name in runs[0]:
+            took = min(sum(s for _, s in run.get(name, ())) for run in runs)
+            seconds[name] += took * (sized.weight or 0)
     return {name: s / sum(seconds.values()) for name, s in seconds.items() if name != OWN_NODES}
 
 
@@ -109,7 +127,7 @@ def _measured(
 ) -> Evaluated:
     first = checks[WHOLE].first
     error, by_region = _checked(linker, sessions, checks, model)
-    run = functools.partial(model.run, first.feed)
+    run = timing.mixed(placing.usual_runs(model.run, checks[WHOLE]))
     windows = [[timing.sustain(run, step.window_s)]] if step.window_s else []
     found = _timed(step, model, checks[WHOLE])
     found = replace(found, max_error=error, by_region=by_region, checked_against=first.reference)
@@ -160,7 +178,7 @@ def deliver(
     is_slower = statistics.median(found.turn_speedups or [1]) < _NO_SLOWER
     if has_regions and is_slower and model.manifest.partitioned:
         return _again(replace(placement, kept=()))
-    shares = _shares(model, checks[WHOLE].first.feed, step.threads) if has_regions else {}
+    shares = _shares(model, checks[WHOLE], step.threads) if has_regions else {}
     parts = parts_of(lowered, placement, shares, found.latency_ms / 1e3)
     entries = placement.kept if model.manifest.partitioned else (WHOLE,)
     if not (model.manifest.partitioned or lowered.plan):  # TVM's program calls every region.

@@ -32,7 +32,7 @@ def _measurement(purpose: Purpose, seconds: list[list[float]], runs: int) -> Mea
 
 def run(step: Run, target: Target) -> Timings:
     workload = Workload.decode(step.definition)
-    expected = _cached_reference(workload, Path(step.reference))
+    expected = _cached_reference(workload.timed, Path(step.reference))
     rig = rig_for(workload, expected.inputs, target, step.footprint_bytes)
     calls = rig.calls([step.kernel, step.rival] if step.rival else [step.kernel])
     calls[0]()

@@ -14,6 +14,7 @@ from trimfleet.agent.workers.steps import RESULT, Assemble, Built, Evaluate, Eva
 from trimfleet.compiler.check.checking import Check
 from trimfleet.compiler.check.reference import MismatchError
 from trimfleet.compiler.linking import Linker
+from trimfleet.compiler.live.size_tensors import Measures
 from trimfleet.compiler.lowered import Entry, Lowered
 from trimfleet.compiler.target import Target
 from trimfleet.core.manifest import WHOLE
@@ -36,7 +37,7 @@ def _link(linker: Linker, selection: tuple[Built, ...], out: Path) -> None:
 def _checks(linker: Linker) -> dict[str, Check]:
     """For the whole model, and for each region in the library."""
     lowered = linker.lowered
-    sizes = lowered.partition.sizes if lowered.partition else {}
+    sizes = lowered.partition.sizes if lowered.partition else Measures()
     checks = {e.name: linker.graph.check(e, sizes) for e in linker.entries if e.name != WHOLE}
     return checks | {WHOLE: lowered.check(linker.source, linker.folder)}
 
@@ -51,13 +52,13 @@ def _raced(linker: Linker) -> list[Entry]:
     return [entry for entry in linker.entries if (entry.name == WHOLE) == wanted]
 
 
-def _run_all(models: Mapping[str, Model], checks: Mapping[str, Check]) -> None:
-    for name, model in models.items():
-        model.run(checks[name].first.feed)
+def _run_all(models: Mapping[str, Model], checks: Mapping[str, Check]) -> timing.Call:
+    each = [placing.usual_runs(model.run, checks[name]) for name, model in models.items()]
+    return timing.mixed([run for runs in each for run in runs])
 
 
 def _timed(call: timing.Call, others: Sequence[timing.Call] = ()) -> list[list[float]]:
-    once = timing.mean_seconds(call, 1)
+    once = timing.once(call)
     runs, rounds = timing.runs_in(_WINDOW_S, once), timing.affordable(_ROUNDS, once)
     return timing.in_turns([call, *others], runs, rounds)
 
@@ -70,11 +71,12 @@ def _race(step: Evaluate, linker: Linker, checks: Mapping[str, Check]) -> Evalua
         if step.assess:
             check_quantised(linker, _by_workload(selection), Path(str(index)), checks)
         models = {entry.name: every[entry.name] for entry in raced}
-        calls.append(functools.partial(_run_all, models, checks))
+        calls.append(_run_all(models, checks))
         if step.gpu:  # The first call captures the graph, and only later ones replay it.
             checks[WHOLE].first_sample(models[WHOLE].run)
         # The winner of a delivery meets the other samples once it has been written.
-        judge = Check.first_sample if step.deliver_to else Check.every_sample
+        judge = Check.first_sample if step.deliver_to else Check.every_variation
+        judge = Check.every_sample if step.assess else judge
         judged = every if step.assess else models
         errors.append(max((judge(checks[n], m.run) for n, m in judged.items()), default=0.0))
     found = Evaluation(max_error=errors[0])
@@ -104,11 +106,17 @@ def _in_onnx_runtime(
     """Checks and times a partitioned model with all its regions."""
     lowered = linker.lowered
     assert lowered.partition is not None
-    folder, feed = sessions.completed(Path("every region")), checks[WHOLE].first.feed
+    folder = sessions.completed(Path("every region"))
     run = functools.partial(sessions.of_file(folder).run, None)
     if lowered.partition.steady:
-        found = replace(found, max_error=checks[WHOLE].first_sample(run))
-    latency_ms, spread_ms = timing.median_and_spread_ms(_timed(functools.partial(run, feed))[0])
+        found = replace(
+            found,
+            max_error=checks[WHOLE].every_size(run)
+            if step.assess
+            else checks[WHOLE].first_sample(run),
+        )
+    usual = timing.mixed(placing.usual_runs(run, checks[WHOLE]))
+    latency_ms, spread_ms = timing.median_and_spread_ms(_timed(usual)[0])
     found = replace(found, latency_ms=latency_ms, spread_ms=spread_ms)
     if step.assess:
         contests = placing.contests_of(sessions, folder, lowered.regions, checks)

@@ -18,15 +18,16 @@ from trimfleet.runtime.tensors import Array
 def check_quantised(linker: Linker, chosen: Chosen, out: Path, checks: Mapping[str, Check]) -> None:
     """Checks each entry's layers one by one, in the library that was linked into `out`."""
 
-    def call(symbol: str, memory: Sequence[Array]) -> None:
-        kernel_of(library, symbol, linker.target.threads)(addresses_of(memory))
+    def call(symbol: str, memory: Sequence[Array], *sizes: Sequence[int]) -> None:
+        kernel_of(library, symbol, linker.target.threads, *sizes)(addresses_of(memory))
 
     for entry in linker.entries:
         check = checks[entry.name]
         if entry.plan and entry.plan.checkpoints and (layers := check.layers()):
             library = open_library((out / LIBRARY).read_bytes(), out / LIBRARY)
             ports = list(check.first.feed.values()), entry.outputs
-            check_layers(entry.plan, call, linker.weights_of(chosen, entry), ports, layers)
+            symbols = entry.live.values_of(ports[0]) if entry.live else ()
+            check_layers(entry.plan, call, linker.weights_of(chosen, entry), ports, layers, symbols)
 
 
 def accuracy_of(linker: Linker, run: Run) -> Accuracy | None:

@@ -13,6 +13,7 @@ import onnxruntime
 from trimfleet.agent.workers import timing
 from trimfleet.agent.workers.steps import Contest, Placement
 from trimfleet.compiler.check.checking import Check
+from trimfleet.compiler.check.runtimes import Run
 from trimfleet.compiler.graph.source import session_options
 from trimfleet.compiler.linking import Chosen, Linker
 from trimfleet.compiler.lowered import Entry, Lowered
@@ -21,7 +22,6 @@ from trimfleet.core.precision import Layer
 from trimfleet.runtime import Model
 from trimfleet.runtime.native import open_library
 from trimfleet.runtime.partitioned import session_with
-from trimfleet.runtime.tensors import Array
 
 _WINDOW_S, _ROUNDS = 0.01, 7
 # A pool spins for 60 ms after a run, which every turn would have to wait out.
@@ -32,6 +32,11 @@ _SLOW_SHARE, _SLOW_S, _PROFILE_RUNS = 0.1, 100e-6, 3
 # A region that starts this many times slower than its own nodes is not expected to catch up.
 _WITHIN_REACH = 4
 _CLEARLY_FASTER = 0.98
+
+
+def usual_runs(run: Run, check: Check) -> list[tuple[timing.Call, float]]:
+    """A call at each of the sizes that a model is timed at, with its weight."""
+    return [(functools.partial(run, feed), each.weight or 0.0) for each, feed in check.timed]
 
 
 def slow_operators(
@@ -45,9 +50,10 @@ def slow_operators(
     for _ in range(_PROFILE_RUNS):
         seconds = defaultdict(float, {"": 0.0})
         for name, plan in plans.items():
-            timed = models[name].timed_calls(checks[name].first.feed)
-            for call, (_, took) in zip(plan.calls, timed, strict=True):
-                seconds[call.plain] += took
+            operators = {call.name: call.plain for call in plan.calls}
+            for sized, feed in (each for each in checks[name].timed if each[0].weight):
+                for call, took in models[name].timed_calls(feed):
+                    seconds[operators[call]] += took * (sized.weight or 0)
         for operator, total in seconds.items():
             runs[operator].append(total)
     least = max(_SLOW_S, _SLOW_SHARE * min(runs.pop("")))
@@ -94,11 +100,10 @@ class Sessions:
         return self._session(folder, source.as_written(), source.path.parent)
 
 
-def _in_turns(
-    sessions: Sequence[onnxruntime.InferenceSession], feed: dict[str, Array]
-) -> list[list[float]]:
-    calls = [functools.partial(session.run, None, feed) for session in sessions]
-    once = max(timing.mean_seconds(call, 1) for call in calls)
+def _in_turns(sessions: Sequence[onnxruntime.InferenceSession], check: Check) -> list[list[float]]:
+    runs = (functools.partial(session.run, None) for session in sessions)
+    calls = [timing.mixed(usual_runs(run, check)) for run in runs]
+    once = max(map(timing.once, calls))
     return timing.apart_in_turns(calls, _WINDOW_S, timing.affordable(_ROUNDS, once))
 
 
@@ -109,7 +114,7 @@ def _contest(ours: Sequence[float], theirs: Sequence[float]) -> Contest:
 def contest(sessions: Sessions, folder: Path, entry: Entry, check: Check) -> Contest:
     """Both sides take and give row-major tensors, so each pays for its changes of layout."""
     both = sessions.ours(folder, entry), sessions.theirs(folder, entry)
-    return _contest(*_in_turns(both, check.first.feed))
+    return _contest(*_in_turns(both, check))
 
 
 def contests_of(
@@ -144,7 +149,7 @@ def place(
         sessions.of_file(sessions.completed(Path("winners"), winners)),
         sessions.theirs(folder),
     ]
-    whole, parts, source = _in_turns(offers, checks[WHOLE].first.feed)
+    whole, parts, source = _in_turns(offers, checks[WHOLE])
     contests[WHOLE] = _contest(whole, source)
     if contests[WHOLE].speedup > 1 and timing.median_ratio(parts, whole) > _CLEARLY_FASTER:
         return Placement((WHOLE,), contests)

@@ -43,14 +43,22 @@ def kernel_in(library: Path, symbol: str, threads: int) -> Callable[[Any], None]
     return kernel_of(open_library(library.read_bytes(), library), symbol, threads)
 
 
-def kernel_of(loaded: ctypes.CDLL, symbol: str, threads: int) -> Callable[[Any], None]:
+def kernel_of(
+    loaded: ctypes.CDLL,
+    symbol: str,
+    threads: int,
+    values: Sequence[int] = (0,),
+    shapes: Sequence[int] = (),
+) -> Callable[[Any], None]:
+    """A loop nest with live sizes needs a run's `values`, and each shape's place among them."""
     address = ctypes.c_void_p
+    lists = [(ctypes.c_int64 * len(each))(*each) if each else None for each in (values, shapes)]
     kernel = ctypes.cast(loaded[f"__tvm_ffi_{symbol}"], address)
-    types = (address, address, ctypes.c_int, ctypes.c_int)
-    call_kernel = function_of(loaded, "trimfleet_call_kernel", ctypes.c_char_p, *types)
+    types = (address, address, ctypes.c_int, ctypes.c_int, address, address)
+    call_kernel = function_of(loaded, "trimfleet_call_with_shapes", ctypes.c_char_p, *types)
 
     def call(addresses: Any) -> None:
-        if problem := call_kernel(kernel, addresses, len(addresses), threads):
+        if problem := call_kernel(kernel, addresses, len(addresses), threads, *lists):
             raise MemoryError(problem.decode())
 
     return call
@@ -67,8 +75,10 @@ class CpuRig:
         self._workload, self._inputs, self._target = workload, inputs, target
         self._footprint_bytes = min(footprint_bytes, _MAX_FOOTPRINT_BYTES)
         variable = [i for i, arg in enumerate(workload.args) if not arg.constant]
-        arrays = aligned([*(inputs[i] for i in variable), poisoned(workload.out)])
+        arrays = aligned([*(inputs[i] for i in variable), poisoned(workload.timed.out)])
         self._fixed = dict(zip([*variable, len(inputs)], arrays, strict=True))
+        if workload.sizes:
+            self._fixed[len(inputs) + 1] = np.array(workload.sizes, np.int64)
         self._out = arrays[-1]
         self._rotations: dict[str, Iterator[Any]] = {}
         self._copies: list[list[Array]] = []
@@ -84,7 +94,7 @@ class CpuRig:
         copies = max(1, min(_MAX_COPIES, self._footprint_bytes // size)) if size else 1
         self._copies.append(aligned([*constants.values()] * copies))
         tensors = iter(self._copies[-1])
-        indices = range(len(self._workload.tensors))
+        indices = range(len(self._fixed) + len(constants))
         return itertools.cycle(
             [
                 addresses_of(

@@ -9,6 +9,7 @@ from trimfleet.core.device import Cpu, Gpu
 from trimfleet.core.load import Load, Served
 from trimfleet.core.model import Evaluation, InputShape, KernelTime, LeftOut, Options, Roofline
 from trimfleet.core.precision import Narrowing
+from trimfleet.core.ranges import Range, Usual
 from trimfleet.core.space import Candidate
 from trimfleet.core.trial import Limits, Measurement
 
@@ -108,6 +109,8 @@ class Lower(_Step, frozen=True):
     left_out: LeftOut = LeftOut()
     calibration: str = ""
     narrowing: Narrowing = Narrowing()
+    ranges: tuple[Range, ...] = ()
+    usual: tuple[Usual, ...] = ()
 
     def reads(self) -> list[str]:
         given = (self.sample, self.calibration, self.lowered)

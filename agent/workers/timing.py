@@ -4,7 +4,7 @@ import functools
 import math
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,6 +36,27 @@ class GpuCall:
         return runs * float(timer(*self.args).mean)
 
 
+class Mix:
+    """Calls with weights, such as a model's at its usual sizes. Its time is their weighted mean.
+
+    Called, it makes the one that is furthest behind its share.
+    """
+
+    def __init__(self, weighted: Iterable[tuple[Call, float]]) -> None:
+        self.weighted = [(call, weight) for call, weight in weighted if weight]
+        self._owed = [0.0] * len(self.weighted)
+
+    def __call__(self) -> None:
+        self._owed = [owed + each[1] for owed, each in zip(self._owed, self.weighted, strict=True)]
+        index = self._owed.index(max(self._owed))
+        self._owed[index] -= sum(weight for _, weight in self.weighted)
+        self.weighted[index][0]()
+
+
+def mixed(weighted: Sequence[tuple[Call, float]]) -> Call:
+    return weighted[0][0] if len(weighted) == 1 else Mix(weighted)
+
+
 def _host_seconds(call: Call, runs: int) -> float:
     start = time.perf_counter()
     for _ in range(runs):
@@ -44,6 +65,8 @@ def _host_seconds(call: Call, runs: int) -> float:
 
 
 def mean_seconds(call: Call, runs: int) -> float:
+    if isinstance(call, Mix):
+        return sum(weight * mean_seconds(each, runs) for each, weight in call.weighted)
     elapsed = call.seconds(runs) if isinstance(call, GpuCall) else _host_seconds(call, runs)
     if elapsed <= 0:
         raise RuntimeError("the clock reports that no time has passed")
@@ -52,6 +75,11 @@ def mean_seconds(call: Call, runs: int) -> float:
 
 def runs_in(window_s: float, seconds: float) -> int:
     return min(math.ceil(window_s / seconds), 10_000)
+
+
+def once(call: Call) -> float:
+    """The seconds that one timing of it takes."""
+    return _host_seconds(functools.partial(mean_seconds, call, 1), 1)
 
 
 def affordable(rounds: int, seconds: float) -> int:

@@ -54,14 +54,16 @@ def _offers(step: steps.Narrow, target: Target) -> Analysis:
     path, options = Path(step.model), step.options
     model = source.open_model(path, step.max_nodes)
     _require_listed_weights(step)
-    inputs = source.fix_shapes(model, step.shapes)
+    inputs = source.fix_shapes(model, step.shapes, step.ranges)
     sample, calibration = _given(step.sample), _given(step.calibration)
-    wide = FloatModel(source.upgraded(model), path, inputs, sample, calibration, Path.cwd())
+    wide = FloatModel(
+        source.upgraded(model), path, inputs, sample, calibration, Path.cwd(), step.ranges
+    )
     has_bfloat16 = any(
         s.precision is Precision.BFLOAT16 and s.suits(target) for s in all_sketches()
     )
     offers = wide.offers(options.precision, options.max_error, has_bfloat16=has_bfloat16)
-    return Analysis((), 0, offers=offers)
+    return Analysis((), 0, offers=offers, ranged=bool(step.ranges))
 
 
 def _lower(step: steps.Lower, target: Target) -> Analysis:
@@ -84,6 +86,8 @@ def _lower(step: steps.Lower, target: Target) -> Analysis:
         left_out=step.left_out,
         narrowing=step.narrowing,
         calibration=_given(step.calibration),
+        ranges=step.ranges,
+        usual=step.usual,
     )
     _require_listed_weights(step)
     return Lowered.read(folder).analysis(target, step.options.space)

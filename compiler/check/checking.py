@@ -6,7 +6,7 @@ where ONNX Runtime lacks the opset or a kernel.
 
 import dataclasses
 import functools
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,22 +22,25 @@ from trimfleet.compiler.check.runtimes import Reference, Run
 from trimfleet.compiler.check.samples import (
     Origin,
     Sample,
+    Sized,
     given_inputs,
+    is_numeric,
+    numeric,
     read_layers,
     sample_inputs,
     save_layers,
     save_sample,
     spread_of,
 )
+from trimfleet.compiler.check.sizes import SizeSamples
 from trimfleet.compiler.check.structured import table_sizes, variations
 from trimfleet.compiler.graph.exposing import label_of
-from trimfleet.compiler.graph.source import (
-    is_plain,
-    uses_float16,
-)
+from trimfleet.compiler.graph.source import uses_float16
 from trimfleet.compiler.graph.support import inlined
+from trimfleet.compiler.live.inputs import Live, Values
 from trimfleet.core.errors import BadInputError, brief
 from trimfleet.core.manifest import NO_TENSOR, STRING, Port
+from trimfleet.core.ranges import Usual
 from trimfleet.runtime.tensors import Array
 
 _CHANGED = "reference.onnx"
@@ -52,15 +55,6 @@ class UnloadableError(BadInputError):
     """No reference can run the model."""
 
 
-def _is_numeric(output: object) -> bool:
-    return isinstance(output, np.ndarray) and is_plain(output.dtype)
-
-
-def numeric(outputs: Sequence[Array]) -> list[Array]:
-    """With an empty array for each that is no numeric tensor."""
-    return [x if _is_numeric(x) else np.zeros(0) for x in outputs]
-
-
 def port_of(name: str, value: Any) -> Port:
     if not isinstance(value, np.ndarray):
         return Port(name, (), NO_TENSOR)
@@ -68,8 +62,8 @@ def port_of(name: str, value: Any) -> Port:
 
 
 def share_of_nans(outputs: Sequence[Array]) -> float:
-    nans = sum(int(np.isnan(each).sum()) for each in filter(_is_numeric, outputs))
-    return nans / max(1, sum(each.size if _is_numeric(each) else 1 for each in outputs))
+    nans = sum(int(np.isnan(each).sum()) for each in filter(is_numeric, outputs))
+    return nans / max(1, sum(each.size if is_numeric(each) else 1 for each in outputs))
 
 
 def first_sample(
@@ -131,9 +125,12 @@ def record_samples(
     *,
     changed: bool = False,
     varied: bool = True,
+    live: Live | None = None,
+    usual: Sequence[Usual] = (),
 ) -> tuple[Port, ...]:
     """Saves the `given` or seeded inputs, and if `varied` their variations, with the reference's
-    outputs. An output that is no numeric tensor is saved as an empty one.
+    outputs. An output that is no numeric tensor is saved as an empty one. A `live` model also gets
+    samples throughout its ranges.
 
     Returns the outputs' description. A `changed` model is the reference in its file's place.
     """
@@ -144,12 +141,16 @@ def record_samples(
     feed, outputs = first_sample(reference, inputs, given)
     save_sample(folder, 0, feed, numeric(outputs))
     described: list[str] = []
-    if varied and all(map(_is_numeric, outputs)):
+    if varied and all(map(is_numeric, outputs)):
         for description, other, found in varied_runs(reference, feed, model, given=bool(given)):
             if share_of_nans(found) < 1:
                 described.append(description)
                 save_sample(folder, len(described), other, found)
     Origin(reference.name, uses_float16(model), tuple(described)).save(folder)
+    if live:
+        samples = SizeSamples(reference, feed, live, folder)
+        samples.add_whole_ranges(usual)
+        samples.save()
     return tuple(map(port_of, names, outputs))
 
 
@@ -174,8 +175,40 @@ class Check:
         self._read = functools.partial(
             Sample.read, folder, inputs, outputs, reduced=reduced, entry=entry
         )
-        self._variations = Origin.read(folder, entry).variations
+        self._origin = Origin.read(folder, entry)
         self.first = self._read()
+
+    @property
+    def sizes(self) -> tuple[Sized, ...]:
+        return self._origin.sizes
+
+    def sample(self, number: int) -> Sample:
+        return self._read(number=number) if number else self.first
+
+    @functools.cached_property
+    def timed(self) -> list[tuple[Sized, dict[str, Array]]]:
+        """The inputs that the model is timed with."""
+        timed = [each for each in self.sizes if each.weight is not None] or [Sized(0, {}, 1.0)]
+        return [(each, self.sample(each.number).feed) for each in timed]
+
+    def model(self) -> onnx.ModelProto:
+        """The one whose outputs are expected."""
+        if self._nodes:
+            return self._nodes()
+        return onnx.load_model_from_string(reference_file(self._path, self._folder).read_bytes())
+
+    def add_sizes(self, live: Live, sizes: Sequence[Values], bfloat16: Collection[str]) -> None:
+        """Samples at or near these, as far as the source takes them."""
+        model = self.model()
+        reference = Reference(model, self._path.parent)
+        samples = SizeSamples(reference, self.first.feed, live, self._folder, self._entry)
+        for values in sizes:
+            samples.add_near(values)
+        samples.save()
+        self._origin = Origin.read(self._folder, self._entry)
+        del reference, samples
+        if self._origin.noise:
+            self.record_narrow(model, bfloat16)
 
     def _quantised_values(self, model: onnx.ModelProto, nodes: Sequence[onnx.NodeProto]) -> Layers:
         """For the first sample."""
@@ -188,7 +221,9 @@ class Check:
         return {name: (label, x) for (name, label), x in named if x.dtype.kind in "iu"}
 
     def record_narrow(self, model: onnx.ModelProto, bfloat16: Collection[str] = ()) -> None:
-        """Records what a quantised model is judged by, or one with `bfloat16` layers."""
+        """Records what a quantised model is judged by, or one with `bfloat16` layers, for the
+        samples that lack it.
+        """
         model = with_float_products(inlined(model), ["DynamicQuantizeMatMul"])  # It rounds inside.
         rounded = [name for node in model.graph.node for name in node.output if name in bfloat16]
         nodes = noise.rounding_nodes(model)
@@ -198,10 +233,10 @@ class Check:
             layers = self._quantised_values(model, nodes) if nodes else {}
             moved = {name: values for name, (_, values) in layers.items()}
             twin = Reference(noise.noisy_twin(model, moved, rounded), self._path.parent)
-            fewest = min(want.size for _, want in self.first.expected) or 1
-            count = min(_MOST_NOISE_RUNS, -(-_NOISE_VALUES // fewest)) if moved else 1
-            allowed = []
-            for sample in (self._read(number=n) for n in range(1 + len(self._variations))):
+            allowed = list(self._origin.noise)
+            for sample in map(self.sample, range(len(allowed), 1 + len(self._origin.variations))):
+                fewest = min(want.size for _, want in sample.expected) or 1
+                count = min(_MOST_NOISE_RUNS, -(-_NOISE_VALUES // fewest)) if moved else 1
                 runs = [numeric(twin.run(sample.feed, may_turn=True)) for _ in range(count)]
                 outputs = zip(zip(*runs, strict=True), sample.expected, strict=True)
                 allowed.append(
@@ -214,8 +249,8 @@ class Check:
             raise
         except Exception:  # As with 4-bit values, which it cannot give. The strict check stays.
             return
-        origin = Origin.read(self._folder, self._entry)
-        dataclasses.replace(origin, noise=tuple(allowed)).save(self._folder, self._entry)
+        self._origin = dataclasses.replace(self._origin, noise=tuple(allowed))
+        self._origin.save(self._folder, self._entry)
         save_layers(self._folder, layers, self._entry)
         self.first = self._read()
 
@@ -226,24 +261,32 @@ class Check:
         """The largest absolute error, if it is within the tolerance."""
         return self._judged(self.first, run(self.first.feed), varied=False)
 
-    def every_sample(self, run: Run) -> float:
-        """As `first_sample`, once the variations are right too."""
+    def _samples(self, run: Run, numbers: Iterable[int]) -> float:
         error = self.first_sample(run)
-        for number, description in enumerate(self._variations, 1):
-            sample = self._read(number=number)
+        for number in filter(None, numbers):
+            sample = self.sample(number)
             try:
                 self._judged(sample, run(sample.feed), varied=True)
             except MismatchError as mismatch:
-                said = f"{mismatch}, on inputs with {description}"
+                said = f"{mismatch}, on inputs with {self._origin.variations[number - 1]}"
                 raise MismatchError(said, mismatch.output) from None
         return error
 
+    def every_sample(self, run: Run) -> float:
+        """As `first_sample`, once the variations and the other sizes are right too."""
+        return self._samples(run, range(1 + len(self._origin.variations)))
+
+    def every_size(self, run: Run) -> float:
+        return self._samples(run, (each.number for each in self.sizes))
+
+    def every_variation(self, run: Run) -> float:
+        """Those that have the first sample's sizes."""
+        others = {each.number for each in self.sizes}
+        return self._samples(run, sorted({*range(1 + len(self._origin.variations))} - others))
+
     @functools.cached_property
     def _float64(self) -> Float64Model:
-        if self._nodes:
-            return Float64Model(self._nodes(), self._path.parent)
-        file = reference_file(self._path, self._folder)
-        return Float64Model(onnx.load_model_from_string(file.read_bytes()), self._path.parent)
+        return Float64Model(self.model(), self._path.parent)
 
     def _judged(self, sample: Sample, outputs: Sequence[Array], *, varied: bool) -> float:
         """Where the outputs differ from the reference's, float64 decides.

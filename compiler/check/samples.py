@@ -13,7 +13,7 @@ import numpy as np
 from trimfleet.compiler.check.layers import Layers
 from trimfleet.compiler.check.reference import MismatchError
 from trimfleet.core.errors import BadInputError, brief
-from trimfleet.core.manifest import STRING, Port
+from trimfleet.core.manifest import ELEMENT_TYPES, STRING, Port
 from trimfleet.core.tolerance import tolerance
 from trimfleet.core.units import format_shape
 from trimfleet.runtime.tensors import Array
@@ -25,17 +25,28 @@ _FEW = 8
 
 
 @dataclass(frozen=True)
+class Sized:
+    """The sample of this `number` has these sizes. One with a `weight` is timed."""
+
+    number: int
+    sizes: dict[str, int]
+    weight: float | None = None
+
+
+@dataclass(frozen=True)
 class Origin:
     """Who computed the samples' outputs, and whether values passed through float16 on the way.
 
     `variations` describes each sample after the first. A quantised or bfloat16 model has `noise`:
-    for each sample and output, the RMS difference that is allowed. None allows any.
+    for each sample and output, the RMS difference that is allowed. None allows any. With ranges,
+    `sizes` has the first sample and those at other sizes.
     """
 
     reference: str = ONNX_RUNTIME
     half: bool = False
     variations: tuple[str, ...] = ()
     noise: tuple[tuple[float | None, ...], ...] = ()
+    sizes: tuple[Sized, ...] = ()
 
     def save(self, folder: Path, entry: str = "") -> None:
         (folder / f"{entry}{_ORIGIN}").write_bytes(msgspec.json.encode(self))
@@ -45,6 +56,15 @@ class Origin:
         """The usual one, for a sample that was copied without it."""
         path = folder / f"{entry}{_ORIGIN}"
         return msgspec.json.decode(path.read_bytes(), type=Origin) if path.exists() else Origin()
+
+
+def is_numeric(output: object) -> bool:
+    return isinstance(output, np.ndarray) and str(output.dtype) in ELEMENT_TYPES
+
+
+def numeric(outputs: Sequence[Array]) -> list[Array]:
+    """With an empty array for each that is no numeric tensor."""
+    return [x if is_numeric(x) else np.zeros(0) for x in outputs]
 
 
 def _samples(port: Port, random: np.random.Generator, *, positive: bool) -> Array:
@@ -172,7 +192,7 @@ class Sample:
 
         (feed, expected), origin = _files(folder, number, entry), Origin.read(folder, entry)
         reduced = reduced or origin.half
-        noise = origin.noise[number] if origin.noise else ()
+        noise = origin.noise[number] if number < len(origin.noise) else ()
         return Sample(
             dict(named(feed, inputs)), named(expected, outputs), reduced, origin.reference, noise
         )

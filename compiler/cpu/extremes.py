@@ -21,6 +21,7 @@ from trimfleet.compiler.kernel.base import (
 )
 from trimfleet.compiler.kernel.builder import ceil_div
 from trimfleet.compiler.kernel.rows import Fold, across_lanes
+from trimfleet.compiler.live.formulas import common_factor, high, low, magnitude
 from trimfleet.compiler.target import Target
 from trimfleet.compiler.workload import Extremes, Ints, Workload
 
@@ -32,14 +33,14 @@ _APART = 16
 class Ranging(CpuSketch):
     name = "ranging"
     version = 1
-    any_workload = True
+    any_workload = any_size = True
 
     def fits(self, workload: Workload) -> bool:
         return isinstance(workload.core, Extremes)
 
     def knobs(self, workload: Workload, target: Target) -> dict[str, Ints]:
         return {
-            "vectors": vector_counts(workload.args[0].size, target, (1, 2, 4)),
+            "vectors": vector_counts(high(workload.args[0].size), target, (1, 2, 4)),
             "shares": share_values(workload, target)[:2],
         }
 
@@ -49,17 +50,17 @@ class Ranging(CpuSketch):
 
     def emit(self, kernel: Kernel, knobs: Knobs) -> None:
         k, x = kernel, kernel.workload.args[0]
-        axes = sorted(zip(x.shape, x.strides, strict=True), key=lambda axis: -abs(axis[1]))
+        axes = sorted(zip(x.shape, x.strides, strict=True), key=lambda axis: -magnitude(axis[1]))
         *lines, (extent, stride) = ir.merged([axis for axis in axes if axis[1]]) or [(1, 0)]
-        lanes = min(knobs["vectors"] * k.target.lanes, extent)
+        lanes = min(knobs["vectors"] * k.target.lanes, max(low(extent), common_factor(extent)))
         per_line = ceil_div(extent, lanes)
         steps = ir.length(lines) * per_line
-        parts = min(steps, k.target.threads if knobs["shares"] else 1)
+        parts = min(high(steps), k.target.threads if knobs["shares"] else 1)
         found = k.stack("found", parts * _APART)
         with k.shared_loop(parts, "part", knobs["shares"]) as part:
             totals = [k.register(fold.start(lanes)) for fold in _FOLDS]
             with k.even_part(part, parts, steps, "step") as (first, nth):
-                line, step = ir.unravel(first + nth, (steps // per_line, per_line))
+                line, step = ir.unravel(first + nth, (ir.length(lines), per_line))
                 # A line's last vector overlaps the one before it, which changes no extreme.
                 start = ir.lesser(step * lanes, extent - lanes) if extent % lanes else step * lanes
                 at = x.offset + ir.locate(line, lines) + start * stride

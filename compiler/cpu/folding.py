@@ -40,6 +40,7 @@ from trimfleet.compiler.kernel.rows import (
     across_lanes,
     itself,
 )
+from trimfleet.compiler.live.formulas import high, magnitude
 from trimfleet.compiler.target import Target
 from trimfleet.compiler.workload import Ints, Normalize, Reduce, Softmax, Workload
 
@@ -48,8 +49,8 @@ def kept_and_folded(workload: Workload) -> tuple[list[Axis], list[Axis], bool]:
     """The kept and the folded axes in memory order, and whether the innermost is folded."""
     core, x = workload.core, workload.args[0]
     assert isinstance(core, Reduce | Softmax | Normalize)
-    order = [axis for axis, size in enumerate(x.shape) if size > 1]
-    order.sort(key=lambda axis: -abs(x.strides[axis] or math.inf))
+    order = [axis for axis, size in enumerate(x.shape) if size != 1]
+    order.sort(key=lambda axis: -(magnitude(x.strides[axis]) or math.inf))
     kept = axes_of(workload, (a for a in order if a not in core.axes), x.shape)
     folded = axes_of(workload, (a for a in order if a in core.axes), x.shape)
     return kept, folded, not order or order[-1] in core.axes
@@ -58,7 +59,7 @@ def kept_and_folded(workload: Workload) -> tuple[list[Axis], list[Axis], bool]:
 class Folding(CpuSketch):
     name = "folding"
     version = 1
-    any_workload = True
+    any_workload = any_size = True
 
     def fits(self, workload: Workload) -> bool:
         return isinstance(workload.core, Reduce | Softmax | Normalize)
@@ -67,7 +68,7 @@ class Folding(CpuSketch):
         kept, folded, along = kept_and_folded(workload)
         _, inner = split_innermost(workload, folded if along else kept)
         return {
-            "vectors": vector_counts(inner.extent, target),
+            "vectors": vector_counts(high(inner.extent), target),
             "shares": share_values(workload, target),
         }
 
@@ -88,15 +89,17 @@ class Folding(CpuSketch):
             return
         outer, inner = split_innermost(k.workload, kept)
         whole, tail = divmod(inner.extent, lanes)
-        steps = whole + bool(tail)
+        steps = ir.ceil_div(inner.extent, lanes)
         items = total_extent(outer) * steps
         with k.shared_loop(items, "item", knobs["shares"]) as item:
             step = ir.mod(item, steps)
-            offsets = advance(advance(k.origin, outer, ir.div(item, steps)), [inner], step * lanes)
-            variants = [(lanes, not tail or step < whole), (tail, step >= whole)]
-            for count, condition in variants[not whole : 1 + bool(tail)]:
-                with k.when(condition):
-                    _Row(k, offsets, folded, inner, count).emit()
+            line = advance(k.origin, outer, ir.div(item, steps))
+            if whole:
+                with k.when(not tail or step < whole):
+                    _Row(k, advance(line, [inner], step * lanes), folded, inner, lanes).emit()
+            with k.when(step >= whole):
+                for start, count in k.tail(inner.extent, lanes):
+                    _Row(k, advance(line, [inner], start), folded, inner, count).emit()
 
 
 def _in_powers_of_two(b: Builder, extent: int) -> Iterator[tuple[Expr, int]]:
@@ -146,8 +149,7 @@ class _Row(Row):
 
     def _widths(self) -> list[int]:
         """Of the vectors that a pass loads."""
-        extent = self.inner.extent if self.along else self.lanes
-        return sorted({min(extent, self.lanes), extent % self.lanes} - {0})
+        return ir.vector_widths(self.inner.extent if self.along else self.lanes, self.lanes)
 
     def fold(self, how: Fold, *terms: Term) -> list[Expr]:
         k, widths = self.k, self._widths()
@@ -189,12 +191,11 @@ class _Row(Row):
             for first, count in _in_powers_of_two(k, total_extent(self.outer)):
                 yield [load(first + i, 0, lanes) for i in range(count)]
             return
-        whole, tail = divmod(self.inner.extent, lanes)
         with k.loop(total_extent(self.outer), "fold") as line:
-            for first, count in _in_powers_of_two(k, whole):
+            for first, count in _in_powers_of_two(k, self.inner.extent // lanes):
                 yield [load(line, (first + i) * lanes, lanes) for i in range(count)]
-            if tail:
-                yield [load(line, whole * lanes, tail)]
+            for start, count in k.tail(self.inner.extent, lanes):
+                yield [load(line, start, count)]
 
     def _result(self, totals: Iterable[Register], how: Fold) -> Expr:
         vectors = [total.get() for total in totals]

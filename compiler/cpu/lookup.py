@@ -13,6 +13,7 @@ from trimfleet.compiler.kernel import builder as ir
 from trimfleet.compiler.kernel import typed_math
 from trimfleet.compiler.kernel.base import Kernel
 from trimfleet.compiler.kernel.builder import Expr
+from trimfleet.compiler.live.formulas import expression
 from trimfleet.compiler.workload import Ints, Lookup, Workload
 
 _TABLE, _INDICES, _WEIGHTS = range(3)
@@ -36,7 +37,7 @@ def _picked(k: Kernel, axis: int, at: Sequence[Expr], strides: Ints, lanes: int)
     table = k.workload.args[_TABLE]
     count = lanes if strides[_INDICES] else 1
     index = ir.cast(k.read(_INDICES, at[_INDICES], count, strides[_INDICES]), "int64")
-    first, last = (ir.splat(tirx.const(n, "int64"), count) for n in (0, table.shape[axis] - 1))
+    first, last = (ir.splat(expression(n, "int64"), count) for n in (0, table.shape[axis] - 1))
     row = ir.cast(tirx.max(tirx.min(index, last), first), "int32")
     start = k.register(row * table.strides[axis]).get()
     if count == 1:

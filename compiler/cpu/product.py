@@ -7,6 +7,7 @@ from trimfleet.compiler.cpu.microkernels import FMA, Microkernel
 from trimfleet.compiler.cpu.words import WordPacking
 from trimfleet.compiler.kernel.base import Axis, Packing, axes_of
 from trimfleet.compiler.kernel.builder import Walk, ceil_div, length, merged
+from trimfleet.compiler.live.formulas import is_live
 from trimfleet.compiler.workload import Arg, Conv, Ints, Workload, channels_last
 
 # With fewer words in a pixel, choosing each tap's address costs more than a padded copy.
@@ -113,7 +114,8 @@ def _conv(workload: Workload, core: Conv, microkernel: Microkernel, *, may_skirt
     window, spatial = core.window, range(2, len(out.shape))
     inputs, outputs = ceil_div(weights.shape[1], microkernel.group), weights.shape[0] // core.groups
     reach = window.reach(out.shape[2:])
-    overhangs = any(r > n for r, n in zip(reach, given.shape[2:], strict=True))
+    axes = zip(reach, given.shape[2:], window.after, strict=True)
+    overhangs = any(after > 0 if is_live(n) else r > n for r, n, after in axes)
     is_padded = overhangs or any(window.before)
     x, staged = _in_words(given, 1, weights.shape[1], microkernel), None
     skirts = is_padded and may_skirt and inputs >= _LEAST_TAP_WORDS

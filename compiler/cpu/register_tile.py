@@ -10,6 +10,7 @@ from trimfleet.compiler.kernel import builder as ir
 from trimfleet.compiler.kernel.base import InvalidCandidateError, Kernel, Knobs
 from trimfleet.compiler.kernel.builder import Buffer, Expr, Register, Walk, ceil_div
 from trimfleet.compiler.kernel.sums import PRODUCT_BLOCK, in_blocks, is_long
+from trimfleet.compiler.live.formulas import high, is_live
 from trimfleet.compiler.target import Target
 from trimfleet.compiler.workload import Ints
 
@@ -38,6 +39,8 @@ def require_registers(knobs: Knobs, target: Target, microkernel: Microkernel = F
 
 def row_counts(height: int) -> Ints:
     """Tiles are evened out, so only some heights can occur."""
+    if is_live(height):
+        return tuple(range(1, min(high(height), _MAX_ROWS) + 1))
     return tuple(sorted({ceil_div(height, ceil_div(height, n)) for n in range(1, _MAX_ROWS + 1)}))
 
 
@@ -54,42 +57,14 @@ def _promise(height: int, columns: int, target: Target, tile: tuple[int, int]) -
 def likely_tiles(
     height: int, columns: int, vectors: Ints, target: Target, microkernel: Microkernel = FMA
 ) -> list[tuple[int, int]]:
-    """(rows, vectors) that fit the registers, best first."""
+    """(rows, vectors) that fit the registers, best first.
+
+    A live product is taken at its largest, since its tiles shrink with it.
+    """
     tiles = [(rows, n) for rows in row_counts(height) for n in vectors]
+    height, columns = high(height), high(columns)
     tiles = [tile for tile in tiles if _registers(*tile, microkernel) <= target.registers]
     return sorted(tiles, key=lambda tile: -_promise(height, columns, target, tile))
-
-
-class Rows:
-    """Cuts `height` rows into tiles of two heights, one row apart, so that none is thin."""
-
-    def __init__(self, height: int, most: int) -> None:
-        self.tiles = ceil_div(height, most)
-        self.short, self._tall_tiles = divmod(height, self.tiles)
-        self.tallest = ceil_div(height, self.tiles)
-
-    def first_of(self, tile: Expr) -> Expr:
-        return tile * self.short + (ir.lesser(tile, self._tall_tiles) if self._tall_tiles else 0)
-
-    def of_block(self, k: Kernel, block: Expr, blocks: int) -> tuple[Expr, Expr]:
-        """The first row of one of so many even runs of tiles, and how many rows that has."""
-        size, longer = divmod(self.tiles, blocks)
-        first, end = (self.first_of(b * size + ir.lesser(b, longer)) for b in (block, block + 1))
-        return k.let(first), k.let(end - first)
-
-    def _is_tall(self, tile: Expr) -> Expr:
-        return bool(self._tall_tiles) and tile < self._tall_tiles
-
-    def height_of(self, tile: Expr) -> Expr:
-        return ir.choose(self._is_tall(tile), self.short + 1, self.short)
-
-    def variants(self, k: Kernel, tile: Expr) -> Iterator[int]:
-        """The tile's height, in a branch for each that it may have."""
-        tall = self._is_tall(tile)
-        for height, condition in ((self.short + 1, tall), (self.short, ir.negated(tall))):
-            if condition is not False:
-                with k.when(condition):
-                    yield height
 
 
 @dataclass(frozen=True)
@@ -107,12 +82,14 @@ class RegisterTile:
     depth: int
     sharers: int
     microkernel: Microkernel = FMA
-    panel_width: int = 0
+    panel_width: Expr = None
 
     @property
-    def width(self) -> int:
+    def width(self) -> Expr:
         """That of a panel of weights. Unless it is given, the tile is as wide."""
-        return self.panel_width or self.knobs["vectors"] * self.k.target.lanes
+        if self.panel_width is None:
+            return self.knobs["vectors"] * self.k.target.lanes
+        return self.panel_width
 
     def zeros(self, height: int) -> list[Register]:
         zero = ir.splat(tirx.const(0, self.microkernel.sum), self.k.target.lanes)
@@ -130,7 +107,7 @@ class RegisterTile:
         """`rows` and `right` are the operands' offsets; this is the `nth` of the sharers."""
         k, rows = self.k, [self.k.let(at) for at in rows]
         run, stride = (ir.merged(self.walk) or [(1, 0)])[-1]
-        run = min(run, self.depth)
+        run = ir.lesser(run, self.depth)
 
         def lefts(number: Expr) -> list[tuple[Buffer, Expr]]:
             base = k.let(ir.locate(number * run, self.walk))
@@ -151,14 +128,16 @@ class RegisterTile:
         drifting = sums if self.microkernel.sum == "float32" else []
         # A long run is cut into equal pieces of at most one block, and a shorter one after them.
         piece = run
-        if drifting and is_long(self.depth, PRODUCT_BLOCK) and run > PRODUCT_BLOCK:
+        if is_live(run):
+            piece = PRODUCT_BLOCK
+        elif drifting and is_long(self.depth, PRODUCT_BLOCK) and run > PRODUCT_BLOCK:
             piece = ceil_div(run, ceil_div(run, PRODUCT_BLOCK) * unroll) * unroll
         with (
             in_blocks(k, drifting, self.depth, PRODUCT_BLOCK, per_step=piece) as stepped,
             k.loop(self.depth // run, "run") as outer,
         ):
             rows = lefts(outer)
-            for start, length in k.vectors(run, piece):
+            for start, length in self._pieces(run, piece):
                 for offset, count in k.vectors(length, unroll):
                     first = start + offset
                     if self.knobs["prefetch"]:
@@ -167,6 +146,16 @@ class RegisterTile:
                         words = [(buffer, at + step * stride) for buffer, at in rows]
                         self._step(sums, words, right + (outer * run + step) * self.width)
                 stepped()
+
+    def _pieces(self, run: int, piece: int) -> Iterator[tuple[Expr, Expr]]:
+        """A loop over the run: each piece's start and length."""
+        if not is_live(run):
+            yield from self.k.vectors(run, piece)
+        elif not is_long(run, piece):
+            yield 0, run
+        else:
+            with self.k.loop(ceil_div(run, piece), "piece") as index:
+                yield index * piece, self.k.let(ir.lesser(run - index * piece, piece))
 
     def _step(
         self, sums: Sequence[Register], lefts: Sequence[tuple[Buffer, Expr]], right: Expr
@@ -191,6 +180,9 @@ class RegisterTile:
 def panel_vectors(k: Kernel, columns: int, width: int, panel: Expr) -> Iterator[tuple[Expr, int]]:
     """Covers those of a panel's `width` columns that exist: (start within it, lanes)."""
     panels, lanes = ceil_div(columns, width), k.target.lanes
+    if is_live(columns):
+        yield from k.vectors(k.let(ir.lesser(columns - panel * width, width)), lanes)
+        return
     last = panels == 1 or ir.equal(panel, panels - 1)
     whole, tail = divmod(columns - (panels - 1) * width, lanes)
     if columns >= lanes:

@@ -34,6 +34,7 @@ from trimfleet.compiler.kernel.base import (
 from trimfleet.compiler.kernel.builder import Expr, Register, ceil_div
 from trimfleet.compiler.kernel.stealing import balanced_loop
 from trimfleet.compiler.kernel.windows import Windows, taps_first
+from trimfleet.compiler.live.formulas import greatest, high, is_live, low
 from trimfleet.compiler.target import Target
 from trimfleet.compiler.workload import FLOAT_BYTES, Ints, Pool, Workload
 
@@ -59,19 +60,20 @@ def _registers(knobs: Knobs) -> int:
 class Sliding(CpuSketch):
     name = "sliding"
     version = 2
-    any_workload = True
+    any_workload = any_size = True
 
     def fits(self, workload: Workload) -> bool:
         return isinstance(workload.core, Pool) or workload.depthwise
 
     def knobs(self, workload: Workload, target: Target) -> dict[str, Ints]:
-        _, channels, *outer, width = workload.out.shape
+        _, channels, *outer, _ = workload.out.shape
+        width = max(1, workload.timed.out.shape[-1])
         window = Windows(workload).window
         overlaps = outer and window.stride[-2] < window.size[-2] <= _MAX_UNROLLED_LINES
         return {
-            "lines": tuple(n for n in (1, 2, 3, 4) if n == 1 or (overlaps and n <= outer[-1])),
+            "lines": tuple(n for n in (1, 2, 3, 4) if n == 1 or (overlaps and n <= low(outer[-1]))),
             "pixels": tuple(n for n in (1, 2, 3, 4, 5, 6, 7, 8, 10, 14) if n <= width),
-            "vectors": choices_to(ceil_div(channels, _lanes(workload, target)), (1, 2, 4)),
+            "vectors": choices_to(ceil_div(high(channels), _lanes(workload, target)), (1, 2, 4)),
             "channels_outer": (0, 1),
             "shares": share_values(workload, target, stealing=True),
         }
@@ -116,8 +118,8 @@ class _Loops(Windows):
         height, shares = self.knobs["lines"], self.knobs["shares"]
         grid = (batch, *outer[:-1], *(ceil_div(extent, height) for extent in outer[-1:]))
         lines = math.prod(grid)
-        inner_shares = abs(shares) if lines == 1 else 0
-        with balanced_loop(k, lines, "line", shares) as line:
+        inner_shares = abs(shares) if low(lines) <= 1 and not (is_live(lines) and outer) else 0
+        with balanced_loop(k, lines, "line", 0 if inner_shares else shares) as line:
             place = [k.let(index) for index in ir.unravel(line, grid)]
             if height > 1:  # The last tile overlaps the one before it.
                 place[-1] = k.let(ir.lesser(place[-1] * height, outer[-1] - height))
@@ -133,6 +135,9 @@ class _Loops(Windows):
     def _tiles(self, shares: int) -> Iterator[tuple[Expr, int, bool]]:
         """(first pixel, pixels, whether no tap can fall outside), along the last axis."""
         width, pixels, taps = self.shape[-1], self.knobs["pixels"], self.window.size[-1]
+        if is_live(width, self.x.shape[-1]):
+            yield from self._live_tiles(shares)
+            return
 
         def clear(tile: int) -> bool:
             ends = ((tile * pixels, 0), ((tile + 1) * pixels - 1, taps - 1))
@@ -146,6 +151,23 @@ class _Loops(Windows):
             with self.k.shared_loop(len(middle), "tile", shares) as tile:
                 yield (middle[0] + tile) * pixels, pixels, True
         yield from self._edge(range(middle[-1] + 1, count))
+
+    def _live_tiles(self, shares: int) -> Iterator[tuple[Expr, int, bool]]:
+        """Tiles cover the middle, if it holds one. The last overlaps the one before it."""
+        k, width, pixels, window = self.k, self.shape[-1], self.knobs["pixels"], self.window
+        stride, before, reach = (
+            window.stride[-1],
+            window.before[-1],
+            window.reach((1,) * len(window.size))[-1],
+        )
+        first = max(0, ceil_div(before, stride))
+        end = ir.lesser((self.x.shape[-1] + before - reach) // stride + 1, width)
+        middle = k.let(greatest(end - first, 0))
+        covered = k.let(ir.choose(middle >= pixels, middle, 0))
+        with k.shared_loop(ir.div(covered + pixels - 1, pixels), "tile", min(shares, 1)) as tile:
+            yield k.let(first + ir.lesser(tile * pixels, covered - pixels)), pixels, True
+        with k.loop(width - covered, "edge") as pixel:
+            yield k.let(ir.choose(pixel < first, pixel, pixel + covered)), 1, False
 
     def _edge(self, tiles: range) -> Iterator[tuple[Expr, int, bool]]:
         width, pixels = self.shape[-1], self.knobs["pixels"]

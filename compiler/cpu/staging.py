@@ -10,6 +10,7 @@ from trimfleet.compiler.cpu.words import as_left, as_words
 from trimfleet.compiler.kernel import builder as ir
 from trimfleet.compiler.kernel.base import Kernel, Packing
 from trimfleet.compiler.kernel.builder import Buffer, Expr, ceil_div, div, load, locate, mod
+from trimfleet.compiler.live.formulas import is_live, surely
 from trimfleet.compiler.workload import Arg, Conv
 
 # An image with its channels first, and no more than these, is copied a vector of pixels at a time.
@@ -86,10 +87,10 @@ def stage_image(
         has_pixels = ir.both(*(inside for inside, _ in sources))
         start = k.let(x.offset + image * x.strides[0] + sum(offset for _, offset in sources))
         to, padding = k.let(line * width * words), padding_word(k, microkernel)
-        if by_planes and 0 <= before < width:
+        if by_planes and before >= 0 and surely(before < width):
             stage.fill(to, width * words, padding)
             with k.when(has_pixels):
-                count = min(x.shape[-1], width - before)
+                count = ir.lesser(x.shape[-1], width - before)
                 stage.pixels(to + before * words, start, count, channels, x.strides[1])
         else:
             with k.loop(width, "x") as column:
@@ -117,8 +118,11 @@ def _transposed(k: Kernel, rows: Sequence[Expr]) -> Sequence[Expr]:
     return rows
 
 
-def pack_right(k: Kernel, arg: int, packing: Packing, shares: int) -> Buffer:
-    """What `Packing.apply` does ahead of time, for a right operand that is not constant."""
+def pack_right(k: Kernel, arg: int, packing: Packing, shares: int, wanted: Expr = True) -> Buffer:
+    """What `Packing.apply` does ahead of time, for a right operand that is not constant.
+
+    Past the last of a live number of columns, a panel may repeat that one.
+    """
     source, width, lanes = packing.source, packing.width, k.target.lanes
     *walk, (columns, stride) = zip(source.shape, source.strides, strict=True)
     batch, depth = walk[: packing.outer], walk[packing.outer :]
@@ -128,13 +132,29 @@ def pack_right(k: Kernel, arg: int, packing: Packing, shares: int) -> Buffer:
     # A transposed operand is turned a square at a time.
     turned = steps - steps % lanes if ir.merged(depth) == [(steps, 1)] and lanes > 1 else 0
 
-    def panel_of(to: Expr, start: Expr, count: int) -> None:
-        squared = count - count % lanes if turned else 0
-        with k.loop(squared // lanes, "columns") as i, k.loop(turned // lanes, "steps") as j:
+    def squares(to: Expr, start: Expr, count: int, last: Expr) -> None:
+        """`last` is the last column that may be read, or None if all may."""
+        with k.loop(count // lanes, "columns") as i, k.loop(turned // lanes, "steps") as j:
             at, corner = k.let(start + (i * stride + j) * lanes), to + (j * width + i) * lanes
-            rows = [k.let(load(k.buffers[arg], at + c * stride, lanes)) for c in range(lanes)]
-            for step, vector in enumerate(_transposed(k, rows) if squared else ()):
+            own = [c if last is None else ir.lesser(c, last - i * lanes) for c in range(lanes)]
+            rows = [k.let(load(k.buffers[arg], at + c * stride, lanes)) for c in own]
+            for step, vector in enumerate(_transposed(k, rows)):
                 k.store(packed, corner + step * width, vector)
+
+    def live_panel_of(to: Expr, start: Expr, count: Expr) -> None:
+        if turned:
+            squares(to, start, width, count - 1)
+        with k.loop(steps - turned, "step") as step:
+            line, at = to + (turned + step) * width, start + locate(turned + step, depth)
+            with k.when(count < width):
+                for c, n in k.vectors(width, lanes):
+                    k.store(packed, line + c, ir.splat(0, n))
+            for c, n in k.vectors(count, lanes):
+                k.store(packed, line + c, load(k.buffers[arg], at + c * stride, n, stride))
+
+    def panel_of(to: Expr, start: Expr, count: int) -> None:
+        if squared := count - count % lanes if turned else 0:
+            squares(to, start, squared, None)
         for first, last, done in ((0, turned, squared), (turned, steps, 0)):
             with k.loop(last - first, "step") as step:
                 line, at = to + (first + step) * width, start + locate(first + step, depth)
@@ -144,11 +164,16 @@ def pack_right(k: Kernel, arg: int, packing: Packing, shares: int) -> Buffer:
                 for c, n in k.vectors(width - count, lanes):
                     k.store(packed, line + count + c, ir.splat(0, n))
 
-    with k.shared_loop(packing.size // (steps * width), "panel", min(abs(shares), 1)) as item:
+    items = ir.length(batch) * panels
+    with k.when(wanted), k.shared_loop(items, "panel", min(abs(shares), 1)) as item:
         panel = mod(item, panels)
         start = k.let(source.offset + locate(div(item, panels), batch) + panel * width * stride)
+        to = k.let(item * steps * width)
+        if is_live(columns):
+            live_panel_of(to, start, k.let(ir.lesser(columns - panel * width, width)))
+            return packed
         variants = [(width, not tail or panel < whole), (tail, panel >= whole)]
         for count, condition in variants[not whole : 1 + bool(tail)]:
             with k.when(condition):
-                panel_of(k.let(item * steps * width), start, count)
+                panel_of(to, start, count)
     return packed

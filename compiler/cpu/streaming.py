@@ -9,6 +9,7 @@
 from dataclasses import dataclass
 
 from trimfleet.compiler.cpu.lookup import along_output, looked_up
+from trimfleet.compiler.kernel import builder as ir
 from trimfleet.compiler.kernel.base import (
     Axis,
     CpuSketch,
@@ -24,8 +25,12 @@ from trimfleet.compiler.kernel.base import (
     vector_counts,
 )
 from trimfleet.compiler.kernel.builder import Expr
+from trimfleet.compiler.live.formulas import high, is_live
 from trimfleet.compiler.target import Target
 from trimfleet.compiler.workload import Concat, Ints, Lookup, Map, Workload
+
+# Of a live line, the threads divide pieces of so many elements.
+_PIECE = 2048
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,9 @@ def stretches_of(workload: Workload) -> list[Stretch]:
     if isinstance(workload.core, Lookup):
         workload = along_output(workload, workload.core)
     tensors, arity = workload.tensors, workload.arity
-    order = sorted(range(len(workload.out.shape)), key=lambda axis: -workload.out.strides[axis])
+    order = sorted(
+        range(len(workload.out.shape)), key=lambda axis: -high(workload.out.strides[axis])
+    )
     if not isinstance(workload.core, Concat):
         return [Stretch(axes_of(workload, order), [tensor.offset for tensor in tensors], None)]
     axis, done, stretches = workload.core.axis, 0, []
@@ -55,13 +62,13 @@ def stretches_of(workload: Workload) -> list[Stretch]:
 class Streaming(CpuSketch):
     name = "streaming"
     version = 1
-    any_workload = True
+    any_workload = any_size = True
 
     def fits(self, workload: Workload) -> bool:
         return isinstance(workload.core, Map | Concat | Lookup)
 
     def knobs(self, workload: Workload, target: Target) -> dict[str, Ints]:
-        vectors = vector_counts(workload.out.size, target, (1, 2, 4))
+        vectors = vector_counts(high(workload.out.size), target, (1, 2, 4))
         return {"vectors": vectors, "shares": share_values(workload, target)}
 
     def starts(self, workload: Workload, target: Target) -> list[Knobs]:
@@ -87,6 +94,18 @@ def _stream(k: Kernel, knobs: Knobs, stretch: Stretch) -> None:
 
     lines = total_extent(outer)
     whole, tail = divmod(inner.extent, lanes)
+    if is_live(lines, whole, tail):
+        per_piece = _PIECE // lanes
+        pieces = whole // per_piece + 1
+        with k.shared_loop(lines * pieces, "piece", knobs["shares"]) as item:
+            line, piece = map(k.let, ir.unravel(item, (lines, pieces)))
+            offsets = [k.let(offset) for offset in advance(stretch.origin, outer, line)]
+            with k.loop(ir.lesser(whole - piece * per_piece, per_piece), "vector") as vector:
+                element(offsets, (piece * per_piece + vector) * lanes, lanes)
+            with k.when(ir.equal(piece, pieces - 1)):
+                for start, count in k.tail(inner.extent, lanes):
+                    element(offsets, start, count)
+        return
     # The threads divide the lines, or the line itself if there are too few.
     by_lines = lines >= 4 * k.target.threads or lines >= whole
     with k.shared_loop(lines, "line", knobs["shares"] if by_lines else 0) as line:

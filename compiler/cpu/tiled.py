@@ -28,6 +28,7 @@ from trimfleet.compiler.kernel.base import (
     vector_counts,
 )
 from trimfleet.compiler.kernel.builder import ceil_div
+from trimfleet.compiler.live.formulas import high, is_live, shape_at
 from trimfleet.compiler.target import Target
 from trimfleet.compiler.workload import Conv, Ints, Matmul, Workload
 from trimfleet.core.precision import Precision
@@ -42,7 +43,7 @@ class Tiled(CpuSketch):
 
     name = "tiled"
     version = 1
-    any_workload = True
+    any_workload = any_size = True
 
     def __init__(self, microkernel: Microkernel = FMA) -> None:
         if microkernel is not FMA:
@@ -71,13 +72,20 @@ class Tiled(CpuSketch):
 
     def knobs(self, workload: Workload, target: Target) -> dict[str, Ints]:
         product = self._product(workload)
-        height, (run, _) = product.height, product.run
-        tiles = ceil_div(height, min(4, height))
-        least = max(32, ceil_div(product.depth, _MAX_PARTS))
-        depths = [n for n in range(least, 513) if run % n == 0 and n < product.depth]
+        height, run, columns = map(high, (product.height, product.run[0], product.columns.extent))
+        tiles, depth = (
+            ceil_div(height, min(4, height)),
+            0 if is_live(product.depth) else product.depth,
+        )
+        least = max(32, ceil_div(depth, _MAX_PARTS))
+        depths = [n for n in range(least, 513) if run % n == 0 and n < depth]
+        vectors = vector_counts(columns, target, (1, 2, 3, 4, 6, 8))
+        if workload.typical:  # The packing follows this knob.
+            best, *_ = likely_tiles(product.height, columns, vectors, target, self.microkernel)
+            vectors = best[1:]
         return {
-            "rows": row_counts(height),
-            "vectors": vector_counts(product.columns.extent, target, (1, 2, 3, 4, 6, 8)),
+            "rows": row_counts(product.height),
+            "vectors": vectors,
             "block": choices_to(tiles, (1, 2, 4, 8, 16, 32, 64, 256, 1024)),
             "depth": (0, *reversed(depths[-4:])),
             "panels_outer": (0, 1),
@@ -91,14 +99,18 @@ class Tiled(CpuSketch):
         columns, value_bytes = product.columns.extent, WORD_BYTES / self.microkernel.group
         tiles = likely_tiles(product.height, columns, values["vectors"], target, self.microkernel)
         shares = likely_shares(workload, target, stealing=True)
-        weight_bytes = product.right.size * value_bytes
-        input_bytes = min(workload.args[0].size, workload.args[0].span) * value_bytes
+        live = product.batches, product.height, columns, product.depth, product.right.size
+        batches, height, columns, steps, weights = (
+            max(1, n) for n in shape_at(live, workload.sizes)
+        )
+        x = workload.timed.args[0]
+        weight_bytes, input_bytes = weights * value_bytes, max(1, min(x.size, x.span)) * value_bytes
 
         def panels_of(vectors: int) -> int:
-            return product.batches * ceil_div(columns, vectors * target.lanes)
+            return batches * ceil_div(columns, vectors * target.lanes)
 
         def start(rows: int, vectors: int, panels_outer: bool) -> dict[str, int]:
-            count, step_bytes = ceil_div(product.height, rows), vectors * target.lanes * WORD_BYTES
+            count, step_bytes = ceil_div(height, rows), vectors * target.lanes * WORD_BYTES
             # With rows outermost, a block's inputs should stay in L2 while the panels pass.
             fitting = min(16, target.cpu.l2_bytes / 8 / (input_bytes / count))
             block = values["block"][-1] if panels_outer else nearest(values["block"], fitting)
@@ -107,7 +119,7 @@ class Tiled(CpuSketch):
                 block = min(block, ceil_div(count, threads))
             # A panel, the one that is prefetched and the inputs must share L2.
             depth = 0
-            if product.depth * step_bytes > target.cpu.l2_bytes / 3 and len(values["depth"]) > 1:
+            if steps * step_bytes > target.cpu.l2_bytes / 3 and len(values["depth"]) > 1:
                 depth, block = (
                     values["depth"][1],
                     min(block, _MAX_STACK_BYTES // rows // step_bytes),
@@ -119,8 +131,8 @@ class Tiled(CpuSketch):
                 "block": max(n for n in values["block"] if n <= block),
                 "depth": depth,
                 "panels_outer": int(panels_outer),
-                "unroll": nearest(values["unroll"], 4 if product.run[0] >= 32 else 1),
-                "prefetch": int(cold and workload.args[1].constant and product.height > rows),
+                "unroll": nearest(values["unroll"], 4 if high(product.run[0]) >= 32 else 1),
+                "prefetch": int(cold and workload.args[1].constant and height > rows),
                 "shares": shares[0],
             }
 

@@ -8,13 +8,15 @@ from collections.abc import Sequence
 from itertools import cycle
 
 from trimfleet.compiler.cpu.product import Product
-from trimfleet.compiler.cpu.register_tile import Lefts, RegisterTile, Rows, panel_vectors
+from trimfleet.compiler.cpu.register_tile import Lefts, RegisterTile, panel_vectors
 from trimfleet.compiler.cpu.staging import pack_right, padding_word, stage_image, stage_rows
+from trimfleet.compiler.cpu.tile_rows import Rows
 from trimfleet.compiler.cpu.words import WordPacking, shift_of
 from trimfleet.compiler.kernel import builder as ir
 from trimfleet.compiler.kernel.base import Kernel, Knobs, advance
 from trimfleet.compiler.kernel.builder import Buffer, Expr, Register, ceil_div
 from trimfleet.compiler.kernel.stealing import balanced_loop
+from trimfleet.compiler.live.formulas import greatest, high, is_live, value_at
 from trimfleet.compiler.workload import Conv
 
 # In words. A tile of less depth is over too soon.
@@ -29,7 +31,11 @@ class TiledLoops:
         self.panels = ceil_div(product.columns.extent, self.width)
         self.rows = Rows(product.height, knobs["rows"])
         self.blocks = ceil_div(self.rows.tiles, knobs["block"])
-        self.block_tiles = ceil_div(self.rows.tiles, self.blocks)
+        if is_live(product.height):  # However few its rows are, each thread needs an item.
+            wanted = ceil_div(kernel.target.threads, high(product.batches * self.panels))
+            self.blocks = greatest(self.blocks, ir.lesser(self.rows.tiles, wanted))
+        self.block_tiles = self.rows.block_tiles(self.blocks, knobs["block"])
+        self.sharers = value_at(ceil_div(self.rows.tiles, self.blocks), kernel.workload.sizes)
         self.depth = knobs["depth"] or product.depth
         self.parts = product.depth // self.depth
         self.tile_size = self.rows.tallest * self.width
@@ -66,7 +72,7 @@ class TiledLoops:
             left = k.buffers[0] if staged is None else staged
             if staged is None and self.microkernel.group > 1:
                 left = k.memory_at(ir.address(left, 0), self.microkernel.word)
-            shape = (product.left_depth, self.depth, self.block_tiles)
+            shape = (product.left_depth, self.depth, max(1, self.sharers))
             inner = RegisterTile(k, self.knobs, left, right, *shape, self.microkernel)
             if self.knobs["panels_outer"]:
                 batch, panel, block = ir.unravel(item, (product.batches, self.panels, self.blocks))
@@ -87,16 +93,16 @@ class TiledLoops:
             k.store(starts, column, sums * factor)
         return starts
 
-    def _taps(self, left: Buffer, start: Expr, row: Expr, height: int, part: Expr) -> Lefts:
+    def _taps(self, left: Buffer, start: Expr, pixels: Sequence[Expr], part: Expr) -> Lefts:
         """For a product that skirts the padding: each row reads the image or the padding pixel."""
         k, product, core = self.k, self.product, self.k.workload.core
         assert isinstance(core, Conv)
         window, extents = core.window, k.workload.args[0].shape[2:]
         words, run = product.run[0], min(product.run[0], self.depth)
         origins, corners = [], []
-        for i in range(height):
-            _, *places = ir.unravel(row + i, [extent for extent, _ in product.left_rows])
-            origins.append(k.let(start + ir.locate(row + i, product.left_rows)))
+        for pixel in pixels:
+            _, *places = ir.unravel(pixel, [extent for extent, _ in product.left_rows])
+            origins.append(k.let(start + ir.locate(pixel, product.left_rows)))
             axes = zip(places, window.stride, window.before, strict=True)
             corners.append([k.let(place * stride - before) for place, stride, before in axes])
 
@@ -129,21 +135,21 @@ class TiledLoops:
             left = k.let(start + ir.locate(part * self.depth, product.left_depth))
             step = (batch * self.panels + panel) * product.depth + part * self.depth
             right, last = k.let(step * self.width), ir.equal(part, self.parts - 1)
-            for height in self.rows.variants(k, tile):
-                sums = inner.zeros(height)
+            for own in self.rows.variants(k, tile):
+                sums = inner.zeros(len(own))
                 if corrections is not None:
                     with k.when(ir.equal(part, 0)):
                         for column, total in zip(cycle(range(0, self.width, self.lanes)), sums):
                             total.set(ir.load(corrections, column, self.lanes))
                 if product.skirts:
                     run = min(product.run[0], self.depth), 1
-                    taps = self._taps(inner.left, start, row, height, part)
+                    taps = self._taps(inner.left, start, [row + i for i in own], part)
                     inner.accumulate_runs(sums, taps, run, right, nth)
                 else:
-                    rows = [left + ir.locate(row + i, product.left_rows) for i in range(height)]
+                    rows = [left + ir.locate(row + i, product.left_rows) for i in own]
                     inner.accumulate(sums, rows, right, nth)
                 self._keep(sums, partial, slot, part)
-            if product.depth >= _WORTH_A_CALL:
+            if high(product.depth) >= _WORTH_A_CALL:
                 k.free_registers()
             with k.when(last), k.loop(self.rows.height_of(tile), "row") as i:
                 offsets = advance(origin, product.rows, row + i)

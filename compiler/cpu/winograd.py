@@ -27,6 +27,7 @@ from trimfleet.compiler.kernel.base import (
     vector_counts,
 )
 from trimfleet.compiler.kernel.builder import ceil_div
+from trimfleet.compiler.live.formulas import high
 from trimfleet.compiler.target import Target
 from trimfleet.compiler.workload import FLOAT_BYTES, Conv, Ints, Workload
 
@@ -43,6 +44,11 @@ def _points(workload: Workload, tile: Ints) -> int:
     return math.prod(n + k - 1 for n, k in zip(tile, workload.args[1].shape[2:], strict=True))
 
 
+def _typical(workload: Workload) -> Workload:
+    """At the sizes by which the packing is chosen."""
+    return workload.at(workload.typical or workload.sizes)
+
+
 def _effort(workload: Workload, tile: Ints) -> float:
     """In multiply-adds: good for ranking starts and nothing more."""
     (outputs, inputs, *_), patches = workload.args[1].shape, math.prod(patch_grid(workload, tile))
@@ -50,10 +56,15 @@ def _effort(workload: Workload, tile: Ints) -> float:
     return _points(workload, tile) * (products + _TRANSFORM * patches * (inputs + outputs))
 
 
+def _by_effort(workload: Workload, heights: Ints, widths: Ints) -> list[Ints]:
+    typical = _typical(workload)
+    return sorted(itertools.product(heights, widths), key=lambda tile: _effort(typical, tile))
+
+
 class Winograd(CpuSketch):
     name = "winograd"
     version = 1
-    any_workload = True
+    any_workload = any_size = True
 
     def fits(self, workload: Workload) -> bool:
         core = workload.core
@@ -72,15 +83,23 @@ class Winograd(CpuSketch):
         outputs, inputs, *taps = workload.args[1].shape
         heights, widths = (
             tuple(range(1, 2 if k == 1 else min(MOST_POINTS + 2 - k, 5, n + 1)))
-            for k, n in zip(taps, workload.out.shape[2:], strict=True)
+            for k, n in zip(taps, _typical(workload).out.shape[2:], strict=True)
         )
+        vectors = vector_counts(outputs, target, (1, 2, 3, 4, 6))
+        if workload.typical:  # The packing follows these knobs.
+            tile = _by_effort(workload, heights, widths)[0]
+            patches = math.prod(patch_grid(workload, tile))
+            best, *_ = register_tile.likely_tiles(patches, outputs, vectors, target)
+            heights, widths, vectors = tile[:1], tile[1:], best[1:]
+        # With the panels outermost, the transformed inputs are all held at once.
+        held = _points(workload, (1, 1)) * high(workload.out.size // outputs * inputs)
         return {
             "tile_height": heights,
             "tile_width": widths,
             "rows": tuple(range(1, 13)),
-            "vectors": vector_counts(outputs, target, (1, 2, 3, 4, 6)),
+            "vectors": vectors,
             "block": (1, 2, 3, 4, 6, 9, 14, 20, 32),
-            "panels_outer": (0, 1),
+            "panels_outer": (0,) if workload.sizes and held >= _MAX_ELEMENTS else (0, 1),
             "unroll": tuple(n for n in (1, 2, 4, 8) if n <= inputs),
             "prefetch": (0, 1),
             "shares": share_values(workload, target, stealing=True),
@@ -90,9 +109,12 @@ class Winograd(CpuSketch):
         values, (outputs, inputs, *_) = self.knobs(workload, target), workload.args[1].shape
         patches, points = math.prod(patch_grid(workload, tile)), _points(workload, tile)
         rows, vectors = register_tile.likely_tiles(patches, outputs, values["vectors"], target)[0]
+        patches = max(1, math.prod(patch_grid(workload.timed, tile)))
         # Threads that divide the blocks each read all weights; those that divide the panels each
         # read all transformed inputs.
-        by_panels = outputs > 2 * patches and outputs > vectors * target.lanes
+        by_panels = (
+            outputs > max(2 * patches, vectors * target.lanes) and 1 in values["panels_outer"]
+        )
         in_l2 = target.cpu.l2_bytes / 2 / (points * rows * inputs * FLOAT_BYTES)
         weights_stay = points * inputs * outputs * FLOAT_BYTES < 2 * target.cpu.l2_bytes
         on_stack = _MAX_STACK_BYTES / 2 / (points * rows * vectors * target.lanes * FLOAT_BYTES)
@@ -108,14 +130,17 @@ class Winograd(CpuSketch):
             "prefetch": 1,
             "shares": likely_shares(workload, target, stealing=True)[0],
         }
-        return [first, first | {"panels_outer": int(not by_panels)}]
+        return [
+            first,
+            *(first | {"panels_outer": n} for n in values["panels_outer"] if n != by_panels),
+        ]
 
     def _likely_tiles(self, workload: Workload, target: Target) -> list[Ints]:
         values = self.knobs(workload, target)
-        tiles = itertools.product(values["tile_height"], values["tile_width"])
-        return sorted(tiles, key=lambda tile: _effort(workload, tile))
+        return _by_effort(workload, values["tile_height"], values["tile_width"])
 
     def leads(self, workload: Workload, target: Target) -> bool:
+        workload = _typical(workload)
         outputs, inputs, *taps = workload.args[1].shape
         direct = max(workload.out.size / outputs, _FETCH) * outputs * inputs * math.prod(taps)
         return _effort(workload, self._likely_tiles(workload, target)[0]) < 0.9 * direct
@@ -136,6 +161,6 @@ class Winograd(CpuSketch):
             raise InvalidCandidateError(f"evened out, the tiles have {loops.rows.tallest} rows")
         if loops.points * loops.product_pitch * FLOAT_BYTES > _MAX_STACK_BYTES:
             raise InvalidCandidateError("a block's products do not fit the stack")
-        if loops.points * loops.pitch >= _MAX_ELEMENTS:
+        if loops.points * high(loops.pitch) >= _MAX_ELEMENTS:
             raise InvalidCandidateError("the transformed inputs are too large")
         loops.emit()

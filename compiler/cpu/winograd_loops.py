@@ -10,12 +10,14 @@ from collections.abc import Sequence
 
 from tvm import tirx
 
-from trimfleet.compiler.cpu.register_tile import RegisterTile, Rows, panel_vectors
+from trimfleet.compiler.cpu.register_tile import RegisterTile, panel_vectors
+from trimfleet.compiler.cpu.tile_rows import Rows
 from trimfleet.compiler.cpu.winograd_math import multiplied, transforms
 from trimfleet.compiler.kernel import builder as ir
 from trimfleet.compiler.kernel.base import Kernel, Knobs
 from trimfleet.compiler.kernel.builder import Buffer, Expr, ceil_div
 from trimfleet.compiler.kernel.stealing import balanced_loop
+from trimfleet.compiler.live.formulas import surely, value_at
 from trimfleet.compiler.workload import Conv, Ints, Workload
 
 _LINE = 16  # floats
@@ -30,7 +32,7 @@ def patch_grid(workload: Workload, tile: Sequence[int]) -> Ints:
 
 def _pitch(size: int) -> int:
     """An odd number of cache lines, so that the points' matrices fall into different sets."""
-    return (ceil_div(size, _LINE) | 1) * _LINE
+    return ir.odd(ceil_div(size, _LINE)) * _LINE
 
 
 class WinogradLoops:
@@ -53,9 +55,9 @@ class WinogradLoops:
         self.blocks = ceil_div(self.rows.tiles, knobs["block"])
         if knobs["shares"] and not knobs["panels_outer"]:
             threads = kernel.target.threads
-            self.blocks = min(self.rows.tiles, ceil_div(self.blocks, threads) * threads)
-        self.block_tiles = ceil_div(self.rows.tiles, self.blocks)
-        self.block_rows = self.block_tiles * self.rows.tallest
+            self.blocks = ir.lesser(self.rows.tiles, ceil_div(self.blocks, threads) * threads)
+        self.block_rows = self.rows.block_tiles(self.blocks, knobs["block"]) * self.rows.tallest
+        self.sharers = max(1, value_at(ceil_div(self.rows.tiles, self.blocks), workload.sizes))
         held = math.prod(self.grid) if knobs["panels_outer"] else self.block_rows
         self.pitch = _pitch(held * self.channels)
         self.product_pitch = _pitch(self.block_rows * self.width)
@@ -122,7 +124,7 @@ class WinogradLoops:
         k, channels = self.k, self.channels
         products = k.stack("products", self.points * self.product_pitch)
         inner = RegisterTile(
-            k, self.knobs, inputs, k.buffers[1], [(channels, 1)], channels, self.block_tiles
+            k, self.knobs, inputs, k.buffers[1], [(channels, 1)], channels, self.sharers
         )
         first, count = self.rows.of_block(k, block, self.blocks)
         with (
@@ -134,9 +136,9 @@ class WinogradLoops:
             left = k.let(point * self.pitch + (row - held_from) * channels)
             right = k.let((panel * self.points + point) * channels * self.width)
             to = k.let(point * self.product_pitch + (row - first) * self.width)
-            for height in self.rows.variants(k, tile):
-                sums = inner.zeros(height)
-                inner.accumulate(sums, [left + i * channels for i in range(height)], right, nth)
+            for own in self.rows.variants(k, tile):
+                sums = inner.zeros(len(own))
+                inner.accumulate(sums, [left + i * channels for i in own], right, nth)
                 inner.store(sums, products, to, self.width)
         k.free_registers()
         with k.loop(count, "patch") as patch:
@@ -166,7 +168,8 @@ class WinogradLoops:
                     for t in tensors
                 ]
                 for j, value in enumerate(multiplied(k, self.across.outputs, values)):
-                    with k.when(j <= (extents[1] - 1) % self.tile[1] or left + j < extents[1]):
+                    always = j == 0 or surely(j <= (extents[1] - 1) % self.tile[1])
+                    with k.when(always or left + j < extents[1]):
                         offsets = [
                             o + j * t.strides[3] for o, t in zip(corner, tensors, strict=True)
                         ]

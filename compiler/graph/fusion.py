@@ -77,7 +77,7 @@ def _dequantising(
         if node.op == Pointwise("to_float32") and type_of(node.inputs[0]) == "uint8":
             chains[node] = [node]
             continue
-        sources = [x for x in nodes_in(tuple(node.inputs)) if math.prod(x.shape or ()) > 1]
+        sources = [x for x in nodes_in(tuple(node.inputs)) if math.prod(x.shape or ()) != 1]
         own = [x for x in sources if x in chains and x.shape == node.shape and len(users[x]) == 1]
         if own and len(sources) == 1 and node.op in _AFFINE:
             chains[node] = [*chains[own[0]], node]

@@ -11,6 +11,7 @@ from trimfleet.compiler import workload as w
 from trimfleet.compiler.graph.nodes import Foreign, Node, Value, shape_of
 from trimfleet.compiler.graph.reader import Reader, name_of
 from trimfleet.compiler.kernel.default_schedule import iterations_of
+from trimfleet.compiler.live.formulas import low
 
 # An iteration of untuned code takes about as long as this many FLOPs of a tuned product.
 _FLOPS_AN_ITERATION = 30
@@ -23,7 +24,7 @@ def _flops(node: Node) -> int:
         each = 2 * math.prod(shape_of(node.inputs[1])[1:])
     elif isinstance(node.op, w.Matmul):
         each = 2 * shape_of(node.inputs[0])[-1]
-    return each * math.prod(node.shape or ()) if isinstance(node.op, w.Core) else 0
+    return low(each * math.prod(node.shape or ())) if isinstance(node.op, w.Core) else 0
 
 
 def _loop_nest(module: Any, call: Any) -> tuple[Any, Any] | None:

@@ -18,7 +18,7 @@ from tvm import relax
 from tvm.relax.frontend.onnx.onnx_frontend import onnx_input
 
 from trimfleet.compiler.graph import constants, qoperators, support, weights
-from trimfleet.compiler.graph.converters import AMENDED, VARYING, quantising
+from trimfleet.compiler.graph.converters import AMENDED, VARYING, live, quantising
 from trimfleet.compiler.graph.converters.base import (
     Call,
     UnsupportedError,
@@ -26,8 +26,12 @@ from trimfleet.compiler.graph.converters.base import (
     constant,
     is_constant,
 )
+from trimfleet.compiler.graph.converters.size_arithmetic import on_sizes
+from trimfleet.compiler.graph.dimensions import dimensions, shape_in
+from trimfleet.compiler.graph.live_sizes import LiveSizes
 from trimfleet.compiler.graph.reader import dtype_of, label_for, static_shape
 from trimfleet.compiler.graph.sizes import Sizes, is_fixed, varies
+from trimfleet.compiler.live.size_tensors import SizeTensor
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.manifest import Port
 from trimfleet.runtime.tensors import Array
@@ -40,6 +44,8 @@ _NEVER_FOLDED = ("Dropout", "MaxPool")
 REGION_DOMAIN = "trimfleet"
 Signatures = Mapping[str, tuple[Sequence[Port], Sequence[Port]]]
 """The inputs and outputs of regions that have plans already, by their operators' names."""
+Seen = Sequence[Sequence[int]]
+"""See `LiveSizes`. Empty for a model without ranges."""
 
 
 def symbol_for_tvm(entry: str) -> str:
@@ -90,7 +96,7 @@ def _declared_shape(tensor: Any) -> list[int | None]:
     return [int(n) if is_fixed(n) else None for n in tensor.ty.shape.values]
 
 
-def _described(node: onnx.NodeProto, inputs: Sequence[Any]) -> str:
+def _described(node: onnx.NodeProto, inputs: Sequence[Any], sizes: Sizes) -> str:
     """For a refusal: the operator, what it was given, and where it is."""
     tensors = [x for x in inputs if isinstance(getattr(x, "ty", None), relax.TensorType)]
     types = (
@@ -99,14 +105,14 @@ def _described(node: onnx.NodeProto, inputs: Sequence[Any]) -> str:
     )
     text = f"{support.name_of(node)} of {' and '.join(types) or 'these inputs'}"
     if any(map(varies, tensors)):
-        text += ", where ? is a size that depends on the data"
+        text += f", where ? is a size that {sizes.varying}"
     return f"{text} (the node that gives {next(filter(None, node.output))!r})"
 
 
 class _Importer:
-    def __init__(self, model: onnx.ModelProto, weight_folders: Sequence[Path]) -> None:
+    def __init__(self, model: onnx.ModelProto, weight_folders: Sequence[Path], seen: Seen) -> None:
         self.builder = relax.BlockBuilder()
-        self._sizes = Sizes(self.builder)
+        self.sizes = LiveSizes(self.builder, seen) if seen else Sizes(self.builder)
         self._folders = weight_folders
         self._shared: dict[tuple[Any, ...], Any] = {}
         self._local = {(each.domain, each.name): each for each in model.functions}
@@ -128,7 +134,7 @@ class _Importer:
             expr = cast(expr, "float32")
         if isinstance(expr, relax.Call):
             expr = self.builder.emit(expr)
-        return self._sizes.with_named_shape(expr) if varies(expr) else expr
+        return self.sizes.with_named_shape(expr) if varies(expr) else expr
 
     def _tensor(self, tensor: onnx.TensorProto) -> Any:
         array = weights.array_of(tensor, *self._folders)
@@ -170,11 +176,11 @@ class _Importer:
             except UnsupportedError as error:
                 raise support.refusal([f"{support.name_of(node)} {error}"]) from None
             except Exception as error:  # TVM's converters raise every kind.
-                raise support.refusal([_described(node, inputs)]) from error
+                raise support.refusal([_described(node, inputs, self.sizes)]) from error
 
     def _marked_bfloat16(self, x: Any) -> Any:
         """Relax has no place for such a note, so an operator that does nothing carries it."""
-        if not self.typed or is_constant(x) or varies(x):
+        if not self.typed or is_constant(x) or shape_in(x.ty) is None:
             return x
         return self.builder.emit(relax.op.builtin.stop_lift_params(x))
 
@@ -213,17 +219,21 @@ class _Importer:
             attrs,
             scope.opsets.get("", 1),
             named,
-            self._sizes,
+            self.sizes,
             self._shared,
         )
         if support.has_converter(node, scope.opsets):
             fold = functools.partial(constants.computed, node, scope.opsets)
-            partials = self._sizes.follow(support.name_of(node), inputs, fold)
+            if isinstance(self.sizes, LiveSizes) and (
+                found := on_sizes(support.name_of(node), call, self.sizes, fold)
+            ):
+                return found
+            partials = self.sizes.follow(support.name_of(node), inputs, fold)
             if partials and all(each.is_constant for each in partials):
                 return [constant(each.values) for each in partials]
             results = list(map(self.held, self._converted(node, call)))
             for result, partial in zip(results, partials, strict=False):
-                self._sizes.note(result, partial)
+                self.sizes.note(result, partial)
             return results
         function = support.definition(node, scope.opsets, list(map(_type_of, inputs)))
         if function is None:
@@ -243,7 +253,8 @@ class _Importer:
 
     def _converted(self, node: onnx.NodeProto, call: Call) -> list[Any]:
         name = support.name_of(node)
-        ours = (table[name] for table in (VARYING, AMENDED) if name in table)
+        first = live.CONVERTERS if isinstance(self.sizes, LiveSizes) else VARYING
+        ours = (table[name] for table in (first, AMENDED) if name in table)
         result = next((x for convert in ours if (x := convert(call)) is not None), None)
         if result is None:
             convert = support.TVM_CONVERTERS[node.op_type].get_converter(call.opset)
@@ -293,7 +304,7 @@ class Importing:
 
     With `regions`, it may call those, and its function takes their weights after its inputs.
     If it is for `typed` kernels, its quantised weights stay so, and the layers in `bfloat16` are
-    marked.
+    marked. With ranges, the inputs' shapes have formulas.
     """
 
     model: onnx.ModelProto
@@ -302,12 +313,13 @@ class Importing:
     regions: Signatures | None = None
     typed: bool = False
     bfloat16: Collection[str] = ()
+    seen: Seen = ()
 
     def _module(self, results: Callable[[_Importer, _Scope], list[Any]]) -> Any:
-        importer = _Importer(self.model, self.weight_folders)
+        importer = _Importer(self.model, self.weight_folders, self.seen)
         importer.typed, importer.bfloat16 = self.typed, self.bfloat16
         params = [
-            relax.Var(f"input{number}", relax.TensorType(port.shape, port.dtype))
+            relax.Var(f"input{number}", relax.TensorType(dimensions(port.shape), port.dtype))
             for number, port in enumerate(self.inputs)
         ]
         if self.regions is not None:
@@ -342,7 +354,8 @@ class Importing:
         def results(importer: _Importer, scope: _Scope) -> list[Any]:
             importer.walk(nodes, scope)
             for node in nodes[-1:]:
-                described.append(_described(node, [scope.values.get(n) for n in node.input]))
+                given = [scope.values.get(name) for name in node.input]
+                described.append(_described(node, given, importer.sizes))
             found = (scope.values[name] for node in nodes for name in node.output if name)
             return [x for x in found if isinstance(x, relax.Var)]
 
@@ -352,10 +365,11 @@ class Importing:
 def import_alone(
     like: onnx.ModelProto,
     node: onnx.NodeProto,
-    operands: Mapping[str, Port | Array],
+    operands: Mapping[str, Port | Array | SizeTensor],
     blobs: Path,
     *,
     typed: bool = False,
+    seen: Seen = (),
 ) -> tuple[Any, list[Any]]:
     """A module of one of the model's nodes, and that node's results. An array is a constant."""
     model = onnx.ModelProto(opset_import=like.opset_import, functions=like.functions)
@@ -363,11 +377,17 @@ def import_alone(
     found: list[Any] = []
 
     def results(importer: _Importer, scope: _Scope) -> list[Any]:
+        sizes = importer.sizes
         for name, operand in operands.items():
-            if not isinstance(operand, Port):
+            if isinstance(operand, SizeTensor):
+                assert isinstance(sizes, LiveSizes)
+                scope.values[name] = sizes.holding(operand.array, operand.dtype)
+            elif not isinstance(operand, Port):
                 scope.values[name] = importer.held(constant(operand))
         importer.walk([node], scope)
-        found.extend(scope.values[name] for name in node.output if name)
-        return found
+        made = [scope.values[name] for name in node.output if name]
+        found.extend(map(sizes.described, made) if isinstance(sizes, LiveSizes) else made)
+        return made
 
-    return Importing(model, ports, (blobs,), typed=typed and bool(ports))._module(results), found
+    importing = Importing(model, ports, (blobs,), typed=typed and bool(ports), seen=seen)
+    return importing._module(results), found

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from trimfleet.compiler.workload import Core, Ints
+from trimfleet.compiler.graph.strided import Strided
+from trimfleet.compiler.live.formulas import Shape
+from trimfleet.compiler.workload import Core, Ints, dense_strides
 from trimfleet.runtime.tensors import Array
 
 
@@ -19,9 +19,26 @@ class Pointwise:
 
 @dataclass(frozen=True)
 class View:
-    """A numpy function that only changes shape, strides and offset, or raises ValueError."""
+    """A numpy function that only changes shape, strides and offset, or raises ValueError.
 
-    apply: Callable[[Array], Array]
+    It also takes a `Strided`.
+    """
+
+    apply: Callable[[Any], Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A constant that is read at live sizes or places, and so is never packed."""
+
+    array: Array
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A vector of live sizes."""
+
+    sizes: Shape
 
 
 @dataclass(frozen=True)
@@ -54,7 +71,7 @@ class Node:
     A `bfloat16` product may round its operands to that type.
     """
 
-    op: Core | Pointwise | View | Quantize | Dequantize | Foreign | Parameter
+    op: Core | Pointwise | View | Table | Measured | Quantize | Dequantize | Foreign | Parameter
     inputs: list["Value"]
     shape: Ints | None
     dtype: str = "float32"
@@ -104,6 +121,6 @@ def type_of(value: Value) -> str:
     return str(value.dtype)
 
 
-def stand_in(shape: Ints, strides: Ints) -> Array:
-    """An array over no real memory, never to be read, on which numpy works out views."""
-    return np.lib.stride_tricks.as_strided(np.zeros(1, np.uint8), shape, strides)
+def stand_in(value: Value) -> Strided:
+    """Row-major, for working out views."""
+    return Strided(shape_of(value), dense_strides(shape_of(value)))

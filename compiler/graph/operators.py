@@ -1,6 +1,7 @@
 """Says what Relax operators are in terms of cores, elementwise steps and views."""
 
 import contextlib
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,12 +15,16 @@ from trimfleet.compiler.graph.nodes import (
     Node,
     Pointwise,
     Quantize,
+    Table,
     Value,
     View,
     shape_of,
     stand_in,
     type_of,
 )
+from trimfleet.compiler.graph.strided import broadcast_shapes
+from trimfleet.compiler.kernel.builder import ceil_div
+from trimfleet.compiler.live.formulas import is_live, low
 from trimfleet.runtime.tensors import Array
 
 
@@ -36,15 +41,22 @@ def _ints(values: Any) -> w.Ints:
     return tuple(int(value) for value in values)
 
 
-def view(x: Value, apply: Callable[[Array], Array]) -> Value:
+def view(x: Value, apply: Callable[[Any], Any]) -> Value:
+    after = apply(stand_in(x))
     if isinstance(x, np.ndarray):
-        return apply(x)
-    shape = shape_of(x)
-    return Node(View(apply), [x], apply(stand_in(shape, w.dense_strides(shape))).shape, type_of(x))
+        if not after.is_live:
+            return np.asarray(apply(x))
+        x = Node(Table(x), [], x.shape, type_of(x))
+    return Node(View(apply), [x], after.shape, type_of(x))
+
+
+def respelt(x: Value, shape: w.Ints) -> Value:
+    """With other formulas for the same sizes."""
+    return x if shape_of(x) == shape else view(x, lambda a: dataclasses.replace(a, shape=shape))
 
 
 def reshaped(x: Value, shape: w.Ints) -> Value:
-    if isinstance(x, np.ndarray):
+    if isinstance(x, np.ndarray) and not is_live(*shape):
         return x.reshape(shape)
     return x if shape_of(x) == shape else view(x, lambda a: a.reshape(shape, copy=False))
 
@@ -67,7 +79,7 @@ def step(op: str, *operands: Value | float) -> Value:
     # Kernels take a single-valued bound to be a number. A sum gives the same NaNs.
     if op in ("maximum", "minimum") and any(map(_is_all_nan, inputs)):
         op = "add"
-    return Node(Pointwise(op), inputs, np.broadcast_shapes(*map(shape_of, inputs)), dtype)
+    return Node(Pointwise(op), inputs, broadcast_shapes(*map(shape_of, inputs)), dtype)
 
 
 def _along(x: Value, axis: int, rank: int) -> Value:
@@ -91,18 +103,43 @@ def _window(attrs: Any, size: w.Ints) -> w.Window:
 
 def _conv(attrs: Any, shape: w.Ints, x: Value, weights: Value) -> Value:
     _require(attrs.data_layout.startswith("NC") and attrs.kernel_layout.startswith("OI"))
+    _require(not is_live(*shape_of(weights), shape_of(x)[1]))
     size = shape_of(weights)[2:]
     core = w.Conv(_window(attrs, size), int(attrs.groups), (1,) * len(size))
     return Node(core, [x, weights], shape)
 
 
+def _by_phases(window: w.Window, shape: w.Ints, x: Value, weights: Array) -> Value:
+    """A transposed convolution of a signal, as one that multiplies no zeros.
+
+    It gives each input position a stride's worth of outputs, as so many more channels. With the
+    channels last, those lie where the signal's do.
+    """
+    (inputs, outputs, size), (stride,), (cropped,) = weights.shape, window.stride, window.before
+    taps, batch, positions = size // stride, shape[0], ceil_div(cropped + shape[2], stride)
+    phases = weights.reshape(inputs, outputs, taps, stride)[:, :, ::-1].transpose(3, 1, 0, 2)
+    after = positions - shape_of(x)[2]
+    core = w.Conv(w.Window((taps,), (1,), (1,), (taps - 1,), (after,)), 1, (1,))
+    wide = Node(core, [x, phases.reshape(-1, inputs, taps)], (batch, stride * outputs, positions))
+    apart = reshaped(wide, (batch, stride, outputs, positions))
+    signal = reshaped(
+        view(apart, lambda a: a.transpose((0, 2, 3, 1))), (*shape[:2], positions * stride)
+    )
+    return view(signal, lambda a: a[..., cropped : cropped + shape[2]])
+
+
 def _conv_transpose(attrs: Any, shape: w.Ints, x: Value, weights: Value) -> Value:
     """A convolution of the spread-out input with the flipped weights."""
     _require(attrs.data_layout.startswith("NC") and attrs.kernel_layout.startswith("IO"))
+    _require(not is_live(*shape_of(weights), shape_of(x)[1]))
     groups, (inputs, outputs, *size) = int(attrs.groups), shape_of(weights)
+    given, ones = _window(attrs, tuple(size)), (1,) * len(size)
+    is_signal = groups == 1 and given.dilation == (1,) and given.before[0] >= 0
+    has_phases = given.stride[0] > 1 and size[0] % given.stride[0] == 0
+    if is_signal and has_phases and isinstance(weights, np.ndarray):
+        return _by_phases(given, shape, x, weights)
     grouped = reshaped(weights, (groups, inputs // groups, outputs, *size))
     flipped = view(grouped, lambda a: np.flip(a.swapaxes(1, 2), tuple(range(3, a.ndim))))
-    given, ones = _window(attrs, tuple(size)), (1,) * len(size)
     before = tuple(r - 1 - p for r, p in zip(given.reach(ones), given.before, strict=True))
     window = w.Window(given.size, ones, given.dilation, before, before)
     weights = reshaped(flipped, (groups * outputs, inputs // groups, *size))
@@ -114,8 +151,10 @@ def _matmul(attrs: Any, shape: w.Ints, left: Value, right: Value) -> Value:
         left = reshaped(left, (1, *shape_of(left)))
     if len(shape_of(right)) == 1:
         right = reshaped(right, (*shape_of(right), 1))
-    batch = np.broadcast_shapes(shape_of(left)[:-2], shape_of(right)[:-2])
-    inputs = [broadcast(x, (*batch, *shape_of(x)[-2:])) for x in (left, right)]
+    batch = broadcast_shapes(shape_of(left)[:-2], shape_of(right)[:-2])
+    # Along a live axis an operand repeats only in its workload, so that weights stay constants.
+    fixed = tuple(1 if is_live(n) else n for n in batch)
+    inputs = [broadcast(x, broadcast_shapes(shape_of(x), (*fixed, 1, 1))) for x in (left, right)]
     return reshaped(
         Node(w.Matmul(), inputs, (*batch, shape_of(left)[-2], shape_of(right)[-1])), shape
     )
@@ -179,7 +218,7 @@ def _slice(attrs: Any, shape: w.Ints, x: Value, *spec: Sequence[int]) -> Value:
 def _take(attrs: Any, shape: w.Ints, x: Value, index: Value) -> Value:
     _require(isinstance(index, np.ndarray) and index.size == 1 and attrs.axis is not None)
     axis, at = int(attrs.axis) % len(shape_of(x)), int(np.asarray(index).item())
-    _require(0 <= at < shape_of(x)[axis])
+    _require(0 <= at < low(shape_of(x)[axis]))
     return reshaped(view(x, lambda a: a[(*[slice(None)] * axis, slice(at, at + 1))]), shape)
 
 
@@ -214,7 +253,7 @@ def split(attrs: Any, shapes: Sequence[w.Ints], x: Value) -> Value:
     return tuple(parts)
 
 
-def may_round(x: Array) -> Array:
+def may_round(x: Any) -> Any:
     """The view that marks the input of a product which may round to bfloat16."""
     return x
 

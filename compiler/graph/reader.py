@@ -11,8 +11,10 @@ from tvm import relax, tirx
 
 from trimfleet.compiler import pointwise
 from trimfleet.compiler.graph import operators
+from trimfleet.compiler.graph.dimensions import extent_of, shape_in
 from trimfleet.compiler.graph.nodes import (
     Foreign,
+    Measured,
     Node,
     Parameter,
     Pointwise,
@@ -21,10 +23,12 @@ from trimfleet.compiler.graph.nodes import (
     shape_of,
 )
 from trimfleet.compiler.graph.operators import NotNativeError
+from trimfleet.compiler.live.formulas import high, is_bounded, is_live
+from trimfleet.compiler.live.inputs import Requirement
 from trimfleet.compiler.workload import Ints, Lookup
 
 # Kernels index with 32 bits, and padding or packing may enlarge a tensor.
-_MAX_ELEMENTS = 2**29
+MAX_ELEMENTS = 2**29
 # Steps that Relax has no operator for, by what `name_of` makes of their loop nests' names.
 _FUSED_FUNCTIONS = {"log1p": "log1p", "expm": "expm1"}
 RESIZED_AXIS = "trimfleet.resized_axis"
@@ -49,10 +53,11 @@ def dtype_of(tensor: Any) -> str:
 
 
 def _kernel_shape(ty: Any, dtypes: Container[str] = ("float32",)) -> Ints | None:
-    shape = static_shape(ty)
+    shape = shape_in(ty)
     if shape is None or ty.dtype is None or str(ty.dtype.dtype) not in dtypes:
         return None
-    return shape if 0 < math.prod(shape) < _MAX_ELEMENTS else None
+    size = math.prod(shape)  # If that depends on the data, the plan checks it.
+    return shape if size and (high(size) < MAX_ELEMENTS or not is_bounded(size)) else None
 
 
 def identity(var: Any) -> int:
@@ -70,6 +75,7 @@ class Reader:
     """With `typed`, integers, booleans and lookups get kernels too. Otherwise they stay foreign.
 
     `named` has the values that the importer labelled, as uint8, by their names in the source.
+    `requirements` are what live sizes must meet, for the nodes to make sense.
     """
 
     def __init__(self, module: Any, *, typed: bool) -> None:
@@ -78,6 +84,7 @@ class Reader:
         self._values: dict[int, Value] = {}
         self.named: dict[str, Value] = {}
         self._roots: list[Node] = []
+        self.requirements: list[Requirement] = []
 
     def read(self) -> tuple[list[Node], list[Value]]:
         """The nodes that the outputs need, each after its inputs, and the outputs."""
@@ -91,6 +98,7 @@ class Reader:
                 except NotNativeError:
                     value = self._foreign(binding)
                 self._values[identity(binding.var)] = value
+                self._note_requirements(binding)
                 if label := _LABEL.match(binding.var.name):
                     self.named[bytes.fromhex(label[1]).decode()] = operators.unsigned(value)
         result = self._value(function.body.body)
@@ -98,9 +106,18 @@ class Reader:
         made = list(self._values.values())[len(function.params) :]
         return in_order(made, (*self._roots, *outputs)), outputs
 
+    def _note_requirements(self, binding: Any) -> None:
+        value, shape = binding.value, shape_in(binding.var.ty) or ()
+        self.requirements += (Requirement(n, 0, exact=False) for n in shape if is_live(n))
+        if isinstance(binding, relax.MatchCast):
+            self.requirements += map(Requirement, shape_in(value.ty) or (), shape)
+        elif isinstance(value, relax.Call) and name_of(value) == "reshape":
+            if (given := shape_in(value.args[0].ty)) is not None and is_live(*given, *shape):
+                self.requirements.append(Requirement(math.prod(given), math.prod(shape)))
+
     def tensors(self, exprs: Any) -> list[Value] | None:
-        """The values of these expressions, if all are float32 tensors that kernels can take."""
-        fit = all(_kernel_shape(expr.ty) is not None for expr in exprs)
+        """The values of these expressions, if all are float32 tensors of fixed sizes."""
+        fit = all(None not in (_kernel_shape(expr.ty), static_shape(expr.ty)) for expr in exprs)
         try:
             return list(map(self._value, exprs)) if fit else None
         except NotNativeError:
@@ -120,13 +137,18 @@ class Reader:
         if isinstance(expr, tirx.IntImm | tirx.FloatImm):
             return expr.value
         if isinstance(expr, relax.ShapeExpr):
-            return np.array([self._value(size) for size in expr.values], np.int64)
+            sizes = tuple(map(self._value, expr.values))
+            if is_live(*sizes):
+                return Node(Measured(sizes), [], (len(sizes),), "int64")
+            return np.array(sizes, np.int64)
+        if (extent := extent_of(expr)) is not None:
+            return extent
         raise NotNativeError
 
     def _native(self, binding: Any) -> Value:
         expr = binding.value
         if isinstance(binding, relax.MatchCast):
-            raise NotNativeError
+            return self._respelt(expr, binding.var.ty)
         if isinstance(expr, relax.TupleGetItem):
             whole = self._value(expr.tuple_value)
             if not isinstance(whole, tuple):
@@ -140,14 +162,25 @@ class Reader:
         value: Value = self._value(expr)
         return value
 
+    def _respelt(self, expr: Any, ty: Any) -> Value:
+        given, shape = shape_in(expr.ty), shape_in(ty)
+        if given is None or shape is None or not is_live(*given, *shape):
+            raise NotNativeError
+        value: Value = self._value(expr)
+        return value if getattr(value, "shape", None) is None else operators.respelt(value, shape)
+
     def _call(self, call: Any, ty: Any) -> Value:
         name = call.op.name.removeprefix("relax.")
         if name == "shape_of" and (known := static_shape(call.args[0].ty)) is not None:
             return np.array(known, np.int64)
+        if name == "shape_of" and shape_in(call.args[0].ty) is not None:
+            return self._value(call.args[0].ty.shape)  # type: ignore[no-any-return]
         if name == "call_tir":
             return self._own_loop_nest(call, ty)
         args = [self._value(arg) for arg in call.args]
         constant = all(isinstance(arg, np.ndarray) for arg in args)
+        if name == "shape_to_tensor" and isinstance(getattr(args[0], "op", None), Measured):
+            return args[0]  # type: ignore[no-any-return]
         if constant and name in operators.FOLDED:
             return np.asarray(operators.FOLDED[name](call.attrs, *args), str(ty.dtype.dtype))
         if name == "where" and _replaces_nans(*args) and _kernel_shape(ty) == args[2].shape:

@@ -106,6 +106,9 @@ class Partial:
 
 
 class Sizes:
+    varying = "depends on the data"
+    """What a refusal says of a size that is not fixed."""
+
     def __init__(self, builder: Any) -> None:
         self._builder = builder
         self._symbols: list[Size] = []

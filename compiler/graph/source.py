@@ -17,6 +17,7 @@ from trimfleet.compiler.graph.support import OLDEST_OPSET, nodes_of, opsets_of, 
 from trimfleet.core.errors import BadInputError, LimitError, brief
 from trimfleet.core.manifest import STRING, Port
 from trimfleet.core.model import InputShape
+from trimfleet.core.ranges import Range
 from trimfleet.core.units import format_shape
 from trimfleet.runtime.tensors import Array
 
@@ -94,14 +95,14 @@ def is_float16(model: onnx.ModelProto) -> bool:
     return counts[half] > counts[full]
 
 
-def set_sizes(tensor: onnx.TypeProto.Tensor, sizes: Sequence[int]) -> None:
-    """In place. The axes keep their denotations."""
+def set_sizes(tensor: onnx.TypeProto.Tensor, sizes: Sequence[int | str]) -> None:
+    """In place. A live size is given by its name. The axes keep their denotations."""
     if len(tensor.shape.dim) != len(sizes):
         del tensor.shape.dim[:]
         tensor.shape.dim.extend(onnx.TensorShapeProto.Dimension() for _ in sizes)
     tensor.shape.SetInParent()  # A scalar has a shape too.
     for dim, size in zip(tensor.shape.dim, sizes, strict=True):
-        dim.dim_value = size
+        setattr(dim, "dim_param" if isinstance(size, str) else "dim_value", size)
 
 
 def _fix_shape(value: onnx.ValueInfoProto, given: tuple[int, ...] | None) -> Port:
@@ -140,8 +141,13 @@ def _fix_shape(value: onnx.ValueInfoProto, given: tuple[int, ...] | None) -> Por
     return Port(value.name, given, STRING if is_text else str(dtype))
 
 
-def fix_shapes(model: onnx.ModelProto, shapes: Sequence[InputShape]) -> tuple[Port, ...]:
-    """Makes the inputs' shapes static, in place. Initialisers listed as inputs are not inputs."""
+def fix_shapes(
+    model: onnx.ModelProto, shapes: Sequence[InputShape], ranges: Sequence[Range] = ()
+) -> tuple[Port, ...]:
+    """Fixes the inputs' sizes in place, except those with ranges, which get the ranges' names.
+
+    Initialisers listed as inputs are not inputs.
+    """
     graph = model.graph
     constants = {tensor.name for tensor in graph.initializer}
     inputs = [value for value in graph.input if value.name not in constants]
@@ -156,6 +162,11 @@ def fix_shapes(model: onnx.ModelProto, shapes: Sequence[InputShape]) -> tuple[Po
             problems.append(str(error))
     if problems:
         raise BadInputError("\n".join(problems))
+    for each in ranges:
+        for axis in each.axes:
+            inputs[names.index(axis.input)].type.tensor_type.shape.dim[
+                axis.index
+            ].dim_param = each.name
     del graph.input[:]
     graph.input.extend(inputs)
     model.ir_version = max(model.ir_version, 4)  # Before 4, initialisers had to be inputs.

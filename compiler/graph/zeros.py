@@ -66,7 +66,7 @@ def _mixes_all_pixels(node: Node, images: dict[Node, _Image]) -> bool:
         count = math.prod(x.shape[axis] for axis in getattr(node.op, "axes", ()))
     else:
         return False
-    return count % pixels == 0 and count != channels
+    return bool(pixels) and count % pixels == 0 and count != channels
 
 
 def _is_offset(value: Value) -> bool:

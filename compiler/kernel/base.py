@@ -1,5 +1,6 @@
 """What a sketch is, and the parts that all kernels share."""
 
+import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,11 +11,12 @@ import numpy as np
 from tvm import tirx
 
 from trimfleet.compiler.kernel import typed_math, vector_math
-from trimfleet.compiler.kernel.builder import Builder, Expr, ceil_div, declare, load, locate
+from trimfleet.compiler.kernel.builder import Buffer, Builder, Expr, ceil_div, declare, load, locate
 from trimfleet.compiler.kernel.stealing import STEAL
+from trimfleet.compiler.live.formulas import expression, high, low, variable
 from trimfleet.compiler.pointwise import SATURATE
 from trimfleet.compiler.target import Target
-from trimfleet.compiler.workload import Arg, Conv, Ints, Matmul, Step, Workload
+from trimfleet.compiler.workload import Arg, Conv, Ints, Lookup, Matmul, Step, Workload
 from trimfleet.core.precision import Precision
 from trimfleet.runtime.tensors import Array
 
@@ -22,6 +24,8 @@ Knobs = Mapping[str, int]
 
 # Work, in FLOPs plus bytes, that one thread finishes about as fast as it could wake the others.
 _WORTH_THREADS = 100_000
+_SERIAL_FUNCTION = "trimfleet_stay_serial"
+_ANY_SIZE = 2**31 - 1
 
 
 class InvalidCandidateError(Exception):
@@ -76,7 +80,7 @@ def axes_of(workload: Workload, which: Iterable[int], shape: Ints | None = None)
         )
         if axes and axes[-1].strides == tuple(shape[index] * s for s in strides):
             axes[-1] = Axis(axes[-1].extent * shape[index], strides)
-        elif shape[index] > 1:
+        elif shape[index] != 1:
             axes.append(Axis(shape[index], strides))
     return axes
 
@@ -107,18 +111,37 @@ class BaseKernel(Builder):
         self.buffers = []
         for i, tensor in enumerate(workload.tensors):
             packing = packings.get(i)
-            size, dtype = (
-                (packing.size, packing.dtype) if packing else (tensor.span, tensor.storage)
-            )
+            span = _ANY_SIZE if tensor.symbols else tensor.span
+            size, dtype = (packing.size, packing.dtype) if packing else (span, tensor.storage)
             # On a CPU it may be the caller's own memory, or a part of a concatenation.
             alignment = 64 if target.gpu else np.dtype(dtype).itemsize
             self.buffers.append(declare(f"arg{i}", size, dtype, alignment=alignment))
 
+    def parameters(self) -> list[Buffer]:
+        return self.buffers
+
     def function(self) -> Any:
-        return tirx.PrimFunc(self.buffers, self.body()).with_attr("tirx.noalias", True)
+        return tirx.PrimFunc(self.parameters(), self.body()).with_attr("tirx.noalias", True)
 
 
 class Kernel(BaseKernel):
+    """A live workload's kernel takes one more tensor: its symbols' values, by their numbers."""
+
+    def __init__(self, workload: Workload, target: Target, packings: Mapping[int, Packing]) -> None:
+        super().__init__(workload, target, packings)
+        self._sizes = []
+        if not workload.sizes:
+            return
+        self._sizes.append(declare("sizes", len(workload.sizes), "int64", alignment=8))
+        for number in sorted(symbol.number for symbol in workload.symbols):
+            self.emit(tirx.Bind(variable(number), load(self._sizes[0], number).astype("int32")))
+        if low(work := _live_work(workload)) < _WORTH_THREADS:
+            with self.when(expression(work, "int64") < _WORTH_THREADS):
+                self.emit(tirx.Evaluate(tirx.call_extern("int32", _SERIAL_FUNCTION)))
+
+    def parameters(self) -> list[Buffer]:
+        return [*self.buffers, *self._sizes]
+
     def _is_constant(self, step: Step) -> bool:
         """Whether this step reads a constant with one value throughout."""
         if step.op != "arg":
@@ -177,7 +200,8 @@ class BaseSketch(ABC):
     meaning changes, or which settings are fast.
 
     A `low_level` sketch's function is ready for code generation; another's needs TVM's lowering.
-    A sketch is offered only `Workload.basic` ones, unless it says that it takes `any_workload`.
+    A sketch is offered only `Workload.basic` ones, unless it says that it takes `any_workload`,
+    and live ones only if it also takes `any_size`.
     Its kernels need the CPU `flags`, and its products round their operands to `precision`.
     """
 
@@ -185,12 +209,17 @@ class BaseSketch(ABC):
     version: ClassVar[int]
     low_level: ClassVar[bool] = True
     any_workload: ClassVar[bool] = False
+    any_size: ClassVar[bool] = False
     flags: tuple[str, ...] = ()
     precision = Precision.FLOAT32
 
     def suits(self, target: Target) -> bool:
         """Whether a device offers it. Any host can build it, for a device that does."""
         return target.extensions.issuperset(self.flags)
+
+    def takes(self, workload: Workload) -> bool:
+        """Whether it was written for workloads such as this."""
+        return (workload.basic or self.any_workload) and (self.any_size or not workload.sizes)
 
     @abstractmethod
     def serves(self, workload: Workload, target: Target) -> bool: ...
@@ -232,16 +261,29 @@ class CpuSketch(BaseSketch):
         return kernel.function()
 
 
+def _live_work(workload: Workload) -> int:
+    """In FLOPs plus bytes, roughly."""
+    tensors = workload.tensors[isinstance(workload.core, Lookup) :]
+    moved = (t.itemsize * math.prod(itertools.compress(t.shape, t.strides)) for t in tensors)
+    return workload.live_flops + sum(moved)
+
+
+def _needs_threads(workload: Workload) -> bool:
+    """At some of its live sizes. At those that are too small, its kernel does without."""
+    return bool(workload.sizes) and high(_live_work(workload)) >= 10 * _WORTH_THREADS
+
+
 def share_values(workload: Workload, target: Target, *, stealing: bool = False) -> Ints:
     """The values of the `shares` knob; see `Builder.shared_loop` and `balanced_loop`."""
     if target.threads == 1:
         return likely_shares(workload, target)
-    return (0, 1, STEAL, 2, 4) if stealing else (0, 1, 2, 4)
+    values = (0, 1, STEAL, 2, 4) if stealing else (0, 1, 2, 4)
+    return values[1:] if _needs_threads(workload) else values
 
 
 def likely_shares(workload: Workload, target: Target, *, stealing: bool = False) -> Ints:
     """The values of `shares` worth starting from, best first."""
-    work = workload.flops + workload.moved_bytes
+    work: float = math.inf if _needs_threads(workload) else workload.flops + workload.moved_bytes
     if target.threads == 1:  # No trial can tell them apart, but the model may be run on more.
         return (0,) if work < _WORTH_THREADS else (1,)
     if work < _WORTH_THREADS:

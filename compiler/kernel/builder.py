@@ -13,8 +13,17 @@ import numpy as np
 from tvm import tirx
 from tvm.ir import PointerType, PrimType, StringImm, TensorLoad
 
+from trimfleet.compiler.live.formulas import (
+    common_factor,
+    expression,
+    is_extent,
+    is_live,
+    least,
+    surely,
+)
+
 Expr = Any
-"""A TIR expression, or a Python number where the value is known while writing the kernel."""
+"""A TIR expression; or a Python number or a formula, where the value follows from the workload."""
 Buffer = Any
 Walk = Sequence[tuple[int, int]]
 """Nested axes as (extent, stride), outermost first."""
@@ -22,20 +31,20 @@ THREADS_FUNCTION = "trimfleet_threads"
 
 
 def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
+    return (a + b - 1) // b
 
 
 def div(a: Expr, b: Expr) -> Expr:
     """For a >= 0, which spares the sign fix-ups of floor division."""
-    return a // b if isinstance(a, int) else tirx.truncdiv(a, b)
+    return a // b if isinstance(a, int) and is_extent(b) else tirx.truncdiv(a, b)
 
 
 def mod(a: Expr, b: Expr) -> Expr:
-    return a % b if isinstance(a, int) else tirx.truncmod(a, b)
+    return a % b if isinstance(a, int) and is_extent(b) else tirx.truncmod(a, b)
 
 
 def lesser(a: Expr, b: Expr) -> Expr:
-    return min(a, b) if isinstance(a, int) and isinstance(b, int) else tirx.min(a, b)
+    return least(a, b) if is_extent(a) and is_extent(b) else tirx.min(a, b)
 
 
 def choose(condition: Expr, yes: Expr, no: Expr) -> Expr:
@@ -56,14 +65,14 @@ def negated(condition: Expr) -> Expr:
 
 
 def equal(a: Expr, b: int) -> Expr:
-    return a == b if isinstance(a, int) else tirx.EQ(a, b)
+    return a == b if isinstance(a, int) and isinstance(b, int) else tirx.EQ(a, b)
 
 
 def within(a: Expr, extent: int) -> Expr:
     """0 <= a < extent, in one comparison."""
     if isinstance(a, int):
-        return 0 <= a < extent
-    return tirx.reinterpret("uint32", a) < tirx.const(extent, "uint32")
+        return both(a >= 0, a < extent)
+    return tirx.reinterpret("uint32", expression(a)) < expression(extent).astype("uint32")
 
 
 def merged(walk: Walk) -> list[tuple[int, int]]:
@@ -72,7 +81,7 @@ def merged(walk: Walk) -> list[tuple[int, int]]:
     for extent, stride in walk:
         if axes and axes[-1][1] == extent * stride:
             axes[-1] = (axes[-1][0] * extent, stride)
-        elif extent > 1:
+        elif extent != 1:
             axes.append((extent, stride))
     return axes
 
@@ -94,6 +103,26 @@ def locate(index: Expr, walk: Walk) -> Expr:
     axes = merged(walk)
     digits = unravel(index, [extent for extent, _ in axes])
     return sum(digit * stride for digit, (_, stride) in zip(digits, axes, strict=True) if stride)
+
+
+def tail_widths(extent: Expr, lanes: int) -> list[int]:
+    """Of the vectors in `Builder.tail`. For a live extent, each is a quarter of the one before."""
+    if is_extent(extent) and not is_live(extent % lanes):
+        return [extent % lanes] if extent % lanes else []
+    step, widths = math.gcd(common_factor(extent) if is_extent(extent) else 1, lanes), [lanes]
+    while widths[-1] > step:
+        widths.append(max(1, widths[-1] // step // 4) * step)
+    return widths[1:]
+
+
+def vector_widths(extent: int, lanes: int) -> list[int]:
+    """Of all that `Builder.vectors` yields, rising."""
+    return sorted(tail_widths(extent, lanes)) + ([lanes] if extent // lanes else [])
+
+
+def odd(number: int) -> int:
+    """Or the next, if it is even."""
+    return number // 2 * 2 + 1
 
 
 def type_of(value: Expr) -> str:
@@ -164,7 +193,12 @@ def declare(
     name: str, size: int, dtype: str = "float32", scope: str = "", *, alignment: int = 64
 ) -> Buffer:
     return tirx.decl_buffer(
-        (size,), dtype, name, scope=scope, data_alignment=alignment, layout=None
+        (expression(size) if is_live(size) else size,),
+        dtype,
+        name,
+        scope=scope,
+        data_alignment=alignment,
+        layout=None,
     )
 
 
@@ -213,14 +247,14 @@ class Builder:
 
     def even_runs(self, total: int, runs: Expr) -> Callable[[Expr], Expr]:
         """Cuts `total` into nearly equal runs: gives where a run begins, by its number."""
-        whole = tirx.const(total, "int32")
+        whole = expression(total)
         size, longer = self.let(div(whole, runs)), self.let(mod(whole, runs))
         return lambda run: run * size + lesser(run, longer)
 
     @contextlib.contextmanager
     def shared_loop(self, extent: int, name: str, shares: int) -> Iterator[Expr]:
         """Each thread takes `shares` runs of the loop, interleaved with others'; 0 is serial."""
-        if shares <= 1 or extent <= self.threads * shares:
+        if shares <= 1 or surely(extent <= self.threads * shares):
             kind = tirx.ForKind.PARALLEL if shares else tirx.ForKind.SERIAL
             with self.loop(extent, name, kind) as index:
                 yield index
@@ -258,18 +292,31 @@ class Builder:
     def repeat_while(self, condition: Expr) -> contextlib.AbstractContextManager[None]:
         return self._nested(lambda body: tirx.While(condition, body))
 
-    def vectors(self, extent: int, lanes: int) -> Iterator[tuple[Expr, int]]:
-        """Covers `extent` with a loop of full vectors and one narrower tail: (start, lanes)."""
-        whole, tail = divmod(extent, lanes)
-        if whole:
+    def vectors(self, extent: Expr, lanes: int) -> Iterator[tuple[Expr, int]]:
+        """Covers `extent` with a loop of full vectors, and then its `tail`: (start, lanes)."""
+        whole = extent // lanes if is_extent(extent) else self.let(div(extent, lanes))
+        if not surely(equal(whole, 0)):
             with self.loop(whole, "vector") as index:
                 yield index * lanes, lanes
-        if tail:
-            yield whole * lanes, tail
+        yield from self.tail(extent, lanes)
+
+    def tail(self, extent: Expr, lanes: int) -> Iterator[tuple[Expr, int]]:
+        """Covers what full vectors leave: with one narrower vector, or with loops of a few."""
+        left = extent % lanes if is_extent(extent) else mod(extent, lanes)
+        if isinstance(left, int):
+            if left:
+                yield extent - left, left
+            return
+        for width in tail_widths(extent, lanes):
+            left = self.let(left)
+            with self.loop(div(left, width), "tail") as index:
+                yield extent - left + index * width, width
+            left = mod(left, width)
 
     def let(self, value: Expr) -> Expr:
         if isinstance(value, int):
             return value
+        value = expression(value)
         if type_of(value).startswith("float") and not isinstance(value, TensorLoad):
             # TVM's analyzer expands each bound variable wherever it is used, which for a chain
             # of polynomials takes exponential time. It does not look through memory.

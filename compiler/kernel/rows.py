@@ -10,6 +10,7 @@ from tvm import tirx
 
 from trimfleet.compiler.kernel import builder as ir
 from trimfleet.compiler.kernel.builder import Builder, Expr
+from trimfleet.compiler.live.formulas import greatest, high, is_live
 from trimfleet.compiler.workload import Normalize, Reduce
 
 # An outlier is at most sqrt(size) deviations from the mean, and rounding errors grow with that.
@@ -62,6 +63,16 @@ def across_lanes(b: Builder, vectors: Sequence[Expr], how: Fold) -> Expr:
     return parts[0]
 
 
+def sum_of_each(b: Builder, vectors: Sequence[Expr]) -> Expr:
+    """Of as many vectors as each has lanes: one with their sums. Neighbours are added in turn."""
+    lanes = len(vectors)
+    while len(vectors) > 1:
+        pairs = [vectors[at : at + 2] for at in range(0, len(vectors), 2)]
+        even, odd = (list(range(first, 2 * lanes, 2)) for first in (0, 1))
+        vectors = [b.let(tirx.Shuffle(pair, even) + tirx.Shuffle(pair, odd)) for pair in pairs]
+    return vectors[0]
+
+
 class Row(ABC):
     """A row of `size` elements. A subclass says how a pass visits them, and gives the math."""
 
@@ -91,7 +102,7 @@ class Row(ABC):
     def reduced(self, core: Reduce) -> Expr:
         if core.op == "mean":
             # Not times 1 / size, which TVM would round as it prints a GPU's source.
-            mean = self.wide_sum() / tirx.Cast(WIDE_SUM.dtype, self.size)
+            mean = self.wide_sum() / tirx.Cast(WIDE_SUM.dtype, greatest(self.size, 1))
             return self.k.let(ir.cast(mean, "float32"))
         how = {
             "sum": SUM,
@@ -106,7 +117,8 @@ class Row(ABC):
         The first pass sums differences from one element, so that a constant row gives zeros. If
         that element is an outlier in a long row, the sum is rough. The second pass corrects it.
         """
-        k, share = self.k, 1 / self.size
+        k, size = self.k, self.size
+        share = k.let(1.0 / tirx.Cast("float32", size)) if is_live(size) else 1 / size
         if core.rms:
             (squares,) = self.fold(SUM, lambda _, x: x * x)
             inverse = k.let(1.0 / tirx.sqrt(squares * share + core.epsilon))
@@ -119,7 +131,7 @@ class Row(ABC):
         def square(_: Offsets, x: Expr) -> Expr:
             return (x - mean) * (x - mean)
 
-        if self.size > _SHORT_ROW:
+        if high(size) > _SHORT_ROW:
             squares, rest = self.fold(SUM, square, lambda _, x: x - mean)
             error = k.let(rest * share)
         else:

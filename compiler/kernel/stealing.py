@@ -13,6 +13,7 @@ from tvm import tirx
 
 from trimfleet.compiler.kernel import builder as ir
 from trimfleet.compiler.kernel.builder import Builder, Expr
+from trimfleet.compiler.live.formulas import high, surely
 
 STEAL = -1
 """The value of the `shares` knob that asks for this."""
@@ -25,14 +26,14 @@ _REACHED, _STOLEN_FROM = 0, 1
 @contextlib.contextmanager
 def balanced_loop(b: Builder, extent: int, name: str, shares: int) -> Iterator[Expr]:
     """`Builder.shared_loop`, for a body that also allows `STEAL`."""
-    if shares != STEAL or extent <= b.threads:
+    if shares != STEAL or surely(extent <= b.threads):
         with b.shared_loop(extent, name, abs(shares)) as index:
             yield index
         return
-    most = min(extent, _MOST_THREADS)
+    most = ir.lesser(extent, _MOST_THREADS)
     threads = b.let(ir.lesser(b.running_threads(), most))
     start_of = b.even_runs(extent, threads)
-    marks = b.stack("marks", _APART * most, dtype="int32", volatile=True)
+    marks = b.stack("marks", _APART * high(most), dtype="int32", volatile=True)
     with b.loop(threads, "thread") as thread:
         b.store(marks, thread * _APART + _REACHED, start_of(thread) - 1)
         b.store(marks, thread * _APART + _STOLEN_FROM, start_of(thread + 1))

@@ -11,6 +11,7 @@ from tvm import tirx
 
 from trimfleet.compiler.kernel import builder as ir
 from trimfleet.compiler.kernel.builder import Builder, Register
+from trimfleet.compiler.live.formulas import high
 
 FOLD_BLOCK = 128
 """Terms in a block of a norm, a softmax, a reduction or a pool."""
@@ -21,7 +22,7 @@ _MOST_FLOAT32_BLOCKS = 32
 
 
 def is_long(terms: int, block: int) -> bool:
-    return terms > 2 * block
+    return high(terms) > 2 * block
 
 
 @contextlib.contextmanager
@@ -36,7 +37,7 @@ def in_blocks(
     if not sums or not is_long(terms, block):
         yield lambda: None
         return
-    dtype = "float64" if terms > block * _MOST_FLOAT32_BLOCKS else "float32"
+    dtype = "float64" if high(terms) > block * _MOST_FLOAT32_BLOCKS else "float32"
     period = tirx.const(max(1, block // per_step), "int32")
     countdown, totals = b.register(period), []
     for each in sums:

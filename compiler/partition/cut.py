@@ -4,16 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import onnx
 
 from trimfleet.compiler.graph.support import name_of
+from trimfleet.compiler.live.size_tensors import Measures
 from trimfleet.compiler.partition.graph import Graph, uses_of
 from trimfleet.compiler.partition.regions import regions_of
-from trimfleet.compiler.partition.screening import TOO_SMALL, Verdicts
-
-Sizes = dict[str, int | list[int]]
-"""The results of Shape and Size that the fixed inputs settle, by name."""
+from trimfleet.compiler.partition.verdicts import TOO_SMALL, Verdicts
 
 
 @dataclass(frozen=True)
@@ -30,14 +27,8 @@ class Cut:
     """`left` counts the nodes of no region, by the reason and then by the operator."""
 
     regions: tuple[Region, ...]
-    sizes: Sizes
+    sizes: Measures
     left: dict[str, dict[str, int]]
-
-
-def size_nodes(sizes: Sizes) -> list[onnx.NodeProto]:
-    """A region must know these as constants, even where another computes the measured value."""
-    tensors = {name: onnx.numpy_helper.from_array(np.int64(size)) for name, size in sizes.items()}  # type: ignore[arg-type]
-    return [onnx.helper.make_node("Constant", [], [name], value=t) for name, t in tensors.items()]
 
 
 def operators_of(nodes: Iterable[onnx.NodeProto]) -> dict[str, int]:
@@ -46,13 +37,13 @@ def operators_of(nodes: Iterable[onnx.NodeProto]) -> dict[str, int]:
 
 
 def cut_of(graph: Graph, verdicts: Verdicts, least_work: int) -> Cut:
-    live = {id(node) for node in graph.needed(graph.outputs, (), size_nodes(verdicts.sizes))}
+    live = {id(node) for node in graph.needed(graph.outputs, (), verdicts.measures.nodes())}
     nodes = {
         number: node
         for number, node in enumerate(graph.nodes)
         if id(node) in live and (number in verdicts.work or number in verdicts.reasons)
     }
-    uses = {number: uses_of(node) for number, node in nodes.items()}
+    uses = {number: verdicts.with_roots(uses_of(node)) for number, node in nodes.items()}
     producers = {name: number for number, node in nodes.items() for name in node.output}
     variables = {value.name for value in graph.model.graph.input}.union(producers)
     needs = {n: [producers[name] for name in uses[n] if name in producers] for n in nodes}
@@ -74,4 +65,4 @@ def cut_of(graph: Graph, verdicts: Verdicts, least_work: int) -> Cut:
     for number in sorted(nodes.keys() - {number for group in groups for number in group}):
         left[verdicts.reasons.get(number, TOO_SMALL)].append(nodes[number])
     reasons = {reason: operators_of(each) for reason, each in left.items()}
-    return Cut(tuple(map(region, groups)), verdicts.sizes, reasons)
+    return Cut(tuple(map(region, groups)), verdicts.measures, reasons)

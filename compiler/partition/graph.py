@@ -47,7 +47,7 @@ def _in_order(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
     return ordered
 
 
-def type_of(shape: Sequence[int], dtype: object) -> onnx.TypeProto:
+def type_of(shape: Sequence[int | str], dtype: object) -> onnx.TypeProto:
     element = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(object if dtype == STRING else dtype))  # type: ignore[call-overload]
     return onnx.helper.make_tensor_type_proto(element, shape)
 

@@ -1,9 +1,10 @@
 """Tries each node of a graph by itself, to find which we can compile, and why not the others."""
 
+import copy
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,27 +13,35 @@ import onnx
 
 from trimfleet.compiler.graph import weights
 from trimfleet.compiler.graph.converters.base import is_constant
+from trimfleet.compiler.graph.dimensions import shape_in
 from trimfleet.compiler.graph.exposing import label_of
 from trimfleet.compiler.graph.importer import import_alone
-from trimfleet.compiler.graph.reader import dtype_of, static_shape
-from trimfleet.compiler.graph.source import is_plain
+from trimfleet.compiler.graph.reader import dtype_of
+from trimfleet.compiler.graph.source import is_plain, set_sizes
 from trimfleet.compiler.graph.support import nodes_of, require_supported
+from trimfleet.compiler.live.formulas import is_live, value_at
+from trimfleet.compiler.live.size_tensors import SizeTensor
 from trimfleet.compiler.partition.graph import Graph, type_of, uses_of
-from trimfleet.compiler.partition.inference import fixed_shape, output_types
+from trimfleet.compiler.partition.inference import output_types
+from trimfleet.compiler.partition.symbols import Symbols, known_shape, spelt
+from trimfleet.compiler.partition.verdicts import (
+    NOT_LIVE,
+    NOT_NUMBERS,
+    QUANTISED,
+    RANDOM,
+    SLOW,
+    UNKNOWN,
+    UNSUPPORTED,
+    VARIES,
+    WRONG,
+    Verdicts,
+)
 from trimfleet.compiler.plan.compiling import plain_operators_of, takes_any_workload
 from trimfleet.compiler.target import Target
+from trimfleet.core.errors import BadInputError
 from trimfleet.core.manifest import Port
 from trimfleet.core.model import EVERY_NODE, LeftOut, SpaceKind
 from trimfleet.runtime.tensors import Array
-
-UNSUPPORTED, RANDOM = "not supported", "random"
-VARIES = "sizes or branches depend on the data"
-UNKNOWN = "sizes that cannot be inferred"
-NOT_NUMBERS = "strings, sequences or other types without kernels"
-QUANTISED = "quantised in a way that only ONNX Runtime has kernels for"
-WRONG, SLOW = "our result differed", "only slow plain code"
-TOO_SMALL = "too little work between other nodes"
-NOT_TOGETHER = "compiled alone, but not together"
 
 _RANDOM = {
     *("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform"),
@@ -65,27 +74,27 @@ def _widened(kind: onnx.TypeProto) -> onnx.TypeProto:
     return wide
 
 
-@dataclass
-class Verdicts:
-    """Nodes go by their places in `Graph.nodes`. One that only computes a constant is in neither
-    `work` nor `reasons`. `sizes` are the results of Shape and Size that the fixed inputs settle.
-    """
-
-    work: dict[int, int] = field(default_factory=dict)
-    reasons: dict[int, str] = field(default_factory=dict)
-    sizes: dict[str, int | list[int]] = field(default_factory=dict)
-
-
 class Screening:
-    """`blobs` is the folder of the external weights."""
+    """`blobs` is the folder of the external weights. A model with ranges has `symbols`."""
 
     def __init__(
-        self, graph: Graph, blobs: Path, target: Target, space: SpaceKind, left_out: LeftOut
+        self,
+        graph: Graph,
+        blobs: Path,
+        target: Target,
+        space: SpaceKind,
+        left_out: LeftOut,
+        symbols: Symbols | None = None,
     ) -> None:
         self._graph, self._blobs, self._target, self._space = graph, blobs, target, space
-        self._left_out = left_out
-        self._types = {value.name: _widened(value.type) for value in graph.model.graph.input}
+        self._left_out, self._symbols = left_out, symbols
+        self._types = {
+            value.name: _widened(copy.copy(value.type)) for value in graph.model.graph.input
+        }
+        for name, shape in symbols.inputs.items() if symbols else ():
+            set_sizes(self._types[name].tensor_type, spelt(shape))
         self._arrays: dict[str, Array] = {}
+        self._sizes: dict[str, SizeTensor] = {}
         self._dequantised: set[str] = set()
         self._tried: dict[object, str | list[Any]] = {}
         self._wrong = self._wrong_nodes()
@@ -105,7 +114,7 @@ class Screening:
         self._arrays[name] = array.astype(np.float32) if array.dtype == np.float16 else array
         self._types[name] = type_of(array.shape, self._arrays[name].dtype)
 
-    def _operand(self, name: str) -> Port | Array | str:
+    def _operand(self, name: str) -> Port | Array | SizeTensor | str:
         """What the importer takes for a value, or why it cannot take it."""
         kind = self._types.get(name)
         if kind is None or not kind.WhichOneof("value"):
@@ -115,14 +124,16 @@ class Screening:
             return NOT_NUMBERS
         if name in self._arrays:
             return self._arrays[name]
-        return VARIES if (shape := fixed_shape(kind)) is None else Port(name, shape, str(dtype))
+        if name in self._sizes:
+            return self._sizes[name]
+        return VARIES if (shape := known_shape(kind)) is None else Port(name, shape, str(dtype))
 
     def _is_quantised(self, node: onnx.NodeProto) -> bool:
         """ONNX Runtime fuses a DequantizeLinear that stays, as of 4-bit weights, with its user."""
         return any(name in self._dequantised for name in node.input)
 
     def _import(self, node: onnx.NodeProto, operands: dict[str, Any]) -> str | list[Any]:
-        """An array or a type for each of the node's results, or why it stays ONNX."""
+        """An array, a tensor of sizes or a type for each of the node's results, or why it stays ONNX."""
         like, typed = self._graph.model, takes_any_workload(self._target, self._space)
         try:
             require_supported(
@@ -130,7 +141,15 @@ class Screening:
                     graph={"node": [node]}, opset_import=like.opset_import, functions=like.functions
                 )
             )
-            module, results = import_alone(like, node, operands, self._blobs, typed=typed)
+        except BadInputError:
+            return UNSUPPORTED
+        seen = self._symbols.seen if self._symbols else ()
+        try:
+            module, results = import_alone(
+                like, node, operands, self._blobs, typed=typed, seen=seen
+            )
+            if any(isinstance(each, SizeTensor) for each in results):
+                return [x if isinstance(x, SizeTensor) else x.value.numpy() for x in results]
             if all(map(is_constant, results)):
                 return [result.value.numpy() for result in results]
             if not all(is_plain(getattr(result.ty, "dtype", None)) for result in results):
@@ -139,12 +158,12 @@ class Screening:
         except (MemoryError, OSError):
             raise
         except Exception:  # TVM's passes raise every kind.
-            return UNSUPPORTED
+            return NOT_LIVE if any(map(_is_live, operands.values())) else UNSUPPORTED
         if plain is None:
-            return VARIES
+            return NOT_LIVE if any(map(_is_live, operands.values())) else VARIES
         if not plain.isdisjoint(self._left_out.slow_operators):
             return SLOW
-        return [type_of(static_shape(each.ty) or (), dtype_of(each)) for each in results]
+        return [type_of(spelt(shape_in(each.ty) or ()), dtype_of(each)) for each in results]
 
     def _judge(self, number: int, node: onnx.NodeProto) -> str | list[Any]:
         operands = {name: self._operand(name) for name in uses_of(node)}
@@ -173,10 +192,17 @@ class Screening:
             known = {name: self._arrays[name] for name in uses if name in self._arrays}
             small = {name: array for name, array in known.items() if array.size <= _SETTING_SIZE}
             found = output_types(node, self._graph.model, types, small, self._blobs)
+            for name, kind in found.items():
+                if (
+                    self._symbols
+                    and (shape := self._symbols.shape_of(node, name, kind)) is not None
+                ):
+                    set_sizes(kind.tensor_type, spelt(shape))
             self._types |= {name: _widened(kind) for name, kind in found.items()}
 
     def _elements(self, names: Sequence[str]) -> int:
-        return sum(math.prod(fixed_shape(self._types[name]) or ()) for name in names)
+        size = sum(math.prod(known_shape(self._types[name]) or ()) for name in names)
+        return max(value_at(size, at) for at in self._symbols.seen) if self._symbols else size
 
     def verdicts(self) -> Verdicts:
         found = Verdicts()
@@ -191,26 +217,56 @@ class Screening:
                 self._leave(node)
                 continue
             is_size = node.op_type in ("Shape", "Size")
-            is_fixed = is_size or all(name in self._arrays for name in uses_of(node))
+            is_fixed = is_size or all(map(self._is_settled, uses_of(node)))
             for name, result in zip(names, results, strict=True):
-                if not isinstance(result, np.ndarray):
+                if isinstance(result, SizeTensor):
+                    self._sizes[name] = result
+                    self._types[name] = type_of(result.shape, result.dtype)
+                elif not isinstance(result, np.ndarray):
                     self._types[name] = result
                 elif is_fixed:
                     self._keep(name, result)
                 else:
                     self._types[name] = type_of(result.shape, result.dtype)
-            if not all(name in self._arrays for name in names):
+            if not all(map(self._is_settled, names)):
                 is_free = node.op_type in _FREE
                 found.work[number] = 0 if is_free else self._elements([*uses_of(node), *names])
             elif is_size:
-                found.sizes[names[0]] = self._arrays[names[0]].tolist()
-        return found
+                measured = self._sizes.get(names[0]) or SizeTensor.of(self._arrays[names[0]])
+                found.measures.tensors[names[0]], found.holds[names[0]] = measured, measured.values
+            else:
+                held = {
+                    n for name in uses_of(node) for n in found.holds.get(name, ()) if is_live(n)
+                }
+                found.holds |= dict.fromkeys(names, tuple(held))
+        return self._with_symbols(found, self._symbols) if self._symbols else found
+
+    def _is_settled(self, name: str) -> bool:
+        """Whether it is a constant, or follows from the sizes."""
+        return name in self._arrays or name in self._sizes
+
+    def _with_symbols(self, found: Verdicts, symbols: Symbols) -> Verdicts:
+        shapes = {name: known_shape(kind) for name, kind in self._types.items()}
+        return replace(
+            found,
+            measures=replace(found.measures, roots=tuple(symbols.roots)),
+            names=symbols.names,
+            shapes={name: shape for name, shape in shapes.items() if shape is not None},
+        )
+
+
+def _is_live(operand: object) -> bool:
+    return isinstance(operand, SizeTensor) or (
+        isinstance(operand, Port) and is_live(*operand.shape)
+    )
 
 
 def _signature(node: onnx.NodeProto, operands: dict[str, Any]) -> object:
     """Nodes that agree in this are imported alike."""
 
-    def of(operand: Port | Array) -> object:
+    def of(operand: Port | Array | SizeTensor) -> object:
+        if isinstance(operand, SizeTensor):
+            return operand
         if isinstance(operand, Port):
             return operand.shape, operand.dtype
         return operand.shape, operand.dtype, operand.size <= _SETTING_SIZE and operand.tobytes()

@@ -7,6 +7,8 @@ import numpy as np
 from trimfleet.compiler import workload as w
 from trimfleet.compiler.graph.nodes import Node, Pointwise, Value, View, shape_of, stand_in
 from trimfleet.compiler.graph.operators import broadcast
+from trimfleet.compiler.kernel.builder import merged
+from trimfleet.compiler.live.formulas import is_live, low
 from trimfleet.compiler.patterns.rewriting import Graph, either_way, number, operands
 
 _SCORE_OPS = ("add", "subtract", "multiply", "divide", "maximum", "tanh", "where")
@@ -52,11 +54,11 @@ def _reshaped_from(value: Value) -> Value | None:
     """What this is a reshape of, if that keeps the last axis."""
     if not (isinstance(value, Node) and isinstance(value.op, View)):
         return None
-    shape = shape_of(value.inputs[0])
-    before = stand_in(shape, w.dense_strides(shape))
+    before = stand_in(value.inputs[0])
     after = value.op.apply(before)
-    keeps_order = after.size == before.size and after.flags.c_contiguous
-    return value.inputs[0] if keeps_order and after.shape[-1:] == shape[-1:] else None
+    walks = (merged(list(zip(x.shape, x.strides, strict=True))) for x in (before, after))
+    keeps_order = next(walks) == next(walks)
+    return value.inputs[0] if keeps_order and after.shape[-1:] == before.shape[-1:] else None
 
 
 def unflattened_softmax(node: Node, _: Graph) -> Value | None:
@@ -82,6 +84,9 @@ def fused_attention(node: Node, graph: Graph) -> Value | None:
     if path is None or not graph.has_one_user(softmax):
         return None
     (queries, first), (keys, second) = (_unscaled(x, graph) for x in path[0].inputs)
+    (*_, count, depth), length = shape_of(queries), shape_of(keys)[-1]
+    if is_live(depth, shape_of(values)[-1]) or (low(length) < 1 and length != count):
+        return None
     inputs, steps = [queries, keys, values], [w.Step("core")]
 
     def argument(value: Value) -> int:

@@ -15,9 +15,11 @@ from trimfleet.compiler.graph.nodes import (
     View,
     compact,
     shape_of,
+    stand_in,
     type_of,
 )
 from trimfleet.compiler.graph.operators import may_round, reshaped, step, view
+from trimfleet.compiler.live.formulas import is_live
 from trimfleet.compiler.patterns.rewriting import Graph, Rule, number, operands
 from trimfleet.runtime.tensors import Array
 
@@ -41,9 +43,9 @@ def is_single(*values: Value) -> bool:
 def _viewed_constant(array: Array, shape: w.Ints, op: View) -> Array:
     whole = np.broadcast_to(array, shape)
     try:
-        return op.apply(whole)
+        return np.asarray(op.apply(whole))
     except ValueError:  # A reshape that these strides cannot express.
-        return op.apply(whole.copy())
+        return np.asarray(op.apply(whole.copy()))
 
 
 def _through_view(node: Node, op: View) -> Value | None:
@@ -54,6 +56,8 @@ def _through_view(node: Node, op: View) -> Value | None:
         if place and is_single(part):
             moved.append(part)
         elif isinstance(part, np.ndarray):
+            if op.apply(stand_in(parts[0])).is_live:
+                return None
             array = _viewed_constant(part, shape, op)
             moved.append(compact(array) if place else array)
         elif place:
@@ -145,6 +149,8 @@ def _through_window(node: Node, core: w.Pool | w.Reduce) -> Value | None:
 def _through_concatenation(node: Node, core: w.Concat) -> Value | None:
     """The parts' scales and zero points become ones for each place along the axis."""
     found = [parts for parts in map(dequantisation, node.inputs) if parts]
+    if is_live(shape_of(node)[core.axis]):
+        return None
     if len(found) < core.parts or any(number(x) is None for parts in found for x in parts[1:]):
         return None
     held, *settings = zip(*found, strict=True)

@@ -20,7 +20,7 @@ from trimfleet.compiler.graph.nodes import (
     View,
     shape_of,
 )
-from trimfleet.compiler.graph.operators import broadcast, step
+from trimfleet.compiler.graph.operators import broadcast, step, view
 from trimfleet.compiler.patterns.quantised import dequantisation, is_single
 from trimfleet.compiler.patterns.rewriting import Graph, either_way, number, operands
 from trimfleet.compiler.pointwise import SATURATE
@@ -152,5 +152,5 @@ def dequantised(node: Node, _: Graph) -> Value | None:
     if dequantisation(node):
         return _floats(node)
     if isinstance(node.op, View) and isinstance(x := node.inputs[0], np.ndarray):
-        return node.op.apply(np.ascontiguousarray(x))
+        return view(np.ascontiguousarray(x), node.op.apply)
     return None

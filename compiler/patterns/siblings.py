@@ -63,8 +63,8 @@ def _merged(products: Sequence[Node], graph: Graph) -> dict[Node, Value]:
     first, tails = products[0], list(products)
     shape, widths = shape_of(first), [shape_of(each)[-1] for each in products]
     matrices = [np.asarray(each.inputs[1])[(0,) * (len(shape) - 2)] for each in products]
-    weights = np.concatenate(matrices, -1)
-    inputs = [first.inputs[0], np.broadcast_to(weights, (*shape[:-2], *weights.shape))]
+    weights, batch = np.concatenate(matrices, -1), shape_of(first.inputs[1])[:-2]
+    inputs = [first.inputs[0], np.broadcast_to(weights, (*batch, *weights.shape))]
     whole: Value = dataclasses.replace(
         first, inputs=[*inputs, *first.inputs[2:]], shape=(*shape[:-1], sum(widths))
     )

@@ -1,22 +1,27 @@
 """From an imported model to its calls, and to the object files that no candidate changes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from tvm import relax
 
 from trimfleet.compiler.build import compile_functions
+from trimfleet.compiler.graph.dimensions import shape_in
 from trimfleet.compiler.graph.fusion import fuse
 from trimfleet.compiler.graph.generic import promote
 from trimfleet.compiler.graph.nodes import Foreign
 from trimfleet.compiler.graph.reader import Reader, operator_of, static_shape
 from trimfleet.compiler.graph.zeros import needing_direct_kernels
 from trimfleet.compiler.kernel.default_schedule import scheduled
+from trimfleet.compiler.live.formulas import shape_at
+from trimfleet.compiler.live.inputs import Live, Point, Requirement, Values
 from trimfleet.compiler.patterns import apply_patterns
 from trimfleet.compiler.patterns.rewriting import Graph
 from trimfleet.compiler.plan import foreign, vm
+from trimfleet.compiler.plan.addressing import Ranged
 from trimfleet.compiler.plan.concatenation import parts_in_place
 from trimfleet.compiler.plan.execution_plan import ExecutionPlan
 from trimfleet.compiler.plan.planner import Planner
@@ -35,16 +40,37 @@ class Compiled:
     program: Program
     plan: ExecutionPlan | None = None
     cuda_graph: bool = False
+    live: Live | None = None
+    scales: dict[str, float] = field(default_factory=dict)
 
 
-def _has_fixed_ports(main: Any, outputs: Sequence[Port]) -> bool:
+@dataclass(frozen=True)
+class Sampled:
+    """An entry's live sizes, with its symbols' values in its first sample and where it is timed."""
+
+    live: Live
+    first: Values
+    points: Sequence[Point]
+
+
+def _has_fixed_ports(main: Any, outputs: Sequence[Port], first: Values = ()) -> bool:
     """A plan writes to memory that the caller sized by `outputs`, so its own must be those."""
     results = vm.result_types(main)
     for ty in (*(var.ty for var in main.params), *results):
         if not (isinstance(ty, relax.TensorType) and foreign.has_fixed_size(ty)):
             return False
-    found = [(static_shape(ty), str(ty.dtype.dtype)) for ty in results]
-    return bool(found) and (not outputs or found == [(port.shape, port.dtype) for port in outputs])
+    if not outputs:
+        return bool(results)
+    found = [(shape_at(shape_in(ty) or (), first), str(ty.dtype.dtype)) for ty in results]
+    return found == [(port.shape, port.dtype) for port in outputs]
+
+
+def _ranged(main: Any, sampled: Sampled, requirements: Sequence[Requirement]) -> Ranged:
+    results = vm.result_types(main)
+    live = replace(sampled.live, outputs=tuple(shape_in(ty) or () for ty in results))
+    types = (*(var.ty for var in main.params), *results)
+    itemsizes = [np.dtype(str(ty.dtype.dtype)).itemsize for ty in types]
+    return Ranged(live, sampled.points, requirements, itemsizes)
 
 
 def _compile_loop_nests(
@@ -89,6 +115,7 @@ def compile_model(
     *,
     entry: str = WHOLE,
     reduced: bool = False,
+    sampled: Sampled | None = None,
 ) -> Compiled | None:
     """Writes the object files into `folder`.
 
@@ -106,13 +133,17 @@ def compile_model(
         program = VmProgram(reduced=reduced, direct=direct)
         cuda_graph = vm.compile_program(program.write(module, groups, results), target, folder)
         return Compiled(program, cuda_graph=cuda_graph)
-    legalised = _has_fixed_ports(main, outputs) and foreign.legalised(module, nodes, target)
+    has_ports = _has_fixed_ports(main, outputs, sampled.first if sampled else ())
+    legalised = has_ports and foreign.legalised(module, nodes, target)
     if not legalised:
         return None
     in_place = parts_in_place(groups, results) if any_workload else {}
     planner = Planner(*legalised, in_place, direct, entry)
-    plan = planner.plan(main.params, groups, results, graph.named)
+    ranged = sampled and _ranged(main, sampled, reader.requirements)
+    plan = planner.plan(main.params, groups, results, graph.named, ranged)
     _compile_loop_nests(planner.loop_nests, target, folder, entry)
+    if ranged:
+        return Compiled(planner, plan, live=ranged.live, scales=planner.scales)
     if entry == WHOLE:
         vm.compile_program(vm.one_call_program(main, entry), target, folder)
     return Compiled(planner, plan)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from trimfleet.compiler import workload as w
 from trimfleet.compiler.graph import nodes as n
 from trimfleet.compiler.graph.fusion import users_of
+from trimfleet.compiler.live.formulas import high
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,6 @@ def parts_in_place(
         if isinstance(whole.op, w.Concat) and not fused:
             parts = _parts_of(whole, whole.op.axis, users, chosen)
             size = sum(math.prod(n.shape_of(part)) for part in parts)
-            if 2 * size >= math.prod(n.shape_of(whole)):
+            if 2 * high(size) >= high(math.prod(n.shape_of(whole))):
                 chosen |= parts
     return chosen

@@ -38,14 +38,16 @@ def _without_nodes(
     return onnx.ModelProto(ir_version=_IR_VERSION, graph=graph, opset_import=opsets)
 
 
-def interface_of(
-    source: onnx.ModelProto, inputs: Sequence[Port], outputs: Sequence[Port]
-) -> onnx.ModelProto:
+def interface_of(source: onnx.ModelProto) -> onnx.ModelProto:
     """A model without nodes, which has all that callers can see of the source."""
     graph = source.graph
-    ports = map(_fixed, graph.input, inputs), map(_fixed, graph.output, outputs)
-    _describe(model := _without_nodes(*ports, graph.name), source)
+    _describe(model := _without_nodes(graph.input, graph.output, graph.name), source)
     return model
+
+
+def fix_outputs(interface: onnx.ModelProto, ports: Sequence[Port]) -> None:
+    for output, port in zip(interface.graph.output, ports, strict=True):
+        output.CopyFrom(_fixed(output, port))
 
 
 def bare_interface(inputs: Sequence[Port], outputs: Sequence[Port]) -> onnx.ModelProto:

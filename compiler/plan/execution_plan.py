@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
+from trimfleet.compiler.live.sizing import Sizing
 from trimfleet.compiler.workload import Arg
 from trimfleet.runtime.tensors import aligned_size
 
@@ -14,25 +15,30 @@ _Buffer = TypeVar("_Buffer")
 class Operand:
     """An address: `offset` bytes into the arena, or into the weight or the port numbered `index`.
 
-    The ports are the model's inputs, then its outputs.
+    The ports are the model's inputs, then its outputs. With live sizes it may lie among the plan's
+    values, and the value `further` is added to it. A loop nest reads its sizes from `shape` on.
     """
 
-    base: Literal["arena", "weight", "port"]
+    base: Literal["arena", "weight", "port", "values"]
     index: int
     offset: int
+    further: int = 0
+    shape: int = 0
 
 
 @dataclass(frozen=True)
 class Call:
     """`symbol` is the kernel's name in the library, and `name` is what a profile calls it.
 
-    `plain` names its operator, if no sketch was written for that.
+    `plain` names its operator, if no sketch was written for that. It is left out at sizes that
+    make the value `unless` other than zero.
     """
 
     symbol: str
     name: str
     operands: tuple[Operand, ...]
     plain: str = ""
+    unless: int = 0
 
 
 @dataclass(frozen=True)
@@ -47,9 +53,21 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class ExecutionPlan:
+    """With live sizes it has a `sizing`, which says how large the arena is."""
+
     calls: tuple[Call, ...]
     arena_bytes: int
     checkpoints: tuple[Checkpoint, ...] = ()
+    sizing: Sizing | None = None
+
+
+def lives_of(uses: Sequence[Sequence[_Buffer]]) -> dict[_Buffer, tuple[int, int]]:
+    """The first and the last call that touch each buffer."""
+    lives: dict[_Buffer, tuple[int, int]] = {}
+    for number, buffers in enumerate(uses):
+        for buffer in buffers:
+            lives[buffer] = lives.get(buffer, (number, number))[0], number
+    return lives
 
 
 def place_in_arena(
@@ -61,10 +79,7 @@ def place_in_arena(
     no call's output overlaps its inputs, which work stealing needs. The largest are placed first,
     each in the lowest gap that holds it.
     """
-    lives: dict[_Buffer, tuple[int, int]] = {}
-    for number, buffers in enumerate(uses):
-        for buffer in buffers:
-            lives[buffer] = lives.get(buffer, (number, number))[0], number
+    lives = lives_of(uses)
     offsets: dict[_Buffer, int] = {}
     placed: list[tuple[int, int, int, int]] = []
     for buffer in sorted(lives, key=lambda buffer: -sizes[buffer]):

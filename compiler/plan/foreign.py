@@ -7,6 +7,7 @@ import tvm
 import tvm_ffi
 from tvm import relax, tirx
 
+from trimfleet.compiler.graph.dimensions import shape_in
 from trimfleet.compiler.graph.nodes import Foreign, Node
 from trimfleet.compiler.graph.reader import dtype_of, name_of, static_shape
 from trimfleet.compiler.plan.loop_nests import LOOP_NESTS
@@ -16,10 +17,13 @@ from trimfleet.core.manifest import ELEMENT_TYPES
 
 
 def has_fixed_size(ty: Any) -> bool:
-    """Whether this is a tensor of a known shape and element type, or a tuple of those."""
+    """Whether this is a tensor of a known shape and element type, or a tuple of those.
+
+    A live size counts as known.
+    """
     if isinstance(ty, relax.TupleType):
         return all(map(has_fixed_size, ty.fields))
-    if static_shape(ty) is None or ty.dtype is None:
+    if shape_in(ty) is None or ty.dtype is None:
         return False
     return str(ty.dtype.dtype) in ELEMENT_TYPES
 
@@ -56,6 +60,7 @@ def _as_function(builder: Any, foreign: Foreign) -> Any:
         isinstance(value, relax.Call)
         and name_of(value) == "topk"
         and value.attrs.ret_type == "both"
+        and static_shape(value.args[0].ty) is not None
     ):
         x = value.args[0]
         kernel = top_k(static_shape(x.ty) or (), dtype_of(x), value.attrs)

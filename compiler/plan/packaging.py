@@ -11,6 +11,9 @@ import numpy as np
 import tvm
 
 from trimfleet.compiler.graph.importer import symbol_for_tvm
+from trimfleet.compiler.live.formulas import high, is_live, low, text_of
+from trimfleet.compiler.live.inputs import Live
+from trimfleet.compiler.live.sizing import FIRST_SYMBOL, Sizing
 from trimfleet.compiler.plan.execution_plan import ExecutionPlan, Operand
 from trimfleet.core.manifest import ELEMENT_TYPES, WEIGHTS_OFFSET, WHOLE, Port
 from trimfleet.runtime.tensors import Array, aligned_size
@@ -35,6 +38,29 @@ def _port(port: Port) -> str:
     return "{{{}, {}, {}, {}, {}, 0}}".format(*described, _array("int64_t", port.shape), size)
 
 
+def _struct(*members: object) -> str:
+    return f"{{{', '.join(map(str, members))}}}"
+
+
+def _sizing(sizing: Sizing, live: Live) -> str:
+    axes = (
+        _struct(_string(text_of(n, live.names)) if is_live(n) else 0, low(n), high(n))
+        for shape in live.inputs
+        for n in shape
+    )
+    requirements = (_struct(value, _string(said)) for value, said in sizing.requirements)
+    return f"""&(const struct sizing){{
+        .value_count = {FIRST_SYMBOL + len(live.symbols) + len(sizing.steps)},
+        .ports = {_array("size_t", sizing.ports)},
+        .axes = {_array("struct axis", axes)},
+        .symbol_count = {len(live.symbols)},
+        .symbols = {_array("size_t", live.places)},
+        .steps = {_array("struct step", (_struct(*step) for step in sizing.steps))},
+        .requirements = {_array("struct requirement", requirements)},
+        .arena = {sizing.arena},
+    }}"""
+
+
 def plan_source(
     name: str,
     plan: ExecutionPlan,
@@ -43,17 +69,18 @@ def plan_source(
     weight_bytes: int,
     threads: int,
     flags: Sequence[str],
+    live: Live | None = None,
 ) -> str:
     """The plan as runtime/c/plan.h declares it. `ports` are the inputs and the outputs."""
 
     def operand(at: Operand) -> str:
-        if at.base == "weight":
-            return f"{{WEIGHTS, {weight_offsets[at.index] + at.offset}}}"
-        return f"{{{'ARENA' if at.base == 'arena' else f'FIRST_PORT + {at.index}'}, {at.offset}}}"
+        bases = {"arena": "ARENA", "weight": "WEIGHTS", "values": "VALUES"}
+        offset = at.offset + (weight_offsets[at.index] if at.base == "weight" else 0)
+        return _struct(bases.get(at.base, f"FIRST_PORT + {at.index}"), offset, at.further, at.shape)
 
     calls = (
         f"\n{{__tvm_ffi_{call.symbol}, {len(call.operands)}, "
-        f"{_array('struct operand', map(operand, call.operands))}}}"
+        f"{_array('struct operand', map(operand, call.operands))}, {call.unless}}}"
         for call in plan.calls
     )
     kernels = sorted({call.symbol for call in plan.calls})
@@ -71,6 +98,7 @@ static const struct plan {name} = {{
     .threads = {threads},
     .cpu_flags = {_array("char *const", map(_string, flags))},
     .name = {_string(name)},
+    .sizing = {_sizing(plan.sizing, live) if plan.sizing and live else 0},
 }};
 int __tvm_ffi_{symbol_for_tvm(name)}(void *unused, const struct any *args, int count, void *out) {{
     static _Atomic(struct engine *) kept;

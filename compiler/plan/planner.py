@@ -1,8 +1,8 @@
-"""Makes the execution plan of a model whose sizes are all fixed."""
+"""Makes the execution plan of a model whose sizes follow from those of its inputs."""
 
+import itertools
 import math
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,15 +12,19 @@ from tvm import relax, te
 from trimfleet.compiler import workload as w
 from trimfleet.compiler.build import symbol_of
 from trimfleet.compiler.graph import nodes as n
-from trimfleet.compiler.graph.reader import identity, operator_of, static_shape
-from trimfleet.compiler.plan.concatenation import Part
-from trimfleet.compiler.plan.execution_plan import (
-    Call,
-    Checkpoint,
-    ExecutionPlan,
-    Operand,
-    place_in_arena,
+from trimfleet.compiler.graph.dimensions import dimension, shape_in
+from trimfleet.compiler.graph.reader import identity, operator_of
+from trimfleet.compiler.live.formulas import high, is_live
+from trimfleet.compiler.plan.addressing import (
+    Address,
+    Addressing,
+    Buffer,
+    LiveAddressing,
+    Pending,
+    Ranged,
 )
+from trimfleet.compiler.plan.concatenation import Part
+from trimfleet.compiler.plan.execution_plan import Call, Checkpoint, ExecutionPlan
 from trimfleet.compiler.plan.foreign import bindings_of
 from trimfleet.compiler.plan.program import Program, Stored, Weight
 
@@ -28,23 +32,20 @@ from trimfleet.compiler.plan.program import Program, Stored, Weight
 _LEAST_RUN = 8
 
 
-@dataclass(eq=False)
-class Buffer:
-    """Memory for one tensor: in the arena, unless it is the caller's, as the port `port`."""
-
-    size: int
-    port: int | None = None
-
-
 _Whole = Buffer | Weight | tuple["_Whole", ...]
 """A value as a loop nest takes it: row-major, and alone in its memory."""
-_Address = tuple[Buffer | Weight, int]
 
 
 def _buffers_for(ty: Any) -> Any:
     if isinstance(ty, relax.TupleType):
         return tuple(map(_buffers_for, ty.fields))
-    return Buffer(math.prod(static_shape(ty) or ()) * tvm.DataType(str(ty.dtype.dtype)).itemsize)
+    return Buffer(math.prod(shape_in(ty) or ()) * tvm.DataType(str(ty.dtype.dtype)).itemsize)
+
+
+def _shapes_in(ty: Any) -> list[w.Ints]:
+    if isinstance(ty, relax.TupleType):
+        return [shape for field in ty.fields for shape in _shapes_in(field)]
+    return [shape_in(ty) or ()]
 
 
 def _flat(value: _Whole) -> list[Buffer | Weight]:
@@ -74,7 +75,8 @@ class Planner(Program):
         self._inputs: dict[int, Buffer] = {}
         self._wholes: dict[n.Node, _Whole] = {}
         self._concatenations: dict[n.Node, Stored] = {}
-        self._steps: list[tuple[str, str, str, list[_Address]]] = []
+        self._steps: list[Pending] = []
+        self.scales: dict[str, float] = {}
 
     def plan(
         self,
@@ -82,6 +84,7 @@ class Planner(Program):
         groups: Sequence[Sequence[n.Node]],
         outputs: Sequence[n.Value],
         named: Mapping[str, n.Value],
+        ranged: Ranged | None = None,
     ) -> ExecutionPlan:
         """`named` are quantised values. Each that reaches memory becomes a checkpoint."""
         for port, var in enumerate(params):
@@ -92,42 +95,32 @@ class Planner(Program):
             ready[group[-1]] = len(self._steps)
         for port, output in enumerate(outputs, len(params)):
             self._add_output(output, port)
-        uses = [
-            [base for base, _ in addresses if isinstance(base, Buffer) and base.port is None]
-            for *_, addresses in self._steps
-        ]
-        offsets, arena_bytes = place_in_arena({b: b.size for each in uses for b in each}, uses)
-
-        def operand(base: Buffer | Weight, offset: int) -> Operand:
-            if isinstance(base, Weight):
-                self.weights.append(base)
-                return Operand("weight", len(self.weights) - 1, offset)
-            if base.port is None:
-                return Operand("arena", 0, offsets[base] + offset)
-            return Operand("port", base.port, offset)
-
-        calls = (
-            Call(symbol, name, tuple(operand(*address) for address in addresses), plain)
-            for symbol, name, plain, addresses in self._steps
-        )
-        checkpoints = []
+        places = LiveAddressing(self._steps, ranged) if ranged else Addressing(self._steps)
+        calls = list(map(places.calls, self._steps))
+        counts, checkpoints = list(itertools.accumulate(map(len, calls), initial=0)), []
         for name, value in named.items():
             if isinstance(value, n.Node) and value in ready and _is_computed(value):
                 at = self._stored[value]
-                checkpoints.append(
-                    Checkpoint(name, ready[value], operand(at.tensor, at.start), at.arg)
-                )
-        return ExecutionPlan(tuple(calls), arena_bytes, tuple(checkpoints))
+                operand = places.operand(Address(at.tensor, at.start))
+                checkpoints.append(Checkpoint(name, counts[ready[value]], operand, at.arg))
+        self.calls, self.weights, self.scales = places.workloads, places.weights, places.scales
+        in_order = tuple(itertools.chain(*calls))
+        return ExecutionPlan(in_order, places.arena_bytes, tuple(checkpoints), places.sizing())
 
     def _add_output(self, value: n.Value, port: int) -> None:
         """Its kernel writes it to the caller's memory, unless it has its place elsewhere."""
         (source,) = _flat(self._whole(value))
-        if isinstance(source, Buffer) and source.port is None:
+        if isinstance(source, Buffer) and source.in_arena:
             source.port = port
         elif size := source.size if isinstance(source, Buffer) else source.array.nbytes:
-            given = te.placeholder((size,), "uint8")
-            copy = te.create_prim_func([given, te.compute((size,), lambda i: given[i])])
-            self._add_loop_nest(f"copy{size}", copy, [source, Buffer(size, port)])
+            count = dimension(size) if is_live(size) else size
+            given = te.placeholder((count,), "uint8")
+            copy = te.create_prim_func([given, te.compute((count,), lambda i: given[i])])
+            both = [Address(each, 0, (size,)) for each in (source, Buffer(size, port))]
+            self._add_loop_nest(f"copy{count}", copy, both, size)
+
+    def _add_measured(self, node: n.Node, sizes: w.Ints) -> None:
+        self._adopt(node, Buffer(len(sizes) * np.dtype(node.dtype).itemsize, sizes=sizes))
 
     def _add_parameter(self, node: n.Node, var: Any) -> None:
         self._wholes[node] = self._inputs[identity(var)]
@@ -138,21 +131,24 @@ class Planner(Program):
 
     def _add_call(self, workload: w.Workload, args: Sequence[Stored | Weight], out: Stored) -> None:
         addresses = [
-            (each.tensor, each.start * each.arg.itemsize) if isinstance(each, Stored) else (each, 0)
+            Address(each.tensor, each.start * each.arg.itemsize)
+            if isinstance(each, Stored)
+            else Address(each)
             for each in (*args, out)
         ]
         plain = workload.core.name if isinstance(workload.core, w.Generic) else ""
-        self._steps.append((symbol_of(workload), symbol_of(workload), plain, addresses))
+        call = Call(symbol_of(workload), symbol_of(workload), (), plain)
+        self._steps.append(Pending(call, addresses, out.arg.size, workload))
 
     def _place_of(self, node: n.Node, order: w.Ints) -> Stored:
         """A part goes in place if it agrees on the layout, which the first part chooses."""
         part, shape = self._parts.get(node), n.shape_of(node)
-        if part is None or _run_of(shape, order, part.axis) < _LEAST_RUN:
+        if part is None or high(_run_of(shape, order, part.axis)) < _LEAST_RUN:
             return super()._place_of(node, order)
         if part.whole not in self._concatenations:
             self._concatenations[part.whole] = self._place_of(part.whole, order)
         place = _slice_of(self._concatenations[part.whole], part.axis, part.start, shape)
-        moving = [place.arg.strides[axis] for axis in order if shape[axis] > 1]
+        moving = [high(place.arg.strides[axis]) for axis in order if shape[axis] != 1]
         return place if moving == sorted(moving, reverse=True) else super()._place_of(node, order)
 
     def _add_fused(self, group: Sequence[n.Node]) -> None:
@@ -183,11 +179,11 @@ class Planner(Program):
         return self._wholes[value]
 
     def _add_loop_nest(
-        self, name: str, function: Any, operands: Sequence[Buffer | Weight], plain: str = ""
+        self, name: str, function: Any, operands: Sequence[Address], written: int, plain: str = ""
     ) -> None:
         symbol = self._symbols.setdefault(name, f"{self._entry}_loop_nest{len(self._symbols)}")
         self.loop_nests[symbol] = function
-        self._steps.append((symbol, name, plain, [(operand, 0) for operand in operands]))
+        self._steps.append(Pending(Call(symbol, name, (), plain), operands, written))
 
     def _add_foreign(self, node: n.Node, foreign: n.Foreign) -> None:
         function = self._functions[node]
@@ -204,10 +200,12 @@ class Planner(Program):
             if not isinstance(expr, relax.Call):
                 return Weight(expr.value.numpy())
             (var, args), results = expr.args, _buffers_for(expr.ty)
-            if any(result.size for result in _flat(results) if isinstance(result, Buffer)):
-                operands = _flat((evaluate(args), results))
+            if written := sum(each.size for each in _flat(results) if isinstance(each, Buffer)):
+                shapes = [*_shapes_in(args.ty), *_shapes_in(expr.ty)]
+                tensors = zip(_flat((evaluate(args), results)), shapes, strict=True)
+                operands = [Address(tensor, 0, shape) for tensor, shape in tensors]
                 self._add_loop_nest(
-                    str(var.name_hint), self._module[var], operands, operator_of(node)
+                    str(var.name_hint), self._module[var], operands, written, operator_of(node)
                 )
             return results
 

@@ -4,6 +4,7 @@ The calls do not depend on any candidate: a kernel is named after its workload, 
 packed only when the model is linked. So a model is lowered once.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
@@ -15,6 +16,8 @@ import numpy as np
 from trimfleet.compiler import workload as w
 from trimfleet.compiler.cpu.winograd import Winograd
 from trimfleet.compiler.graph import nodes as n
+from trimfleet.compiler.graph.strided import Strided
+from trimfleet.compiler.live.formulas import magnitude
 from trimfleet.runtime.tensors import Array
 
 
@@ -43,14 +46,12 @@ class Stored:
     def is_whole(self) -> bool:
         """Whether the value is all of its tensor, in row-major order."""
         dense = w.Arg.dense(self.arg.shape, dtype=self.arg.dtype)
-        return self.arg == dense and self.arg.size == np.prod(self.shape)
+        return self.arg == dense and self.arg.size == math.prod(self.shape)
 
 
 def _viewed(arg: w.Arg, view: n.View) -> w.Arg:
-    before = n.stand_in(arg.shape, arg.strides)
-    after = view.apply(before)
-    offset = arg.offset + after.ctypes.data - before.ctypes.data
-    return w.Arg.of(after.shape, after.strides, offset, dtype=arg.dtype)
+    after = view.apply(Strided(arg.shape, arg.strides, arg.offset))
+    return w.Arg.of(after.shape, after.strides, after.offset, dtype=arg.dtype)
 
 
 def _broadcast(arg: w.Arg, shape: w.Ints) -> w.Arg:
@@ -75,7 +76,7 @@ def _output_order(core: w.Core, args: Sequence[w.Arg], rank: int) -> w.Ints:
     if isinstance(core, w.Matmul | w.Generic) or not variable:
         return tuple(range(rank))
     lead = max(variable, key=lambda arg: sum(map(bool, arg.strides)))
-    order = sorted(range(rank), key=lambda axis: -abs(lead.strides[axis] or np.inf))
+    order = sorted(range(rank), key=lambda axis: -(magnitude(lead.strides[axis]) or np.inf))
     if isinstance(core, w.Attention):  # Its vectors run along the last axis.
         order.sort(key=lambda axis: axis == rank - 1)
     return tuple(order)
@@ -108,6 +109,9 @@ class Program(ABC):
     def _add_call(self, workload: w.Workload, args: Sequence[Stored | Weight], out: Stored) -> None:
         """`out` lies in a tensor from `_new_tensor`."""
 
+    def _add_measured(self, node: n.Node, sizes: w.Ints) -> None:
+        raise NotImplementedError("only a plan has live sizes")
+
     def _place_of(self, node: n.Node, order: w.Ints) -> Stored:
         """Where a kernel writes the node's value, whose axes it would like in `order`."""
         return self._new(w.Arg.dense(n.shape_of(node), order, dtype=node.dtype))
@@ -121,6 +125,12 @@ class Program(ABC):
                 self._add_foreign(node, node.op)
             elif isinstance(node.op, n.View):
                 self._add_view(node, node.op)
+            elif isinstance(node.op, n.Table):
+                array, arg = _constant(node.op.array)
+                variable = msgspec.structs.replace(arg, constant=False)
+                self._stored[node] = Stored(Weight(array), array.shape, variable)
+            elif isinstance(node.op, n.Measured):
+                self._add_measured(node, node.op.sizes)
             else:
                 self._add_fused(group)
 
@@ -192,6 +202,11 @@ class Program(ABC):
                 assert isinstance(node.op, w.Core)
                 core = node.op
                 args += map(take, node.inputs)
+                if isinstance(core, w.Matmul | w.Attention):
+                    count = 3 if isinstance(core, w.Attention) else 2
+                    args[:count] = (
+                        _broadcast(x, (*shape[:-2], *x.shape[-2:])) for x in args[:count]
+                    )
                 if isinstance(core, w.Conv | w.Matmul) and core.zero_point:
                     args[-1] = _broadcast(args[-1], shape)
                 steps.append(w.Step("core"))

@@ -9,7 +9,7 @@ import msgspec
 import onnx
 
 from trimfleet.compiler.check import checking, runtimes
-from trimfleet.compiler.check.samples import Sample, save_sample
+from trimfleet.compiler.check.samples import Sample, numeric, save_sample
 from trimfleet.compiler.precision import accuracy, choosing, layers, quantising
 from trimfleet.compiler.precision.accuracy import Feed
 from trimfleet.core.errors import BadInputError, brief
@@ -84,7 +84,7 @@ class FloatModel:
                 raise BadInputError(
                     f"ONNX Runtime cannot run the model on one of the samples: {brief(error)}"
                 ) from None
-            save_sample(folder, number, feed, checking.numeric(outputs), _ENTRY)
+            save_sample(folder, number, feed, numeric(outputs), _ENTRY)
         generated = not (self.calibration or self.sample)
         index = _HeldOut(len(held_out), generated, ranged=bool(self.ranges))
         (folder / _INDEX).write_bytes(msgspec.json.encode(index))
@@ -111,5 +111,5 @@ def measured_accuracy(
         Sample.read(folder, inputs, outputs, number=n, entry=_ENTRY) for n in range(index.count)
     ]
     expected = [[array for _, array in sample.expected] for sample in samples]
-    found = [checking.numeric(run(sample.feed)) for sample in samples]
+    found = [numeric(run(sample.feed)) for sample in samples]
     return accuracy.accuracy_of(expected, found, generated=index.generated, ranged=index.ranged)

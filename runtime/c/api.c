@@ -1,5 +1,7 @@
 /* The functions of model.h. A model runs on the engine of its own library, which may not be this. */
 
+#define TUNED_FOR "the model was tuned for"
+
 struct trimfleet_model {
     struct folder folder;
     const struct plan *plan;
@@ -89,8 +91,20 @@ const trimfleet_tensor *trimfleet_output(const trimfleet_model *model, size_t in
     return NULL;
 }
 
-static const char *check_tensor(const char *kind, const trimfleet_tensor *port,
-                                const trimfleet_tensor *given) {
+int trimfleet_input_range(const trimfleet_model *model, size_t index, int axis, int64_t *low,
+                          int64_t *high) {
+    const trimfleet_tensor *port = trimfleet_input(model, index);
+    if (!port) return -1;
+    if (axis < 0 || axis >= port->rank) return fail("input '%s' has no axis %d", port->name, axis), -1;
+    struct axis found = {NULL, port->shape[axis], port->shape[axis]};
+    if (model->plan->sizing) found = model->plan->sizing->axes[axes_before(model->plan, index) + axis];
+    if (low) *low = found.low;
+    if (high) *high = found.high;
+    return 0;
+}
+
+static const char *check_kind(const char *kind, const trimfleet_tensor *port,
+                              const trimfleet_tensor *given) {
     const char *name = port->name;
     struct element_type type = element_type(port->type);
     if (given->name && given->name != name && strcmp(given->name, name))
@@ -100,10 +114,56 @@ static const char *check_tensor(const char *kind, const trimfleet_tensor *port,
                     type.name);
     if (given->rank != port->rank || (port->rank && !given->shape))
         return fail("%s '%s' must have a shape of %d axes", kind, name, port->rank);
+    return NULL;
+}
+
+static const char *check_shape(const char *kind, const char *why, const trimfleet_tensor *port,
+                               const trimfleet_tensor *given) {
     for (int axis = 0; axis < port->rank; axis++)
         if (given->shape[axis] != port->shape[axis])
-            return fail("%s '%s' has size %lld on axis %d, but the model was tuned for %lld", kind,
-                        name, (long long)given->shape[axis], axis, (long long)port->shape[axis]);
+            return fail("%s '%s' has size %lld on axis %d, but %s %lld", kind, port->name,
+                        (long long)given->shape[axis], axis, why, (long long)port->shape[axis]);
+    return NULL;
+}
+
+static const char *measure_inputs(const struct plan *plan, const trimfleet_tensor *inputs,
+                                  int64_t *values) {
+    int64_t sizes[axes_before(plan, plan->input_count) + 1], *next = sizes;
+    for (size_t i = 0; i < plan->input_count; i++) {
+        const trimfleet_tensor *port = &plan->ports[i];
+        const char *problem = check_kind("input", port, &inputs[i]);
+        if (!problem && !plan->sizing) problem = check_shape("input", TUNED_FOR, port, &inputs[i]);
+        if (problem) return problem;
+        for (int axis = 0; axis < port->rank; axis++) *next++ = inputs[i].shape[axis];
+    }
+    return trimfleet_measure(plan, sizes, values);
+}
+
+int trimfleet_output_for(const trimfleet_model *model, const trimfleet_tensor *inputs,
+                         size_t input_count, size_t index, int64_t *shape, trimfleet_tensor *output) {
+    if (!trimfleet_output(model, index)) return -1;
+    const struct plan *plan = model->plan;
+    if ((inputs ? input_count : 0) != plan->input_count)
+        return fail("the model takes %zu inputs", plan->input_count), -1;
+    if (!shape || !output) return fail("the shape or the output is NULL"), -1;
+    int64_t values[value_count(plan)];
+    if (measure_inputs(plan, inputs, values)) return -1;
+    *output = port_at(plan, values, plan->input_count + index);
+    output->shape = memcpy(shape, output->shape, output->rank * sizeof *shape);
+    return 0;
+}
+
+static const char *check_output(const struct plan *plan, const trimfleet_tensor *port,
+                                const trimfleet_tensor *given) {
+    const char *problem = check_kind("output", port, given);
+    const char *why = plan->sizing ? "these inputs make it" : TUNED_FOR;
+    return problem ? problem : check_shape("output", why, port, given);
+}
+
+static const char *check_data(const char *kind, const trimfleet_tensor *port,
+                              const trimfleet_tensor *given) {
+    const char *name = port->name;
+    struct element_type type = element_type(port->type);
     if (given->bytes < port->bytes)
         return fail("%s '%s' has %zu bytes, but needs %zu", kind, name, given->bytes, port->bytes);
     if (port->bytes && !given->data) return fail("%s '%s' has no data", kind, name);
@@ -118,10 +178,12 @@ static bool overlap(const void *a, size_t a_bytes, const void *b, size_t b_bytes
 }
 
 /* Kernels may write an output while they still read their inputs, and may write it twice. */
-static const char *check_overlaps(const struct plan *plan, void *const *data) {
+static const char *check_overlaps(const struct plan *plan, void *const *data,
+                                  const int64_t *values) {
     for (size_t i = plan->input_count; i < plan->input_count + plan->output_count; i++)
         for (size_t j = 0; j < i; j++)
-            if (overlap(data[i], plan->ports[i].bytes, data[j], plan->ports[j].bytes))
+            if (overlap(data[i], port_at(plan, values, i).bytes, data[j],
+                        port_at(plan, values, j).bytes))
                 return fail("output '%s' overlaps '%s'. Give it memory of its own.",
                             plan->ports[i].name, plan->ports[j].name);
     return NULL;
@@ -138,16 +200,18 @@ static const char *run_model(trimfleet_model *model, const trimfleet_tensor *inp
         return fail("the model takes %zu inputs and %zu outputs, but was given %zu and %zu",
                     plan->input_count, plan->output_count, input_count, output_count);
     void *data[input_count + output_count];
-    for (size_t i = 0; i < input_count + output_count; i++) {
+    int64_t values[value_count(plan)];
+    const char *problem = measure_inputs(plan, inputs, values);
+    for (size_t i = 0; i < input_count + output_count && !problem; i++) {
         bool is_input = i < input_count;
-        const trimfleet_tensor *port = &plan->ports[i];
+        trimfleet_tensor port = port_at(plan, values, i);
         const trimfleet_tensor *given = is_input ? &inputs[i] : &outputs[i - input_count];
-        const char *problem = check_tensor(is_input ? "input" : "output", port, given);
-        if (problem) return problem;
+        if (!is_input) problem = check_output(plan, &port, given);
+        if (!problem) problem = check_data(is_input ? "input" : "output", &port, given);
         data[i] = given->data;
     }
-    const char *problem = check_overlaps(plan, data);
-    return problem ? problem : model->execute(model->engine, data, NULL);
+    if (!problem) problem = check_overlaps(plan, data, values);
+    return problem ? problem : model->execute(model->engine, data, NULL, values);
 }
 
 int trimfleet_run(trimfleet_model *model, const trimfleet_tensor *inputs, size_t input_count,

@@ -44,7 +44,8 @@ static void borrowed_task(void *argument, size_t task) {
     int number = borrowed->begun++;
     (void)task;
     if (number == 0) {
-        borrowed->perform((struct run){&pool, borrowed, NULL, borrowed->count + 1}, borrowed->data);
+        struct run run = {&pool, borrowed, NULL, borrowed->count + 1, false};
+        borrowed->perform(run, borrowed->data);
         give_back(borrowed);
     } else if (number <= borrowed->count) {
         take_offers(&borrowed->workers[number - 1]);

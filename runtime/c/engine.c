@@ -2,6 +2,8 @@
 #include <sys/mman.h>
 
 enum { ALIGNMENT = 64, HUGE_PAGE_BYTES = 2 << 20 };
+/* After so many runs in a row that need less than half of it, memory is given back. */
+enum { PATIENCE = 256 };
 
 /* Kernels free scratch memory in the reverse order of asking, so a task's blocks form a stack.
  * They are kept for the next call, and grow to the largest size that was asked for. */
@@ -18,6 +20,8 @@ struct workspace {
     struct workspace *next;
     atomic_bool busy;
     void *arena;
+    size_t arena_bytes, most_used;
+    int small_runs;
     struct block *scratch[MOST_THREADS];
 };
 
@@ -33,6 +37,7 @@ struct run {
     void *session;
     struct workspace *workspace;
     int threads;
+    bool serial; /* For the call that is under way. */
 };
 
 /* Kernels pass their hooks no context. Within a task `run` is NULL, and loops are serial. Both are
@@ -51,6 +56,13 @@ static void *allocate(size_t bytes) {
     return memory;
 }
 
+/* Pages that are never touched cost nothing, and growing in such steps is rare. */
+static size_t with_room_to_grow(size_t bytes) {
+    size_t room = ALIGNMENT;
+    while (room < bytes && room <= SIZE_MAX / 2) room *= 2;
+    return room < bytes ? bytes : room;
+}
+
 static void *take_scratch(int device_type, int device, uint64_t bytes, int code, int bits) {
     (void)device_type, (void)device, (void)code, (void)bits;
     struct block **place = context.scratch;
@@ -59,9 +71,9 @@ static void *take_scratch(int device_type, int device, uint64_t bytes, int code,
     if (!*place && !(*place = calloc(1, sizeof **place))) return NULL;
     struct block *block = *place;
     if (!block->memory || block->bytes < bytes) {
+        block->bytes = block->memory ? with_room_to_grow(bytes) : bytes;
         free(block->memory);
-        block->memory = allocate(bytes);
-        block->bytes = bytes;
+        block->memory = allocate(block->bytes);
     }
     block->in_use = block->memory != NULL;
     return block->memory;
@@ -101,7 +113,15 @@ static void run_task(void *data, int task) {
 }
 
 /* Kernels that divide their own work ask this how many tasks a loop will have. */
-int trimfleet_threads(void) { return context.run ? context.run->threads : 1; }
+int trimfleet_threads(void) {
+    return context.run && !context.run->serial ? context.run->threads : 1;
+}
+
+/* A kernel calls this if its live sizes are too small to be worth the other threads. */
+int trimfleet_stay_serial(void) {
+    if (context.run) context.run->serial = true;
+    return 0;
+}
 
 static int launch_for_tvm(loop_body *body, void *captured);
 
@@ -125,10 +145,6 @@ static struct workspace *take_workspace(struct engine *engine) {
     for (; workspace; workspace = workspace->next)
         if (!atomic_exchange(&workspace->busy, true)) return workspace;
     if (!(workspace = calloc(1, sizeof *workspace))) return NULL;
-    if (!(workspace->arena = allocate(engine->plan->arena_bytes))) {
-        free(workspace);
-        return NULL;
-    }
     workspace->busy = true;
     workspace->next = engine->workspaces;
     while (!atomic_compare_exchange_weak(&engine->workspaces, &workspace->next, workspace)) {}
@@ -144,34 +160,63 @@ static void free_scratch(struct workspace *workspace) {
     }
 }
 
-static int perform(const struct call *call, char *arena, const void *weights, void *const *data) {
+/* False if there is no memory for it. */
+static bool fit_arena(struct workspace *workspace, size_t bytes) {
+    if (bytes > workspace->most_used) workspace->most_used = bytes;
+    workspace->small_runs = bytes < workspace->most_used / 2 ? workspace->small_runs + 1 : 0;
+    bool shrinks = workspace->small_runs > PATIENCE;
+    if (workspace->arena && bytes <= workspace->arena_bytes && !shrinks) return true;
+    if (shrinks) free_scratch(workspace);
+    workspace->most_used = bytes;
+    workspace->small_runs = 0;
+    workspace->arena_bytes = workspace->arena ? with_room_to_grow(bytes) : bytes;
+    free(workspace->arena);
+    return (workspace->arena = allocate(workspace->arena_bytes));
+}
+
+/* What the operands of one run lie in. */
+struct memory {
+    const void *weights;
+    void *const *data;
+    const int64_t *values;
+};
+
+static int perform(const struct call *call, char *arena, struct memory memory) {
     struct dl_tensor tensors[call->operand_count];
     struct any args[call->operand_count], result = {0};
     for (int i = 0; i < call->operand_count; i++) {
         struct operand operand = call->operands[i];
         char *base = operand.base == ARENA     ? arena
-                     : operand.base == WEIGHTS ? (char *)weights
-                                               : data[operand.base - FIRST_PORT];
-        tensors[i] = (struct dl_tensor){.data = base + operand.offset};
+                     : operand.base == WEIGHTS ? (char *)memory.weights
+                     : operand.base == VALUES  ? (char *)memory.values
+                                               : memory.data[operand.base - FIRST_PORT];
+        tensors[i] = (struct dl_tensor){
+            .data = base + operand.offset + memory.values[operand.further],
+            .shape = memory.values + operand.shape,
+        };
         args[i] = (struct any){TVM_TENSOR_POINTER, 0, &tensors[i]};
     }
     return call->kernel(NULL, args, call->operand_count, &result);
 }
 
 static struct run on_own_pool(int threads) {
-    return (struct run){trimfleet_pool_1, NULL, NULL, threads};
+    return (struct run){trimfleet_pool_1, NULL, NULL, threads, false};
 }
 
 static const char *perform_all(struct engine *engine, const struct plan *plan, struct run run,
-                               const void *weights, void *const *data, double *seconds) {
+                               struct memory memory, double *seconds) {
+    size_t bytes = plan->sizing ? (size_t)memory.values[plan->sizing->arena] : plan->arena_bytes;
     struct workspace *workspace = take_workspace(engine);
-    if (!workspace) return fail("out of memory: a run needs %zu bytes", plan->arena_bytes);
+    if (!workspace) return fail("out of memory");
     run.workspace = workspace;
     const char *problem = NULL;
+    if (!fit_arena(workspace, bytes)) problem = fail("out of memory: a run needs %zu bytes", bytes);
     context = (struct context){&run, workspace->scratch};
     for (size_t i = 0; i < plan->call_count && !problem; i++) {
+        if (memory.values[plan->calls[i].unless]) continue;
         int64_t began = seconds ? now_ns() : 0;
-        if (perform(&plan->calls[i], workspace->arena, weights, data)) {
+        run.serial = false;
+        if (perform(&plan->calls[i], workspace->arena, memory)) {
             problem = fail("out of memory in the kernel %s", plan->call_names[i]);
             free_scratch(workspace);
         }
@@ -183,22 +228,30 @@ static const char *perform_all(struct engine *engine, const struct plan *plan, s
     return problem;
 }
 
-const char *trimfleet_execute(struct engine *engine, void *const *data, double *seconds) {
-    struct run run = on_own_pool(engine->threads);
-    return perform_all(engine, engine->plan, run, engine->weights, data, seconds);
+const char *trimfleet_execute(struct engine *engine, void *const *data, double *seconds,
+                              const int64_t *values) {
+    struct memory memory = {engine->weights, data, values ? values : no_values};
+    return perform_all(engine, engine->plan, on_own_pool(engine->threads), memory, seconds);
 }
 
-const char *trimfleet_call_kernel(kernel_function *kernel, void *const *data, int count,
-                                  int threads) {
+const char *trimfleet_call_with_shapes(kernel_function *kernel, void *const *data, int count,
+                                       int threads, const int64_t *values, const int64_t *shapes) {
     static const struct plan no_arena;
     static struct engine shared = {.plan = &no_arena};
     static const char *const name = "that was called";
     struct operand operands[count];
-    for (int i = 0; i < count; i++) operands[i] = (struct operand){FIRST_PORT + i, 0};
-    struct call call = {kernel, count, operands};
+    for (int i = 0; i < count; i++)
+        operands[i] = (struct operand){.base = FIRST_PORT + i, .shape = shapes ? shapes[i] : 0};
+    struct call call = {kernel, count, operands, 0};
     struct plan plan = {.call_count = 1, .call_names = &name, .calls = &call};
     if (threads > MOST_THREADS) threads = MOST_THREADS;
-    return perform_all(&shared, &plan, on_own_pool(threads), NULL, data, NULL);
+    struct memory memory = {NULL, data, values};
+    return perform_all(&shared, &plan, on_own_pool(threads), memory, NULL);
+}
+
+const char *trimfleet_call_kernel(kernel_function *kernel, void *const *data, int count,
+                                  int threads) {
+    return trimfleet_call_with_shapes(kernel, data, count, threads, no_values, NULL);
 }
 
 static int default_threads(void) {

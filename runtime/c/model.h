@@ -64,9 +64,20 @@ trimfleet_model *trimfleet_open(const char *folder, int threads, unsigned flags)
 size_t trimfleet_input_count(const trimfleet_model *model);
 size_t trimfleet_output_count(const trimfleet_model *model);
 
-/* A description without data, which lasts until the model is closed. NULL if there is no such. */
+/* A description without data, which lasts until the model is closed. NULL if there is no such. If
+ * the model has ranges, the sizes are those of one sample. */
 const trimfleet_tensor *trimfleet_input(const trimfleet_model *model, size_t index);
 const trimfleet_tensor *trimfleet_output(const trimfleet_model *model, size_t index);
+
+/* The lowest and the highest size of an input's axis, which are equal unless it has a range.
+ * Returns 0, or -1 if there is no such axis. */
+int trimfleet_input_range(const trimfleet_model *model, size_t index, int axis, int64_t *low,
+                          int64_t *high);
+
+/* Describes an output for inputs of these shapes, which need no data. `shape` has room for the
+ * output's rank, and `output` then points to it. Returns 0, or -1 on an error. */
+int trimfleet_output_for(const trimfleet_model *model, const trimfleet_tensor *inputs,
+                         size_t input_count, size_t index, int64_t *shape, trimfleet_tensor *output);
 
 /* Reads the inputs and fills the outputs, both in the model's order. Returns 0, or -1 on an error.
  * No output may overlap another tensor. Any number of threads may run one model at once. */

@@ -89,18 +89,18 @@ void trimfleet_record_times(double *const *seconds) { recorded_times = seconds; 
         if (status) return status;      \
     } while (0)
 
-/* The data of a tensor, if it has the shape of `port`. ONNX Runtime has checked its type. */
+/* A tensor's sizes and data, if it has the rank of `port`, and unless it is `live` the same sizes.
+ * ONNX Runtime has checked its type. */
 static ort_status *data_of(const union ort_function *api, void *value, const trimfleet_tensor *port,
-                           void **data) {
+                           bool live, int64_t *sizes, void **data) {
     void *info;
     size_t rank = 0;
-    int64_t sizes[port->rank + 1];
     OR_RETURN(api[GetTensorTypeAndShape].get(value, &info));
     ort_status *failed = api[GetDimensionsCount].get(info, &rank);
     if (!failed) failed = api[GetDimensions].get_dimensions(info, sizes, port->rank);
     api[ReleaseTensorTypeAndShapeInfo].release(info);
     OR_RETURN(failed);
-    if (rank != (size_t)port->rank || memcmp(sizes, port->shape, rank * sizeof *sizes))
+    if (rank != (size_t)port->rank || (!live && memcmp(sizes, port->shape, rank * sizeof *sizes)))
         return api[CreateStatus].create_status(
             ORT_INVALID_ARGUMENT, fail("'%s' is not of the shape that was tuned for", port->name));
     return api[GetTensorMutableData].get(value, data);
@@ -109,7 +109,7 @@ static ort_status *data_of(const union ort_function *api, void *value, const tri
 static ort_status *weights_in(const union ort_function *api, void *value, const struct plan *plan,
                               void **weights) {
     trimfleet_tensor port = {"weights", TRIMFLEET_UINT8, 1, &(int64_t){plan->weight_bytes}, 0, NULL};
-    return data_of(api, value, &port, weights);
+    return data_of(api, value, &port, false, &(int64_t){0}, weights);
 }
 
 /* The operators share their weights, so only one has the checksum. The others have -1. */
@@ -153,8 +153,7 @@ static void destroy_kernel(struct ort_kernel *kernel) {
 /* One run of an operator, which any of ONNX Runtime's threads may perform. */
 struct ort_run {
     const struct ort_kernel *kernel;
-    const void *weights;
-    void *const *data;
+    struct memory memory;
     double *seconds;
     ort_status *failure;
 };
@@ -162,8 +161,7 @@ struct ort_run {
 static void perform_for_ort(struct run run, void *argument) {
     struct ort_run *ours = argument;
     struct engine *engine = ours->kernel->engine;
-    const char *problem =
-        perform_all(engine, engine->plan, run, ours->weights, ours->data, ours->seconds);
+    const char *problem = perform_all(engine, engine->plan, run, ours->memory, ours->seconds);
     if (problem) ours->failure = ours->kernel->api[CreateStatus].create_status(ORT_FAIL, problem);
 }
 
@@ -184,23 +182,27 @@ static ort_status *compute(struct ort_kernel *kernel, void *ort_context) {
     const union ort_function *api = kernel->api;
     const struct plan *plan = kernel->engine->plan;
     void *value, *weights, *data[plan->input_count + plan->output_count];
-    for (size_t i = 0; i < plan->input_count; i++) {
+    int64_t sizes[axes_before(plan, plan->input_count) + 1], values[value_count(plan)], *next = sizes;
+    for (size_t i = 0; i < plan->input_count; next += plan->ports[i++].rank) {
         OR_RETURN(api[KernelContext_GetInput].get_input(ort_context, i, &value));
-        OR_RETURN(data_of(api, value, &plan->ports[i], &data[i]));
+        OR_RETURN(data_of(api, value, &plan->ports[i], plan->sizing, next, &data[i]));
     }
+    const char *problem = trimfleet_measure(plan, sizes, values);
+    if (problem) return api[CreateStatus].create_status(ORT_INVALID_ARGUMENT, problem);
     OR_RETURN(api[KernelContext_GetInput].get_input(ort_context, plan->input_count, &value));
     OR_RETURN(weights_in(api, value, plan, &weights));
     for (size_t i = 0; i < plan->output_count; i++) {
-        const trimfleet_tensor *port = &plan->ports[plan->input_count + i];
+        trimfleet_tensor port = port_at(plan, values, plan->input_count + i);
         OR_RETURN(
-            api[KernelContext_GetOutput].get_output(ort_context, i, port->shape, port->rank, &value));
+            api[KernelContext_GetOutput].get_output(ort_context, i, port.shape, port.rank, &value));
         OR_RETURN(api[GetTensorMutableData].get(value, &data[plan->input_count + i]));
     }
     /* A caller may bind one buffer to an input and to an output. */
-    const char *problem = check_overlaps(plan, data);
+    problem = check_overlaps(plan, data, values);
     if (problem) return api[CreateStatus].create_status(ORT_FAIL, problem);
     double *seconds = recorded_times ? recorded_times[kernel->number] : NULL;
-    return run_on_ort_pool((struct ort_run){kernel, weights, data, seconds, NULL}, ort_context);
+    struct memory memory = {weights, data, values};
+    return run_on_ort_pool((struct ort_run){kernel, memory, seconds, NULL}, ort_context);
 }
 
 static const char *operator_name(const struct ort_operator *op) { return op->plan->name; }

@@ -8,23 +8,56 @@
 
 #include "model.h"
 
-/* A kernel has TVM's calling convention. Of each tensor it reads only the address. */
+/* A kernel has TVM's calling convention. Of each tensor it reads only the address; a loop nest
+ * with live sizes also reads the shape. */
 struct any {
     int32_t type, padding;
     void *value;
 };
 typedef int kernel_function(void *unused, const struct any *args, int count, struct any *result);
 
-/* An operand lies `offset` bytes into the arena, the weights, or an input or output. */
-enum { ARENA, WEIGHTS, FIRST_PORT };
+/* With ranges, each run has a list of values: zero, its symbols, and the result of each step.
+ * Everything that depends on the sizes is given by its place in that list. */
+enum { NUMBER, ADD, MULTIPLY, DIVIDE, LEAST, GREATEST };
+struct step {
+    int operation;
+    int64_t first, second; /* Places, except that a NUMBER is `first` itself. */
+};
+
+/* Of an input. `name` is NULL if its size is fixed. */
+struct axis {
+    const char *name;
+    int64_t low, high;
+};
+
+struct requirement {
+    size_t value; /* It must be zero. */
+    const char *text;
+};
+
+struct sizing {
+    size_t value_count;
+    const size_t *ports;     /* Where each one's sizes begin. Its bytes follow them. */
+    const struct axis *axes; /* Those of all the inputs, in a row. */
+    size_t symbol_count;
+    const size_t *symbols; /* Each one's place in that row. */
+    const struct step *steps;
+    const struct requirement *requirements; /* One without text ends the list. */
+    size_t arena;
+};
+
+/* An operand lies `offset` bytes, and the value `further`, into the arena, the weights, the values,
+ * or an input or output. A loop nest reads its sizes from the value `shape` on. */
+enum { ARENA, WEIGHTS, VALUES, FIRST_PORT };
 struct operand {
-    size_t base, offset;
+    size_t base, offset, further, shape;
 };
 
 struct call {
     kernel_function *kernel;
     int operand_count;
     const struct operand *operands;
+    size_t unless; /* It is left out if this value is not zero. */
 };
 
 struct plan {
@@ -38,6 +71,7 @@ struct plan {
     int threads;
     const char *const *cpu_flags; /* As /proc/cpuinfo spells them. NULL ends the list. */
     const char *name;             /* Of the operator by which ONNX Runtime runs it. */
+    const struct sizing *sizing;  /* NULL if all sizes are fixed. Otherwise `ports` are a sample's. */
 };
 
 /* A plan with its weights. A function that returns text returns NULL, or why it failed. */
@@ -45,14 +79,18 @@ struct engine;
 typedef const struct plan *plan_function(void);
 typedef const char *attach_function(const struct plan *, const void *weights, int threads,
                                     struct engine **made);
-/* `data` has an address for each port. `seconds` is NULL, or gets the time of each call. */
-typedef const char *execute_function(struct engine *, void *const *data, double *seconds);
+/* `data` has an address for each port. `seconds` is NULL, or gets the time of each call. `values`
+ * are from trimfleet_measure, and may be NULL for fixed sizes. */
+typedef const char *execute_function(struct engine *, void *const *data, double *seconds,
+                                     const int64_t *values);
 typedef void detach_function(struct engine *);
 
 /* The plan of the whole model. NULL if only its regions have plans. */
 plan_function trimfleet_plan_1;
 /* Each of the library's plans by its number, and NULL for the number after the last. */
 const struct plan *trimfleet_entry_1(size_t number);
+/* Fills a run's `values`, if the plan takes inputs of these `sizes`, which are all in a row. */
+const char *trimfleet_measure(const struct plan *plan, const int64_t *sizes, int64_t *values);
 attach_function trimfleet_attach;
 execute_function trimfleet_execute;
 detach_function trimfleet_detach;
@@ -60,6 +98,9 @@ detach_function trimfleet_detach;
 /* Runs one kernel as a plan would, on the same pool. Candidates are timed through this. */
 const char *trimfleet_call_kernel(kernel_function *kernel, void *const *data, int count,
                                   int threads);
+/* The same for a loop nest, whose operands' shapes begin at these places among the `values`. */
+const char *trimfleet_call_with_shapes(kernel_function *kernel, void *const *data, int count,
+                                       int threads, const int64_t *values, const int64_t *shapes);
 
 /* Runs a plan for TVM's virtual machine, which passes the inputs, the weights and the outputs.
  * `kept` is where the plan's engine stays between calls. It begins as NULL. */

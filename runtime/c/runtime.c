@@ -9,6 +9,7 @@
 #include "errors.c"
 #include "host.c"
 #include "pool.c"
+#include "sizing.c"
 #include "engine.c"
 #include "folder.c"
 #include "api.c"

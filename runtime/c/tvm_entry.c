@@ -56,6 +56,7 @@ static int launch_for_tvm(loop_body *body, void *captured) {
  * and each call brings its weights. */
 int trimfleet_run_for_tvm(const struct plan *plan, _Atomic(struct engine *) *kept,
                           const struct any *args) {
+    if (plan->sizing) return raise_in_tvm("TVM cannot run a model with ranges");
     size_t ports = plan->input_count + plan->output_count;
     void *data[ports];
     for (size_t i = 0; i < ports; i++) data[i] = tensor_of(&args[i + (i >= plan->input_count)])->data;
@@ -67,7 +68,7 @@ int trimfleet_run_for_tvm(const struct plan *plan, _Atomic(struct engine *) *kep
     if (problem) return raise_in_tvm(problem);
     *kept = engine;
     struct run run = on_own_pool(threads_for_tvm(plan->threads));
-    problem = perform_all(engine, plan, run, weights->data, data, NULL);
+    problem = perform_all(engine, plan, run, (struct memory){weights->data, data, no_values}, NULL);
     return problem ? raise_in_tvm(problem) : 0;
 }
 

@@ -12,7 +12,7 @@ from support.partitioned import RECURRENT, RECURRENT_WEIGHTS, delivered, drop_in
 from trimfleet.compiler.check.reference import MismatchError
 from trimfleet.compiler.check.samples import sample_inputs
 from trimfleet.compiler.partition import screening
-from trimfleet.compiler.partitioning import SourceGraph
+from trimfleet.compiler.partition.source_graph import SourceGraph
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.model import EVERY_NODE, LeftOut
 from trimfleet.runtime import load

@@ -56,7 +56,7 @@ class Call:
 
     def shape(self, index: int = 0) -> Ints:
         if (shape := static_shape(self[index].ty)) is None:
-            raise UnsupportedError("on a size that depends on the data")
+            raise UnsupportedError(f"on a size that {self.sizes.varying}")
         return shape
 
     def dims(self, index: int = 0) -> list[Size]:

@@ -7,13 +7,14 @@ import numpy as np
 from tvm import relax
 
 from trimfleet.compiler.graph.converters.base import Call, Converter, UnsupportedError
+from trimfleet.compiler.graph.dimensions import shape_in
 from trimfleet.compiler.graph.reader import dtype_of, static_shape
 
 op = relax.op
 
 
 def _has_kernel(x: Any) -> bool:
-    return dtype_of(x) == "float32" and static_shape(x.ty) is not None
+    return dtype_of(x) == "float32" and shape_in(x.ty) is not None
 
 
 def _statistics(call: Call, x: Any, axes: Sequence[int], epsilon: float) -> tuple[Any, Any, Any]:
@@ -75,7 +76,11 @@ def _layer_normalization(call: Call) -> Any:
     rank = len(call.dims())
     axes = range(call.attrs.get("axis", -1) % rank, rank)
     given = [static_shape(x.ty) for x in call.inputs[1:] if x is not None]
-    if _has_kernel(call[0]) and call.outputs == 1 and set(given) == {call.shape()[axes[0] :]}:
+    if (
+        _has_kernel(call[0])
+        and call.outputs == 1
+        and set(given) == {(shape_in(call[0].ty) or ())[axes[0] :]}
+    ):
         return None
     scaled = _standardised(call, call[0], axes, _epsilon(call)) * call[1]
     mean, _, inverse = _statistics(call, call[0], axes, _epsilon(call))

@@ -14,6 +14,7 @@ from trimfleet.compiler.graph.converters.base import (
     constant,
     is_constant,
 )
+from trimfleet.compiler.graph.dimensions import shape_in
 from trimfleet.compiler.graph.reader import dtype_of, static_shape
 
 op = relax.op
@@ -23,8 +24,8 @@ CAST_OF_SUMS = "trimfleet: exact sums"
 
 
 def holds_bytes(expr: Any) -> bool:
-    """Whether this is a variable of a fixed shape, in uint8 or int8."""
-    if not isinstance(expr, relax.Var) or static_shape(expr.ty) is None:
+    """Whether this is a variable of a known shape, in uint8 or int8."""
+    if not isinstance(expr, relax.Var) or shape_in(expr.ty) is None:
         return False
     return expr.ty.dtype is not None and dtype_of(expr) in _BYTES
 

@@ -39,7 +39,7 @@ op = relax.op
 _Places = Callable[[Sequence[Size], Sequence[Size], Sequence[Size]], Sequence[Size]]
 
 
-def _is_usual(call: Call) -> bool:
+def is_usual(call: Call) -> bool:
     """Whether the first input has a fixed size, and the others are constants."""
     return not varies(call[0]) and all(x is None or is_constant(x) for x in call.inputs[1:])
 
@@ -147,11 +147,16 @@ def _sliced(call: Call, starts: Sequence[Size], steps: Sequence[Size], shape: li
     return _rearranged(call, call[0], shape, places, [*starts, *steps])
 
 
-def _slice(call: Call) -> Any:
+def give_bounds_as_inputs(call: Call) -> None:
+    """An old Slice has them as attributes."""
     if call.opset < 10:
         given = (call.attrs.get(name) for name in ("starts", "ends", "axes"))
         call.inputs.extend(None if each is None else constant(each, "int64") for each in given)
-    if _is_usual(call):
+
+
+def _slice(call: Call) -> Any:
+    give_bounds_as_inputs(call)
+    if is_usual(call):
         return None
     shape, starts, ends = call.dims(), call.elements(1), call.elements(2)
     axes = map(size, range(len(starts))) if call[3] is None else call.elements(3)
@@ -168,7 +173,7 @@ def _slice(call: Call) -> Any:
 
 
 def _split(call: Call) -> Any:
-    if _is_usual(call):
+    if is_usual(call):
         return None
     shape, count = call.dims(), call.attrs["tvm_custom"]["num_outputs"]
     axis = call.attrs.get("axis", 0) % len(shape)
@@ -214,7 +219,7 @@ def _quotient(above: Sequence[Size], below: Sequence[Size]) -> Size:
 
 
 def _reshape(call: Call) -> Any:
-    if _is_usual(call):
+    if is_usual(call):
         return None
     old, wanted = call.dims(), call.elements(1)
     if not call.attrs.get("allowzero"):
@@ -247,7 +252,7 @@ def _lengths(call: Call, index: int) -> list[Size]:
 
 
 def _expand(call: Call) -> Any:
-    if _is_usual(call):
+    if is_usual(call):
         return None
     return _broadcast_to(call, call[0], _common_shape(call, [call.dims(), _lengths(call, 1)]))
 
@@ -256,7 +261,7 @@ def _tile(call: Call) -> Any:
     def places(at: Sequence[Size], old: Sequence[Size], _: Sequence[Size]) -> list[Size]:
         return [i % te.max(n, size(1)) for i, n in zip(at, old, strict=True)]
 
-    if _is_usual(call):
+    if is_usual(call):
         return None
     shape = [n * times for n, times in zip(call.dims(), _lengths(call, 1), strict=True)]
     return _rearranged(call, call[0], shape, places)
@@ -326,13 +331,13 @@ def _compress(call: Call) -> Any:
     _conform(call, 1, call.sizes.named([te.min(call.dims(1)[0], call.dims()[axis])]))
 
 
-_BROADCASTING = (
+BROADCASTING = (
     *("Add", "Sub", "Mul", "Div", "Mod", "Pow", "PRelu", "Max", "Min", "Mean", "Sum", "Where"),
     *("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "And", "Or", "Xor"),
     *("BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor"),
 )
 CONVERTERS: dict[str, Converter] = {
-    **dict.fromkeys(_BROADCASTING, _elementwise),
+    **dict.fromkeys(BROADCASTING, _elementwise),
     "Compress": _compress,
     "Concat": _concat,
     "ConstantOfShape": _constant_of_shape,

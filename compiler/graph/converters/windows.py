@@ -9,9 +9,11 @@ from trimfleet.compiler.graph.sizes import is_fixed
 
 def _geometry(call: Call) -> list[tuple[int, int, int]]:
     """For each spatial axis: the input's extent, the stride and the window's reach."""
-    if not all(map(is_fixed, call.dims()[2:])):
-        raise UnsupportedError("with auto_pad, on a size that depends on the data")
-    extents = list(map(int, call.dims()[2:]))
+    is_dense = set(call.attrs.get("strides", [1])) == {1} and "output_shape" not in call.attrs
+    if not (is_dense or all(map(is_fixed, call.dims()[2:]))):
+        raise UnsupportedError(f"with auto_pad, on a size that {call.sizes.varying}")
+    # With a stride of 1, every extent gets the same padding.
+    extents = [int(n) if is_fixed(n) else 1 for n in call.dims()[2:]]
     sizes = call.attrs.get("kernel_shape") or call.shape(1)[2:]
     strides, dilations = (call.attrs.get(n, [1] * len(sizes)) for n in ("strides", "dilations"))
     reaches = [(size - 1) * dilation + 1 for size, dilation in zip(sizes, dilations, strict=True)]
