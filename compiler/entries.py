@@ -114,7 +114,7 @@ class Compiler:
         target, space, outputs = self.target, self.space, bare.outputs
         timed = (each for each in check.sizes if each.weight is not None)
         points = [Point(tuple(each.sizes.values()), each.weight or 0.0) for each in timed]
-        sampled = bare.live and Sampled(bare.live, tuple(importing.seen[0]), points)
+        sampled = Sampled(bare.live, tuple(importing.seen[0]), points) if bare.live else None
 
         def whole(module: Any, folder: Path) -> Compiled | None:
             return compile_model(

@@ -64,9 +64,8 @@ class SizeSamples:
 
     def _refusal(self, values: Values, advice: str) -> BadInputError:
         sizes = format_sizes(self._live.sizes(values))
-        return BadInputError(
-            f"{self._reference.name} cannot run the model at {sizes}: {self._failures[values]}. {advice}"
-        )
+        name, failure = self._reference.name, self._failures[values]
+        return BadInputError(f"{name} cannot run the model at {sizes}: {failure}. {advice}")
 
     def _add_ends(self) -> None:
         """The other ranges are at their low ends meanwhile, if they can be, which is quick."""
@@ -77,8 +76,8 @@ class SizeSamples:
                 if not any(map(self.add_near, tries)):
                     raise self._refusal(
                         tries[-1],
-                        f"Narrow the range of {self._live.names[number]}. If one size is the sum of "
-                        "others, say so, as in --dim total=past+new.",
+                        f"Narrow the range of {self._live.names[number]}. If one size is the sum "
+                        "of others, say so, as in --dim total=past+new.",
                     )
 
     def _elements(self, values: Values) -> int:

@@ -112,7 +112,8 @@ class Reader:
         if isinstance(binding, relax.MatchCast):
             self.requirements += map(Requirement, shape_in(value.ty) or (), shape)
         elif isinstance(value, relax.Call) and name_of(value) == "reshape":
-            if (given := shape_in(value.args[0].ty)) is not None and is_live(*given, *shape):
+            given = shape_in(value.args[0].ty)
+            if given is not None and is_live(*given, *shape):
                 self.requirements.append(Requirement(math.prod(given), math.prod(shape)))
 
     def tensors(self, exprs: Any) -> list[Value] | None:

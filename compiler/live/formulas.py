@@ -208,7 +208,7 @@ def greatest(a: Extent, b: Extent) -> Extent:
 
 
 class Algebra:
-    """Evaluates formulas, from each symbol's value by its number. Subclasses do so in other terms."""
+    """Evaluates formulas, from each symbol's value by its number. Subclasses use other terms."""
 
     def __init__(self, values: Any = ()) -> None:
         self.values = values

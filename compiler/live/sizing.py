@@ -5,14 +5,14 @@ takes these steps before each run, which costs a few microseconds.
 """
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from trimfleet.compiler.live.formulas import Algebra, Extent, Symbol, is_live
 
 FIRST_SYMBOL = 1
 NUMBER = "NUMBER"
-_OPERATIONS = {
+_OPERATIONS: dict[str, Callable[[int, int], int]] = {
     "ADD": Algebra().add,
     "MULTIPLY": Algebra().multiply,
     "DIVIDE": Algebra().divide,

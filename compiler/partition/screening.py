@@ -133,7 +133,7 @@ class Screening:
         return any(name in self._dequantised for name in node.input)
 
     def _import(self, node: onnx.NodeProto, operands: dict[str, Any]) -> str | list[Any]:
-        """An array, a tensor of sizes or a type for each of the node's results, or why it stays ONNX."""
+        """An array, a tensor of sizes or a type for each result, or why the node stays ONNX."""
         like, typed = self._graph.model, takes_any_workload(self._target, self._space)
         try:
             require_supported(

@@ -55,7 +55,7 @@ def _observed(
 
 
 class Symbols:
-    """`feeds` are the model's samples, one for each size. `seen` has the symbols' values in each."""
+    """`feeds` are the model's samples, one for each size. `seen` has each one's symbols."""
 
     def __init__(
         self, graph: Graph, live: Live, feeds: Sequence[dict[str, Array]], blobs: Path

@@ -139,7 +139,7 @@ def compile_model(
         return None
     in_place = parts_in_place(groups, results) if any_workload else {}
     planner = Planner(*legalised, in_place, direct, entry)
-    ranged = sampled and _ranged(main, sampled, reader.requirements)
+    ranged = _ranged(main, sampled, reader.requirements) if sampled else None
     plan = planner.plan(main.params, groups, results, graph.named, ranged)
     _compile_loop_nests(planner.loop_nests, target, folder, entry)
     if ranged:

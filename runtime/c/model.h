@@ -77,7 +77,8 @@ int trimfleet_input_range(const trimfleet_model *model, size_t index, int axis, 
 /* Describes an output for inputs of these shapes, which need no data. `shape` has room for the
  * output's rank, and `output` then points to it. Returns 0, or -1 on an error. */
 int trimfleet_output_for(const trimfleet_model *model, const trimfleet_tensor *inputs,
-                         size_t input_count, size_t index, int64_t *shape, trimfleet_tensor *output);
+                         size_t input_count, size_t index, int64_t *shape,
+                         trimfleet_tensor *output);
 
 /* Reads the inputs and fills the outputs, both in the model's order. Returns 0, or -1 on an error.
  * No output may overlap another tensor. Any number of threads may run one model at once. */

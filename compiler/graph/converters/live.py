@@ -245,10 +245,10 @@ def _gather(call: Call) -> Any:
         return None
     shape, indices = _shape(call), call[1]
     axis = call.attrs.get("axis", 0) % len(shape)
-    if is_constant(indices) and (at := indices.value.numpy()).size == 1:
-        if -low(shape[axis]) <= at.item() < low(shape[axis]):
-            part = part_of(call, call[0], axis, _place(at.item(), shape[axis]), 1)
-            return op.reshape(part, dimensions((*shape[:axis], *at.shape, *shape[axis + 1 :])))
+    is_single = is_constant(indices) and (at := indices.value.numpy()).size == 1
+    if is_single and -low(shape[axis]) <= at.item() < low(shape[axis]):
+        part = part_of(call, call[0], axis, _place(at.item(), shape[axis]), 1)
+        return op.reshape(part, dimensions((*shape[:axis], *at.shape, *shape[axis + 1 :])))
     extent, zero = _holding(call, shape[axis], dtype_of(indices)), call.like(0, 1)
     places = op.where(op.less(indices, zero), op.add(indices, extent), indices)
     return op.take(call[0], places, axis, "clip")
