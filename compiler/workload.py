@@ -16,6 +16,7 @@ from msgspec import UNSET, Struct, UnsetType
 
 from trimfleet.compiler import pointwise
 from trimfleet.compiler.live.formulas import Extent, Shape, Symbol, shape_at, symbols_in, value_at
+from trimfleet.compiler.live.inputs import Point
 from trimfleet.runtime.tensors import Array
 
 Ints = tuple[int, ...]
@@ -269,7 +270,7 @@ class Workload(Struct, frozen=True, omit_defaults=True):
 
     A live workload has `sizes`: each symbol's value at which it is timed. Its kernels are right at
     all others too. Workloads that differ only in those are versions. They must pack their weights
-    alike, so they all choose how by the same `typical` sizes.
+    alike, so they all choose how by the same `typical` sizes, which are the whole model's.
     """
 
     core: Core
@@ -280,7 +281,7 @@ class Workload(Struct, frozen=True, omit_defaults=True):
     direct: bool = False
     bfloat16: bool = False
     sizes: Ints = ()
-    typical: Ints = ()
+    typical: tuple[Point, ...] = ()
 
     def encode(self) -> bytes:
         return msgspec.json.encode(self)

@@ -44,9 +44,10 @@ def _points(workload: Workload, tile: Ints) -> int:
     return math.prod(n + k - 1 for n, k in zip(tile, workload.args[1].shape[2:], strict=True))
 
 
-def _typical(workload: Workload) -> Workload:
-    """At the sizes by which the packing is chosen."""
-    return workload.at(workload.typical or workload.sizes)
+def _typical(workload: Workload) -> list[tuple[Workload, float]]:
+    """At each size by which the packing is chosen, with that one's weight."""
+    weighted = [(workload.at(point.values), point.weight) for point in workload.typical]
+    return weighted or [(workload.timed, 1.0)]
 
 
 def _effort(workload: Workload, tile: Ints) -> float:
@@ -56,9 +57,16 @@ def _effort(workload: Workload, tile: Ints) -> float:
     return _points(workload, tile) * (products + _TRANSFORM * patches * (inputs + outputs))
 
 
+def _direct_effort(workload: Workload) -> float:
+    return max(workload.out.size / workload.out.shape[1], _FETCH) * workload.args[1].size
+
+
+def _mean_effort(workload: Workload, tile: Ints) -> float:
+    return sum(weight * _effort(each, tile) for each, weight in _typical(workload))
+
+
 def _by_effort(workload: Workload, heights: Ints, widths: Ints) -> list[Ints]:
-    typical = _typical(workload)
-    return sorted(itertools.product(heights, widths), key=lambda tile: _effort(typical, tile))
+    return sorted(itertools.product(heights, widths), key=lambda tile: _mean_effort(workload, tile))
 
 
 class Winograd(CpuSketch):
@@ -81,9 +89,10 @@ class Winograd(CpuSketch):
 
     def knobs(self, workload: Workload, target: Target) -> dict[str, Ints]:
         outputs, inputs, *taps = workload.args[1].shape
+        largest = max((each.out for each, _ in _typical(workload)), key=lambda out: out.size)
         heights, widths = (
             tuple(range(1, 2 if k == 1 else min(MOST_POINTS + 2 - k, 5, n + 1)))
-            for k, n in zip(taps, _typical(workload).out.shape[2:], strict=True)
+            for k, n in zip(taps, largest.shape[2:], strict=True)
         )
         vectors = vector_counts(outputs, target, (1, 2, 3, 4, 6))
         if workload.typical:  # The packing follows these knobs.
@@ -140,10 +149,8 @@ class Winograd(CpuSketch):
         return _by_effort(workload, values["tile_height"], values["tile_width"])
 
     def leads(self, workload: Workload, target: Target) -> bool:
-        workload = _typical(workload)
-        outputs, inputs, *taps = workload.args[1].shape
-        direct = max(workload.out.size / outputs, _FETCH) * outputs * inputs * math.prod(taps)
-        return _effort(workload, self._likely_tiles(workload, target)[0]) < 0.9 * direct
+        direct = sum(weight * _direct_effort(each) for each, weight in _typical(workload))
+        return _mean_effort(workload, self._likely_tiles(workload, target)[0]) < 0.9 * direct
 
     def starts(self, workload: Workload, target: Target) -> list[Knobs]:
         best, *others = self._likely_tiles(workload, target)

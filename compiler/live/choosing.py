@@ -15,8 +15,10 @@ _FINEST = 2**40
 
 
 def _partway(symbol: Symbol, share: float) -> int:
-    low, high = math.log1p(symbol.low), math.log1p(symbol.high)
-    return round(math.expm1(low + share * (high - low)))
+    """Each size stands for the stretch from itself to the next. A range from 0 is moved up."""
+    shift = int(symbol.low == 0)
+    first, end = symbol.low + shift, symbol.high + 1 + shift
+    return int(first * (end / first) ** share) - shift
 
 
 def spread(symbols: Sequence[Symbol]) -> list[Values]:

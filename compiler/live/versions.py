@@ -53,7 +53,7 @@ class Parts:
         return max(1, value_at(self.work, point.values))
 
     @property
-    def typical(self) -> Values:
+    def median(self) -> Values:
         """The sizes below and above which half of the time is spent."""
         points = sorted(self._points, key=self._work_at)
         spent = list(itertools.accumulate(each.weight * self._work_at(each) for each in points))
@@ -85,10 +85,12 @@ class Parts:
         if not workload.symbols:
             return [Version(workload, 0, 1.0)]
         if not self._has_versions(workload):
-            timed, scale = self._version(workload, self.typical, self._points)
+            timed, scale = self._version(workload, self.median, self._points)
             return [Version(timed, 0, scale)]
         if workload.arity > 1 and workload.args[1].constant:
-            workload = replace(workload, typical=self._filled(workload, self.typical))
+            used = (point for point in self._points if point.weight)
+            typical = (Point(self._filled(workload, each.values), each.weight) for each in used)
+            workload = replace(workload, typical=tuple(typical))
         # Each is 1 from that change on, and 0 before it.
         reached = [1, *(least(greatest(self.work - n + 1, 0), 1) for n in self.changes), 0]
         versions = []
