@@ -157,6 +157,7 @@ class Linker:
         # TVM's pool may free a kernel's scratch memory while a graph still holds its address.
         graph = self.lowered.cuda_graph and _SCRATCH not in (out / manifest.LIBRARY).read_bytes()
         sizes = Origin.read(self.folder).sizes
+        native_version = manifest.RANGED_VERSION if self.lowered.ranges else manifest.NATIVE_VERSION
         whole = manifest.PLAN if self.lowered.plan else manifest.VIRTUAL_MACHINE
         return manifest.Manifest(
             inputs=self.lowered.inputs,
@@ -183,7 +184,7 @@ class Linker:
             gpu=gpu.arch if gpu else "",
             cuda_graph=graph,
             checked=self.checked,
-            version=manifest.VM_VERSION if gpu else manifest.NATIVE_VERSION,
+            version=manifest.VM_VERSION if gpu else native_version,
             whole=whole if self.lowered.whole else "",
             ranges=self.lowered.ranges,
             usual=tuple(Usual(each.sizes, each.weight) for each in sizes if each.weight),
@@ -228,9 +229,9 @@ class Linker:
                 link([*program, *self._gpu_objects(kernels, Path(scratch))], library)
             else:
                 source = Path(scratch, "model.c")
-                source.write_text(
-                    packaging.library_source(self._plans(chosen), self._domain(chosen))
-                )
+                plans, domain = self._plans(chosen), self._domain(chosen)
+                ranged = bool(self.lowered.ranges)
+                source.write_text(packaging.library_source(plans, domain, ranged=ranged))
                 link_native([*program, *kernels, source], library)
 
     def _block(self, chosen: Chosen) -> Array:

@@ -14,8 +14,9 @@ from trimfleet.core.ranges import Range, Usual
 __all__ = ["Manifest", "Port"]
 
 FORMAT = "trimfleet.tuned-model"
-VM_VERSION, NATIVE_VERSION = 1, 2
-"""A model of format 1 runs on TVM's virtual machine, and one of format 2 on its own C runtime."""
+VM_VERSION, NATIVE_VERSION, RANGED_VERSION = 1, 2, 3
+"""A model of format 1 runs on TVM's virtual machine, and one of format 2 on its own C runtime.
+Format 3 is format 2 with ranges, which an older reader would take for fixed sizes."""
 
 MANIFEST = "manifest.json"
 LIBRARY = "model.so"
@@ -65,7 +66,8 @@ class Manifest:
     `VIRTUAL_MACHINE`, or nothing. A `partitioned` model is at its best inside ONNX Runtime.
     Its `small_inputs` are the sample's, since a size or a speed among them decides what it does.
 
-    A model with `ranges` takes every size in them, and was tuned for the `usual` ones.
+    A model with `ranges` is of format 3. It takes every size in them, and was tuned for the
+    `usual` ones.
     """
 
     inputs: tuple[Port, ...]
@@ -162,10 +164,10 @@ def _typed(within: Any, key: Any, kind: Any) -> Any:
 
 def read_manifest(folder: Path) -> Manifest:
     raw = read_raw(folder)
-    if raw.get("version") not in (VM_VERSION, NATIVE_VERSION):
+    if raw.get("version") not in (VM_VERSION, NATIVE_VERSION, RANGED_VERSION):
         raise BadInputError(
             f"{folder} has format version {raw.get('version')}, and this trimfleet reads up to "
-            f"version {NATIVE_VERSION}. Upgrade trimfleet."
+            f"version {RANGED_VERSION}. Upgrade trimfleet."
         )
     try:
         required = {f.name for f in fields(Manifest) if f.default is f.default_factory is MISSING}

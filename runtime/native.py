@@ -166,7 +166,8 @@ class NativeModel(Model):
         self._addresses = address * (len(manifest.inputs) + len(manifest.outputs))
         self._inputs = [(port, np.dtype(port.dtype)) for port in manifest.inputs]
         self._outputs = [(port.shape, np.dtype(port.dtype)) for port in manifest.outputs]
-        self._sizes = _LiveSizes(library, self._plan, manifest) if self._plan.sizing else None
+        is_live = manifest.ranges and self._plan.sizing  # An older library's plan has no `sizing`.
+        self._sizes = _LiveSizes(library, self._plan, manifest) if is_live else None
 
     def _run(self, values: Sequence[Any], seconds: Any = None) -> list[Any]:
         inputs = []

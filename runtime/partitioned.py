@@ -14,9 +14,11 @@ from trimfleet.core.manifest import Manifest
 from trimfleet.core.ranges import require_within
 from trimfleet.runtime.model import Model, validated
 from trimfleet.runtime.native import function_of, plans_of
+from trimfleet.runtime.tensors import Array
 
 OWN_NODES = "ONNX Runtime's own nodes"
 """What a profile calls the time outside the regions."""
+_REMEMBERED = 1024
 
 
 def session_with(
@@ -45,14 +47,25 @@ class PartitionedModel(Model):
                 "Use a version that runs the model's source, and files that are not links."
             ) from None
         self._plans = plans_of(library)
+        self._fitting: set[object] = set()
         self._record_times = function_of(library, "trimfleet_record_times", None, ctypes.c_void_p)
+
+    def _require_fit(self, feed: Mapping[str, Array]) -> None:
+        """Remembers what fitted, since checking ranges takes as long as a small model's run."""
+        kinds = tuple((array.shape, array.dtype) for array in feed.values())
+        if kinds in self._fitting:
+            return
+        for port in self.manifest.inputs:
+            validated(port, feed[port.name], self.manifest.ranges)
+        require_within(self.manifest.ranges, {name: array.shape for name, array in feed.items()})
+        if len(self._fitting) >= _REMEMBERED:
+            self._fitting.clear()
+        self._fitting.add(kinds)
 
     def _run(self, values: Sequence[Any]) -> list[Any]:
         pairs = zip(self.manifest.inputs, values, strict=True)
-        ranges = self.manifest.ranges
-        feed = {port.name: validated(port, np.asarray(value), ranges) for port, value in pairs}
-        if ranges:
-            require_within(ranges, {name: array.shape for name, array in feed.items()})
+        feed = {port.name: np.asarray(value) for port, value in pairs}
+        self._require_fit(feed)
         try:
             return list(self._session.run(None, feed))
         except Exception as error:

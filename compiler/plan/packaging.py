@@ -20,6 +20,7 @@ from trimfleet.runtime.tensors import Array, aligned_size
 
 _NPY_MAGIC = np.lib.format.magic(1, 0)
 _TRAILER_MAGIC = b"trimfleet.sums1"
+_FOR_OLDER_LIBRARIES = "const struct plan *trimfleet_plan_1(void) { return trimfleet_plan_2(); }"
 
 
 def _string(text: str) -> str:
@@ -107,12 +108,13 @@ int __tvm_ffi_{symbol_for_tvm(name)}(void *unused, const struct any *args, int c
 """
 
 
-def library_source(plans: Mapping[str, str], domain: str) -> str:
+def library_source(plans: Mapping[str, str], domain: str, *, ranged: bool) -> str:
     """From each `plan_source` by its name. ONNX Runtime runs them as operators of `domain`."""
     return f"""#include "plan.h"
 {"".join(plans.values())}
 static const struct plan *const plans[] = {{{"".join(f"&{name}, " for name in plans)}0}};
-const struct plan *trimfleet_plan_1(void) {{ return {f"&{WHOLE}" if WHOLE in plans else 0}; }}
+const struct plan *trimfleet_plan_2(void) {{ return {f"&{WHOLE}" if WHOLE in plans else 0}; }}
+{"" if ranged else _FOR_OLDER_LIBRARIES}
 const struct plan *trimfleet_entry_1(size_t number) {{ return plans[number]; }}
 void *RegisterCustomOps(void *options, const void *api) {{
     return trimfleet_register_operators(plans, {_string(domain)}, options, api);

@@ -1,6 +1,6 @@
 /* Runs tuned models through ONNX Runtime's C API alone, each from eight threads at once.
- * A model has one input and one output, of float32 and of fixed sizes. Their files hold raw values
- * in row-major order, as numpy's `tofile` writes them.
+ * A model has one input and one output, of float32. Their files hold raw values in row-major order,
+ * as numpy's `tofile` writes them. One axis of the input may have a range.
  *
  *     cc in_onnx_runtime.c -I "$ORT/include" -L "$ORT/lib" -lonnxruntime -pthread -o run
  *     LD_LIBRARY_PATH="$ORT/lib" ./run tuned input.bin output.bin [FOLDER INPUT OUTPUT]...
@@ -59,6 +59,19 @@ static float *values_of(OrtValue *tensor, size_t *count) {
     return values;
 }
 
+/* ONNX Runtime gives an axis with a range the size -1. The file's length decides it. */
+static void fit_to_file(int64_t *shape, size_t rank, FILE *file) {
+    int64_t *varying = NULL, others = sizeof(float);
+    for (size_t axis = 0; axis < rank; axis++) {
+        if (shape[axis] < 0 && varying) fail("this example takes a range on only one axis", "");
+        if (shape[axis] < 0) varying = &shape[axis];
+        else others *= shape[axis];
+    }
+    if (!varying || !others || fseek(file, 0, SEEK_END)) return;
+    *varying = ftell(file) / others;
+    rewind(file);
+}
+
 static OrtValue *read_input(const OrtSession *session, const char *path) {
     OrtTypeInfo *type;
     const OrtTensorTypeAndShapeInfo *info;
@@ -71,11 +84,13 @@ static OrtValue *read_input(const OrtSession *session, const char *path) {
     if (rank > MOST_AXES) fail("the input has too many axes", "");
     check(ort->GetDimensions(info, shape, rank));
     ort->ReleaseTypeInfo(type);
+    FILE *file = fopen(path, "rb");
+    if (!file) fail("cannot open ", path);
+    fit_to_file(shape, rank, file);
     check(ort->CreateTensorAsOrtValue(allocator, shape, rank, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT,
                                       &tensor));
     float *values = values_of(tensor, &count);
-    FILE *file = fopen(path, "rb");
-    if (!file || fread(values, sizeof *values, count, file) != count || fgetc(file) != EOF)
+    if (fread(values, sizeof *values, count, file) != count || fgetc(file) != EOF)
         fail("cannot read an input of the model's size from ", path);
     fclose(file);
     return tensor;

@@ -1,10 +1,11 @@
-/* The functions of model.h. A model runs on the engine of its own library, which may not be this. */
+/* The functions of model.h. A model runs on its own library's engine, which may not be this. */
 
 #define TUNED_FOR "the model was tuned for"
 
 struct trimfleet_model {
     struct folder folder;
     const struct plan *plan;
+    struct plan older_plan; /* What `plan` points to, if the library is from before ranges. */
     struct engine *engine;
     execute_function *execute;
     detach_function *detach;
@@ -24,7 +25,7 @@ static const struct element_type {
 
 static struct element_type element_type(int32_t type) {
     bool known = (size_t)type < COUNT_OF(element_types) && element_types[type].name;
-    return known ? element_types[type] : (struct element_type){"of an unknown type", 1};
+    return known ? element_types[type] : (struct element_type){"of an unknown type", 0};
 }
 
 /* The text of another library's error, made this one's. */
@@ -42,16 +43,19 @@ static const char *open_model(trimfleet_model *model, const char *path, int thre
     const char *problem = open_folder(&model->folder, path, !(flags & TRIMFLEET_TRUST_WEIGHTS));
     if (problem) return problem;
     void *library = model->folder.library;
-    plan_function *plan = dlsym(library, "trimfleet_plan_1");
+    plan_function *current = dlsym(library, "trimfleet_plan_2");
+    plan_function *plan = current ? current : dlsym(library, "trimfleet_plan_1");
     if (!plan) return fail("%s is from a later trimfleet. Link with its own model.so.", path);
     attach_function *attach = dlsym(library, "trimfleet_attach");
     if (!(model->plan = plan()))
         return fail("parts of the model in %s stay ONNX. Run its model.onnx in ONNX Runtime, with "
                     "model.so as the library of custom operators.", path);
+    if (!current)
+        model->plan = memcpy(&model->older_plan, model->plan, offsetof(struct plan, sizing));
     model->execute = dlsym(library, "trimfleet_execute");
     model->detach = dlsym(library, "trimfleet_detach");
     const char *weights = (const char *)model->folder.weights_file + WEIGHTS_OFFSET;
-    return attach(model->plan, weights, threads, &model->engine);
+    return attach(plan(), weights, threads, &model->engine);
 }
 
 trimfleet_model *trimfleet_open(const char *folder, int threads, unsigned flags) {
@@ -95,12 +99,22 @@ int trimfleet_input_range(const trimfleet_model *model, size_t index, int axis, 
                           int64_t *high) {
     const trimfleet_tensor *port = trimfleet_input(model, index);
     if (!port) return -1;
-    if (axis < 0 || axis >= port->rank) return fail("input '%s' has no axis %d", port->name, axis), -1;
+    if (axis < 0 || axis >= port->rank)
+        return fail("input '%s' has no axis %d", port->name, axis), -1;
+    const struct plan *plan = model->plan;
     struct axis found = {NULL, port->shape[axis], port->shape[axis]};
-    if (model->plan->sizing) found = model->plan->sizing->axes[axes_before(model->plan, index) + axis];
+    if (plan->sizing) found = plan->sizing->axes[axes_before(plan, index) + axis];
     if (low) *low = found.low;
     if (high) *high = found.high;
     return 0;
+}
+
+size_t trimfleet_bytes(const trimfleet_tensor *tensor) {
+    if (!tensor || tensor->rank < 0 || (tensor->rank && !tensor->shape)) return 0;
+    size_t bytes = element_type(tensor->type).bytes;
+    for (int axis = 0; axis < tensor->rank; axis++)
+        if (__builtin_mul_overflow(bytes, tensor->shape[axis], &bytes)) return 0;
+    return bytes;
 }
 
 static const char *check_kind(const char *kind, const trimfleet_tensor *port,
@@ -140,16 +154,19 @@ static const char *measure_inputs(const struct plan *plan, const trimfleet_tenso
 }
 
 int trimfleet_output_for(const trimfleet_model *model, const trimfleet_tensor *inputs,
-                         size_t input_count, size_t index, int64_t *shape, trimfleet_tensor *output) {
+                         size_t input_count, size_t index, int64_t *shape,
+                         trimfleet_tensor *output) {
     if (!trimfleet_output(model, index)) return -1;
     const struct plan *plan = model->plan;
     if ((inputs ? input_count : 0) != plan->input_count)
         return fail("the model takes %zu inputs", plan->input_count), -1;
-    if (!shape || !output) return fail("the shape or the output is NULL"), -1;
+    if (!output || (!shape && trimfleet_output(model, index)->rank))
+        return fail("the shape or the output is NULL"), -1;
     int64_t values[value_count(plan)];
     if (measure_inputs(plan, inputs, values)) return -1;
     *output = port_at(plan, values, plan->input_count + index);
-    output->shape = memcpy(shape, output->shape, output->rank * sizeof *shape);
+    for (int axis = 0; axis < output->rank; axis++) shape[axis] = output->shape[axis];
+    output->shape = shape;
     return 0;
 }
 

@@ -56,6 +56,13 @@ static void *allocate(size_t bytes) {
     return memory;
 }
 
+/* `free` alone may keep even many megabytes in the heap. */
+static void release(void *memory, size_t bytes) {
+    if (memory && bytes >= HUGE_PAGE_BYTES)
+        madvise(memory, bytes - bytes % HUGE_PAGE_BYTES, MADV_DONTNEED);
+    free(memory);
+}
+
 /* Pages that are never touched cost nothing, and growing in such steps is rare. */
 static size_t with_room_to_grow(size_t bytes) {
     size_t room = ALIGNMENT;
@@ -71,8 +78,8 @@ static void *take_scratch(int device_type, int device, uint64_t bytes, int code,
     if (!*place && !(*place = calloc(1, sizeof **place))) return NULL;
     struct block *block = *place;
     if (!block->memory || block->bytes < bytes) {
-        block->bytes = block->memory ? with_room_to_grow(bytes) : bytes;
-        free(block->memory);
+        release(block->memory, block->bytes);
+        block->bytes = block->bytes ? with_room_to_grow(bytes) : bytes;
         block->memory = allocate(block->bytes);
     }
     block->in_use = block->memory != NULL;
@@ -155,7 +162,7 @@ static void free_scratch(struct workspace *workspace) {
     for (int task = 0; task < MOST_THREADS; task++) {
         for (struct block *block; (block = workspace->scratch[task]); free(block)) {
             workspace->scratch[task] = block->above;
-            free(block->memory);
+            release(block->memory, block->bytes);
         }
     }
 }
@@ -169,8 +176,8 @@ static bool fit_arena(struct workspace *workspace, size_t bytes) {
     if (shrinks) free_scratch(workspace);
     workspace->most_used = bytes;
     workspace->small_runs = 0;
-    workspace->arena_bytes = workspace->arena ? with_room_to_grow(bytes) : bytes;
-    free(workspace->arena);
+    release(workspace->arena, workspace->arena_bytes);
+    workspace->arena_bytes = workspace->arena_bytes ? with_room_to_grow(bytes) : bytes;
     return (workspace->arena = allocate(workspace->arena_bytes));
 }
 
@@ -230,7 +237,7 @@ static const char *perform_all(struct engine *engine, const struct plan *plan, s
 
 const char *trimfleet_execute(struct engine *engine, void *const *data, double *seconds,
                               const int64_t *values) {
-    struct memory memory = {engine->weights, data, values ? values : no_values};
+    struct memory memory = {engine->weights, data, engine->plan->sizing ? values : no_values};
     return perform_all(engine, engine->plan, on_own_pool(engine->threads), memory, seconds);
 }
 
@@ -278,7 +285,7 @@ void trimfleet_detach(struct engine *engine) {
     for (struct workspace *workspace; (workspace = engine->workspaces); free(workspace)) {
         engine->workspaces = workspace->next;
         free_scratch(workspace);
-        free(workspace->arena);
+        release(workspace->arena, workspace->arena_bytes);
     }
     free(engine);
 }

@@ -80,6 +80,9 @@ int trimfleet_output_for(const trimfleet_model *model, const trimfleet_tensor *i
                          size_t input_count, size_t index, int64_t *shape,
                          trimfleet_tensor *output);
 
+/* The bytes that a tensor of this type and shape holds. 0 if they are invalid. */
+size_t trimfleet_bytes(const trimfleet_tensor *tensor);
+
 /* Reads the inputs and fills the outputs, both in the model's order. Returns 0, or -1 on an error.
  * No output may overlap another tensor. Any number of threads may run one model at once. */
 int trimfleet_run(trimfleet_model *model, const trimfleet_tensor *inputs, size_t input_count,

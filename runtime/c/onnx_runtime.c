@@ -108,7 +108,8 @@ static ort_status *data_of(const union ort_function *api, void *value, const tri
 
 static ort_status *weights_in(const union ort_function *api, void *value, const struct plan *plan,
                               void **weights) {
-    trimfleet_tensor port = {"weights", TRIMFLEET_UINT8, 1, &(int64_t){plan->weight_bytes}, 0, NULL};
+    int64_t size = plan->weight_bytes;
+    trimfleet_tensor port = {"weights", TRIMFLEET_UINT8, 1, &size, 0, NULL};
     return data_of(api, value, &port, false, &(int64_t){0}, weights);
 }
 
@@ -171,8 +172,8 @@ static ort_status *run_on_ort_pool(struct ort_run run, void *ort_context) {
     struct worker workers[threads];
     prepare_to_borrow(workers, threads - 1);
     struct borrowed borrowed = {workers, threads - 1, 0, perform_for_ort, &run, 0};
-    ort_status *refused =
-        api[KernelContext_ParallelFor].parallel_for(ort_context, borrowed_task, threads, 0, &borrowed);
+    ort_status *refused = api[KernelContext_ParallelFor].parallel_for(ort_context, borrowed_task,
+                                                                      threads, 0, &borrowed);
     if (refused) api[ReleaseStatus].release(refused);
     if (!borrowed.begun) borrowed_task(&borrowed, 0);
     return run.failure;
@@ -182,7 +183,8 @@ static ort_status *compute(struct ort_kernel *kernel, void *ort_context) {
     const union ort_function *api = kernel->api;
     const struct plan *plan = kernel->engine->plan;
     void *value, *weights, *data[plan->input_count + plan->output_count];
-    int64_t sizes[axes_before(plan, plan->input_count) + 1], values[value_count(plan)], *next = sizes;
+    int64_t sizes[axes_before(plan, plan->input_count) + 1], *next = sizes;
+    int64_t values[value_count(plan)];
     for (size_t i = 0; i < plan->input_count; next += plan->ports[i++].rank) {
         OR_RETURN(api[KernelContext_GetInput].get_input(ort_context, i, &value));
         OR_RETURN(data_of(api, value, &plan->ports[i], plan->sizing, next, &data[i]));

@@ -1,7 +1,7 @@
 /* An execution plan, as the compiler writes it, and the engine that runs one.
  *
  * Python and the libraries of other releases use the engine too. A change to its functions, or to
- * `struct plan`, needs a new number in the name of `trimfleet_plan_1`.
+ * `struct plan`, needs a new number in the name of `trimfleet_plan_2`.
  */
 #ifndef TRIMFLEET_PLAN_H
 #define TRIMFLEET_PLAN_H
@@ -71,7 +71,7 @@ struct plan {
     int threads;
     const char *const *cpu_flags; /* As /proc/cpuinfo spells them. NULL ends the list. */
     const char *name;             /* Of the operator by which ONNX Runtime runs it. */
-    const struct sizing *sizing;  /* NULL if all sizes are fixed. Otherwise `ports` are a sample's. */
+    const struct sizing *sizing;  /* NULL if all sizes are fixed. Else `ports` are a sample's. */
 };
 
 /* A plan with its weights. A function that returns text returns NULL, or why it failed. */
@@ -80,12 +80,15 @@ typedef const struct plan *plan_function(void);
 typedef const char *attach_function(const struct plan *, const void *weights, int threads,
                                     struct engine **made);
 /* `data` has an address for each port. `seconds` is NULL, or gets the time of each call. `values`
- * are from trimfleet_measure, and may be NULL for fixed sizes. */
+ * are from trimfleet_measure, and are not read for fixed sizes. */
 typedef const char *execute_function(struct engine *, void *const *data, double *seconds,
                                      const int64_t *values);
 typedef void detach_function(struct engine *);
 
 /* The plan of the whole model. NULL if only its regions have plans. */
+plan_function trimfleet_plan_2;
+/* The same for libraries from before ranges, whose `struct plan` ends before `sizing` and whose
+ * runs pass no `values`. A model with ranges lacks it, so that they refuse the model. */
 plan_function trimfleet_plan_1;
 /* Each of the library's plans by its number, and NULL for the number after the last. */
 const struct plan *trimfleet_entry_1(size_t number);

@@ -176,7 +176,8 @@ static struct team *new_team(const struct lineage *lineage) {
 
 /* NULL if there is no memory for one. */
 static struct team *own_team(void) {
-    struct lineage own = {own_cores(), getpid(), sched_getscheduler(0), getpriority(PRIO_PROCESS, 0)};
+    struct lineage own = {own_cores(), getpid(), sched_getscheduler(0),
+                          getpriority(PRIO_PROCESS, 0)};
     for (struct team *first = teams;;) {
         for (struct team *team = first; team; team = team->next)
             if (!memcmp(&team->lineage, &own, sizeof own)) return team;

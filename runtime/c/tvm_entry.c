@@ -59,7 +59,8 @@ int trimfleet_run_for_tvm(const struct plan *plan, _Atomic(struct engine *) *kep
     if (plan->sizing) return raise_in_tvm("TVM cannot run a model with ranges");
     size_t ports = plan->input_count + plan->output_count;
     void *data[ports];
-    for (size_t i = 0; i < ports; i++) data[i] = tensor_of(&args[i + (i >= plan->input_count)])->data;
+    for (size_t i = 0; i < ports; i++)
+        data[i] = tensor_of(&args[i + (i >= plan->input_count)])->data;
     const struct dl_tensor *weights = tensor_of(&args[plan->input_count]);
     if (weights->rank != 1 || weights->bits != 8 || (size_t)*weights->shape < plan->weight_bytes)
         return raise_in_tvm("these are not the weights of this model");
