@@ -16,6 +16,7 @@ from trimfleet.compiler.graph import source
 from trimfleet.compiler.graph.exposing import expose_nodes
 from trimfleet.compiler.graph.support import require_known, require_supported
 from trimfleet.compiler.live.inputs import Live
+from trimfleet.compiler.live.limits import require_indexable
 from trimfleet.compiler.lowered import INTERFACE, Entry, Lowered
 from trimfleet.compiler.partition.cut import operators_of
 from trimfleet.compiler.partition.source_graph import SourceGraph
@@ -152,6 +153,8 @@ class _Lowering:
     ) -> onnx.ModelProto:
         original = source.open_model(self.path, max_nodes)
         self.inputs = source.fix_shapes(original, shapes, self.ranges)
+        if live := self.live:
+            require_indexable(original, live)
         model = source.upgraded(original)
         if narrowing:
             scratch, folder = self.compiler.scratch, self.compiler.folder

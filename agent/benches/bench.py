@@ -113,7 +113,10 @@ class Bench:
         if reply.ending is Ending.OUT_OF_MEMORY and self.capped(limits) != limits:
             return f"{reply.message}; `memory` in the agent's config raises the limit"
         if reply.ending in _FLAGS and step.takes_trial_limits:
-            return f"{reply.message}; {_FLAGS[reply.ending]} raises the limit"
+            said = f"{reply.message}; {_FLAGS[reply.ending]} raises the limit"
+            if isinstance(step, steps.Lower | steps.Narrow) and step.ranges:
+                said += ". Or narrow the ranges, since the model is checked at their ends"
+            return said
         return reply.message
 
     async def perform(

@@ -32,7 +32,7 @@ from trimfleet.compiler.check.samples import (
     save_sample,
     spread_of,
 )
-from trimfleet.compiler.check.sizes import SizeSamples
+from trimfleet.compiler.check.sizes import SUM_ADVICE, SizeSamples
 from trimfleet.compiler.check.structured import table_sizes, variations
 from trimfleet.compiler.graph.exposing import label_of
 from trimfleet.compiler.graph.source import uses_float16
@@ -40,7 +40,7 @@ from trimfleet.compiler.graph.support import inlined
 from trimfleet.compiler.live.inputs import Live, Values
 from trimfleet.core.errors import BadInputError, brief
 from trimfleet.core.manifest import NO_TENSOR, STRING, Port
-from trimfleet.core.ranges import Usual
+from trimfleet.core.ranges import Usual, format_sizes
 from trimfleet.runtime.tensors import Array
 
 _CHANGED = "reference.onnx"
@@ -67,11 +67,14 @@ def share_of_nans(outputs: Sequence[Array]) -> float:
 
 
 def first_sample(
-    reference: Reference, inputs: Sequence[Port], given: Path | None
+    reference: Reference, inputs: Sequence[Port], given: Path | None, live: Live | None = None
 ) -> tuple[dict[str, Array], Sequence[Array]]:
     problem, samples = "", []
     which = "the given inputs" if given else "generated inputs"
     advice = "" if given else " Give real ones with --inputs FILE.npz."
+    if live and not given:
+        which += f" at {format_sizes(live.sizes(live.values_of(inputs)))}"
+        advice = f" {SUM_ADVICE} Otherwise, give real inputs with --inputs FILE.npz."
     # A model that divides by an input, or takes its logarithm, needs positive values.
     for positive in (False,) if given else (False, True):
         feed = given_inputs(given, inputs) if given else sample_inputs(inputs, positive=positive)
@@ -138,7 +141,7 @@ def record_samples(
         (folder / _CHANGED).write_bytes(model.SerializeToString())
     reference = Reference(reference_file(path, folder), path.parent)
     names = [output.name for output in model.graph.output]
-    feed, outputs = first_sample(reference, inputs, given)
+    feed, outputs = first_sample(reference, inputs, given, live)
     save_sample(folder, 0, feed, numeric(outputs))
     described: list[str] = []
     if varied and all(map(is_numeric, outputs)):

@@ -1,7 +1,7 @@
 """Samples at other sizes than the first's, for a model with ranges."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +14,8 @@ from trimfleet.compiler.live.resizing import resized
 from trimfleet.core.errors import BadInputError, brief
 from trimfleet.core.ranges import Usual, format_sizes
 from trimfleet.runtime.tensors import Array
+
+SUM_ADVICE = "If one size is the sum of others, say so, as in --dim total=past+new."
 
 
 class SizeSamples:
@@ -69,25 +71,34 @@ class SizeSamples:
 
     def _add_ends(self) -> None:
         """The other ranges are at their low ends meanwhile, if they can be, which is quick."""
-        lows = tuple(symbol.low for symbol in self._live.symbols)
         for number, symbol in enumerate(self._live.symbols):
             for end in (symbol.low, symbol.high):
-                tries = [choosing.with_one(others, number, end) for others in (lows, self._first)]
-                if not any(map(self.add_near, tries)):
+                if not any(map(self._add, self._with_size(number, end))):
                     raise self._refusal(
-                        tries[-1],
-                        f"Narrow the range of {self._live.names[number]}. If one size is the sum "
-                        "of others, say so, as in --dim total=past+new.",
+                        choosing.with_one(self._first, number, end),
+                        f"Narrow the range of {self._live.names[number]}. {SUM_ADVICE}",
                     )
+
+    def _with_size(self, number: int, size: int) -> Iterator[Values]:
+        """Sizes to try, each of which gives that symbol this very size."""
+        symbols, first = self._live.symbols, self._first
+        own = symbols[number]
+        for others in (tuple(symbol.low for symbol in symbols), first):
+            yield choosing.with_one(others, number, size)
+            yield tuple(  # Sizes that are alike in the sample may have to be equal.
+                size if (s.low, s.high, n) == (own.low, own.high, first[number]) else other
+                for s, n, other in zip(symbols, first, others, strict=True)
+            )
 
     def _elements(self, values: Values) -> int:
         shapes = (shape for shape in self._live.inputs if is_live(*shape))
-        return max(1, sum(math.prod(shape_at(shape, values)) for shape in shapes))
+        return sum(math.prod(shape_at(shape, values)) for shape in shapes)
 
     def _add_timed(self, usual: Sequence[Usual]) -> None:
         """Without `usual` sizes, each of the others is weighted to bring as many input values."""
         spread = list(filter(None, map(self.add_near, choosing.spread(self._live.symbols))))
-        weights = {v: 0.0 if usual else 1 / self._elements(v) for v in spread or [self._first]}
+        spread = list(filter(self._elements, spread)) or [self._first]  # Not an empty request.
+        weights = {v: 0.0 if usual else 1 / max(1, self._elements(v)) for v in spread}
         for each in usual:
             if not self._add(values := tuple(each.sizes[name] for name in self._live.names)):
                 raise self._refusal(values, "Give --usual sizes that the model takes.")

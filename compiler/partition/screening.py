@@ -15,11 +15,11 @@ from trimfleet.compiler.graph import weights
 from trimfleet.compiler.graph.converters.base import is_constant
 from trimfleet.compiler.graph.dimensions import shape_in
 from trimfleet.compiler.graph.exposing import label_of
-from trimfleet.compiler.graph.importer import import_alone
+from trimfleet.compiler.graph.importer import Seen, import_alone
 from trimfleet.compiler.graph.reader import dtype_of
 from trimfleet.compiler.graph.source import is_plain, set_sizes
 from trimfleet.compiler.graph.support import nodes_of, require_supported
-from trimfleet.compiler.live.formulas import is_live, value_at
+from trimfleet.compiler.live.formulas import is_live, shape_at, value_at
 from trimfleet.compiler.live.size_tensors import SizeTensor
 from trimfleet.compiler.partition.graph import Graph, type_of, uses_of
 from trimfleet.compiler.partition.inference import output_types
@@ -134,6 +134,17 @@ class Screening:
 
     def _import(self, node: onnx.NodeProto, operands: dict[str, Any]) -> str | list[Any]:
         """An array, a tensor of sizes or a type for each result, or why the node stays ONNX."""
+        seen = self._symbols.seen if self._symbols else ()
+        found = self._import_at(node, operands, seen)
+        if not (seen and isinstance(found, str) and found in (UNSUPPORTED, VARIES)):
+            return found
+        # The ranges are to blame only if the node compiles with the first sample's sizes.
+        fixed = self._import_at(node, {n: _at(each, seen[0]) for n, each in operands.items()}, ())
+        return fixed if isinstance(fixed, str) else NOT_LIVE
+
+    def _import_at(
+        self, node: onnx.NodeProto, operands: dict[str, Any], seen: Seen
+    ) -> str | list[Any]:
         like, typed = self._graph.model, takes_any_workload(self._target, self._space)
         try:
             require_supported(
@@ -143,7 +154,6 @@ class Screening:
             )
         except BadInputError:
             return UNSUPPORTED
-        seen = self._symbols.seen if self._symbols else ()
         try:
             module, results = import_alone(
                 like, node, operands, self._blobs, typed=typed, seen=seen
@@ -158,9 +168,9 @@ class Screening:
         except (MemoryError, OSError):
             raise
         except Exception:  # TVM's passes raise every kind.
-            return NOT_LIVE if any(map(_is_live, operands.values())) else UNSUPPORTED
+            return UNSUPPORTED
         if plain is None:
-            return NOT_LIVE if any(map(_is_live, operands.values())) else VARIES
+            return VARIES
         if not plain.isdisjoint(self._left_out.slow_operators):
             return SLOW
         return [type_of(spelt(shape_in(each.ty) or ()), dtype_of(each)) for each in results]
@@ -255,10 +265,12 @@ class Screening:
         )
 
 
-def _is_live(operand: object) -> bool:
-    return isinstance(operand, SizeTensor) or (
-        isinstance(operand, Port) and is_live(*operand.shape)
-    )
+def _at(operand: Port | Array | SizeTensor, sizes: Sequence[int]) -> Port | Array:
+    if isinstance(operand, SizeTensor):
+        return np.array(shape_at(operand.values, sizes), operand.dtype).reshape(operand.shape)
+    if isinstance(operand, Port):
+        return replace(operand, shape=shape_at(operand.shape, sizes))
+    return operand
 
 
 def _signature(node: onnx.NodeProto, operands: dict[str, Any]) -> object:

@@ -158,8 +158,10 @@ def test_each_region_of_a_random_model_has_a_check_that_can_fail(tmp_path):
     graph = SourceGraph(tmp_path / "m.onnx", tmp_path / "lowered", lowered.inputs)
     assert len(lowered.regions) == 2
     for region in lowered.regions:
-        own = onnxruntime.InferenceSession(graph.region(region, {}).SerializeToString())
-        check = graph.check(region, {})
+        own = onnxruntime.InferenceSession(
+            graph.region(region, lowered.partition.sizes).SerializeToString()
+        )
+        check = graph.check(region, lowered.partition.sizes)
         assert check.every_sample(lambda feed, own=own: own.run(None, feed)) < 1e-5
         with pytest.raises(MismatchError):
             check.first_sample(lambda feed, own=own: [x + 0.1 for x in own.run(None, feed)])
