@@ -18,7 +18,7 @@ from trimfleet.core.layers import accuracy_in_words, layers_in_words, main_preci
 from trimfleet.core.manifest import DROP_IN, REPORT
 from trimfleet.core.model import Evaluation, SizeTiming
 from trimfleet.core.range_wording import MEAN, ranges_in_words
-from trimfleet.core.ranges import format_sizes
+from trimfleet.core.ranges import Range, format_sizes
 from trimfleet.core.space import SketchFailure
 from trimfleet.core.text import listed, printable
 from trimfleet.core.units import counted, format_share
@@ -74,15 +74,16 @@ def _placed(found: Evaluation) -> list[tuple[str, str]]:
     return rows
 
 
-def _at_size(timing: SizeTiming) -> str:
-    said = f"{format_sizes(timing.sizes)}: {timing.latency_ms:.3g} ms"
+def _at_size(timing: SizeTiming, ranges: Sequence[Range]) -> str:
+    said = f"{format_sizes(timing.sizes, ranges)}: {timing.latency_ms:.3g} ms"
     if timing.ratio is not None:
         said += f", {timing.ratio:.2f} times ONNX Runtime's {timing.reference_ms:.3g} ms"
     return f"{said} (weight {format_share(timing.weight)})" if timing.weight else said
 
 
-def _by_size(found: Evaluation) -> list[tuple[str, str]]:
-    return [("" if n else "by size", _at_size(each)) for n, each in enumerate(found.by_size)]
+def _by_size(found: Evaluation, ranges: Sequence[Range]) -> list[tuple[str, str]]:
+    lines = (_at_size(each, ranges) for each in found.by_size)
+    return [("" if number else "by size", line) for number, line in enumerate(lines)]
 
 
 def _checked_at(sizes: Sequence[str]) -> str:
@@ -167,7 +168,7 @@ def as_text(job: Job, out: Path | None) -> Text:
         ("latency", f"{latency}, as {MEAN}{missed}" if ranges else f"{latency}{missed}"),
         ("energy", per_inference(found.energy_mj, found.energy_source)),
         ("ONNX Runtime", _versus(found)),
-        *_by_size(found),
+        *_by_size(found, ranges),
         ("check", f"{found.verdict}; largest error {found.max_error:.1e}"),
         ("checked at", _checked_at(found.checked_sizes)),
         ("precision", layers_in_words(found.layers)),

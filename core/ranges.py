@@ -42,9 +42,10 @@ def free(ranges: Sequence[Range]) -> list[Range]:
     return [each for each in ranges if not each.terms]
 
 
-def format_sizes(sizes: Mapping[str, int]) -> str:
-    """As `--usual` takes them."""
-    return ",".join(f"{name}={size}" for name, size in sizes.items())
+def format_sizes(sizes: Mapping[str, int], ranges: Sequence[Range] = ()) -> str:
+    """As `--usual` takes them, in the order of any `ranges`, since a message's map loses it."""
+    names = dict.fromkeys([*(each.name for each in ranges if each.name in sizes), *sizes])
+    return ",".join(f"{name}={sizes[name]}" for name in names)
 
 
 def _size_of(each: Range, sizes: Mapping[str, int]) -> int:
