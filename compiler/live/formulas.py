@@ -321,6 +321,21 @@ def is_bounded(x: Extent) -> bool:
     return all(symbol.high < UNBOUNDED for symbol in symbols_in(x))
 
 
+class _Peaks(Algebra):
+    """No value on the way to a formula's own is further from zero."""
+
+    def number(self, value: int) -> Any:
+        return abs(value)
+
+    def symbol(self, symbol: Symbol) -> Any:
+        return max(1, symbol.high)
+
+    def least(self, a: Any, b: Any) -> Any:
+        return max(1, a, b)
+
+    divide = least
+
+
 class _Arrays(Algebra):
     def divide(self, a: Any, b: Any) -> Any:
         return a // np.maximum(b, 1)
@@ -335,7 +350,7 @@ def extremes(x: Extent) -> tuple[int, int]:
     symbols = list(symbols_in(x))
     if not symbols or math.prod(s.high + 1 - s.low for s in symbols) > _MOST_POINTS:
         return low(x), high(x)
-    if magnitude(x) >= 2**62:
+    if _Peaks()(x) >= 2**62:
         return low(x), high(x)
     axes = np.ix_(*(np.arange(symbol.low, symbol.high + 1) for symbol in symbols))
     values = _Arrays({symbol.number: axis for symbol, axis in zip(symbols, axes, strict=True)})(x)

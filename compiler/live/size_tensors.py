@@ -62,8 +62,13 @@ class _Nodes(Algebra):
         return self.node("Mul", a, b)
 
     def divide(self, a: str, b: str) -> str:
-        """ONNX rounds towards zero. A size's dividends are not negative."""
-        return self.node("Div", a, b)
+        """ONNX rounds towards zero, so a dividend below zero is first moved further down."""
+        minus = self.number(-1)
+        is_negative = self.least(
+            self.multiply(self.least(a, self.number(0)), minus), self.number(1)
+        )
+        further = self.multiply(is_negative, self.add(self.multiply(b, minus), self.number(1)))
+        return self.node("Div", self.add(a, further), b)
 
     def least(self, a: str, b: str) -> str:
         floats = (self.node("Cast", x, to=onnx.TensorProto.DOUBLE) for x in (a, b))
