@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from trimfleet.compiler import pointwise
 from trimfleet.compiler import workload as w
+from trimfleet.compiler.live.formulas import is_live
 from trimfleet.core.space import Candidate
 
 CHANNELS = st.sampled_from([1, 2, 3, 8, 11, 16, 21, 40, 64])
@@ -20,6 +21,8 @@ def layouts(draw, shape, dtype="float32"):
 
 
 def operands(shape):
+    if is_live(*shape):  # No constant has a live size.
+        return layouts(shape)
     return st.one_of(st.just(w.Arg.dense(shape, constant=True)), layouts(shape))
 
 
