@@ -18,7 +18,7 @@ from tvm import relax
 from tvm.relax.frontend.onnx.onnx_frontend import onnx_input
 
 from trimfleet.compiler.graph import constants, qoperators, support, weights
-from trimfleet.compiler.graph.converters import AMENDED, VARYING, live, quantising
+from trimfleet.compiler.graph.converters import AMENDED, LIVE, VARYING, quantising
 from trimfleet.compiler.graph.converters.base import (
     Call,
     UnsupportedError,
@@ -253,7 +253,7 @@ class _Importer:
 
     def _converted(self, node: onnx.NodeProto, call: Call) -> list[Any]:
         name = support.name_of(node)
-        first = live.CONVERTERS if isinstance(self.sizes, LiveSizes) else VARYING
+        first = LIVE if isinstance(self.sizes, LiveSizes) else VARYING
         ours = (table[name] for table in (first, AMENDED) if name in table)
         result = next((x for convert in ours if (x := convert(call)) is not None), None)
         if result is None:

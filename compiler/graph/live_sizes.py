@@ -56,6 +56,12 @@ class LiveSizes(Sizes):
             return tensor
         return self._builder.match_cast(tensor, relax.TensorType(wanted, tensor.ty.dtype))
 
+    def require(self, a: Extent, b: Extent) -> None:
+        """The plan then refuses to run at sizes where these differ."""
+        if a != b:
+            carrier = relax.op.broadcast_to(constant(0, "float32"), dimensions((a,)))
+            self.conformed(self._builder.emit(carrier), (b,))
+
     def agree(self, a: Extent, b: Extent) -> bool:
         return a == b or all(value_at(a - b, values) == 0 for values in self._seen)
 

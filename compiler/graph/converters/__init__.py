@@ -4,6 +4,8 @@ from trimfleet.compiler.graph.converters import (
     arithmetic,
     attention,
     indexing,
+    live,
+    live_resizing,
     microsoft,
     normalising,
     quantising,
@@ -27,3 +29,5 @@ AMENDED: dict[str, Converter] = {
 }
 VARYING = varying.CONVERTERS
 """Tried before `AMENDED`."""
+LIVE = {**live.CONVERTERS, **live_resizing.CONVERTERS}
+"""In the place of `VARYING`, for a model with ranges."""

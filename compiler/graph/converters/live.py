@@ -147,12 +147,23 @@ def _reshaped(call: Call, shape: Sequence[Extent]) -> Any:
     return op.reshape(call[0], dimensions(tuple(shape)))
 
 
+def _unless_zero(call: Call, wanted: Extent, own: Extent) -> Extent:
+    """A zero in a new shape stands for the old size, also where a live size happens to be zero."""
+    if not is_live(wanted) or wanted == own:
+        return wanted or own
+    exact = wanted + (1 - lesser(wanted, 1)) * own
+    if not sizes_of(call).agree(exact, wanted):
+        return exact
+    sizes_of(call).require(exact, wanted)  # With the plain formula, the result can be a view.
+    return wanted
+
+
 def _reshape(call: Call) -> Any:
     if varying.is_usual(call):
         return None
     old, wanted = _shape(call), _extents(call, 1)
     if not call.attrs.get("allowzero"):
-        wanted = [old[axis] if n == 0 else n for axis, n in enumerate(wanted)]
+        wanted[: len(old)] = (_unless_zero(call, *pair) for pair in zip(wanted, old, strict=False))
     rest = math.prod(old) // (math.prod(n for n in wanted if n != -1) or 1)
     return _reshaped(call, [rest if n == -1 else n for n in wanted])
 
@@ -261,37 +272,70 @@ def _softmax(call: Call) -> Any:
     return op.nn.softmax(call[0], -1) if is_last else None
 
 
-def _window(call: Call) -> None:
-    """A convolution's weights say how many channels it takes."""
+def _reaches(call: Call, taps: Sequence[int]) -> list[int]:
+    dilations = call.attrs.get("dilations", [1] * len(taps))
+    return [(size - 1) * dilation + 1 for size, dilation in zip(taps, dilations, strict=True)]
+
+
+def _pad_the_same(call: Call, taps: Sequence[int], value: float) -> None:
+    """With a stride, `auto_pad` varies with the size, which a window's padding cannot."""
+    extents, strides = _shape(call)[2:], call.attrs.get("strides", [1])
+    if not (
+        call.text("auto_pad", "").startswith("SAME") and is_live(*extents) and max(strides) > 1
+    ):
+        return
+    order = 1 if call.attrs.pop("auto_pad") == b"SAME_UPPER" else -1
+    for axis, (n, reach, stride) in enumerate(
+        zip(extents, _reaches(call, taps), strides, strict=True), 2
+    ):
+        total = greater((n - 1) // stride * stride + reach - n, 0)
+        widths = total // 2, total - total // 2
+        call.inputs[0] = padded(call, call[0], axis, widths[::order], call.like(value))
+
+
+def _conv(call: Call) -> None:
+    """Its weights say how many channels it takes."""
     shape, weights = _shape(call), call.shape(1)
     channels = weights[1] * call.attrs.get("group", 1)
     call.inputs[0] = sizes_of(call).conformed(call[0], (shape[0], channels, *shape[2:]))
-    strides = call.attrs.get("strides", [1] * len(shape[2:]))
-    if not (
-        call.text("auto_pad", "").startswith("SAME") and is_live(*shape[2:]) and max(strides) > 1
-    ):
+    _pad_the_same(call, weights[2:], 0)
+
+
+def _pool(call: Call) -> None:
+    """`ceil_mode` adds no window that would begin in the padding, for which TVM's sizes need a
+    branch. More padding does the same, unless a mean counts it.
+    """
+    attrs, extents = call.attrs, _shape(call)[2:]
+    is_explicit = call.text("auto_pad", "NOTSET") == "NOTSET"
+    if not (attrs.get("ceil_mode") and is_explicit and is_live(*extents)):
         return
-    # The padding then varies with the size, which a window's cannot.
-    upper, dilations = call.attrs.pop("auto_pad") == b"SAME_UPPER", call.attrs.get("dilations")
-    for axis, (n, size, stride) in enumerate(zip(shape[2:], weights[2:], strides, strict=True)):
-        reach = (size - 1) * (dilations[axis] if dilations else 1) + 1
-        total = greater((n - 1) // stride * stride + reach - n, 0)
-        widths = total // 2, total - total // 2
-        call.inputs[0] = padded(
-            call, call[0], 2 + axis, widths[:: 1 if upper else -1], call.like(0)
-        )
+    rank = len(extents)
+    pads, strides = attrs.get("pads", [0] * 2 * rank), attrs.get("strides", [1] * rank)
+    if attrs.get("count_include_pad") and any(pads):
+        return
+    axes = zip(pads[rank:], strides, _reaches(call, attrs["kernel_shape"]), strict=True)
+    after = (min(padding + stride, reach) - 1 for padding, stride, reach in axes)
+    attrs.update(pads=[*pads[:rank], *after], ceil_mode=0, count_include_pad=0)
+
+
+def _max_pool(call: Call) -> None:
+    _pool(call)
+    if "float" in dtype_of(call[0]) and not call.attrs.get("ceil_mode"):
+        _pad_the_same(call, call.attrs["kernel_shape"], -math.inf)
 
 
 CONVERTERS: dict[str, Converter] = {
     **varying.CONVERTERS,
     **dict.fromkeys(varying.BROADCASTING, _elementwise),
+    "AveragePool": _pool,
     "Concat": _concat,
     "ConstantOfShape": _constant_of_shape,
-    "Conv": _window,
+    "Conv": _conv,
     "Expand": _expand,
     "Flatten": _flatten,
     "Gather": _gather,
     "MatMul": _matmul,
+    "MaxPool": _max_pool,
     "Pad": _pad,
     "Range": _range,
     "Reshape": _reshape,

@@ -21,6 +21,7 @@ from trimfleet.compiler.graph.converters.base import (
     constant,
 )
 from trimfleet.compiler.graph.reader import RESIZED_AXIS, dtype_of
+from trimfleet.compiler.live.formulas import is_live
 from trimfleet.runtime.tensors import Array
 
 _TRANSFORM = "coordinate_transformation_mode"
@@ -33,24 +34,27 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
 
 
 @dataclass(frozen=True)
-class _Axis:
+class Axis:
     index: int
     old: int
     new: int
     scale: float
-    region: tuple[float, float]
+    region: tuple[float, float] = (0, 1)
 
 
-def _axes(call: Call) -> list[_Axis]:
+def given_scales(call: Call) -> Array | None:
+    scales = call.attrs.get("scales") or call.fixed(1 if call.opset < 11 else 2, "scales")
+    return None if scales is None else np.asarray(scales, np.float32)
+
+
+def _axes(call: Call) -> list[Axis]:
     """Only those that change."""
-    shape, old_form = call.shape(), call.opset < 11
+    shape, scales = call.shape(), given_scales(call)
     indices = [axis % len(shape) for axis in call.attrs.get("axes", range(len(shape)))]
     old = np.array([shape[axis] for axis in indices], np.float32)
-    scales = call.attrs.get("scales") or call.fixed(1 if old_form else 2, "scales")
     roi = call.fixed(1, "roi") if call.text(_TRANSFORM, "") == "tf_crop_and_resize" else None
     regions = [(0, 1)] * len(old) if roi is None else list(map(tuple, roi.reshape(2, -1).T))
     if scales is not None:
-        scales = np.asarray(scales, np.float32)
         new = np.floor(old * scales)
     else:
         new = np.asarray(call.fixed(3, "sizes"))
@@ -58,11 +62,11 @@ def _axes(call: Call) -> list[_Axis]:
         if (policy := call.text("keep_aspect_ratio_policy", "stretch")) != "stretch":
             scales[:] = scales.min() if policy == "not_larger" else scales.max()
             new = np.floor(old * scales + 0.5)
-    axes = map(_Axis, indices, map(int, old), map(int, new), map(float, scales), regions)
+    axes = map(Axis, indices, map(int, old), map(int, new), map(float, scales), regions)
     return [axis for axis in axes if axis.scale != 1 or axis.region != (0, 1)]
 
 
-def _sources(transform: str, axis: _Axis) -> Array:
+def _sources(transform: str, axis: Axis) -> Array:
     """Where each output lies in the input. In float32, so that ties fall as ONNX Runtime's do."""
     at, last = np.arange(axis.new, dtype=np.float32), axis.old - 1
     centres: Array = (at + 0.5) / axis.scale - 0.5
@@ -87,7 +91,7 @@ def _sources(transform: str, axis: _Axis) -> Array:
     raise UnsupportedError(f"with {_TRANSFORM} {transform}")
 
 
-def _taps(call: Call, axis: _Axis, sources: Array) -> tuple[Array, Array]:
+def _taps(call: Call, axis: Axis, sources: Array) -> tuple[Array, Array]:
     """The pixels that each output weighs, and their weights."""
     cubic = call.text("mode", "") == "cubic"
     squeeze = min(1, axis.scale) if call.attrs.get("antialias") else 1
@@ -106,10 +110,33 @@ def _taps(call: Call, axis: _Axis, sources: Array) -> tuple[Array, Array]:
     return pixels.clip(0, axis.old - 1), weights / np.where(total == 0, 1, total)
 
 
-def _resample(x: Any, pixels: Any, weights: Any, axis: int) -> Any:
+def transform_of(call: Call) -> str:
+    return call.text(_TRANSFORM, "half_pixel" if call.opset >= 11 else "asymmetric")
+
+
+def rounding_of(call: Call, axis: Axis) -> str:
+    legacy = "ceil" if axis.scale < 1 else "floor"
+    return call.text("nearest_mode", "round_prefer_floor" if call.opset > 10 else legacy)
+
+
+def tables_of(call: Call, axis: Axis) -> list[Any]:
+    """The pixels that each output reads and, unless that is only the nearest, their weights."""
+    sources = _sources(transform_of(call), axis)
+    if call.text("mode", "nearest") == "nearest":
+        pixels = _ROUNDINGS[rounding_of(call, axis)](sources)
+        return [constant(pixels.clip(0, axis.old - 1), "int64")]
+    pixels, weights = _taps(call, axis, sources)
+    return [constant(pixels), call.like(weights)]
+
+
+def _resample(x: Any, pixels: Any, weights: Any, axis: int, *, clips: bool) -> Any:
+    def pixel(output: Any, tap: int) -> Any:
+        given = pixels[output, tap]
+        return te.max(te.min(given, x.shape[axis] - 1), 0) if clips else given
+
     def element(*at: Any) -> Any:
         terms = (
-            x(*at[:axis], pixels[at[axis], tap], *at[axis + 1 :]) * weights[at[axis], tap]
+            x(*at[:axis], pixel(at[axis], tap), *at[axis + 1 :]) * weights[at[axis], tap]
             for tap in range(int(pixels.shape[1]))
         )
         return functools.reduce(operator.add, terms)
@@ -118,28 +145,24 @@ def _resample(x: Any, pixels: Any, weights: Any, axis: int) -> Any:
     return te.compute(shape, element, "resample")
 
 
-def _resize(call: Call) -> Any:
-    x, axes, mode = call[0], _axes(call), call.text("mode", "nearest")
-    if mode != "nearest" and "float" not in dtype_of(x):
+def looked_up(call: Call, x: Any, axis: Axis, pixels: Any, weights: Any = None) -> Any:
+    """`x`, resized along one axis. Where its size is live, the pixels may lie outside it."""
+    if weights is None:
+        return call.builder.emit(relax.op.take(x, pixels, axis.index, "clip"))
+    if "float" not in dtype_of(x):
         raise UnsupportedError("that interpolates integers")
-    transform = call.text(_TRANSFORM, "half_pixel" if call.opset >= 11 else "asymmetric")
-    outside = np.zeros((), bool)
+    resample = functools.partial(_resample, clips=is_live(axis.old, axis.new))
+    marks = {"primfunc_name_hint": "resize", "primfunc_attrs": {RESIZED_AXIS: axis.index}}
+    return call.builder.emit_te(resample, x, pixels, weights, axis.index, **marks)
+
+
+def _resize(call: Call) -> Any:
+    x, transform, outside = call[0], transform_of(call), np.zeros((), bool)
     # Shrinking first leaves less work. Of equal axes the last goes first, as it has to gather.
-    for axis in sorted(axes, key=lambda axis: (axis.scale, -axis.index)):
-        sources = _sources(transform, axis)
-        if mode == "nearest":
-            legacy = "ceil" if axis.scale < 1 else "floor"
-            rounding = call.text(
-                "nearest_mode", "round_prefer_floor" if call.opset > 10 else legacy
-            )
-            pixels = _ROUNDINGS[rounding](sources).clip(0, axis.old - 1)
-            x = call.builder.emit(relax.op.take(x, constant(pixels, "int64"), axis.index, "clip"))
-        else:
-            pixels, weights = _taps(call, axis, sources)
-            tables = constant(pixels), call.like(weights)
-            marks = {"primfunc_name_hint": "resize", "primfunc_attrs": {RESIZED_AXIS: axis.index}}
-            x = call.builder.emit_te(_resample, x, *tables, axis.index, **marks)
+    for axis in sorted(_axes(call), key=lambda axis: (axis.scale, -axis.index)):
+        x = looked_up(call, x, axis, *tables_of(call, axis))
         if transform == "tf_crop_and_resize":
+            sources = _sources(transform, axis)
             beyond = (sources < 0) | (sources > axis.old - 1)
             outside = outside | beyond.reshape(-1, *(1 for _ in call.shape()[axis.index + 1 :]))
     if outside.any():

@@ -56,10 +56,14 @@ def _divided(a: Extent, b: Extent) -> Extent:
 
 
 def _remainder(a: Extent, b: Extent) -> Extent:
-    """The two kinds of remainder agree for these."""
-    if extremes(a)[0] < 0:
-        raise _UndecidedError
+    """With the sign of `a`."""
     return a - _divided(a, b) * b
+
+
+def _modulo(a: Extent, b: Extent) -> Extent:
+    if extremes(b)[0] < 1:
+        raise _UndecidedError
+    return a % b
 
 
 _COMPARISONS: dict[str, Callable[..., Any]] = {
@@ -77,7 +81,7 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Div": _divided,
     "Max": lambda *sizes: functools.reduce(greater, sizes),
     "Min": lambda *sizes: functools.reduce(lesser, sizes),
-    "Mod": _remainder,
+    "Mod": _modulo,
     "Mul": operator.mul,
     "Neg": operator.neg,
     "Sub": operator.sub,
@@ -122,7 +126,8 @@ def on_sizes(name: str, call: Call, sizes: LiveSizes, fold: Fold) -> list[Any] |
     is_exact = name in _COMPARISONS or dtype in _WIDE_TYPES
     if name not in _ELEMENTWISE or not is_exact or (name == "Div" and "float" in dtype):
         return None
+    apply = _remainder if call.attrs.get("fmod") else _ELEMENTWISE[name]
     try:
-        return [sizes.holding(np.frompyfunc(_ELEMENTWISE[name], len(given), 1)(*given), dtype)]
+        return [sizes.holding(np.frompyfunc(apply, len(given), 1)(*given), dtype)]
     except _UndecidedError:
         return None

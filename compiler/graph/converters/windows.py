@@ -7,12 +7,14 @@ from trimfleet.compiler.graph.converters.base import Call, Converter, Unsupporte
 from trimfleet.compiler.graph.sizes import is_fixed
 
 
-def _geometry(call: Call) -> list[tuple[int, int, int]]:
+def _geometry(call: Call, *, transposed: bool = False) -> list[tuple[int, int, int]]:
     """For each spatial axis: the input's extent, the stride and the window's reach."""
-    is_dense = set(call.attrs.get("strides", [1])) == {1} and "output_shape" not in call.attrs
-    if not (is_dense or all(map(is_fixed, call.dims()[2:]))):
+    # With a stride of 1, or if it is transposed, every extent gets the same padding.
+    is_steady = transposed or set(call.attrs.get("strides", [1])) == {1}
+    if not (
+        (is_steady and "output_shape" not in call.attrs) or all(map(is_fixed, call.dims()[2:]))
+    ):
         raise UnsupportedError(f"with auto_pad, on a size that {call.sizes.varying}")
-    # With a stride of 1, every extent gets the same padding.
     extents = [int(n) if is_fixed(n) else 1 for n in call.dims()[2:]]
     sizes = call.attrs.get("kernel_shape") or call.shape(1)[2:]
     strides, dilations = (call.attrs.get(n, [1] * len(sizes)) for n in ("strides", "dilations"))
@@ -43,7 +45,7 @@ def _transposed(call: Call) -> Any:
     wanted = call.attrs.get("output_shape")
     if wanted is None and not call.text("auto_pad", "").startswith("SAME"):
         return
-    geometry = _geometry(call)
+    geometry = _geometry(call, transposed=True)
     extras = call.attrs.get("output_padding", [0] * len(geometry))
     wanted = wanted[-len(geometry) :] if wanted else [n * stride for n, stride, _ in geometry]
     totals = [
