@@ -98,7 +98,11 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
     async def Exercise(self, request: pb.ExerciseRequest, context: Any) -> pb.ExerciseResponse:
         with self._streams.other_call():
             performance = await models.exercise(
-                self._bench(request.device), request.files, request.threads, profile=request.profile
+                self._bench(request.device),
+                request.files,
+                request.threads,
+                dict(request.sizes),
+                profile=request.profile,
             )
         return message(pb.ExerciseResponse, performance=performance)
 

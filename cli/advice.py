@@ -9,9 +9,22 @@ from trimfleet.cli.progress import console
 from trimfleet.cli.summary import aligned, cost_in_words
 from trimfleet.core.job import Job
 from trimfleet.core.load import THREADS
-from trimfleet.core.serving import Colocated, Placed, Point, Run, Throttled, ThrottleSpec
+from trimfleet.core.serving import (
+    Colocated,
+    ColocateSpec,
+    Placed,
+    Point,
+    Run,
+    Throttled,
+    ThrottleSpec,
+)
 from trimfleet.core.units import format_joules
-from trimfleet.core.wording import control_in_words, setting_in_words, shares_in_words
+from trimfleet.core.wording import (
+    control_in_words,
+    setting_in_words,
+    shares_in_words,
+    sizes_in_words,
+)
 
 _Shown = tuple[list[tuple[str, str]], str, Sequence[Sequence[str]]]
 """Labelled lines, then a table's head and rows."""
@@ -52,6 +65,7 @@ def _throttled(spec: ThrottleSpec, found: Throttled, best: Point, default: Point
         ),
         ("throughput", f"{best.per_second:.4g} inferences a second, on {found.agent}"),
         ("to apply", f"load({found.folder!r}, threads={best.setting[THREADS]})"),
+        ("call it at", sizes_in_words(found.sizes)),
         *(("as root", command) for command in found.apply),
         *(("to undo", command) for command in found.undo),
         *(
@@ -91,7 +105,7 @@ def _placed(placed: Placed) -> str:
     )
 
 
-def _colocated(found: Colocated) -> _Shown:
+def _colocated(spec: ColocateSpec, found: Colocated) -> _Shown:
     lines = [("placement", _placed(each)) for each in found.placement] or [("placement", "NONE")]
     if found.cost:
         said = (
@@ -103,6 +117,9 @@ def _colocated(found: Colocated) -> _Shown:
             saved = 1 - found.cost / found.apart_cost
             said += f", against {found.apart_cost:.3g} with no device shared: {saved:.0%} saved"
         lines.append(("serving", said))
+    for model in spec.models:
+        if sizes := model.variants[0].sizes:
+            lines.append(("sizes", f"{model.name}: {sizes_in_words(sizes)}"))
     rows = [
         (
             shares_in_words(each.shares),
@@ -120,8 +137,8 @@ def show(job: Job, *, stderr: bool = False) -> None:
     found = job.throttled
     if job.throttle and found and found.best and found.default:
         lines, head, rows = _throttled(job.throttle, found, found.best, found.default)
-    elif job.colocated:
-        lines, head, rows = _colocated(job.colocated)
+    elif job.colocate and job.colocated:
+        lines, head, rows = _colocated(job.colocate, job.colocated)
     else:
         return
     text: RenderableType = aligned([*lines, ("cost", cost_in_words(job.usage)), ("job", job.id)])

@@ -12,6 +12,8 @@ from trimfleet.cli.progress import console
 from trimfleet.cli.submission import connect_or_embed
 from trimfleet.core.manifest import read_manifest
 from trimfleet.core.model import Performance
+from trimfleet.core.ranges import format_sizes
+from trimfleet.core.run_sizes import sizes_for
 from trimfleet.core.text import printable
 
 
@@ -30,7 +32,7 @@ def _kernel_table(found: Performance) -> str:
 
 
 def run(args: argparse.Namespace) -> int:
-    read_manifest(args.folder)
+    sizes_for(read_manifest(args.folder), args.sizes, str(args.folder))
     with contextlib.ExitStack() as stack:
         client, _ = connect_or_embed(args, stack)
         found = client.measure(
@@ -39,6 +41,7 @@ def run(args: argparse.Namespace) -> int:
             labels=dict(args.label),
             device_class=args.device_class,
             profile=args.verb == "profile",
+            sizes=args.sizes,
         )
     if args.json:
         figures = msgspec.to_builtins(found)
@@ -49,6 +52,7 @@ def run(args: argparse.Namespace) -> int:
     energy = summary.per_inference(found.energy_mj, found.energy_source)
     rows = [
         ("device", f"{found.device_class} on {found.agent}"),
+        ("sizes", format_sizes(found.sizes)),
         ("latency", f"{found.latency_ms:.3g} ms; 99th percentile {found.p99_ms:.3g} ms"),
         ("throughput", f"{found.per_second:.4g} a second, one call at a time"),
         ("energy", f"{energy or 'unavailable'} ({found.energy_note})"),

@@ -14,7 +14,8 @@ from trimfleet.cli.progress import say
 from trimfleet.cli.streams import print_error
 from trimfleet.cli.submission import connect_or_embed
 from trimfleet.client import Budget, Client, Job, JobState, Sampling, Traffic
-from trimfleet.client.serving import manifests_in, name_of, trace_of
+from trimfleet.client.serving import name_of, trace_of
+from trimfleet.client.variants import colocated_variants, manifests_in, throttled_variants
 from trimfleet.core.errors import BadInputError
 
 
@@ -52,11 +53,16 @@ def _advise(
 
 
 def throttle(args: argparse.Namespace) -> int:
-    manifests_in(args.folders, batches=True)
+    throttled_variants(args.folders, args.sizes, args.batch)
 
     def submit(client: Client, **settings: Any) -> Job:
         return client.throttle(
-            args.folders, slo_ms=1e3 * args.slo, device_class=args.device_class, **settings
+            args.folders,
+            slo_ms=1e3 * args.slo,
+            device_class=args.device_class,
+            sizes=args.sizes,
+            batch=args.batch,
+            **settings,
         )
 
     return _advise(args, submit, args.samples)
@@ -75,15 +81,37 @@ def _by_model(args: argparse.Namespace, flag: str, names: list[str]) -> dict[str
     return {name: given.get(name, given.get("")) for name in names}
 
 
+def _sizes_by_model(args: argparse.Namespace, names: list[str]) -> dict[str, dict[str, int]]:
+    """A size that is given for all models is meant for those with such a range."""
+    given, shared = _by_model(args, "sizes", names), dict(args.sizes).get("", {})
+    found, ranges = {}, set()
+    for name, folder in zip(names, args.folders, strict=True):
+        manifest = next(iter(manifests_in([folder], batches=False).values()))
+        ranges |= (own := {each.name for each in manifest.ranges})
+        found[name] = {key: size for key, size in shared.items() if key in own}
+        if given[name] and given[name] is not shared:
+            found[name] |= given[name]
+    if unknown := shared.keys() - ranges:
+        known = f"The ranges are {', '.join(map(repr, sorted(ranges)))}."
+        raise BadInputError(
+            f"--sizes names {min(unknown)!r}, but no model has such a range. "
+            + (known if ranges else "All were tuned for fixed sizes.")
+        )
+    return found
+
+
 def colocate(args: argparse.Namespace) -> int:
     names, traffic = list(map(name_of, args.folders)), []
     flags = ("slo", "rate", "trace", "trace-column", "trace-unit")
     slos, rates, traces, columns, units = (_by_model(args, flag, names) for flag in flags)
+    sizes = _sizes_by_model(args, names)
     for name, folder in zip(names, args.folders, strict=True):
-        manifests_in([folder], batches=False)
+        colocated_variants(folder, sizes[name])
         if not slos[name] or not (rates[name] or traces[name]):
             raise BadInputError(f"{name} needs {'--rate or --trace' if slos[name] else '--slo'}")
-        each = Traffic(folder, slo_ms=1e3 * slos[name], rate=rates[name], trace=traces[name])
+        each = Traffic(
+            folder, slo_ms=1e3 * slos[name], rate=rates[name], trace=traces[name], sizes=sizes[name]
+        )
         # A column or a unit that is given for all models is meant for those with a trace.
         named = name in dict(args.trace_column + args.trace_unit)
         if traces[name] or named or not args.trace:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from trimfleet.core import units
+from trimfleet.core import size_text, units
 from trimfleet.core.errors import BadInputError
 
 T = TypeVar("T")
@@ -42,6 +42,21 @@ def path(text: str) -> Path:
     return Path(os.path.expanduser(text))
 
 
+class _Merging(argparse.Action):
+    """A repeated flag adds its names and values to the earlier ones."""
+
+    def __call__(self, _: Any, args: argparse.Namespace, values: Any, flag: Any = None) -> None:
+        earlier = getattr(args, self.dest) or {}
+        if twice := earlier.keys() & values.keys():
+            raise argparse.ArgumentError(self, f"{min(twice)!r} is given twice")
+        setattr(args, self.dest, earlier | values)
+
+
+SIZES: dict[str, Any] = {
+    "type": checked(size_text.parse_named_sizes),
+    "action": _Merging,
+    "metavar": "NAME=N,...",
+}
 LABELS: dict[str, Any] = {
     "type": checked(units.parse_label),
     "action": "append",

@@ -7,17 +7,20 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from trimfleet.client import destination
 from trimfleet.client.history import HistoryCalls
 from trimfleet.client.knowledge import KnowledgeCalls
 from trimfleet.client.serving import ServingCalls
 from trimfleet.core.blobs import verified_write
-from trimfleet.core.errors import TrimfleetError, UnavailableError
+from trimfleet.core.errors import TrimfleetError, UnavailableError, UnsuitableHostError
 from trimfleet.core.fleet import AgentStatus
 from trimfleet.core.job import Event, Job, JobState, Selector
 from trimfleet.core.manifest import read_manifest
 from trimfleet.core.model import Performance
 from trimfleet.core.ranking import Place
+from trimfleet.core.run_sizes import sizes_for
 from trimfleet.proto.convert import message, parse
 from trimfleet.proto.v1 import scheduler_pb2 as pb
 
@@ -127,24 +130,31 @@ class Client(ServingCalls, KnowledgeCalls, HistoryCalls):
         labels: Mapping[str, str] | None = None,
         device_class: str = "",
         profile: bool = False,
+        sizes: Mapping[str, int] | None = None,
     ) -> Performance:
         """Runs a tuned model for a few seconds, by default with the threads it was tuned for.
 
-        `profile` also times each kernel inside the model.
+        `profile` also times each kernel inside the model. A model with ranges runs at the `sizes`,
+        and at its heaviest usual size for those that are left out.
         """
         manifest = read_manifest(Path(folder))
+        sizes = sizes_for(manifest, sizes, str(folder))
         request = message(
             pb.MeasureModelRequest,
             files=self._upload_tuned(Path(folder)),
             threads=threads or manifest.threads,
             target="cuda" if manifest.gpu else "cpu",
             profile=profile,
+            sizes=sizes,
             preferred_class=manifest.device_class,
             selector=Selector(device_class, dict(labels or {})),
         )
-        return parse(
+        found = parse(
             self._patiently(lambda: self._jobs.MeasureModel(request)).performance, Performance
         )
+        if found.sizes != sizes:  # An older scheduler drops them.
+            raise UnsuitableHostError("the scheduler is too old for ranges of sizes. Upgrade it.")
+        return replace(found, sizes=sizes)  # In the order of the model's ranges.
 
     def agents(self) -> list[AgentStatus]:
         pages = self._pages(self._jobs.ListAgents, pb.ListAgentsRequest())

@@ -14,16 +14,13 @@ from trimfleet.client.files import File, as_text
 from trimfleet.client.submitting import SubmittingCalls, class_names
 from trimfleet.client.traces import Trace, read_trace
 from trimfleet.client.upload import Upload
+from trimfleet.client.variants import Folder, Variants, colocated_variants, throttled_variants
 from trimfleet.core.budget import Budget
-from trimfleet.core.errors import BadInputError
+from trimfleet.core.errors import BadInputError, UnsuitableHostError
 from trimfleet.core.job import Job
-from trimfleet.core.manifest import MANIFEST, Manifest, batch_of, read_manifest
-from trimfleet.core.serving import ColocateSpec, Sampling, ServedModel, ThrottleSpec, Variant
+from trimfleet.core.serving import ColocateSpec, Sampling, ServedModel, ThrottleSpec
 from trimfleet.proto.convert import message, parse
 from trimfleet.proto.v1 import scheduler_pb2 as pb
-
-Folder = str | os.PathLike[str]
-_DEPTH = 2  # Batch sizes from a job file, each fanned out to device classes.
 
 
 def name_of(folder: Folder) -> str:
@@ -35,6 +32,7 @@ class Traffic:
     """What one tuned model must serve. `rate`, in calls a second, defaults to the `trace`'s own.
 
     `trace_column` is a heading, or a number from 1. `trace_unit` is that of its numbers, as "ms".
+    A model with ranges is called at the `sizes`, and at its heaviest usual size for the rest.
     """
 
     folder: Folder
@@ -45,6 +43,7 @@ class Traffic:
     name: str = ""
     trace_column: str | int | None = None
     trace_unit: str | None = None
+    sizes: Mapping[str, int] | None = None
 
 
 def trace_of(traffic: Traffic) -> Trace | None:
@@ -56,65 +55,28 @@ def trace_of(traffic: Traffic) -> Trace | None:
     return None
 
 
-def _tuned_in(folder: Path, depth: int = _DEPTH) -> list[Path]:
-    if os.path.exists(folder / MANIFEST):
-        return [folder]
-    inner = sorted(folder.glob("[!.]*/")) if depth and os.path.isdir(folder) else []
-    return [found for each in inner for found in _tuned_in(each, depth - 1)]
-
-
-def manifests_in(folders: Sequence[Folder], *, batches: bool) -> dict[Path, Manifest]:
-    """Of one model, which may have been tuned for several classes, or with `batches`, sizes."""
-    found = {
-        path: read_manifest(path)
-        for folder in map(Path, folders)
-        for path in _tuned_in(folder) or [folder]
-    }
-
-    def interface(manifest: Manifest) -> object:
-        ports = (*manifest.inputs, *manifest.outputs)
-        return [
-            (p.name, p.dtype, p.shape[batches and p.shape[:1] == (batch_of(manifest),) :])
-            for p in ports
-        ]
-
-    if not found:
-        raise BadInputError("give the folder of a tuned model")
-    (first, usual), seen = next(iter(found.items())), dict[tuple[int, str], Path]()
-    for path, manifest in found.items():
-        if interface(manifest) != interface(usual):
-            apart = " in more than the first size, which is the batch" * batches
-            raise BadInputError(
-                f"the inputs or outputs of {first} and {path} differ{apart}. Give one model's "
-                "folders."
-            )
-        if (twin := seen.setdefault((batch_of(manifest), manifest.device_class), path)) != path:
-            raise BadInputError(
-                f"{twin} and {path} are for the same batch size and device class. Give one of them."
-            )
-    return found
+def _has_sizes(spec: ThrottleSpec | ColocateSpec) -> bool:
+    """An older scheduler drops them, and would measure every variant at one size."""
+    return any(each.sizes for model in spec.models for each in model.variants)
 
 
 class ServingCalls(SubmittingCalls):
-    def _served(self, name: str, manifests: Mapping[Path, Manifest], slo_ms: float) -> ServedModel:
-        def variant(path: Path, manifest: Manifest) -> Variant:
-            return Variant(
-                self._upload_tuned(path),
-                as_text(os.path.abspath(path)),
-                batch_of(manifest),
-                manifest.threads,
-                manifest.device_class,
-                bool(manifest.gpu),
-            )
-
-        return ServedModel(name, tuple(variant(*each) for each in manifests.items()), slo_ms)
+    def _served(self, name: str, variants: Variants, slo_ms: float) -> ServedModel:
+        files = {path: self._upload_tuned(path) for path in variants}
+        uploaded = (replace(v, files=files[path]) for path, own in variants.items() for v in own)
+        return ServedModel(name, tuple(uploaded), slo_ms)
 
     def _advise(
         self, began: float, name: str, labels: Mapping[str, str] | None, **fields: Any
     ) -> Job:
+        spec = fields.get("throttle") or fields["colocate"]
         request = message(pb.SubmitJobRequest, name=name[:256], labels=dict(labels or {}), **fields)
         request.request_id, request.spent_s = str(uuid.uuid4()), time.monotonic() - began
-        return parse(self._call(self._jobs.SubmitJob, request).jobs[0], Job)
+        job = parse(self._call(self._jobs.SubmitJob, request).jobs[0], Job)
+        if _has_sizes(spec) and not _has_sizes(job.throttle or job.colocate or spec):
+            self._call(self._jobs.CancelJob, pb.CancelJobRequest(id=job.id))
+            raise UnsuitableHostError("the scheduler is too old for ranges of sizes. Upgrade it.")
+        return job
 
     def throttle(
         self,
@@ -126,15 +88,19 @@ class ServingCalls(SubmittingCalls):
         labels: Mapping[str, str] | None = None,
         device_class: str = "",
         resume: bool = False,
+        sizes: Mapping[str, int] | None = None,
+        batch: str = "",
     ) -> Job:
         """Starts the search for the least energy within the SLO, which ends up in `throttled`.
 
-        The folders hold one model, tuned for each batch size that is to be tried.
+        The folders hold one model, tuned for a range of batch sizes or for each that is to be
+        tried. `batch` names that range, if it is not the inputs' first axis. The other ranges have
+        the `sizes`, or else the heaviest usual size.
         """
         began = time.monotonic()
         folders = [folders] if isinstance(folders, str | os.PathLike) else folders
-        manifests = manifests_in(folders, batches=True)
-        model = self._served(name_of(folders[0]), manifests, slo_ms)
+        variants = throttled_variants(folders, sizes, batch)
+        model = self._served(name_of(folders[0]), variants, slo_ms)
         (spec := ThrottleSpec(model, budget or Budget(), sampling or Sampling())).validate()
         where = {"device_classes": [device_class] * bool(device_class), "resume": resume}
         return self._advise(began, f"throttle {model.name}", labels, throttle=spec, **where)
@@ -156,7 +122,7 @@ class ServingCalls(SubmittingCalls):
             trace = trace_of(each)
             model = self._served(
                 each.name or name_of(each.folder),
-                manifests_in([each.folder], batches=False),
+                colocated_variants(each.folder, each.sizes),
                 each.slo_ms,
             )
             digest = self._send(Upload("the trace", (trace.gaps,))) if trace else ""

@@ -11,6 +11,7 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import onnx
 import tvm
@@ -152,6 +153,18 @@ class Linker:
                 layers.append(Layer(task_name(number, workload), precision, calls[digest], flops))
         return tuple(layers)
 
+    def _live(self, workload: Workload) -> dict[str, object]:
+        """What a profile needs to count a live kernel's work at other sizes than the timed ones.
+
+        Each entry numbers its symbols anew, so they have names only if all its callers agree.
+        """
+        if not workload.sizes:
+            return {}
+        callers = (each for each in self.entries if workload in each.calls)
+        names = {each.live.names for each in callers if each.live}
+        symbols = list(names.pop()) if len(names) == 1 else []
+        return {"live": {"symbols": symbols, "workload": msgspec.json.encode(workload).decode()}}
+
     def _manifest(self, chosen: Chosen, out: Path, sha256: dict[str, str]) -> manifest.Manifest:
         isa, gpu = INSTRUCTION_SETS[self.target.isa], self.target.gpu
         # TVM's pool may free a kernel's scratch memory while a graph still holds its address.
@@ -178,6 +191,7 @@ class Linker:
                     "flops": workload.flops,
                     "weight_bytes": workload.weight_bytes,
                     "activation_bytes": workload.moved_bytes - workload.weight_bytes,
+                    **self._live(workload),
                 }
                 for number, (digest, workload) in enumerate(self.lowered.workloads.items(), 1)
             ],

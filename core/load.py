@@ -21,12 +21,14 @@ class Tenant(Struct, frozen=True):
     """A model, by blob digests. With no `rate`, each call follows the last.
 
     `gaps` are between arrivals, in units of 1 / `rate`. Without them, arrivals are Poisson.
+    A model with ranges is called at the `sizes`, and at its heaviest usual size for the rest.
     """
 
     files: dict[str, str]
     rate: float = 0.0
     gaps: tuple[float, ...] = ()
     seed: int = 0
+    sizes: dict[str, int] = {}
 
 
 class Lane(Struct, frozen=True):

@@ -225,6 +225,7 @@ class Performance(Struct, frozen=True):
     """A tuned model on one device. `energy_note` names the meter, or says why there is none.
 
     A profile also has the `kernels`, slowest first, and on a CPU the `roofline`.
+    A model with ranges was run at the `sizes`.
     """
 
     agent: str
@@ -237,3 +238,4 @@ class Performance(Struct, frozen=True):
     energy_note: str = ""
     kernels: tuple[KernelTime, ...] = ()
     roofline: Roofline | None = None
+    sizes: dict[str, int] = {}

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from trimfleet.core.errors import BadInputError, UnsuitableHostError
 from trimfleet.core.model import Analysis, Options, Source, SpaceKind
@@ -133,21 +133,27 @@ def validate_usual(usual: Sequence[Usual], ranges: Sequence[Range]) -> None:
             f"there are {len(usual)} usual sizes, and at most {MAX_USUAL} are supported. Keep the "
             "commonest: the model takes every size in its ranges anyway."
         )
+    require_weight(sum(require_weight(each.weight) for each in usual) or 1)
+    for each in usual:
+        require_chosen(each.sizes, ranges, "--usual")
+
+
+def require_chosen(sizes: Mapping[str, int], ranges: Sequence[Range], flag: str) -> None:
+    """Each size that the flag gives must lie in a free range of its name."""
     named = {each.name: each for each in ranges}
     choices = listed([repr(each.name) for each in free(ranges)], MAX_RANGES)
-    require_weight(sum(require_weight(each.weight) for each in usual) or 1)
-    for name, size in (pair for each in usual for pair in each.sizes.items()):
+    for name, size in sizes.items():
         if not (own := named.get(name)):
             raise BadInputError(
-                f"--usual names {name!r}, which has no range. The ranges are {choices}."
+                f"{flag} names {name!r}, which has no range. The ranges are {choices}."
             )
         if own.terms:
             raise BadInputError(
-                f"--usual names {name!r}, which follows from {' + '.join(own.terms)}. Name those."
+                f"{flag} names {name!r}, which follows from {' + '.join(own.terms)}. Name those."
             )
         if not own.low <= size <= own.high:
             raise BadInputError(
-                f"--usual {name}={size} is outside the range {own.low}..{own.high}. Widen the "
+                f"{flag} {name}={size} is outside the range {own.low}..{own.high}. Widen the "
                 "range, or give a size within it."
             )
 

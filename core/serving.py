@@ -9,13 +9,17 @@ from trimfleet.core.cost import EnergySource
 from trimfleet.core.errors import BadInputError, LimitError
 from trimfleet.core.load import Control, Served
 from trimfleet.core.manifest import require_runnable
+from trimfleet.core.range_rules import MAX_RANGES
 
-MOST_MODELS, _MOST_VARIANTS, _LONGEST_NAME, _LONGEST_PATH = 8, 64, 256, 4096
+MOST_MODELS, MOST_VARIANTS, _LONGEST_NAME, _LONGEST_PATH = 8, 64, 256, 4096
 _SAMPLE_S, _MOST_SAMPLES, _HIGHEST_RATE = (0.2, 60), 200, 1e7
 
 
 class Variant(Struct, frozen=True):
-    """A tuned model: blob digests by file name, its owner's folder, and what its manifest says."""
+    """A tuned model: blob digests by file name, its owner's folder, and what its manifest says.
+
+    One with ranges is called at the `sizes`, so one folder may give a variant for each batch.
+    """
 
     files: dict[str, str]
     folder: str = ""
@@ -23,6 +27,7 @@ class Variant(Struct, frozen=True):
     threads: int = 1
     device_class: str = ""
     gpu: bool = False
+    sizes: dict[str, int] = {}
 
 
 class ServedModel(Struct, frozen=True):
@@ -42,16 +47,19 @@ class ServedModel(Struct, frozen=True):
         for files in [each.files for each in self.variants] or [{}]:
             require_runnable(files)
         names = (self.name, *(each.device_class for each in self.variants))
+        names += tuple(name for each in self.variants for name in each.sizes)
         long = max(map(len, names)) > _LONGEST_NAME or any(
             len(v.folder) > _LONGEST_PATH for v in self.variants
         )
-        if len(self.variants) > _MOST_VARIANTS or long:
+        if len(self.variants) > MOST_VARIANTS or long:
             raise LimitError(
-                f"give at most {_MOST_VARIANTS} folders for a model, and {_LONGEST_NAME} "
+                f"give at most {MOST_VARIANTS} folders for a model, and {_LONGEST_NAME} "
                 "characters a name"
             )
         for each in self.variants:
             require_positive(batch=each.batch, threads=each.threads)
+            if len(each.sizes) > MAX_RANGES or min(each.sizes.values(), default=0) < 0:
+                raise BadInputError(f"give at most {MAX_RANGES} sizes, and none below zero")
 
 
 class Sampling(Struct, frozen=True):
@@ -160,6 +168,7 @@ class Throttled(Struct, frozen=True):
 
     `left_out` says why a control was not searched. `saving` is a share of the `default`'s energy.
     `apply` and `undo` are shell commands for the clocks; `folder` holds the model to load.
+    If that has ranges, `sizes` are those of the best setting, its batch included.
     """
 
     agent: str
@@ -175,6 +184,7 @@ class Throttled(Struct, frozen=True):
     folder: str = ""
     apply: tuple[str, ...] = ()
     undo: tuple[str, ...] = ()
+    sizes: dict[str, int] = {}
 
 
 class Share(Struct, frozen=True):

@@ -121,16 +121,26 @@ def require_weight(weight: object) -> float:
     )
 
 
+def parse_named_sizes(text: str) -> dict[str, int]:
+    """batch=1,length=24."""
+    return _named_sizes(text, text, "such as batch=1,length=24")
+
+
+def _named_sizes(pairs: str, text: str, example: str) -> dict[str, int]:
+    sizes = {}
+    for pair in pairs.split(","):
+        name, _, size = (part.strip() for part in pair.rpartition("="))
+        if not name or not re.fullmatch("[0-9]{1,30}", size):
+            raise BadInputError(f"{text!r} is not names and sizes, {example}")
+        if name in sizes:
+            raise BadInputError(f"{text!r} names {name!r} twice. Give it one size at a time.")
+        sizes[name] = int(size)
+    return sizes
+
+
 def parse_usual(text: str) -> Usual:
     """batch=1,length=24:5. A name may hold a colon, so only one after the last `=` divides."""
     head, equals, tail = text.rpartition("=")
     last, colon, weight = tail.partition(":")
-    sizes = {}
-    for pair in f"{head}{equals}{last}".split(","):
-        name, _, size = (part.strip() for part in pair.rpartition("="))
-        if not name or not re.fullmatch("[0-9]{1,30}", size):
-            raise BadInputError(f"{text!r} is not names and sizes, {_USUAL}")
-        if name in sizes:
-            raise BadInputError(f"{text!r} names {name!r} twice. Give each usual size by itself.")
-        sizes[name] = int(size)
+    sizes = _named_sizes(f"{head}{equals}{last}", text, _USUAL)
     return Usual(sizes, require_weight(weight.strip()) if colon else 1.0)

@@ -11,6 +11,7 @@ from trimfleet.core.load import (
     THREADS,
     Control,
 )
+from trimfleet.core.ranges import format_sizes
 from trimfleet.core.serving import Share
 from trimfleet.core.units import counted
 
@@ -33,6 +34,11 @@ def setting_in_words(setting: Mapping[str, int], controls: Sequence[Control]) ->
     names = [control.name for control in controls if len(control.values) > 1]
     parts = (f"{control_in_words(n)} {setting[n]}{CONTROLS.get(n, ('', ''))[1]}" for n in names)
     return ", ".join(parts) or "the default"
+
+
+def sizes_in_words(sizes: Mapping[str, int]) -> str:
+    """By name, since the protocol's maps have no order."""
+    return format_sizes(dict(sorted(sizes.items())))
 
 
 def shares_in_words(shares: Sequence[Share]) -> str:

@@ -262,15 +262,15 @@ async def _evaluate(bench: Bench, hold: Hold, call: EvaluateCall, bill: Bill) ->
 
 
 async def exercise(
-    bench: Bench, files: Mapping[str, str], threads: int, *, profile: bool
+    bench: Bench, files: Mapping[str, str], threads: int, sizes: dict[str, int], *, profile: bool
 ) -> Performance:
     return await bench.cache.use(
-        lambda hold: _exercise(bench, located(hold, files), threads, profile=profile)
+        lambda hold: _exercise(bench, located(hold, files), threads, sizes, profile=profile)
     )
 
 
 async def _exercise(
-    bench: Bench, paths: dict[str, str], threads: int, *, profile: bool
+    bench: Bench, paths: dict[str, str], threads: int, sizes: dict[str, int], *, profile: bool
 ) -> Performance:
     threads, device = bench.threads(threads), bench.device
     bill: Bill = []
@@ -279,11 +279,11 @@ async def _exercise(
         steps.Profiled(()),
     )
     with failing_as("the model does not run"):
-        step = steps.Exercise(device.cpu, threads, paths, gpu=device.gpu)
+        step = steps.Exercise(device.cpu, threads, paths, sizes, gpu=device.gpu)
         done = await bench.perform(step, limits, bill, steps.Exercised)
         if profile:
             step = steps.Profile(
-                device.cpu, threads, paths, gpu=device.gpu, extensions=device.extensions
+                device.cpu, threads, paths, sizes, gpu=device.gpu, extensions=device.extensions
             )
             profiled = await bench.perform(step, limits, bill, steps.Profiled)
     await bench.settle(bill)
@@ -300,4 +300,5 @@ async def _exercise(
         energy_note="from watts_per_core" if estimated else bench.accountant.note,
         kernels=profiled.kernels,
         roofline=profiled.roofline,
+        sizes=done.sizes,
     )

@@ -95,7 +95,9 @@ def serve_load(step: Serve) -> ServedAll:
         own = cores if step.gpu else cores[first : first + lane.threads]
         if not step.gpu:  # ONNX Runtime's workers have the cores of the thread that loads a model.
             os.sched_setaffinity(0, own)
-        models = [loaded(t.files, lane.threads, f"model {next(names)}") for t in lane.tenants]
+        models = [
+            loaded(t.files, lane.threads, t.sizes, f"model {next(names)}") for t in lane.tenants
+        ]
         calls = [functools.partial(model.run, feed) for model, feed in models]
         lanes.append((lane, calls, own))
     os.sched_setaffinity(0, cores)

@@ -198,6 +198,7 @@ class Exercised(Struct, frozen=True):
     latency_ms: float
     p99_ms: float
     window: Window
+    sizes: dict[str, int] = {}
 
 
 class Exercise(_Step, frozen=True):
@@ -205,6 +206,7 @@ class Exercise(_Step, frozen=True):
 
     timed: ClassVar[bool] = True
     files: dict[str, str]
+    sizes: dict[str, int] = {}
 
     def reads(self) -> list[str]:
         return list(self.files.values())

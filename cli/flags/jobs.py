@@ -10,7 +10,7 @@ from trimfleet.cli.flags.common import (
     add_embedding,
     add_epilog,
 )
-from trimfleet.cli.values import LABELS, checked, path, whole
+from trimfleet.cli.values import LABELS, SIZES, checked, path, whole
 from trimfleet.core import size_text, units
 
 _EXAMPLES = """\
@@ -222,6 +222,7 @@ def add_measure(commands: Any, name: str, summary: str) -> None:
     add("--threads", type=whole(1), metavar="N", help="default: those it was tuned for")
     add("--label", **LABELS, help="only agents with this label; repeat for several")
     add("--device-class", default="", metavar="CLASS", help="default: its own, if connected")
+    add("--sizes", **SIZES, help="of a model with ranges; default: its heaviest usual size")
     add_embedding(measure)
 
 

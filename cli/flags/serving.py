@@ -1,13 +1,15 @@
 """The flags of the commands that advise on serving."""
 
 import argparse
+import re
 from collections.abc import Callable
 from typing import Any
 
 from trimfleet.cli.flags.common import add_command, add_embedding, add_epilog
-from trimfleet.cli.values import LABELS, checked, path, whole
+from trimfleet.cli.values import LABELS, SIZES, checked, path, whole
 from trimfleet.core import units
 from trimfleet.core.arrivals import TRACE_UNITS, parse_trace_unit
+from trimfleet.core.size_text import parse_named_sizes
 
 _EXIT_STATUS = """\
 exit status:
@@ -16,11 +18,20 @@ exit status:
 _THROTTLE = """\
 examples:
   trimfleet throttle tuned/ --slo 20ms
+  trimfleet throttle ranged/ --slo 20ms --sizes sequence_length=24
   trimfleet throttle batch1/ batch4/ batch16/ --slo 50ms --report throttle.html"""
 _COLOCATE = """\
 examples:
   trimfleet colocate tuned/* --slo 100ms --rate 20
-  trimfleet colocate a/ b/ --slo 100ms --slo b=30ms --rate a=50 --trace b=arrivals.csv"""
+  trimfleet colocate a/ b/ --slo 100ms --slo b=30ms --rate a=50 --trace b=arrivals.csv
+  trimfleet colocate a/ b/ --slo 100ms --rate 20 --sizes a=batch=1,length=24"""
+
+
+def _model_and_sizes(text: str) -> tuple[str, dict[str, int]]:
+    """batch=1,length=24, or for one model NAME=batch=1,length=24."""
+    if named := re.fullmatch(r"([^=]*)=([^=,]*=.*)", text):
+        return named[1].strip(), parse_named_sizes(named[2])
+    return "", parse_named_sizes(text)
 
 
 def _add_shared(command: argparse.ArgumentParser, examples: str) -> None:
@@ -59,7 +70,7 @@ def add_serving(commands: Any) -> None:
         nargs="+",
         type=path,
         metavar="DIR",
-        help="one model, tuned for each batch size to try",
+        help="one model, tuned for a range of batch sizes or for each one to try",
     )
     add(
         "--slo",
@@ -68,6 +79,8 @@ def add_serving(commands: Any) -> None:
         metavar="20ms",
         help="on a call's tail latency",
     )
+    add("--sizes", **SIZES, help="of a model with ranges; default: its heaviest usual size")
+    add("--batch", default="", metavar="NAME", help="the range to search; default: the first axis")
     add("--samples", type=whole(1, 200), metavar="N", help="settings to measure; default: 15")
     add(
         "--device-class", default="", metavar="CLASS", help="default: the model's own, if connected"
@@ -104,6 +117,14 @@ def add_serving(commands: Any) -> None:
     for_each("--trace", path, "FILE", "moments of arrival, in place of Poisson ones; likewise")
     for_each("--trace-column", str, "COLUMN", "the heading or the number of their column; likewise")
     for_each("--trace-unit", parse_trace_unit, "ms", f"{', '.join(TRACE_UNITS)}; likewise")
+    add(
+        "--sizes",
+        type=checked(_model_and_sizes),
+        action="append",
+        default=[],
+        metavar="[NAME=]SIZE=N,...",
+        help="of the calls of models with ranges; likewise; default: the heaviest usual size",
+    )
     add(
         "--device-class",
         action="append",

@@ -5,14 +5,21 @@ from typing import Any
 
 from trimfleet.client.gate.interference import Weight
 from trimfleet.core.manifest import batch_of
+from trimfleet.core.run_sizes import batch_range
 
 
 def weigh_model(model: Any, inputs: Mapping[str, Any]) -> Weight:
-    """Operators without a sketch are not counted."""
+    """Operators without a sketch are not counted.
+
+    With ranges, a kernel counts as at the sizes that it was tuned for. That suffices, since a gate
+    fits its model on one set of inputs.
+    """
     known = {kernel["symbol"]: kernel for kernel in model.manifest.kernels}
     called = [known[symbol] for symbol, _ in model.timed_calls(inputs) if symbol in known]
     moved = sum(kernel["weight_bytes"] + kernel["activation_bytes"] for kernel in called)
-    return Weight(sum(kernel["flops"] for kernel in called), moved, batch_of(model.manifest))
+    first = batch_range(model.manifest) and model.manifest.inputs[0].name
+    batch = len(inputs[first]) if first else batch_of(model.manifest)
+    return Weight(sum(kernel["flops"] for kernel in called), moved, batch)
 
 
 def weigh_step(step: Callable[[int], object], batch: int) -> Weight:

@@ -133,7 +133,7 @@ class RunResponse(_message.Message):
     def __init__(self, trial: _Optional[_Union[_types_pb2.Trial, _Mapping]] = ...) -> None: ...
 
 class ExerciseRequest(_message.Message):
-    __slots__ = ("device", "files", "threads", "profile")
+    __slots__ = ("device", "files", "threads", "profile", "sizes")
     class FilesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -141,15 +141,24 @@ class ExerciseRequest(_message.Message):
         key: str
         value: str
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class SizesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     FILES_FIELD_NUMBER: _ClassVar[int]
     THREADS_FIELD_NUMBER: _ClassVar[int]
     PROFILE_FIELD_NUMBER: _ClassVar[int]
+    SIZES_FIELD_NUMBER: _ClassVar[int]
     device: str
     files: _containers.ScalarMap[str, str]
     threads: int
     profile: bool
-    def __init__(self, device: _Optional[str] = ..., files: _Optional[_Mapping[str, str]] = ..., threads: _Optional[int] = ..., profile: _Optional[bool] = ...) -> None: ...
+    sizes: _containers.ScalarMap[str, int]
+    def __init__(self, device: _Optional[str] = ..., files: _Optional[_Mapping[str, str]] = ..., threads: _Optional[int] = ..., profile: _Optional[bool] = ..., sizes: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class ExerciseResponse(_message.Message):
     __slots__ = ("performance",)

@@ -608,7 +608,7 @@ class DownloadResultResponse(_message.Message):
     def __init__(self, name: _Optional[str] = ..., digest: _Optional[str] = ..., chunk: _Optional[bytes] = ...) -> None: ...
 
 class MeasureModelRequest(_message.Message):
-    __slots__ = ("files", "threads", "preferred_class", "selector", "target", "profile")
+    __slots__ = ("files", "threads", "preferred_class", "selector", "target", "profile", "sizes")
     class FilesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -616,19 +616,28 @@ class MeasureModelRequest(_message.Message):
         key: str
         value: str
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class SizesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
     FILES_FIELD_NUMBER: _ClassVar[int]
     THREADS_FIELD_NUMBER: _ClassVar[int]
     PREFERRED_CLASS_FIELD_NUMBER: _ClassVar[int]
     SELECTOR_FIELD_NUMBER: _ClassVar[int]
     TARGET_FIELD_NUMBER: _ClassVar[int]
     PROFILE_FIELD_NUMBER: _ClassVar[int]
+    SIZES_FIELD_NUMBER: _ClassVar[int]
     files: _containers.ScalarMap[str, str]
     threads: int
     preferred_class: str
     selector: Selector
     target: str
     profile: bool
-    def __init__(self, files: _Optional[_Mapping[str, str]] = ..., threads: _Optional[int] = ..., preferred_class: _Optional[str] = ..., selector: _Optional[_Union[Selector, _Mapping]] = ..., target: _Optional[str] = ..., profile: _Optional[bool] = ...) -> None: ...
+    sizes: _containers.ScalarMap[str, int]
+    def __init__(self, files: _Optional[_Mapping[str, str]] = ..., threads: _Optional[int] = ..., preferred_class: _Optional[str] = ..., selector: _Optional[_Union[Selector, _Mapping]] = ..., target: _Optional[str] = ..., profile: _Optional[bool] = ..., sizes: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class MeasureModelResponse(_message.Message):
     __slots__ = ("performance",)

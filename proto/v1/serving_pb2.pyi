@@ -16,7 +16,7 @@ class Control(_message.Message):
     def __init__(self, name: _Optional[str] = ..., values: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Tenant(_message.Message):
-    __slots__ = ("files", "rate", "gaps", "seed")
+    __slots__ = ("files", "rate", "gaps", "seed", "sizes")
     class FilesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -24,15 +24,24 @@ class Tenant(_message.Message):
         key: str
         value: str
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class SizesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
     FILES_FIELD_NUMBER: _ClassVar[int]
     RATE_FIELD_NUMBER: _ClassVar[int]
     GAPS_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
+    SIZES_FIELD_NUMBER: _ClassVar[int]
     files: _containers.ScalarMap[str, str]
     rate: float
     gaps: _containers.RepeatedScalarFieldContainer[float]
     seed: int
-    def __init__(self, files: _Optional[_Mapping[str, str]] = ..., rate: _Optional[float] = ..., gaps: _Optional[_Iterable[float]] = ..., seed: _Optional[int] = ...) -> None: ...
+    sizes: _containers.ScalarMap[str, int]
+    def __init__(self, files: _Optional[_Mapping[str, str]] = ..., rate: _Optional[float] = ..., gaps: _Optional[_Iterable[float]] = ..., seed: _Optional[int] = ..., sizes: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class Lane(_message.Message):
     __slots__ = ("threads", "tenants")
@@ -90,7 +99,7 @@ class Loaded(_message.Message):
     def __init__(self, served: _Optional[_Iterable[_Union[Served, _Mapping]]] = ..., energy_mj: _Optional[float] = ..., energy_source: _Optional[_Union[_types_pb2.EnergySource, str]] = ..., price_per_hour: _Optional[float] = ..., price_per_kwh: _Optional[float] = ...) -> None: ...
 
 class Variant(_message.Message):
-    __slots__ = ("files", "folder", "batch", "threads", "device_class", "gpu")
+    __slots__ = ("files", "folder", "batch", "threads", "device_class", "gpu", "sizes")
     class FilesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -98,19 +107,28 @@ class Variant(_message.Message):
         key: str
         value: str
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class SizesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
     FILES_FIELD_NUMBER: _ClassVar[int]
     FOLDER_FIELD_NUMBER: _ClassVar[int]
     BATCH_FIELD_NUMBER: _ClassVar[int]
     THREADS_FIELD_NUMBER: _ClassVar[int]
     DEVICE_CLASS_FIELD_NUMBER: _ClassVar[int]
     GPU_FIELD_NUMBER: _ClassVar[int]
+    SIZES_FIELD_NUMBER: _ClassVar[int]
     files: _containers.ScalarMap[str, str]
     folder: str
     batch: int
     threads: int
     device_class: str
     gpu: bool
-    def __init__(self, files: _Optional[_Mapping[str, str]] = ..., folder: _Optional[str] = ..., batch: _Optional[int] = ..., threads: _Optional[int] = ..., device_class: _Optional[str] = ..., gpu: _Optional[bool] = ...) -> None: ...
+    sizes: _containers.ScalarMap[str, int]
+    def __init__(self, files: _Optional[_Mapping[str, str]] = ..., folder: _Optional[str] = ..., batch: _Optional[int] = ..., threads: _Optional[int] = ..., device_class: _Optional[str] = ..., gpu: _Optional[bool] = ..., sizes: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class ServedModel(_message.Message):
     __slots__ = ("name", "variants", "slo_ms", "rate", "trace")
@@ -184,7 +202,7 @@ class Point(_message.Message):
     def __init__(self, setting: _Optional[_Mapping[str, int]] = ..., median_ms: _Optional[float] = ..., tail_ms: _Optional[float] = ..., per_second: _Optional[float] = ..., energy_mj: _Optional[float] = ..., calls: _Optional[int] = ..., confirmed: _Optional[bool] = ...) -> None: ...
 
 class Throttled(_message.Message):
-    __slots__ = ("agent", "controls", "left_out", "energy_source", "points", "default", "best", "meets_slo", "saving", "front", "folder", "apply", "undo")
+    __slots__ = ("agent", "controls", "left_out", "energy_source", "points", "default", "best", "meets_slo", "saving", "front", "folder", "apply", "undo", "sizes")
     class LeftOutEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -192,6 +210,13 @@ class Throttled(_message.Message):
         key: str
         value: str
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class SizesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
     AGENT_FIELD_NUMBER: _ClassVar[int]
     CONTROLS_FIELD_NUMBER: _ClassVar[int]
     LEFT_OUT_FIELD_NUMBER: _ClassVar[int]
@@ -205,6 +230,7 @@ class Throttled(_message.Message):
     FOLDER_FIELD_NUMBER: _ClassVar[int]
     APPLY_FIELD_NUMBER: _ClassVar[int]
     UNDO_FIELD_NUMBER: _ClassVar[int]
+    SIZES_FIELD_NUMBER: _ClassVar[int]
     agent: str
     controls: _containers.RepeatedCompositeFieldContainer[Control]
     left_out: _containers.ScalarMap[str, str]
@@ -218,7 +244,8 @@ class Throttled(_message.Message):
     folder: str
     apply: _containers.RepeatedScalarFieldContainer[str]
     undo: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, agent: _Optional[str] = ..., controls: _Optional[_Iterable[_Union[Control, _Mapping]]] = ..., left_out: _Optional[_Mapping[str, str]] = ..., energy_source: _Optional[_Union[_types_pb2.EnergySource, str]] = ..., points: _Optional[_Iterable[_Union[Point, _Mapping]]] = ..., default: _Optional[_Union[Point, _Mapping]] = ..., best: _Optional[_Union[Point, _Mapping]] = ..., meets_slo: _Optional[bool] = ..., saving: _Optional[float] = ..., front: _Optional[_Iterable[_Union[Point, _Mapping]]] = ..., folder: _Optional[str] = ..., apply: _Optional[_Iterable[str]] = ..., undo: _Optional[_Iterable[str]] = ...) -> None: ...
+    sizes: _containers.ScalarMap[str, int]
+    def __init__(self, agent: _Optional[str] = ..., controls: _Optional[_Iterable[_Union[Control, _Mapping]]] = ..., left_out: _Optional[_Mapping[str, str]] = ..., energy_source: _Optional[_Union[_types_pb2.EnergySource, str]] = ..., points: _Optional[_Iterable[_Union[Point, _Mapping]]] = ..., default: _Optional[_Union[Point, _Mapping]] = ..., best: _Optional[_Union[Point, _Mapping]] = ..., meets_slo: _Optional[bool] = ..., saving: _Optional[float] = ..., front: _Optional[_Iterable[_Union[Point, _Mapping]]] = ..., folder: _Optional[str] = ..., apply: _Optional[_Iterable[str]] = ..., undo: _Optional[_Iterable[str]] = ..., sizes: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class Share(_message.Message):
     __slots__ = ("models", "threads")

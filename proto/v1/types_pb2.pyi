@@ -721,7 +721,14 @@ class KernelTime(_message.Message):
     def __init__(self, name: _Optional[str] = ..., candidate: _Optional[str] = ..., calls: _Optional[int] = ..., total_us: _Optional[float] = ..., of_roofline: _Optional[float] = ..., bound: _Optional[str] = ...) -> None: ...
 
 class Performance(_message.Message):
-    __slots__ = ("agent", "device_class", "latency_ms", "p99_ms", "per_second", "energy_mj", "energy_source", "energy_note", "kernels", "roofline")
+    __slots__ = ("agent", "device_class", "latency_ms", "p99_ms", "per_second", "energy_mj", "energy_source", "energy_note", "kernels", "roofline", "sizes")
+    class SizesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
     AGENT_FIELD_NUMBER: _ClassVar[int]
     DEVICE_CLASS_FIELD_NUMBER: _ClassVar[int]
     LATENCY_MS_FIELD_NUMBER: _ClassVar[int]
@@ -732,6 +739,7 @@ class Performance(_message.Message):
     ENERGY_NOTE_FIELD_NUMBER: _ClassVar[int]
     KERNELS_FIELD_NUMBER: _ClassVar[int]
     ROOFLINE_FIELD_NUMBER: _ClassVar[int]
+    SIZES_FIELD_NUMBER: _ClassVar[int]
     agent: str
     device_class: str
     latency_ms: float
@@ -742,7 +750,8 @@ class Performance(_message.Message):
     energy_note: str
     kernels: _containers.RepeatedCompositeFieldContainer[KernelTime]
     roofline: Roofline
-    def __init__(self, agent: _Optional[str] = ..., device_class: _Optional[str] = ..., latency_ms: _Optional[float] = ..., p99_ms: _Optional[float] = ..., per_second: _Optional[float] = ..., energy_mj: _Optional[float] = ..., energy_source: _Optional[_Union[EnergySource, str]] = ..., energy_note: _Optional[str] = ..., kernels: _Optional[_Iterable[_Union[KernelTime, _Mapping]]] = ..., roofline: _Optional[_Union[Roofline, _Mapping]] = ...) -> None: ...
+    sizes: _containers.ScalarMap[str, int]
+    def __init__(self, agent: _Optional[str] = ..., device_class: _Optional[str] = ..., latency_ms: _Optional[float] = ..., p99_ms: _Optional[float] = ..., per_second: _Optional[float] = ..., energy_mj: _Optional[float] = ..., energy_source: _Optional[_Union[EnergySource, str]] = ..., energy_note: _Optional[str] = ..., kernels: _Optional[_Iterable[_Union[KernelTime, _Mapping]]] = ..., roofline: _Optional[_Union[Roofline, _Mapping]] = ..., sizes: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class Budget(_message.Message):
     __slots__ = ("time_s", "trials", "goal_ms", "energy_j", "money", "inferences", "deadline_s")

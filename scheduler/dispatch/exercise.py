@@ -26,6 +26,7 @@ class MeasureCall(Struct, frozen=True):
     selector: Selector = field(default_factory=Selector)
     target: str = "cpu"
     profile: bool = False
+    sizes: dict[str, int] = {}
 
 
 def _matching(fleet: Fleet, call: MeasureCall) -> list[Link]:
@@ -52,6 +53,7 @@ async def _on(link: Link, fleet: Fleet, call: MeasureCall) -> Performance:
             files=call.files,
             threads=call.threads,
             profile=call.profile,
+            sizes=call.sizes,
         )
         digests = call.files.values()
         answer = await link.with_blobs(fleet.blobs, digests, lambda: link.stub.Exercise(request))

@@ -39,7 +39,7 @@ def _templates() -> jinja2.Environment:
     made.filters["counted"] = counted
     made.filters.update(remaining=remaining, quoted=repr)
     worded = (wording.setting_in_words, wording.shares_in_words, wording.control_in_words)
-    of_ranges = (ranges_in_words, format_sizes, format_share)
+    of_ranges = (ranges_in_words, format_sizes, wording.sizes_in_words, format_share)
     made.filters.update({each.__name__: each for each in (*worded, *of_ranges)})
     made.globals["mean"] = MEAN
     made.globals.update(style=Markup(_STYLE), policy=Markup(POLICY), absent=figures.ABSENT)

@@ -90,9 +90,8 @@ class Loading(Advising):
             def tenant(model: ServedModel) -> Tenant:
                 rate, gaps = scale * model.rate, self._gaps(model)
                 part = busiest(gaps, rate * seconds) if rate and gaps is not None else ()
-                return Tenant(
-                    variants_for(model, link)[0].files, rate, part, seed + names.index(model.name)
-                )
+                variant, own_seed = variants_for(model, link)[0], seed + names.index(model.name)
+                return Tenant(variant.files, rate, part, own_seed, variant.sizes)
 
             lanes = tuple(
                 Lane(s.threads, tuple(tenant(self._named[n]) for n in s.models))

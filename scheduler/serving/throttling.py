@@ -110,7 +110,11 @@ class Throttling(Advising):
                 "the model is for a GPU" if link.device.gpu else "the device has one"
             )
         if len(self._variants) == 1:
-            left_out[BATCH] = "one size was given. Tune the model for others, and give those too"
+            left_out[BATCH] = (
+                "one size was given. To search a range, name it with --batch and not in --sizes"
+                if smallest.sizes
+                else "one size was given. Tune the model for a range of them, or give more folders"
+            )
         found = Throttled(link.agent.name, controls, left_out, offered.energy_source)
         before = job.throttled
         alike = before and (before.controls, before.energy_source, job.device_class) == (
@@ -132,7 +136,8 @@ class Throttling(Advising):
         assert job.throttled is not None
         words = setting_in_words(setting, job.throttled.controls)
         await self._journal.doing(f"{'confirming' if confirming else 'sampling'} {words}")
-        lane = Lane(setting[THREADS], (Tenant(self._variants[batch].files),))
+        variant = self._variants[batch]
+        lane = Lane(setting[THREADS], (Tenant(variant.files, sizes=variant.sizes),))
         clocks = {n: v for n, v in setting.items() if n in CLOCKS}
         load = Load(
             (lane,), seconds * (_LONGER if confirming else 1), self._sampling.percentile, clocks

@@ -66,6 +66,7 @@ def judged(
         saving=1 - best.energy_mj / default.energy_mj,
         front=front_of(found.points),
         folder=variants[best.setting[BATCH]].folder,
+        sizes=variants[best.setting[BATCH]].sizes,
         apply=tuple(apply for apply, _ in commands),
         undo=tuple(undo for _, undo in commands),
     )
