@@ -1,6 +1,7 @@
 """The ranges that a torch program was exported for, as sizes to ask for."""
 
 import dataclasses
+import warnings
 from collections.abc import Collection, Sequence
 
 from trimfleet.client import ranging
@@ -9,7 +10,7 @@ from trimfleet.client.model_file import Bounds, ModelFile
 from trimfleet.client.sizes import symbols_of
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.ranges import Range
-from trimfleet.core.size_text import LARGEST, Size, between
+from trimfleet.core.size_text import LARGEST, Between, Size, between
 
 
 def _range(bounds: Bounds) -> Size | None:
@@ -36,6 +37,28 @@ def with_exported(file: ModelFile, asked: Asked) -> Asked:
     found = {n: _range(file.bounds[n]) for n in unsettled if n in file.bounds and n not in tied}
     ranges = {name: size for name, size in found.items() if size}
     return dataclasses.replace(asked, dims={**ranges, **asked.dims})
+
+
+def _wants_ranges(asked: Asked) -> bool:
+    sizes = [*asked.dims.values(), *(size for shape in asked.shapes.values() for size in shape)]
+    return bool(asked.usual) or any(isinstance(size, Between) for size in sizes)
+
+
+def if_wanted(file: ModelFile, asked: Asked, model: str) -> Asked:
+    """`with_exported`, once the caller has given a range or a usual size. Otherwise a warning.
+
+    A program's bounds are often far wider than its requests, and too wide to check or compile.
+    """
+    exported = with_exported(file, asked)
+    if _wants_ranges(asked):
+        return exported
+    if unused := [f"--dim {n}={size}" for n, size in exported.dims.items() if n not in asked.dims]:
+        warnings.warn(
+            f"{model} has dynamic sizes, but is tuned for one value of each. For a model that "
+            f"takes them all, add {' '.join(unused)}, or narrower ranges.",
+            stacklevel=2,
+        )
+    return asked
 
 
 def require_every_range(file: ModelFile, asked: Asked) -> None:

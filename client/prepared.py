@@ -110,7 +110,7 @@ def _prepared(entry: Entry, file: ModelFile, options: Options) -> Prepared:
     own = asked = asked_for(entry.shapes, entry.dims, entry.usual)
     given = {} if entry.inputs is None else sample.matched(sample.read(entry.inputs), file.inputs)
     if not given and takes_ranges(options):
-        asked = exported_ranges.with_exported(file, own)
+        asked = exported_ranges.if_wanted(file, own, str(entry.model))
     preferred = exported_ranges.example_sizes(file, asked.dims.keys() - own.dims.keys())
     data = {} if entry.calibration is None else calibration.read(entry.calibration, file.inputs)
     settled = _settled(file, asked, given, data, preferred)

@@ -98,7 +98,7 @@ def test_what_cannot_be_exported_rightly_is_one_error(function, said, tmp_path, 
     assert capfd.readouterr() == ("", "")
 
 
-def test_a_saved_program_has_its_exported_ranges_unless_sizes_are_given(tmp_path):
+def test_a_saved_program_has_its_exported_ranges_only_if_ranges_are_asked_for(tmp_path):
     batch, path = {0: torch.export.Dim("n", max=8)}, tmp_path / "scorer.pt2"
     dynamic = {"ids": batch, "scale": None, "mask": batch}
     keywords = {"scale": 2, "mask": MASK}
@@ -106,15 +106,17 @@ def test_a_saved_program_has_its_exported_ranges_unless_sizes_are_given(tmp_path
     torch.export.save(program, path)
     with contextlib.ExitStack() as stack:
         file = open_model(path, stack)
+        with pytest.warns(UserWarning, match=r"add --dim batch=1\.\.8"):
+            assert not prepare(Entry(path), file).ranges
         for settings, rows in (
-            ({}, [0, 1]),
+            ({"usual": [{"batch": 2}]}, [0, 1]),
             ({"dims": {"batch": 3}}, [0, 1, 0]),
             ({"shapes": {"mask": (4, 3)}}, [0, 1, 0, 1]),
         ):
             model = prepare(Entry(path, **settings), file)
             assert [shape.sizes for shape in model.shapes] == [(len(rows), 3)] * 2
             ranges = [(each.name, each.low, each.high) for each in model.ranges]
-            assert ranges == ([] if settings else [("batch", 1, 8)])
+            assert ranges == ([("batch", 1, 8)] if "usual" in settings else [])
             np.testing.assert_array_equal(np.load(io.BytesIO(model.sample))["ids"], IDS[rows])
         with pytest.raises(BadInputError, match="scorer.pt2: the program refuses the inputs"):
             prepare(Entry(path, dims={"batch": 9}), file)

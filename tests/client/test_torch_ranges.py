@@ -5,9 +5,11 @@ import pytest
 import torch
 from torch.export import Dim
 
-from trimfleet.client import tune, tuning
+from trimfleet.cli.main import main
+from trimfleet.client import Budget, tune, tuning
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.ranges import Axis, Range, Usual
+from trimfleet.runtime import load
 
 
 class Cached(torch.nn.Module):
@@ -70,3 +72,28 @@ def test_dims_become_ranges_under_their_own_names(prepared):
 def test_a_range_that_cannot_be_kept_is_refused(prepared, settings, said):
     with pytest.raises(BadInputError, match=said):
         prepared(Branching(), torch.ones(3), **settings)
+
+
+@pytest.mark.sweep
+def test_the_tuned_module_takes_every_size_in_its_ranges(tmp_path):
+    module = torch.nn.TransformerEncoderLayer(32, 2, 64, batch_first=True).eval()
+    dynamic = ({0: Dim("batch", max=4), 1: Dim("length", max=40)},)
+    settings = {"budget": Budget(trials=2), "state": tmp_path, "usual": ["length=9"]}
+    fast = tune(module, torch.randn(2, 5, 32), dynamic_shapes=dynamic, **settings)
+    for sizes in ((1, 1), (3, 17), (4, 40)):
+        torch.testing.assert_close(fast(x := torch.randn(*sizes, 32)), module(x), rtol=0, atol=1e-4)
+    with pytest.raises(BadInputError, match=r"length is 41 .* tuned for 1\.\.40"):
+        fast(torch.randn(1, 41, 32))
+
+
+@pytest.mark.sweep
+def test_a_saved_program_is_tuned_for_its_example_unless_a_range_is_given(tmp_path, capfd):
+    module, wide = torch.nn.Linear(16, 8), ({0: Dim("n", max=2**30)},)
+    program = torch.export.export(module, (torch.ones(3, 16),), dynamic_shapes=wide)
+    torch.export.save(program, path := tmp_path / "m.pt2")
+    command = ["tune", str(path), f"--out={tmp_path}/o", f"--state={tmp_path}/s", "--trials=0"]
+    assert main(command) == 0 and not load(tmp_path / "o").manifest.ranges
+    assert "add --dim batch=1..1073741824" in capfd.readouterr().err
+    assert main([*command, "--dim=batch=1..9"]) == 0
+    model, x = load(tmp_path / "o"), torch.randn(7, 16)
+    np.testing.assert_allclose(model.run({"input": x.numpy()})[0], module(x).detach(), atol=1e-5)
