@@ -13,6 +13,8 @@ from trimfleet.runtime import load
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 MAX_BATCH, MAX_TOKENS = 32, 256
+# Twenty short questions are expected for each batch of sentences that is indexed.
+USUAL = ("batch_size=1,sequence_length=12:20", "batch_size=8,sequence_length=32:1")
 QUESTION = "How can I make my neural network answer sooner?"
 SENTENCES = (
     "The bakery opens at seven on weekdays.",
@@ -42,7 +44,8 @@ if not (folder / "manifest.json").exists():
     source = hf_hub_download(REPOSITORY, "onnx/model.onnx")
     tune = [sys.executable, "-m", "trimfleet.cli", "tune", source, "--inputs", sample]
     ranges = ["--dim", f"batch_size=1..{MAX_BATCH}", "--dim", f"sequence_length=1..{MAX_TOKENS}"]
-    subprocess.run([*tune, *ranges, "--time", "60s", "--out", folder], check=True)
+    usual = [word for sizes in USUAL for word in ("--usual", sizes)]
+    subprocess.run([*tune, *ranges, *usual, "--time", "60s", "--out", folder], check=True)
 
 model = load(folder)
 
