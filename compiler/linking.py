@@ -141,17 +141,21 @@ class Linker:
         return resolve(workload, chosen[workload.digest], self.target)[0].precision
 
     def layers(self, chosen: Chosen, names: Container[str]) -> tuple[Layer, ...]:
-        """The products that these entries call."""
+        """The products that these entries call. Versions of one kernel count once in each type."""
         entries = (entry for entry in self.entries if entry.name in names)
-        calls, layers = Counter(call.digest for entry in entries for call in entry.calls), []
+        calls = Counter(call.digest for entry in entries for call in entry.calls)
+        layers: dict[object, Layer] = {}
         scales = self.lowered.scales
         for number, (digest, workload) in enumerate(self.lowered.workloads.items(), 1):
             if calls[digest] and isinstance(workload.core, Conv | Matmul | Attention):
                 reads_bytes = workload.args[0].dtype == "uint8"
                 precision = Precision.INT8 if reads_bytes else self._precision(workload, chosen)
                 flops = round(calls[digest] * workload.flops * scales.get(digest, 1))
-                layers.append(Layer(task_name(number, workload), precision, calls[digest], flops))
-        return tuple(layers)
+                own = Layer(task_name(number, workload), precision, calls[digest], 0)
+                key = msgspec.structs.replace(workload, sizes=()).digest, precision
+                layer = layers.get(key, own)
+                layers[key] = msgspec.structs.replace(layer, flops=layer.flops + flops)
+        return tuple(layers.values())
 
     def _live(self, workload: Workload) -> dict[str, object]:
         """What a profile needs to count a live kernel's work at other sizes than the timed ones.

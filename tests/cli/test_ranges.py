@@ -154,6 +154,6 @@ def test_bfloat16_takes_ranges(tmp_path):
 def test_a_quantised_file_takes_ranges(tmp_path):
     path = quantised.quantised(saved(ranged_models.mlp(), tmp_path), "dynamic")
     job, _ = tuned(tmp_path, path, "--shape", "x=1..4x1..64x64", "--trials", "3")
-    assert job["precision"] == "int8"
+    assert [(each["precision"], each["calls"]) for each in job["layers"]] == [("int8", 1)] * 2
     feeds = [{"x": normal(*sizes, 64)} for sizes in ((1, 1), (3, 7), (4, 64))]
     assert relative_error(load(tmp_path / "out").run, tmp_path / "m.onnx", feeds) < 0.03

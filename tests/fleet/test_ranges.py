@@ -60,8 +60,7 @@ def test_ranges_from_flags_to_report(site, tmp_path, capsys, monkeypatch):
     agent.is_old, settings = True, {"dims": {NAME: (1, 9)}, "budget": Budget(trials=0)}
     (job,) = client.submit(model, **settings)
     assert "too old for ranges" in client.wait(job.id).failure.message
-    with pytest.raises(UnsuitableHostError, match="too old for ranges"):
-        client.plan([Entry(model, dims=settings["dims"])])
+    client.plan([Entry(model, dims=settings["dims"])])  # An embedded agent imports it instead.
 
     def as_an_old_scheduler(method, request, call=client._call):
         if isinstance(request, SubmitJobRequest):
