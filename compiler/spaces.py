@@ -63,13 +63,11 @@ def space_of(workload: Workload, target: Target, kind: SpaceKind = SpaceKind.OWN
             continue
         sketches.append(described)
         offers.insert(0 if leads else len(offers), offered)
-    if workload.typical and offers:  # Each sketch packs the weights in its own way.
-        sketches = [sketch for sketch in sketches if sketch.name == offers[0][0].sketch]
-        del offers[1:]
     turns = itertools.chain.from_iterable(itertools.zip_longest(*offers))
     starts = {start.key: start for start in turns if start}
     fallback = Candidate(workload.digest, PLAIN, PLAIN_VERSION)
-    return Space(tuple(sketches), tuple(starts.values()), fallback, errors)
+    one_sketch = bool(workload.typical)
+    return Space(tuple(sketches), tuple(starts.values()), fallback, errors, one_sketch)
 
 
 def _arguments(workload: Workload) -> dict[str, int]:

@@ -48,18 +48,26 @@ class Sketch(Struct, frozen=True):
 
 
 class Space(Struct, frozen=True):
-    """A task's candidates. `errors` has what each sketch raised that is left out for raising."""
+    """A task's candidates. `errors` has what each sketch raised that is left out for raising.
+
+    With `one_sketch`, a job searches only the sketch of the first start that it does not exclude.
+    The task shares packed weights with others, and each sketch packs them in its own way.
+    """
 
     sketches: tuple[Sketch, ...]
     starts: tuple[Candidate, ...]
     fallback: Candidate
     errors: dict[str, str] = {}
+    one_sketch: bool = False
 
     def without(self, names: Collection[str]) -> "Space":
-        """The space as it would be if the named sketches did not exist."""
+        """What a job searches if it excludes the named sketches."""
+        kept = [sketch.name for sketch in self.sketches if sketch.name not in names]
+        if self.one_sketch:
+            kept = [start.sketch for start in self.starts if start.sketch in kept][:1]
         return Space(
-            tuple(sketch for sketch in self.sketches if sketch.name not in names),
-            tuple(start for start in self.starts if start.sketch not in names),
+            tuple(sketch for sketch in self.sketches if sketch.name in kept),
+            tuple(start for start in self.starts if start.sketch in kept),
             self.fallback,
             {name: error for name, error in self.errors.items() if name not in names},
         )

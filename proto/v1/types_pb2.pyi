@@ -143,7 +143,7 @@ class Sketch(_message.Message):
     def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., knobs: _Optional[_Iterable[_Union[Knob, _Mapping]]] = ...) -> None: ...
 
 class Space(_message.Message):
-    __slots__ = ("sketches", "starts", "fallback", "errors")
+    __slots__ = ("sketches", "starts", "fallback", "errors", "one_sketch")
     class ErrorsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -155,11 +155,13 @@ class Space(_message.Message):
     STARTS_FIELD_NUMBER: _ClassVar[int]
     FALLBACK_FIELD_NUMBER: _ClassVar[int]
     ERRORS_FIELD_NUMBER: _ClassVar[int]
+    ONE_SKETCH_FIELD_NUMBER: _ClassVar[int]
     sketches: _containers.RepeatedCompositeFieldContainer[Sketch]
     starts: _containers.RepeatedCompositeFieldContainer[Candidate]
     fallback: Candidate
     errors: _containers.ScalarMap[str, str]
-    def __init__(self, sketches: _Optional[_Iterable[_Union[Sketch, _Mapping]]] = ..., starts: _Optional[_Iterable[_Union[Candidate, _Mapping]]] = ..., fallback: _Optional[_Union[Candidate, _Mapping]] = ..., errors: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    one_sketch: bool
+    def __init__(self, sketches: _Optional[_Iterable[_Union[Sketch, _Mapping]]] = ..., starts: _Optional[_Iterable[_Union[Candidate, _Mapping]]] = ..., fallback: _Optional[_Union[Candidate, _Mapping]] = ..., errors: _Optional[_Mapping[str, str]] = ..., one_sketch: _Optional[bool] = ...) -> None: ...
 
 class SketchFailure(_message.Message):
     __slots__ = ("sketch", "tasks", "error")

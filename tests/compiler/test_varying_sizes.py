@@ -107,7 +107,10 @@ def test_a_size_of_one_broadcasts_at_run_time(tmp_path):
     ("line", "said"),
     [
         ('y = Resize <mode="linear"> (some, , scales)', "Resize"),
-        ('y = AveragePool <kernel_shape=[1], auto_pad="SAME_UPPER"> (some)', "AveragePool"),
+        (
+            'y = AveragePool <kernel_shape=[3], strides=[2], auto_pad="SAME_UPPER"> (some)',
+            "AveragePool",
+        ),
     ],
 )
 def test_an_operator_that_cannot_take_such_a_size_is_named(line, said, tmp_path):
