@@ -1,5 +1,6 @@
 """One build of an operator is right at every size in its ranges, or is refused by name."""
 
+import numpy as np
 import pytest
 
 from support.live_cases import COMPILED, REFUSED, case
@@ -12,7 +13,7 @@ QUICK = ("attention with a cache", "slices with live bounds", "old upsampling")
 def assert_right(made, folder):
     model, ranges, tolerance = made()
     _, built = build_ranged(model, ranges, folder)
-    assert_right_at_many_sizes(built, model, ranges, folder, tolerance)
+    assert assert_right_at_many_sizes(built, model, ranges, folder, tolerance) > 1
 
 
 @pytest.mark.parametrize(
@@ -31,3 +32,14 @@ def test_a_refusal_says_why(reason, tmp_path):
 def test_an_operator_that_needs_tvms_runtime_is_refused(tmp_path):
     with pytest.raises(BadInputError, match="a model with ranges"):
         assert_right(case("float[b,H] x", "v, i = TopK(x, i3)"), tmp_path)
+
+
+def test_a_run_is_refused_where_a_zero_in_a_shape_would_mean_another_size(tmp_path):
+    """The remainder is zero at no end of the range, so no sample shows that."""
+    body = """k = Shape(x)  r = Mod(k, i9)  a = Slice(x, i0, r)  u = Unsqueeze(a, i0)
+    p = Concat <axis=0> (r, i_1)  y = Reshape(u, p)"""
+    model, ranges, _ = case("float[n] x", body)()
+    _, built = build_ranged(model, ranges, tmp_path)
+    assert built.run({"x": np.zeros(12, np.float32)})[0].shape == (3, 1)
+    with pytest.raises(BadInputError, match="floor"):
+        built.run({"x": np.zeros(18, np.float32)})

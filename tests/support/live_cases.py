@@ -173,7 +173,9 @@ COMPILED = {
         """a = AveragePool <kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1], ceil_mode=1> (x)
         c = AveragePool <kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1], ceil_mode=1, count_include_pad=1> (x)
         d = MaxPool <kernel_shape=[2,3], strides=[3,2], ceil_mode=1> (x)
-        f = MaxPool <kernel_shape=[2,2], strides=[2,2], pads=[1,1,1,1], ceil_mode=1> (x)""",
+        f = MaxPool <kernel_shape=[2,2], strides=[2,2], pads=[1,1,1,1], ceil_mode=1> (x)
+        g = AveragePool <kernel_shape=[2,2], strides=[3,3], ceil_mode=1, count_include_pad=1> (x)
+        j = AveragePool <kernel_shape=[2,3], strides=[4,2], dilations=[2,2], ceil_mode=1> (x)""",
     ),
     "a residual block": case(
         "float[b,8,h,w] x",
@@ -258,6 +260,12 @@ COMPILED = {
     "a zero in a live shape keeps the old size": case(
         "float[e,3] x", "k = Shape <end=1> (x)  p = Concat <axis=0> (i_1, k)  y = Reshape(x, p)"
     ),
+    "values that are always empty": case(
+        "float[b,n] x",
+        """a = Slice(x, end, i0, i1)  c = Reshape(a, i_1)  d = Tile(x, never)  f = Gather(a, s0)
+        g = Flatten <axis=0> (a)  j = Concat <axis=1> (a, x)""",
+        never=ints(2, 0),
+    ),
     "strided windows with same padding": case(
         "float[1,2,h,w] x",
         """y = MaxPool <kernel_shape=[3,2], strides=[2,2], auto_pad="SAME_UPPER"> (x)
@@ -321,6 +329,7 @@ REFUSED = {
         "float[1,1,h,w] x", 'y = Resize <mode="cubic", exclude_outside=1> (x, , k)', k=scales(2, 2)
     ),
     "Range with a size": case("float[n] x", "k = Size(x)  f = Cast <to=1> (k)  y = Range(half, f, half)"),
+    "MaxPool whose window may be larger": case("float[1,2,n] x", "y = MaxPool <kernel_shape=[2], strides=[2]> (x)"),
     "Hardmax of": case("float[b,n] x", "y = Hardmax(x)"),
     "EyeLike on a size": case("float[n,m] x", "y = EyeLike(x)"),
     "Conv on a size": case("float[1,2,W] x, float[3,2,b] k", "y = Conv(x, k)"),

@@ -63,7 +63,7 @@ def sizes_in(ranges, most):
 
 
 def assert_right_at_many_sizes(built, model, ranges, folder, tolerance=1e-5, most=60):
-    """At those that ONNX Runtime takes."""
+    """At those that ONNX Runtime takes, which it counts."""
     session, compared = cpu_session(model.SerializeToString(), folder), 0
     for seed, sizes in enumerate(sizes_in(ranges, most)):
         feed = feed_of(model, input_shapes(model, ranges, sizes), seed)
@@ -81,4 +81,4 @@ def assert_right_at_many_sizes(built, model, ranges, folder, tolerance=1e-5, mos
                 err_msg=f"{value.name} at {sizes}",
                 strict=True,
             )
-    assert compared > 1
+    return compared

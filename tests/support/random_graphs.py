@@ -1,7 +1,7 @@
 """Seeded random ONNX graphs of a few nodes, with sizes that depend on the data among them."""
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -310,14 +310,20 @@ RECIPES = [
 ]
 
 
-def random_graph(seed):
-    """The model, whose outputs are the results that no node reads, and two sets of inputs."""
+def random_graph(seed, *, ranged=False):
+    """The model, whose outputs are the results that no node reads, and two sets of inputs.
+
+    If it is `ranged`, most nodes would take other sizes of its first input, and no size depends on
+    the data.
+    """
     g = Graph(seed)
     dtype = g.one_of(F32, F32, F32, F32, F32, F64, I64, I32)
     image = (g.number(1, 2), g.one_of(3, 8, 16), g.number(3, 14), g.number(3, 14))
     other = [g.one_of(1, 2, 3, 6, 17, 40) for _ in range(g.number(1, 3))]
     g.values.append(g.input(dtype, g.one_of(image, other)))
     recipes = RECIPES + ([select, select, select, detect, by_shape, by_shape] if seed % 2 else [])
+    if ranged:
+        g.values[0], recipes = replace(g.values[0], varies=True), [*RECIPES, by_shape]
     wanted = g.number(3, 8)
     while len(g.nodes) < wanted:
         before = len(g.nodes), len(g.values), dict(g.makers), dict(g.feed)

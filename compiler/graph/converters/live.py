@@ -141,10 +141,16 @@ def _split(call: Call) -> Any:
     return [part_of(call, x, axis, *span) for span in zip(firsts, lengths, strict=False)]
 
 
+def _in_shape(x: Any, shape: Sequence[Extent]) -> Any:
+    """Relax's reshape would take a zero for the old size."""
+    sizes = dimensions(tuple(shape))
+    return op.broadcast_to(constant(0, dtype_of(x)), sizes) if 0 in shape else op.reshape(x, sizes)
+
+
 def _reshaped(call: Call, shape: Sequence[Extent]) -> Any:
     if not sizes_of(call).agree(math.prod(shape), math.prod(_shape(call))):
         raise UnsupportedError("to sizes that do not always hold its elements")
-    return op.reshape(call[0], dimensions(tuple(shape)))
+    return _in_shape(call[0], shape)
 
 
 def _unless_zero(call: Call, wanted: Extent, own: Extent) -> Extent:
@@ -195,9 +201,9 @@ def _tile(call: Call) -> Any:
     if varying.is_usual(call):
         return None
     axes = list(zip(_extents(call, 1), _shape(call), strict=True))
-    apart = op.reshape(call[0], dimensions(tuple(n for _, own in axes for n in (1, own))))
-    repeated = op.broadcast_to(apart, dimensions(tuple(itertools.chain(*axes))))
-    return op.reshape(repeated, dimensions(tuple(map(math.prod, axes))))
+    apart = _in_shape(call[0], [n for _, own in axes for n in (1, own)])
+    repeated = _emitted(call, op.broadcast_to(apart, dimensions(tuple(itertools.chain(*axes)))))
+    return _in_shape(repeated, list(map(math.prod, axes)))
 
 
 def _constant_of_shape(call: Call) -> Any:
@@ -259,7 +265,7 @@ def _gather(call: Call) -> Any:
     is_single = is_constant(indices) and (at := indices.value.numpy()).size == 1
     if is_single and -low(shape[axis]) <= at.item() < low(shape[axis]):
         part = part_of(call, call[0], axis, _place(at.item(), shape[axis]), 1)
-        return op.reshape(part, dimensions((*shape[:axis], *at.shape, *shape[axis + 1 :])))
+        return _in_shape(part, (*shape[:axis], *at.shape, *shape[axis + 1 :]))
     extent, zero = _holding(call, shape[axis], dtype_of(indices)), call.like(0, 1)
     places = op.where(op.less(indices, zero), op.add(indices, extent), indices)
     return op.take(call[0], places, axis, "clip")
@@ -293,11 +299,28 @@ def _pad_the_same(call: Call, taps: Sequence[int], value: float) -> None:
         call.inputs[0] = padded(call, call[0], axis, widths[::order], call.like(value))
 
 
+def _require_room(call: Call, taps: Sequence[int]) -> None:
+    """Where a strided window is larger than its padded input, ONNX gives no output, and ONNX
+    Runtime may give one.
+    """
+    if call.attrs.get("ceil_mode") or call.text("auto_pad", "").startswith("SAME"):
+        return
+    sizes, rank = sizes_of(call), len(taps)
+    pads, strides = call.attrs.get("pads", [0] * 2 * rank), call.attrs.get("strides", [1] * rank)
+    for axis, (n, reach) in enumerate(zip(_shape(call)[2:], _reaches(call, taps), strict=True)):
+        if is_live(n) and strides[axis] > 1:
+            lacking = greater(reach - n - pads[axis] - pads[rank + axis], 0)
+            if not sizes.agree(lacking, 0):
+                raise UnsupportedError("whose window may be larger than its input")
+            sizes.require(lacking, 0)
+
+
 def _conv(call: Call) -> None:
     """Its weights say how many channels it takes."""
     shape, weights = _shape(call), call.shape(1)
     channels = weights[1] * call.attrs.get("group", 1)
     call.inputs[0] = sizes_of(call).conformed(call[0], (shape[0], channels, *shape[2:]))
+    _require_room(call, weights[2:])
     _pad_the_same(call, weights[2:], 0)
 
 
@@ -306,6 +329,7 @@ def _pool(call: Call) -> None:
     branch. More padding does the same, unless a mean counts it.
     """
     attrs, extents = call.attrs, _shape(call)[2:]
+    _require_room(call, attrs["kernel_shape"])
     is_explicit = call.text("auto_pad", "NOTSET") == "NOTSET"
     if not (attrs.get("ceil_mode") and is_explicit and is_live(*extents)):
         return
@@ -334,6 +358,7 @@ CONVERTERS: dict[str, Converter] = {
     "Expand": _expand,
     "Flatten": _flatten,
     "Gather": _gather,
+    "LpPool": lambda call: _require_room(call, call.attrs["kernel_shape"]),
     "MatMul": _matmul,
     "MaxPool": _max_pool,
     "Pad": _pad,

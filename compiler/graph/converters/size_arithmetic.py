@@ -127,7 +127,8 @@ def on_sizes(name: str, call: Call, sizes: LiveSizes, fold: Fold) -> list[Any] |
     if name not in _ELEMENTWISE or not is_exact or (name == "Div" and "float" in dtype):
         return None
     apply = _remainder if call.attrs.get("fmod") else _ELEMENTWISE[name]
+    on_arrays: Callable[..., Any] = np.frompyfunc(apply, len(given), 1)
     try:
-        return [sizes.holding(np.frompyfunc(apply, len(given), 1)(*given), dtype)]
+        return [sizes.holding(on_arrays(*given), dtype)]
     except _UndecidedError:
         return None
