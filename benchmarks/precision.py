@@ -41,6 +41,8 @@ _FLAGS = set(Path("/proc/cpuinfo").read_text().split())
 HAS_BFLOAT16 = "avx512_bf16" in _FLAGS
 SATURATES = platform.machine() == "x86_64" and _FLAGS.isdisjoint({"avx512_vnni", "avx_vnni"})
 _SATURATING = "_saturating"
+INT8_ERROR_FACTOR = 1.5
+"""Two right int8 answers differ by up to about √2 times their distance from float32's."""
 
 
 def _source(folder: Path, precision: str) -> Path:
@@ -63,7 +65,7 @@ def _tune(folder: Path, precision: str) -> tuple[Path, Figures, float]:
 
 
 def peers_of(folder: Path, precision: str, feed: Mapping[str, Any]) -> dict[str, peers.Run]:
-    """Each peer in each setting that may be its best. Those that saturate are only shown."""
+    """Each peer in each setting that may be its best. One that saturates is only shown."""
     path = _source(folder, precision)
     openvino = functools.partial(peers.openvino_on, path, feed, THREADS)
     if precision == "bfloat16":
@@ -107,7 +109,9 @@ def measure(case: str) -> Figures:
     runs["control"] = runs["our"]  # The same model again, which shows the noise.
     calls = [functools.partial(run, feeds[0]) for run in runs.values()]
     times = dict(zip(runs, harness.in_turns(calls, _ROUNDS), strict=True))
-    peer = min((key for key in theirs if not key.endswith(_SATURATING)), key=times.__getitem__)
+    allowed = INT8_ERROR_FACTOR * errors.get("onnxruntime", 0)
+    right = (key for key in theirs if not key.endswith(_SATURATING) or errors[key] <= allowed)
+    peer = min(right, key=times.__getitem__)
     figures: Figures = {
         **{f"{key}_ms": times[key] for key in ("our", *theirs)},
         "peer": peer,

@@ -24,7 +24,7 @@ from benchmarks import harness, peers
 from benchmarks.cost_meter import metered
 from benchmarks.harness import Figures
 from benchmarks.paths import TRIMFLEET
-from benchmarks.precision import HAS_BFLOAT16, SATURATES, rms_error
+from benchmarks.precision import HAS_BFLOAT16, INT8_ERROR_FACTOR, SATURATES, rms_error
 from benchmarks.shape_models import folder_of
 from benchmarks.shape_requests import FAMILIES, Feed, Sizes, Stock, cache_of, decoder_feed
 from trimfleet.core.manifest import read_manifest
@@ -48,7 +48,7 @@ FIXED, _FIXED_SUFFIX = ("minilm", "resnet18"), "-fixed"
 _SIZES, _FIXED_PLACES = 12, (1, 5, 10)
 _TURN_S, _ROUNDS, _SLOW_ROUNDS = 0.1, 5, 3
 _PROMPT_TOKENS, _GENERATED_TOKENS = 21, 40
-_FLOAT_TOLERANCE, _INT8_ERROR_FACTOR = 1e-3, 1.5
+_FLOAT_TOLERANCE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -107,12 +107,13 @@ def _stock_of(name: str) -> Stock:
 
 
 def peers_of(name: str) -> dict[str, peers.Run]:
-    """Each peer in each setting that may be its best, except those whose int8 sums saturate."""
+    """Each peer in each setting that may be its best. The first is the reference."""
     path, is_int8 = folder_of(name) / "model.onnx", name.endswith("int8")
     saturates = is_int8 and SATURATES
     runs = {"onnxruntime": peers.onnx_runtime_on(path, THREADS, exact=saturates)}
-    if not saturates:
-        runs["openvino"] = peers.openvino_on(path, {}, THREADS)
+    runs["openvino"] = peers.openvino_on(path, {}, THREADS)
+    if saturates:  # Its default is faster, and is exact too for weights of seven bits.
+        runs["onnxruntime_default"] = peers.onnx_runtime_on(path, THREADS)
     if is_int8 and HAS_BFLOAT16:  # Its default there, for what is not quantised.
         runs["openvino_bf16"] = peers.openvino_on(path, {}, THREADS, "bf16")
     return runs
@@ -127,13 +128,12 @@ def _error(found: Sequence[Any], expected: Sequence[Any]) -> float:
 def tolerance(name: str, reference: peers.Run, feed: Feed) -> float:
     """The relative RMS error that outputs may have against `reference`, on the same file.
 
-    In int8, one rounding that falls the other way changes all later ones. Two right answers then
-    differ by up to about √2 times their distance from the float32 model.
+    In int8, one rounding that falls the other way changes all later ones.
     """
     if not name.endswith("_int8"):
         return _FLOAT_TOLERANCE
     floats = peers.onnx_runtime_on(folder_of(name.removesuffix("_int8")) / "model.onnx", THREADS)
-    return _INT8_ERROR_FACTOR * _error(reference(feed), floats(feed))
+    return INT8_ERROR_FACTOR * _error(reference(feed), floats(feed))
 
 
 def _seconds(call: Callable[[], Any]) -> float:
@@ -163,7 +163,7 @@ def at_size(ours: peers.Run, theirs: Mapping[str, peers.Run], feed: Feed) -> Fig
     expected = theirs["onnxruntime"](feed)
     error = _error(ours(feed), expected)
     times = _in_turns({"our": ours, **theirs}, feed)
-    peer = min(theirs, key=times.__getitem__)
+    peer = min(theirs, key=times.__getitem__)  # Even if it is wrong, which its error then shows.
     return {
         **{f"{key}_ms": times[key] for key in ("our", *theirs)},
         "peer": peer,

@@ -21,6 +21,8 @@ from trimfleet.runtime.tensors import Array
 
 Ints = tuple[int, ...]
 FLOAT_BYTES = 4
+SEVEN_BIT_LIMIT = 64
+"""Two products of such a weight and a uint8 add up within an int16."""
 
 
 def dense_strides(shape: Ints, order: Sequence[int] | None = None) -> Ints:
@@ -266,7 +268,7 @@ class Workload(Struct, frozen=True, omit_defaults=True):
 
     A `reduced` product may round its two operands to float16, and a `bfloat16` one to that type. A
     `direct` convolution must keep zeros and ties exact, so each output has to be computed from its
-    own window alone.
+    own window alone. A `seven_bit` product's weights lie within `SEVEN_BIT_LIMIT` of zero.
 
     A live workload has `sizes`: each symbol's value at which it is timed. Its kernels are right at
     all others too. Workloads that differ only in those are versions. They must pack their weights
@@ -282,6 +284,7 @@ class Workload(Struct, frozen=True, omit_defaults=True):
     bfloat16: bool = False
     sizes: Ints = ()
     typical: tuple[Point, ...] = ()
+    seven_bit: bool = False
 
     def encode(self) -> bytes:
         return msgspec.json.encode(self)

@@ -91,7 +91,8 @@ def _on_all_cores(threads: int) -> Iterator[None]:
 
 
 def measure_roofline(target: Target, weight_bytes: int) -> Roofline:
-    narrow = filter(None, (fastest(each, target) for each in (Precision.INT8, Precision.BFLOAT16)))
+    precisions = Precision.INT8, Precision.BFLOAT16
+    narrow = filter(None, (fastest(each, target, seven_bit=True) for each in precisions))
     in_cache = target.threads * target.cpu.l2_bytes // 2
     footprint_bytes = min(max(weight_bytes, in_cache), _MOST_FOOTPRINT_BYTES)
     with _on_all_cores(target.threads):

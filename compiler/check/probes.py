@@ -187,6 +187,8 @@ def inputs_of(workload: w.Workload) -> list[Array]:
     if workload.args[0].dtype == "uint8" and not isinstance(core, w.Lookup):
         if isinstance(core, w.Conv | w.Matmul):
             _patch_bytes(workload, *views[:2])
+        if workload.seven_bit:
+            inputs[1] //= 2
     elif isinstance(core, w.Attention):
         inputs[1] *= 6 / math.sqrt(views[0].shape[-1])  # Some keys then get most of the weight.
     elif isinstance(core, w.Extremes):  # In the corners, which a wrong bound would miss.

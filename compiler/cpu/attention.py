@@ -71,10 +71,14 @@ class FusedAttention(CpuSketch):
         channels = workload.out.shape[-1]
         shares, *others = likely_shares(workload, target, stealing=True)
         tiles = register_tile.likely_tiles(queries, keys, values["vectors"], target)
-        # The keys' last panel wastes nothing, so the widest tile is best if the channels fill it.
-        tiles.sort(
-            key=lambda tile: (bool(channels % min(channels, tile[1] * target.lanes)), -tile[1])
-        )
+        enough = min(register_tile.SUMS_IN_FLIGHT, math.prod(tiles[0]))
+
+        def drawbacks(tile: tuple[int, int]) -> tuple[bool, bool, int]:
+            """The keys' last panel wastes nothing, so the widest tile is best otherwise."""
+            is_ragged = bool(channels % min(channels, tile[1] * target.lanes))
+            return is_ragged, math.prod(tile) < enough, -tile[1]
+
+        tiles.sort(key=drawbacks)
         starts = [
             {"rows": height, "vectors": vectors, "block": nearest(values["block"], block)}
             | {"unroll": 4, "shares": shares}

@@ -30,7 +30,8 @@ class Microkernel:
 
     It needs one of the instruction-set `levels`, if any are named, and the CPU `flags`. It uses
     `spare` registers beside the tile's own. `llvm` defines functions that the instruction calls.
-    Without an `instruction`, it is plain arithmetic that any CPU runs.
+    Without an `instruction`, it is plain arithmetic that any CPU runs. A `seven_bit` one is exact
+    only for workloads that are.
     """
 
     name: str
@@ -43,6 +44,7 @@ class Microkernel:
     flags: tuple[str, ...] = ()
     spare: int = 0
     llvm: str = ""
+    seven_bit: bool = False
 
     @property
     def group(self) -> int:
@@ -98,6 +100,14 @@ def _pmaddwd(left: Expr, right: Expr, sums: Expr) -> Expr:
     return sums + tirx.call_llvm_pure_intrin(ir.type_of(sums), f"llvm.x86.{name}", *operands)
 
 
+def _pmaddubsw(left: Expr, right: Expr, sums: Expr) -> Expr:
+    lanes = ir.lanes_of(sums)
+    name = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}[lanes]
+    operands = (ir.reinterpreted(words, "int8") for words in (left, right))
+    pairs = tirx.call_llvm_pure_intrin(f"int16x{2 * lanes}", f"llvm.x86.{name}", *operands)
+    return _pmaddwd(pairs, ir.splat(tirx.const(1, "int16"), 2 * lanes), sums)
+
+
 def _dpbf16ps(left: Expr, right: Expr, sums: Expr) -> Expr:
     return tirx.call_pure_extern(ir.type_of(sums), "dpbf16ps", sums, left, right)
 
@@ -133,7 +143,16 @@ AVX_VNNI = Microkernel(
     levels=(_V3,),
     flags=("avx_vnni",),
 )
-# `vpmaddubsw` would take bytes, but it saturates. Widened to 16 bits, the sums are exact.
+# It adds two products in 16 bits, where those of larger weights would saturate.
+PMADDUBSW = Microkernel(
+    "pmaddubsw",
+    Precision.INT8,
+    *("uint8", "int8", "int32"),
+    _pmaddubsw,
+    levels=(_V4, _V3, "x86-64-v2"),
+    spare=1,
+    seven_bit=True,
+)
 PMADDWD = Microkernel(
     "pmaddwd",
     Precision.INT8,
@@ -160,10 +179,11 @@ AVX512_BF16 = Microkernel(
     llvm=_DPBF16PS,
 )
 
-MICROKERNELS = (FMA, AVX512_VNNI, AVX_VNNI, SDOT, PMADDWD, INT32, AVX512_BF16)
+MICROKERNELS = (FMA, AVX512_VNNI, AVX_VNNI, SDOT, PMADDUBSW, PMADDWD, INT32, AVX512_BF16)
 """Within each precision, the fastest comes first."""
 
 
-def fastest(precision: Precision, target: Target) -> Microkernel | None:
-    usable = (each for each in MICROKERNELS if each.runs_on(target))
+def fastest(precision: Precision, target: Target, *, seven_bit: bool = False) -> Microkernel | None:
+    exact = (each for each in MICROKERNELS if seven_bit or not each.seven_bit)
+    usable = (each for each in exact if each.runs_on(target))
     return next((each for each in usable if each.precision is precision), None)

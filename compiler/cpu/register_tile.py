@@ -17,7 +17,7 @@ from trimfleet.compiler.workload import Ints
 _CACHE_LINE = 16  # words
 # Two multiply-add units with a latency of four cycles need eight independent sums; a few more
 # ride out slow loads.
-_SUMS_IN_FLIGHT = 10
+SUMS_IN_FLIGHT = 10
 # Each row needs an address register.
 _MAX_ROWS = 12
 # In words. Weights that only one tile uses are fetched this far ahead.
@@ -51,7 +51,7 @@ def _promise(height: int, columns: int, target: Target, tile: tuple[int, int]) -
     sums, filled = mean_rows * vectors, columns / (ceil_div(columns, width) * width)
     # Weights come from farther away than broadcast values, so their loads count for more.
     loads_per_sum = (mean_rows + 2 * vectors) / sums
-    return filled * min(1, sums / _SUMS_IN_FLIGHT) / (1 + 0.2 * loads_per_sum)
+    return filled * min(1, sums / SUMS_IN_FLIGHT) / (1 + 0.2 * loads_per_sum)
 
 
 def likely_tiles(

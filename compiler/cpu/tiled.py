@@ -52,7 +52,8 @@ class Tiled(CpuSketch):
         self.flags, self.precision = microkernel.flags, microkernel.precision
 
     def suits(self, target: Target) -> bool:
-        return fastest(self.precision, target) is self.microkernel
+        best = fastest(self.precision, target, seven_bit=self.microkernel.seven_bit)
+        return best is self.microkernel
 
     def serves(self, workload: Workload, target: Target) -> bool:
         return self.microkernel.builds_for(target) and super().serves(workload, target)
@@ -62,6 +63,8 @@ class Tiled(CpuSketch):
             return False
         if self.precision is Precision.BFLOAT16:
             return workload.bfloat16
+        if self.microkernel.seven_bit:
+            return workload.seven_bit
         return workload.multiplies_integers == (self.precision is Precision.INT8)
 
     def leads(self, workload: Workload, target: Target) -> bool:
@@ -125,13 +128,15 @@ class Tiled(CpuSketch):
                     min(block, _MAX_STACK_BYTES // rows // step_bytes),
                 )
             cold = panels_outer or weight_bytes > target.cpu.l2_bytes
+            # LLVM regroups the separate integer adds of unrolled steps, and runs out of registers.
+            unrolls = high(product.run[0]) >= 32 and not self.microkernel.spare
             return {
                 "rows": rows,
                 "vectors": vectors,
                 "block": max(n for n in values["block"] if n <= block),
                 "depth": depth,
                 "panels_outer": int(panels_outer),
-                "unroll": nearest(values["unroll"], 4 if high(product.run[0]) >= 32 else 1),
+                "unroll": nearest(values["unroll"], 4 if unrolls else 1),
                 "prefetch": int(cold and workload.args[1].constant and height > rows),
                 "shares": shares[0],
             }

@@ -54,6 +54,12 @@ def _viewed(arg: w.Arg, view: n.View) -> w.Arg:
     return w.Arg.of(after.shape, after.strides, after.offset, dtype=arg.dtype)
 
 
+def _is_seven_bit(weights: "Stored | Array") -> bool:
+    if isinstance(weights, Stored):
+        return False
+    return bool(max(-int(weights.min()), int(weights.max())) <= w.SEVEN_BIT_LIMIT)
+
+
 def _broadcast(arg: w.Arg, shape: w.Ints) -> w.Arg:
     strides = (0,) * (len(shape) - len(arg.shape)) + arg.strides
     return w.Arg.of(shape, strides, arg.offset, constant=arg.constant, dtype=arg.dtype)
@@ -218,6 +224,8 @@ class Program(ABC):
             workload = msgspec.structs.replace(workload, reduced=True)
         if group[0].bfloat16 and not workload.depthwise:
             workload = msgspec.structs.replace(workload, bfloat16=True)
+        if workload.multiplies_integers and _is_seven_bit(sources[1]):
+            workload = msgspec.structs.replace(workload, seven_bit=True)
         # Only where it makes a difference, since it changes the workload's digest.
         if group[0] in self._direct and Winograd().fits(workload):
             workload = msgspec.structs.replace(workload, direct=True)

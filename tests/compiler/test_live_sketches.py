@@ -40,6 +40,7 @@ FAMILIES_OF = {
     "ranging": ("extremes",),
     "streaming": ("concat", "typed", "lookup"),
     **{name: (PRODUCTS[each.precision],) for name, each in NARROW.items()},
+    "tiled_pmaddubsw": ("seven-bit product",),
 }
 CASES = [(sketch, family) for sketch, families in FAMILIES_OF.items() for family in families]
 

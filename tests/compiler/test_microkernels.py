@@ -65,6 +65,7 @@ def right_with(microkernel, target, offer, examples):
     @settings(max_examples=examples)
     @given(data=st.data(), workload=PRODUCTS[microkernel.precision])
     def any_candidate_is_right(data, workload):
+        workload = msgspec.structs.replace(workload, seven_bit=microkernel.seven_bit)
         assert_right(data, workload, target, sketch)
 
     any_candidate_is_right()
@@ -124,6 +125,8 @@ def matmul(*dtypes, **flags):
         ("x86-64-v3", ["avx_vnni"], "tiled_avx_vnni", "{vex}\tvpdpbusd"),
         ("x86-64-v3", [], "tiled_pmaddwd", "vpmaddwd"),
         ("x86-64", [], "tiled_pmaddwd", "pmaddwd"),
+        ("x86-64-v4", [], "tiled_pmaddubsw", "vpmaddubsw\t%zmm"),
+        ("x86-64-v3", [], "tiled_pmaddubsw", "vpmaddubsw"),
         ("armv8-a", ["asimddp"], "tiled_sdot", "sdot"),
         ("x86-64-v4", ["avx512_bf16"], "tiled_avx512_bf16", "vdpbf16ps"),
     ],
@@ -131,6 +134,7 @@ def matmul(*dtypes, **flags):
 def test_a_cpu_starts_with_its_best_instruction(isa, flags, sketch, instruction):
     target = target_for(isa, flags)
     workload = matmul(bfloat16=True) if "bf16" in sketch else matmul("uint8", "int8", "int32")
+    workload = msgspec.structs.replace(workload, seven_bit=sketch == "tiled_pmaddubsw")
     start = space_of(workload, target).starts[0]
     code = code_of(workload, start, target).machine
     assert start.sketch == sketch

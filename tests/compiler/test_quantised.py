@@ -202,3 +202,12 @@ def test_quantised_weights_that_no_integer_kernel_takes_become_float_constants(t
     path = models.save(tmp_path / "m.onnx", text, q=weights, scales=(6,), two=np.array([2]))
     lowered, *_ = checked_by_layer(path, tmp_path)
     assert all(call.basic for call in lowered.calls) and len(lowered.calls) == 2
+
+
+@pytest.mark.parametrize("weight", [64, -64, 65, -65])
+def test_only_weights_whose_pairs_cannot_saturate_count_as_seven_bits(weight, tmp_path):
+    text = "m (uint8[5,64] x) => (int32[5,16] y) { y = MatMulInteger(x, k) }"
+    path = models.save(tmp_path / "m.onnx", text, k=np.full((64, 16), weight, np.int8))
+    lowered, model = build_model(path, tmp_path, Target.of(CPU, 2))
+    assert [each.seven_bit for each in products_of(lowered)] == [abs(weight) == 64]
+    assert (model.run({"x": np.full((5, 64), 255, np.uint8)})[0] == 64 * 255 * weight).all()

@@ -277,6 +277,9 @@ _FAMILIES = {
     "typed after a product": matmuls().flatmap(with_typed_steps),
     "part": with_gaps(st.one_of(matmuls(), convolutions(), dense_windows(), pools(), folds())),
     "int8 product": on_bytes(_PRODUCTS, weights="int8"),
+    "seven-bit product": on_bytes(_PRODUCTS, weights="int8").map(
+        lambda each: replace(each, seven_bit=True)
+    ),
     "bfloat16 product": _DENSE_PRODUCTS.map(lambda each: replace(each, bfloat16=True)),
     "int8 depthwise": on_bytes(convolutions(depthwise=True)),
     "int8 pool": on_bytes(pools()),
