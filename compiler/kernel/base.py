@@ -132,6 +132,7 @@ class Kernel(BaseKernel):
         self._sizes = []
         if not workload.sizes:
             return
+        self.has_live_sizes = True
         self._sizes.append(declare("sizes", len(workload.sizes), "int64", alignment=8))
         for number in sorted(symbol.number for symbol in workload.symbols):
             self.emit(tirx.Bind(variable(number), load(self._sizes[0], number).astype("int32")))

@@ -211,6 +211,7 @@ class Builder:
     def __init__(self, threads: int) -> None:
         self.threads = threads
         self._blocks: list[list[Any]] = [[]]
+        self.has_live_sizes = False
         self.llvm = ""
         """Functions in LLVM's language that the code calls. They are inlined."""
 
@@ -321,6 +322,8 @@ class Builder:
             # TVM's analyzer expands each bound variable wherever it is used, which for a chain
             # of polynomials takes exponential time. It does not look through memory.
             return self.register(value).get()
+        if self.has_live_sizes and type_of(value) == "int32":  # So does a chain of quotients.
+            value = self.register(value).get()
         var = tirx.Var("v", type_of(value))
         self._blocks[-1].append(tirx.Bind(var, value))
         return var
