@@ -25,6 +25,11 @@ _INDEX = "lowered.json"
 INTERFACE = "interface.onnx"
 
 
+def _at_any_size(workload: Workload) -> str:
+    """The same for all of its versions."""
+    return msgspec.structs.replace(workload, sizes=()).digest
+
+
 @dataclass(frozen=True)
 class Slot:
     """A weight of `size` bytes, unpacked; see `program.Weight`."""
@@ -142,9 +147,17 @@ class Lowered:
 
     def analysis(self, target: Target, kind: SpaceKind) -> Analysis:
         counts = Counter(workload.digest for workload in self.calls)
-        scales = self.scales
+        scales, versions = self.scales, Counter(map(_at_any_size, self.workloads.values()))
         tasks = (
-            task_of(number, workload, counts[digest], target, kind, scales.get(digest))
+            task_of(
+                number,
+                workload,
+                counts[digest],
+                target,
+                kind,
+                scales.get(digest),
+                versions[_at_any_size(workload)],
+            )
             for number, (digest, workload) in enumerate(self.workloads.items(), 1)
         )
         slots = [slot for each in self.regions or self.entries for slot in each.slots]

@@ -97,6 +97,7 @@ def task_of(
     target: Target,
     kind: SpaceKind,
     scale: float | None = None,
+    versions: int = 1,
 ) -> Task:
     floats = Precision.BFLOAT16 if workload.bfloat16 else Precision.FLOAT32
     return Task(
@@ -112,4 +113,5 @@ def task_of(
         weight_bytes=workload.weight_bytes,
         precision=Precision.INT8 if workload.multiplies_integers else floats,
         scale=scale,
+        versions=versions,
     )

@@ -92,7 +92,8 @@ class Task(Struct, frozen=True):
     that it may multiply in.
 
     A task of a model with ranges is timed at one size. Its time there, times `weight` and `scale`,
-    is its part of the model's mean time. Without ranges `scale` is None.
+    is its part of the model's mean time. Without ranges `scale` is None. So many `versions`, this
+    one among them, are the same operator at different sizes.
     """
 
     name: str
@@ -107,6 +108,7 @@ class Task(Struct, frozen=True):
     weight_bytes: int = 0
     precision: Precision = Precision.FLOAT32
     scale: float | None = None
+    versions: int = 1
 
     @property
     def scaled_weight(self) -> float:

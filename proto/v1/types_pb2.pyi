@@ -174,7 +174,7 @@ class SketchFailure(_message.Message):
     def __init__(self, sketch: _Optional[str] = ..., tasks: _Optional[_Iterable[str]] = ..., error: _Optional[str] = ...) -> None: ...
 
 class Task(_message.Message):
-    __slots__ = ("name", "workload", "definition", "kind", "weight", "flops", "moved_bytes", "space", "arguments", "weight_bytes", "precision", "scale")
+    __slots__ = ("name", "workload", "definition", "kind", "weight", "flops", "moved_bytes", "space", "arguments", "weight_bytes", "precision", "scale", "versions")
     class ArgumentsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -194,6 +194,7 @@ class Task(_message.Message):
     WEIGHT_BYTES_FIELD_NUMBER: _ClassVar[int]
     PRECISION_FIELD_NUMBER: _ClassVar[int]
     SCALE_FIELD_NUMBER: _ClassVar[int]
+    VERSIONS_FIELD_NUMBER: _ClassVar[int]
     name: str
     workload: str
     definition: bytes
@@ -206,7 +207,8 @@ class Task(_message.Message):
     weight_bytes: int
     precision: Precision
     scale: float
-    def __init__(self, name: _Optional[str] = ..., workload: _Optional[str] = ..., definition: _Optional[bytes] = ..., kind: _Optional[str] = ..., weight: _Optional[int] = ..., flops: _Optional[int] = ..., moved_bytes: _Optional[int] = ..., space: _Optional[_Union[Space, _Mapping]] = ..., arguments: _Optional[_Mapping[str, int]] = ..., weight_bytes: _Optional[int] = ..., precision: _Optional[_Union[Precision, str]] = ..., scale: _Optional[float] = ...) -> None: ...
+    versions: int
+    def __init__(self, name: _Optional[str] = ..., workload: _Optional[str] = ..., definition: _Optional[bytes] = ..., kind: _Optional[str] = ..., weight: _Optional[int] = ..., flops: _Optional[int] = ..., moved_bytes: _Optional[int] = ..., space: _Optional[_Union[Space, _Mapping]] = ..., arguments: _Optional[_Mapping[str, int]] = ..., weight_bytes: _Optional[int] = ..., precision: _Optional[_Union[Precision, str]] = ..., scale: _Optional[float] = ..., versions: _Optional[int] = ...) -> None: ...
 
 class Energy(_message.Message):
     __slots__ = ("component", "phase", "source", "method", "joules")

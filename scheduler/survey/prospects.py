@@ -23,7 +23,8 @@ _DRIFT, _CALL_US = 0.5, 200
 class Prospect:
     """`share` is of the model's time. `headroom` and `gain` are shares of the task's own.
 
-    `worth` is the gain for its cost, scaled so that it equals `gain` for an average task.
+    `worth` is the gain for its cost, scaled so that it equals `gain` for an average task. An
+    operator's versions make one task between them, or ranges would lower the bar for every trial.
     """
 
     search: TaskSearch
@@ -71,6 +72,7 @@ def prospects(
     times = [e.time_us or model_us * own / flops for e, own in zip(searches, work, strict=True)]
     total_us = max(sum(times), _DRIFT * model_us - _CALL_US) or 1
     usual_s, found = usual_trial_s(searches), []
+    operators = sum(1 / each.task.versions for each in searches)
     for search, time_us in zip(searches, times, strict=True):
         standings, share = search.standings, time_us / total_us
         headroom = _headroom(search.task, standings.best_us, roofline)
@@ -78,6 +80,6 @@ def prospects(
         if standings.device_s:
             known_s = standings.device_s + _COST_PRIOR_TRIALS * usual_s
             trial_s = known_s / (len(standings.gains) + _COST_PRIOR_TRIALS)
-        worth = len(searches) * share * gain * usual_s / trial_s
+        worth = operators * share * gain * usual_s / trial_s
         found.append(Prospect(search, time_us, share, headroom, gain, trial_s, worth))
     return found

@@ -11,6 +11,7 @@ from support.live_models import assert_right_at_many_sizes, build_ranged, ranges
 from trimfleet.compiler.build import packings_of
 from trimfleet.compiler.check.samples import Origin
 from trimfleet.compiler.spaces import space_of
+from trimfleet.core.model import SpaceKind
 from trimfleet.core.space import Candidate
 
 CONV = "m (float[n,32,h,w] x) => (float[n,64,h,w] y) { y = Conv <pads=[1,1,1,1]> (x, k) }"
@@ -22,6 +23,8 @@ def conv(tmp_path_factory):
     folder, model = tmp_path_factory.mktemp("conv"), models.model(CONV, k=(64, 32, 3, 3))
     lowered, built = build_ranged(model, ranges_of(model, ENDS), folder)
     versions = [each for each in lowered.workloads.values() if each.kind == "conv"]
+    tasks = lowered.analysis(TARGET, SpaceKind.OWN).tasks
+    assert [each.versions for each in tasks] == [3 if each.kind == "conv" else 1 for each in tasks]
     return folder, model, built, versions
 
 

@@ -40,6 +40,16 @@ def test_a_tasks_part_of_the_model_is_scaled():
     assert [(each.name, each.calls) for each in operators] == [("plain", 2), ("rare", 2)]
 
 
+def test_versions_divide_the_worth_of_their_operator():
+    def worths(*tasks):
+        searches = [TaskSearch(each, tuner_named("auto"), 0, None) for each in tasks]
+        return [each.worth for each in prospects(searches, None, 1000)]
+
+    whole, _ = worths(task("whole", 1.0), task("other", 1.0))
+    halves = (replace(task(name, 0.5), versions=2) for name in ("small", "large"))
+    assert worths(*halves, task("other", 1.0)) == pytest.approx([whole / 2, whole / 2, whole])
+
+
 def test_other_ranges_or_usual_sizes_make_another_job():
     fixed = Source("d", (InputShape("x", (4,)),))
     ranged = [replace(fixed, ranges=(Range("n", 1, high, (Axis("x", 0),)),)) for high in (8, 9)]
