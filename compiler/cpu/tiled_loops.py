@@ -4,7 +4,8 @@ Rows are all output pixels in one line, so a tile may wrap around the image's ed
 tiles well.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import cycle
 
 from trimfleet.compiler.cpu.product import Product
@@ -21,6 +22,7 @@ from trimfleet.compiler.workload import Conv
 
 # In words. A tile of less depth is over too soon.
 _WORTH_A_CALL = 32
+_FEW_TILES = 3
 
 
 class TiledLoops:
@@ -120,7 +122,22 @@ class TiledLoops:
 
         return lefts
 
-    def _block(self, inner: RegisterTile, batch: Expr, panel: Expr, block: Expr) -> None:
+    def _variants(
+        self, shared: RegisterTile, tile: Expr
+    ) -> Iterator[tuple[RegisterTile, Sequence[Expr]]]:
+        """A branch for each height. A kernel for few live rows has more, for a tile that is alone
+        and so must prefetch all of the weights itself.
+        """
+        k, tiles = self.k, self.rows.tiles
+        is_few = is_live(tiles) and self.knobs["prefetch"] and 1 < self.sharers <= _FEW_TILES
+        is_alone = bool(is_few) and tiles <= 1
+        branches = (replace(shared, sharers=1), is_alone), (shared, ir.negated(is_alone))
+        for inner, condition in branches:
+            if condition is not False:
+                with k.when(condition):
+                    yield from ((inner, own) for own in self.rows.variants(k, tile))
+
+    def _block(self, shared: RegisterTile, batch: Expr, panel: Expr, block: Expr) -> None:
         k, product = self.k, self.product
         partial = k.stack("partial", self.partial_size, self.microkernel.sum)
         origin = [k.let(at) for at in advance(k.origin, product.batch, batch)]
@@ -135,7 +152,7 @@ class TiledLoops:
             left = k.let(start + ir.locate(part * self.depth, product.left_depth))
             step = (batch * self.panels + panel) * product.depth + part * self.depth
             right, last = k.let(step * self.width), ir.equal(part, self.parts - 1)
-            for own in self.rows.variants(k, tile):
+            for inner, own in self._variants(shared, tile):
                 sums = inner.zeros(len(own))
                 if corrections is not None:
                     with k.when(ir.equal(part, 0)):
