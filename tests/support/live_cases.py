@@ -325,6 +325,7 @@ REFUSED = {
     "Slice that goes backward": case("float[n] x", "y = Slice(x, i_1, start, i0, i_1)"),
     "Squeeze without axes": case("float[b,1,3] x", "y = Squeeze(x)"),
     "Resize by 1.234": case("float[1,1,L] x", "y = Resize(x, , k)", k=scales(1.2345)),
+    "Resize by a scale that leaves": case("float[1,1,h,w] x", 'y = Resize <mode="linear"> (x, , k)', k=scales(1.5, 1.25)),
     "Resize with exclude_outside": case(
         "float[1,1,h,w] x", 'y = Resize <mode="cubic", exclude_outside=1> (x, , k)', k=scales(2, 2)
     ),

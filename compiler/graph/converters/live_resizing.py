@@ -5,7 +5,7 @@ it to the last pixel. So the tables are constants for the largest size, of which
 beginning. With any other ratio, each run computes its own tables.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from typing import Any
@@ -51,6 +51,17 @@ def _ratio(old: Extent, new: Extent) -> float:
     return float(np.float32(above / below)) if new * below == old * above else _FROM_SIZES
 
 
+def _may_be_a_copy(old: Sequence[Extent], scales: Sequence[float]) -> bool:
+    """Where the scales change no size, ONNX still interpolates, but ONNX Runtime copies."""
+    scaled = [(n, scale) for n, scale in zip(old, scales, strict=True) if scale != 1]
+
+    def keeps(n: Extent, scale: float, at_least: int) -> bool:
+        smallest = max(at_least, low(n))
+        return smallest <= high(n) and _scaled(smallest, scale) == smallest
+
+    return all(keeps(*each, 1) for each in scaled) and any(keeps(*each, 2) for each in scaled)
+
+
 def _axes(call: Call) -> list[Axis]:
     """Only those that change."""
     shape = sizes_of(call).shape_of(call[0])
@@ -59,6 +70,8 @@ def _axes(call: Call) -> list[Axis]:
     if (given := resizing.given_scales(call)) is not None:
         scales = list(map(float, given))
         new = [n if scale == 1 else _scaled(n, scale) for n, scale in zip(old, scales, strict=True)]
+        if _may_be_a_copy(old, scales):
+            raise UnsupportedError("by a scale that leaves small sizes as they are")
     elif call.text("keep_aspect_ratio_policy", "stretch") == "stretch":
         new = sizes_of(call).extents(call[3])
         scales = list(map(_ratio, old, new))
