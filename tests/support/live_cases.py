@@ -334,6 +334,7 @@ REFUSED = {
     "Hardmax of": case("float[b,n] x", "y = Hardmax(x)"),
     "EyeLike on a size": case("float[n,m] x", "y = EyeLike(x)"),
     "Conv on a size": case("float[1,2,W] x, float[3,2,b] k", "y = Conv(x, k)"),
+    "Conv with auto_pad": case("float[1,2,n] x", 'y = Conv <strides=[4], auto_pad="SAME_UPPER"> (x, k)', k=np.ones((2, 2, 1), np.float32)),
     "AveragePool with auto_pad": case(
         "float[1,2,n] x", 'y = AveragePool <kernel_shape=[3], strides=[2], auto_pad="SAME_UPPER"> (x)'
     ),

@@ -30,6 +30,8 @@ from trimfleet.compiler.live.formulas import Extent, Shape, is_live, low
 from trimfleet.runtime.tensors import Array
 
 op = relax.op
+_MOST_SKIPPED = 2
+"""With more between two windows, ONNX Runtime's `auto_pad` crops at some sizes. ONNX's does not."""
 
 
 def sizes_of(call: Call) -> LiveSizes:
@@ -294,6 +296,8 @@ def _pad_the_same(call: Call, taps: Sequence[int], value: float) -> None:
     for axis, (n, reach, stride) in enumerate(
         zip(extents, _reaches(call, taps), strides, strict=True), 2
     ):
+        if stride - reach > _MOST_SKIPPED:
+            raise UnsupportedError("with auto_pad and a stride far beyond its window")
         total = greater((n - 1) // stride * stride + reach - n, 0)
         widths = total // 2, total - total // 2
         call.inputs[0] = padded(call, call[0], axis, widths[::order], call.like(value))
