@@ -72,7 +72,7 @@ def _require_inside(ranges: Sequence[Range], point: Mapping[str, int], what: str
         if not each.low <= point.get(each.name, each.low) <= each.high:
             raise BadInputError(
                 f"{what} has {each.name}={point[each.name]}, which is outside the range "
-                f"{each.low}..{each.high}. Widen the range, or change the sample."
+                f"{each.low}..{each.high}. Choose a size within it, or tune for a wider range."
             )
 
 

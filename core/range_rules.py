@@ -153,8 +153,8 @@ def require_chosen(sizes: Mapping[str, int], ranges: Sequence[Range], flag: str)
             )
         if not own.low <= size <= own.high:
             raise BadInputError(
-                f"{flag} {name}={size} is outside the range {own.low}..{own.high}. Widen the "
-                "range, or give a size within it."
+                f"{flag} {name}={size} is outside the range {own.low}..{own.high}. Give a size "
+                "within it, or tune for a wider range."
             )
 
 
