@@ -62,7 +62,9 @@ def run_kernel(workload, candidate, inputs, target=TARGET, repeats=1):
         for threads in (*[target.threads] * repeats, 1, 5):
             arrays[-1][:] = poisoned(workload.out)
             kernel_in(Path(folder, "k.so"), symbol_of(workload), threads)(addresses_of(arrays))
-            outputs.add(arrays[-1].tobytes())
+            # A NaN's sign may differ between a vector loop and its remainder.
+            is_nan = np.isnan(arrays[-1])
+            outputs.add((arrays[-1][~is_nan].tobytes(), is_nan.tobytes()))
     assert len(outputs) == 1
     return arrays[-1].copy()
 
