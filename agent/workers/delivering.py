@@ -110,11 +110,11 @@ def _shares(model: Model, check: Check, threads: int) -> dict[str, float]:
         library = open_library((_OUT / LIBRARY).read_bytes(), _OUT / LIBRARY)
         model = PartitionedModel(model.manifest, library, _OUT / DROP_IN, threads)
     seconds: dict[str, float] = defaultdict(float)
-    for sized, feed in (each for each in check.timed if each[0].weight):
+    for feed, weight in check.usual:
         runs = [model.timed_entries(feed) for _ in range(_SHARE_RUNS)]
         for name in runs[0]:
             took = min(sum(s for _, s in run.get(name, ())) for run in runs)
-            seconds[name] += took * (sized.weight or 0)
+            seconds[name] += took * weight
     return {name: s / sum(seconds.values()) for name, s in seconds.items() if name != OWN_NODES}
 
 

@@ -109,12 +109,8 @@ def _in_onnx_runtime(
     folder = sessions.completed(Path("every region"))
     run = functools.partial(sessions.of_file(folder).run, None)
     if lowered.partition.steady:
-        found = replace(
-            found,
-            max_error=checks[WHOLE].every_size(run)
-            if step.assess
-            else checks[WHOLE].first_sample(run),
-        )
+        judge = Check.every_size if step.assess else Check.first_sample
+        found = replace(found, max_error=judge(checks[WHOLE], run))
     usual = timing.mixed(placing.usual_runs(run, checks[WHOLE]))
     latency_ms, spread_ms = timing.median_and_spread_ms(_timed(usual)[0])
     found = replace(found, latency_ms=latency_ms, spread_ms=spread_ms)

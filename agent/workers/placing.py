@@ -35,8 +35,8 @@ _CLEARLY_FASTER = 0.98
 
 
 def usual_runs(run: Run, check: Check) -> list[tuple[timing.Call, float]]:
-    """A call at each of the sizes that a model is timed at, with its weight."""
-    return [(functools.partial(run, feed), each.weight or 0.0) for each, feed in check.timed]
+    """A call at each of a model's usual sizes, with its weight."""
+    return [(functools.partial(run, feed), weight) for feed, weight in check.usual]
 
 
 def slow_operators(
@@ -51,9 +51,9 @@ def slow_operators(
         seconds = defaultdict(float, {"": 0.0})
         for name, plan in plans.items():
             operators = {call.name: call.plain for call in plan.calls}
-            for sized, feed in (each for each in checks[name].timed if each[0].weight):
+            for feed, weight in checks[name].usual:
                 for call, took in models[name].timed_calls(feed):
-                    seconds[operators[call]] += took * (sized.weight or 0)
+                    seconds[operators[call]] += took * weight
         for operator, total in seconds.items():
             runs[operator].append(total)
     least = max(_SLOW_S, _SLOW_SHARE * min(runs.pop("")))

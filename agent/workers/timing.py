@@ -43,7 +43,7 @@ class Mix:
     """
 
     def __init__(self, weighted: Iterable[tuple[Call, float]]) -> None:
-        self.weighted = [(call, weight) for call, weight in weighted if weight]
+        self.weighted = list(weighted)
         self._owed = [0.0] * len(self.weighted)
 
     def __call__(self) -> None:

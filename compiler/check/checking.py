@@ -194,6 +194,11 @@ class Check:
         timed = [each for each in self.sizes if each.weight is not None] or [Sized(0, {}, 1.0)]
         return [(each, self.sample(each.number).feed) for each in timed]
 
+    @property
+    def usual(self) -> list[tuple[dict[str, Array], float]]:
+        """Those of them that count in the mean, with their weights."""
+        return [(feed, each.weight) for each, feed in self.timed if each.weight]
+
     def model(self) -> onnx.ModelProto:
         """The one whose outputs are expected."""
         if self._nodes:

@@ -164,9 +164,8 @@ def fix_shapes(
         raise BadInputError("\n".join(problems))
     for each in ranges:
         for axis in each.axes:
-            inputs[names.index(axis.input)].type.tensor_type.shape.dim[
-                axis.index
-            ].dim_param = each.name
+            dims = inputs[names.index(axis.input)].type.tensor_type.shape.dim
+            dims[axis.index].dim_param = each.name
     del graph.input[:]
     graph.input.extend(inputs)
     model.ir_version = max(model.ir_version, 4)  # Before 4, initialisers had to be inputs.

@@ -4,15 +4,13 @@ import math
 
 import onnx
 
+from trimfleet.compiler.graph.live_sizes import MOST_SIZES
 from trimfleet.compiler.graph.reader import MAX_ELEMENTS
 from trimfleet.compiler.graph.source import set_sizes
 from trimfleet.compiler.live.formulas import shape_at
 from trimfleet.compiler.live.inputs import Live, Values
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.ranges import format_sizes
-
-# A larger constant is no size, axis or bound, so inference needs only its shape.
-_SETTING_SIZE = 64
 
 
 def _elements(model: onnx.ModelProto, live: Live, values: Values) -> dict[str, int]:
@@ -22,7 +20,7 @@ def _elements(model: onnx.ModelProto, live: Live, values: Values) -> dict[str, i
     for value, shape in zip(graph.input, live.inputs, strict=True):
         set_sizes(value.type.tensor_type, shape_at(shape, values))
     for each in source.initializer:
-        if math.prod(each.dims) <= _SETTING_SIZE and not each.external_data:
+        if math.prod(each.dims) <= MOST_SIZES and not each.external_data:
             graph.initializer.append(each)
         else:
             graph.input.append(
