@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from trimfleet.agent.config import AgentConfig
 from trimfleet.agent.daemon import serve
-from trimfleet.core.config import read_config
-from trimfleet.proto.daemon import run_embedded
-from trimfleet.proto.web import OFF
+from trimfleet.core.text.config import read_config
+from trimfleet.daemons.lifecycle import run_embedded
+from trimfleet.daemons.web import OFF
 
 
 async def main(address: str, state: str, file: str = "") -> None:

@@ -15,11 +15,12 @@ from msgspec.structs import replace
 
 from trimfleet.agent.config import AgentConfig
 from trimfleet.agent.daemon import serve
-from trimfleet.core.config import Bytes, Seconds, Tls, read_toml
 from trimfleet.core.errors import TrimfleetError
-from trimfleet.core.files import try_lock
-from trimfleet.core.order import Order
-from trimfleet.proto import channels, systemd, web
+from trimfleet.core.system.files import try_lock
+from trimfleet.core.text.config import Bytes, Seconds, Tls, read_toml
+from trimfleet.daemons import systemd, web
+from trimfleet.daemons.slurm_order import Order
+from trimfleet.transport import channels
 
 _PREFIX, _LOCK = "trimfleet-allocation-", "held"
 _TELL_SLURM_S, _LONGEST_COMMENT = 10, 500

@@ -4,8 +4,8 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from trimfleet.agent.cache import Cache
-from trimfleet.proto.transfer import BlobService
 from trimfleet.proto.v1 import blobs_pb2 as pb
+from trimfleet.transport.transfer import BlobService
 
 
 class CachedBlobService(BlobService):

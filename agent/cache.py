@@ -24,10 +24,10 @@ import structlog
 
 from trimfleet.agent.trimming import over_limit
 from trimfleet.agent.workers.environment import PLUGINS_VARIABLE
-from trimfleet.core import seals
-from trimfleet.core.blobs import Blobs, is_sound_blob
 from trimfleet.core.errors import NotFoundError, UnsuitableHostError, as_expected
-from trimfleet.core.files import key_of
+from trimfleet.core.system import seals
+from trimfleet.core.system.blobs import Blobs, is_sound_blob
+from trimfleet.core.system.files import key_of
 
 T = TypeVar("T")
 # Going through a full cache takes seconds, on the cores that are being timed, so trimming rests

@@ -6,9 +6,10 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from trimfleet.core.config import Bytes, Cores, DaemonConfig, Price, Seconds
 from trimfleet.core.errors import BadInputError
-from trimfleet.proto import channels, web
+from trimfleet.core.text.config import Bytes, Cores, DaemonConfig, Price, Seconds
+from trimfleet.daemons import web
+from trimfleet.transport import channels
 
 Watts = Annotated[float, Meta(gt=0, le=10_000)]
 Count = Annotated[int, Meta(ge=1)]

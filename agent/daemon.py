@@ -20,11 +20,12 @@ from trimfleet.agent.service import AgentService
 from trimfleet.agent.streams import Streams
 from trimfleet.agent.workers.client import Workers
 from trimfleet.core.errors import BadInputError
-from trimfleet.proto import channels, web
-from trimfleet.proto.credentials import Guard
-from trimfleet.proto.daemon import Daemon, Signals, own_credentials, owning
-from trimfleet.proto.identity import Role
+from trimfleet.daemons import web
+from trimfleet.daemons.lifecycle import Daemon, Signals, own_credentials, owning
 from trimfleet.proto.v1 import agent_pb2_grpc, scheduler_pb2
+from trimfleet.transport import channels
+from trimfleet.transport.credentials import Guard
+from trimfleet.transport.identity import Role
 
 log = structlog.get_logger()
 

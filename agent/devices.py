@@ -7,12 +7,12 @@ import platform
 
 from trimfleet.agent.config import AgentConfig
 from trimfleet.agent.gpus import Card
-from trimfleet.core import host
 from trimfleet.core.device import Cpu, Device
 from trimfleet.core.errors import BadInputError, UnsuitableHostError
-from trimfleet.core.host import SYSFS_CPU
-from trimfleet.core.text import listed
-from trimfleet.core.units import parse_bytes, parse_cores
+from trimfleet.core.system import host
+from trimfleet.core.system.host import SYSFS_CPU
+from trimfleet.core.text.units import parse_bytes, parse_cores
+from trimfleet.core.text.user_text import listed
 
 # For hosts that do not describe their caches. Only starts depend on these.
 _TYPICAL_CACHES = {1: 32 * 2**10, 2: 512 * 2**10, 3: 0}

@@ -17,10 +17,10 @@ from trimfleet.agent.meters.accountant import BaseAccountant
 from trimfleet.agent.workers.client import Workers
 from trimfleet.core.cost import EnergySource
 from trimfleet.core.errors import TrimfleetError
-from trimfleet.core.host import default_state
-from trimfleet.core.units import format_bytes
-from trimfleet.proto.daemon import own_credentials
-from trimfleet.proto.identity import Role
+from trimfleet.core.system.host import default_state
+from trimfleet.core.text.units import format_bytes
+from trimfleet.daemons.lifecycle import own_credentials
+from trimfleet.transport.identity import Role
 
 _LANDLOCK = "use Linux 5.13 or later with `landlock` in the kernel's lsm= list"
 _SECCOMP = "use a kernel, and a container profile, that allow seccomp filters"

@@ -13,7 +13,7 @@ import pynvml
 
 from trimfleet.core.device import Gpu, absent_gpu
 from trimfleet.core.errors import BadInputError
-from trimfleet.core.units import OLDEST_ARCH
+from trimfleet.core.text.units import OLDEST_ARCH
 
 # Power cap, hardware slowdown, and the two thermal reasons and the power brake. Idling and clocks
 # that an administrator has set are reasons too, but steady ones.

@@ -15,9 +15,9 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, generate_latest
 
 from trimfleet.agent.streams import Streams
 from trimfleet.core.trial import Outcome, Trial
-from trimfleet.proto import web
-from trimfleet.proto.credentials import Credentials
-from trimfleet.proto.metrics import CONTENT_TYPE, daemon_registry
+from trimfleet.daemons import web
+from trimfleet.daemons.metrics import CONTENT_TYPE, daemon_registry
+from trimfleet.transport.credentials import Credentials
 
 log = structlog.get_logger()
 

@@ -7,13 +7,13 @@ from typing import Any
 import structlog
 
 from trimfleet.core.errors import StandbyError, TrimfleetError
-from trimfleet.proto import channels
-from trimfleet.proto.credentials import Credentials
-from trimfleet.proto.dialling import verified_peer
-from trimfleet.proto.identity import Role
 from trimfleet.proto.status import translated
 from trimfleet.proto.v1 import scheduler_pb2 as pb
 from trimfleet.proto.v1 import scheduler_pb2_grpc
+from trimfleet.transport import channels
+from trimfleet.transport.credentials import Credentials
+from trimfleet.transport.dialling import verified_peer
+from trimfleet.transport.identity import Role
 
 _EVERY_S, _AGAIN_S, _TIMEOUT_S = 5, 1, 10
 

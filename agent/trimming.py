@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from trimfleet.core import seals
-from trimfleet.core.files import PARTIAL
+from trimfleet.core.system import seals
+from trimfleet.core.system.files import PARTIAL
 
 # A partial file that has not grown for so long was left by an agent that was killed.
 _ABANDONED_S = 600

@@ -12,18 +12,18 @@ import psutil
 
 from benchmarks import harness
 from benchmarks.daemons import Daemon, layers
-from trimfleet.core.config import Tls
-from trimfleet.core.files import digest_of
 from trimfleet.core.model import Analysis, Source
 from trimfleet.core.space import Candidate
+from trimfleet.core.system.files import digest_of
+from trimfleet.core.text.config import Tls
 from trimfleet.core.trial import Attempt, Conditions
-from trimfleet.proto import authority, channels
 from trimfleet.proto.convert import message, parse
-from trimfleet.proto.credentials import Credentials
-from trimfleet.proto.identity import Identity, Role
-from trimfleet.proto.transfer import put_requests
 from trimfleet.proto.v1 import agent_pb2 as pb
 from trimfleet.proto.v1 import agent_pb2_grpc, blobs_pb2_grpc, types_pb2
+from trimfleet.transport import authority, channels
+from trimfleet.transport.credentials import Credentials
+from trimfleet.transport.identity import Identity, Role
+from trimfleet.transport.transfer import put_requests
 
 BUILDS, STAGES = 2000, 4
 

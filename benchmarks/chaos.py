@@ -25,8 +25,8 @@ import onnxruntime
 from benchmarks.daemons import Daemon, layers
 from benchmarks.damage import WAYS, files_in, spoil
 from trimfleet.client import Budget, Client, Job, JobState, Search, StopRule
-from trimfleet.core.blobs import blobs_in
 from trimfleet.core.errors import NotFoundError
+from trimfleet.core.system.blobs import blobs_in
 from trimfleet.runtime import load
 
 KINDS = (

@@ -9,7 +9,7 @@ import msgspec
 from benchmarks import harness
 from benchmarks.paths import TRIMFLEET, model_path
 from trimfleet.core.job import Job
-from trimfleet.core.wording import shares_in_words
+from trimfleet.core.wording.advice import shares_in_words
 
 RATES, SLO = {"resnet18": 50, "mobilenet_v1": 20, "minilm": 8}, "200ms"
 AGENT = "watts_per_core = 8.0\nprice_per_hour = 0.10\n"

@@ -23,8 +23,8 @@ from benchmarks.daemons import Daemon, layers
 from benchmarks.paths import RESULTS_DIR, model_path
 from benchmarks.replay import Recording, ReplayAgent
 from trimfleet.client import JobState
-from trimfleet.core.blobs import Blobs
 from trimfleet.core.model import SpaceKind
+from trimfleet.core.system.blobs import Blobs
 from trimfleet.core.trial import Trial
 
 _LOOK_EVERY_S, _IDLE_S = 1.0, 10

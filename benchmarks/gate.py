@@ -11,8 +11,8 @@ import torch
 
 from benchmarks import harness, models
 from trimfleet.client.gate import Gate
-from trimfleet.core.arrivals import arrivals, percentile
 from trimfleet.runtime import load
+from trimfleet.runtime.load_generator import arrivals, percentile
 
 SERVED, TRAINED, RATE, SECONDS, ROUNDS = "mobilenet_v1", "smallcnn", 25.0, 20, 3
 BATCH_SIZES, SLO_OVER_ALONE = (1, 2, 4, 8, 16, 32), 2.0

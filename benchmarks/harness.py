@@ -19,7 +19,7 @@ from rich.table import Table
 
 from benchmarks.cost_meter import Cost, metered
 from benchmarks.paths import RESULTS_DIR, TRIMFLEET, model_path
-from trimfleet.core.host import class_prefix, cpu_model
+from trimfleet.core.system.host import class_prefix, cpu_model
 from trimfleet.core.trial import Trial
 from trimfleet.runtime import load
 

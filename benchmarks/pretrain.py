@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks import subspaces
 from benchmarks.paths import RECORDED_DIR, TRIMFLEET
 from benchmarks.replayed_search import records_of
-from trimfleet.scheduler.knowledge.records import Record, to_lines
+from trimfleet.scheduler.data.records import Record, to_lines
 
 
 def training_records() -> list[Record]:

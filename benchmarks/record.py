@@ -23,16 +23,16 @@ from benchmarks.daemons import Daemon
 from benchmarks.paths import RESULTS_DIR, model_path
 from benchmarks.subspaces import Recorded, Recordings
 from trimfleet.core.device import Device
-from trimfleet.core.files import digest_of
 from trimfleet.core.model import Analysis, Evaluation, Selection, Source
 from trimfleet.core.space import Candidate, Task
+from trimfleet.core.system.files import digest_of
 from trimfleet.core.trial import Attempt, Conditions, Trial
-from trimfleet.proto import channels
 from trimfleet.proto.convert import message, parse
-from trimfleet.proto.transfer import put_requests
 from trimfleet.proto.v1 import agent_pb2 as pb
 from trimfleet.proto.v1 import agent_pb2_grpc, blobs_pb2_grpc
 from trimfleet.scheduler.tuners.standings import Standings
+from trimfleet.transport import channels
+from trimfleet.transport.transfer import put_requests
 
 HELD_OUT = {"resnet18": 13, "mobilenet_v1": 17}
 TRAINING = {

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 from benchmarks.paths import RESULTS_DIR, ROOT, TRIMFLEET, model_path
-from trimfleet.core.host import class_prefix, cpu_model
+from trimfleet.core.system.host import class_prefix, cpu_model
 
 RELEASE = "f5f47d0"  # 0.1.0
 

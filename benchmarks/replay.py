@@ -11,19 +11,19 @@ import msgspec
 from msgspec.structs import replace
 
 from trimfleet.agent.streams import Streams
-from trimfleet.core.blobs import Blobs
 from trimfleet.core.cost import Cost
 from trimfleet.core.device import Cpu, Device
 from trimfleet.core.fleet import PROTOCOL, Description, Versions
 from trimfleet.core.model import Analysis, Evaluation, Selection
 from trimfleet.core.space import Candidate, Task
+from trimfleet.core.system.blobs import Blobs
 from trimfleet.core.trial import Attempt, Calibration, Measurement, Outcome, Purpose, Trial
-from trimfleet.proto import channels
 from trimfleet.proto.convert import message, parse
 from trimfleet.proto.status import Gate
-from trimfleet.proto.transfer import BlobService
 from trimfleet.proto.v1 import agent_pb2 as pb
 from trimfleet.proto.v1 import agent_pb2_grpc, blobs_pb2_grpc
+from trimfleet.transport import channels
+from trimfleet.transport.transfer import BlobService
 
 DEVICE = Device("cpu0", Cpu("replay", "x86-64", 0, 0, 0), (0,), 1, "none")
 

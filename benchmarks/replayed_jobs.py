@@ -1,4 +1,4 @@
-"""Runs the real survey, ranking and purse over recorded trials, on a simulated clock.
+"""Runs the real survey, ranking and shared over recorded trials, on a simulated clock.
 
 A model here is some recorded tasks, and its latency is the weighted sum of their recorded times.
 """
@@ -18,11 +18,11 @@ from trimfleet.core.space import Candidate, Task
 from trimfleet.core.subject import subject_of
 from trimfleet.core.trial import Trial
 from trimfleet.core.tune_spec import Search
+from trimfleet.filter.candidate_filter import CandidateFilter
 from trimfleet.filter.network import Network
-from trimfleet.filter.sieve import Sieve
-from trimfleet.scheduler.ranking.purse import Account, Phase, Purse
-from trimfleet.scheduler.ranking.ranking import FAIR_TRIAL, Entrant, Ranking, plateau_of
-from trimfleet.scheduler.survey import Proposal, Stop, Survey
+from trimfleet.scheduler.policy.ranking.budget import Account, GroupBudget, Status
+from trimfleet.scheduler.policy.ranking.ranking import WARM_UP, RankedJob, Ranking, plateau_of
+from trimfleet.scheduler.policy.survey import Proposal, Stop, Survey
 from trimfleet.scheduler.tuners import tuner_named
 
 
@@ -64,10 +64,12 @@ class _Running:
         self.job, self._site = job, site
         self._tables = {table.task.workload: table for table in job.tables}
         tasks, device = [table.task for table in job.tables], site.device
-        sieve = Sieve({t.workload: subject_of(t, device, device.threads) for t in tasks}, seed)
-        sieve.network, tuner = site.network, tuner_named(job.search.tuner)
-        self.survey = Survey(tasks, budget, seed, tuner, sieve, job.search)
-        self.survey.roofline = site.roofline
+        candidate_filter = CandidateFilter(
+            {t.workload: subject_of(t, device, device.threads) for t in tasks}, seed
+        )
+        candidate_filter.network, tuner = site.network, tuner_named(job.search.tuner)
+        self.survey = Survey(tasks, budget, seed, tuner, candidate_filter, job.search)
+        self.survey.record_roofline(site.roofline)
         self.survey.measured(self.survey.selection(), self._latency_us() / 1e3)
         self.out: list[Trial] = []
 
@@ -98,7 +100,7 @@ def replay(
     jobs: Sequence[ReplayedJob], site: Site, budget: Budget, seed: int, *, ranked: bool = True
 ) -> list[tuple[float, str]]:
     """Fills the jobs in, and returns each turn's time and job. A CPU second is a joule."""
-    ranking, purse, order = Ranking(), Purse(budget), itertools.count()
+    ranking, shared, order = Ranking(), GroupBudget(budget), itertools.count()
     running = {job.name: _Running(job, site, budget, seed) for job in jobs}
     devices = dict.fromkeys(running, frozenset(map(str, range(site.agents))))
     now, turns, due = 0.0, [], list[tuple[float, int, str]]()
@@ -106,18 +108,18 @@ def replay(
     standing_by: list[str] = []
 
     def account(name: str) -> None:
-        job, phase = running[name].job, Phase.ENDED
+        job, status = running[name].job, Status.ENDED
         if not job.stop:
-            tried = ranking.form_of(name).intervals >= FAIR_TRIAL
-            phase = Phase.TUNING if tried else Phase.FAIR_TRIAL
+            tried = ranking.form_of(name).intervals >= WARM_UP
+            status = Status.TUNING if tried else Status.WARM_UP
         trial_s = running[name].survey.trial_s
         spent = {StopReason.TRIALS: job.trials, StopReason.ENERGY: job.cpu_s}
         each = {StopReason.TRIALS: 1, StopReason.ENERGY: trial_s * site.device.threads}
-        purse.update(name, Account(phase, spent, len(running[name].out), each))
+        shared.update(name, Account(status, spent, len(running[name].out), each))
 
     def stops(name: str) -> bool:
         each = running[name]
-        each.job.stop = each.survey.stop() or purse.stop(name, now) or ranking.stop(name)
+        each.job.stop = each.survey.stop() or shared.stop(name, now) or ranking.stop(name)
         account(name)
         if each.job.stop:
             ranking.leave(name)
@@ -125,19 +127,19 @@ def replay(
 
     for job in jobs:
         plateau = plateau_of(job.search) if ranked else 0
-        ranking.join(Entrant(job.name, job.priority, None, plateau, job.race), Form())
+        ranking.join(RankedJob(job.name, job.priority, None, plateau, job.race), Form())
         ranking.move(job.name, Stage.SUSPENDED, now)
         account(job.name)
-    while not purse.closed:
+    while not shared.closed:
         for name in (seated := ranking.decide(now, devices)):
             if stops(name):
                 continue
-            if purse.room(name) == 0:
+            if shared.room(name) == 0:
                 ranking.move(name, Stage.WAITING, now)
                 standing_by.append(name)
             else:
                 each = running[name]
-                each.send(each.survey.propose(each.survey.allot(), purse.room(name)))
+                each.send(each.survey.propose(each.survey.allot(), shared.room(name)))
                 account(name)
                 turns.append((now, name))
                 takes_s = sum(trial.cost.device_s for trial in each.out)
@@ -150,7 +152,7 @@ def replay(
             each = running[name]
             if each.out:
                 interval = each.survey.end_interval(each.receive())
-                each.survey.pace.add(each.job.latency_us / 1e3, interval.cost_s)
+                each.survey.record_epoch(each.job.latency_us / 1e3, interval.cost_s)
                 ranking.report(name, interval)
             if not stops(name):
                 ranking.move(name, Stage.SUSPENDED, now)

@@ -10,12 +10,12 @@ from benchmarks.subspaces import Recorded, Recordings
 from trimfleet.core.space import Candidate
 from trimfleet.core.subject import subject_of
 from trimfleet.core.trial import Measurement, Purpose, Trial
+from trimfleet.filter.candidate_filter import CandidateFilter
 from trimfleet.filter.labels import cold_labels
 from trimfleet.filter.network import Network
 from trimfleet.filter.quality import NEAR_BEST
-from trimfleet.filter.sieve import Sieve
-from trimfleet.scheduler.knowledge.records import Record
-from trimfleet.scheduler.survey.search import BATCH, TaskSearch
+from trimfleet.scheduler.data.records import Record
+from trimfleet.scheduler.policy.survey.search import BATCH, TaskSearch
 from trimfleet.scheduler.tuners import Tuner
 from trimfleet.scheduler.tuners.blind import RandomSearch
 
@@ -61,8 +61,8 @@ class _Run:
     near_best_proposed: int = 0
 
 
-def _search(table: Table, tuner: type[Tuner], seed: int, sieve: Sieve) -> _Run:
-    search, run, spent_s = TaskSearch(table.task, tuner, seed, sieve), _Run(), 0.0
+def _search(table: Table, tuner: type[Tuner], seed: int, candidate_filter: CandidateFilter) -> _Run:
+    search, run, spent_s = TaskSearch(table.task, tuner, seed, candidate_filter), _Run(), 0.0
     standings = search.standings
     while not (run.to_near_best_s and run.to_rest_s):
         count, rival = search.wanted(), standings.best
@@ -70,7 +70,7 @@ def _search(table: Table, tuner: type[Tuner], seed: int, sieve: Sieve) -> _Run:
             run.to_rest_s, run.final = spent_s, table.cost_us[rival.key] / table.best_us
             run.trials, run.cold = len(standings.history), cold_labels(standings.history).sum()
             run.failed = sum(cost is None for _, cost in standings.history)
-            dropped = sieve.dropped[table.task.workload]
+            dropped = candidate_filter.dropped[table.task.workload]
             run.near_best_dropped = len(table.near_best & dropped)
             run.near_best_proposed = len(table.near_best & (dropped | standings.tried))
             continue
@@ -95,9 +95,11 @@ def replay(
     subjects = {
         r.task.workload: subject_of(r.task, device, device.threads) for r in recordings.tasks
     }
-    sieve = Sieve(subjects, seed)
-    sieve.network = network
-    runs = [_search(Table(recorded), tuner, seed, sieve) for recorded in recordings.tasks]
+    candidate_filter = CandidateFilter(subjects, seed)
+    candidate_filter.network = network
+    runs = [
+        _search(Table(recorded), tuner, seed, candidate_filter) for recorded in recordings.tasks
+    ]
 
     def total(name: str) -> float:
         return float(sum(getattr(run, name) for run in runs))

@@ -12,12 +12,12 @@ from collections import Counter, deque
 from dataclasses import dataclass
 
 from benchmarks import harness, subspaces
-from trimfleet.core.config import Seconds
-from trimfleet.scheduler.config import Pool
-from trimfleet.scheduler.forecast.work import Work
-from trimfleet.scheduler.pools.allocation import Allocation, Ending
-from trimfleet.scheduler.pools.market import Market, Need, Supply, Want, due_in
-from trimfleet.scheduler.pools.sizing import Sizer, offer_of
+from trimfleet.core.text.config import Seconds
+from trimfleet.scheduler.data.allocation import Allocation, Ending
+from trimfleet.scheduler.data.pool import Pool
+from trimfleet.scheduler.policy.autoscaling.market import Market, Need, Supply, Want, due_in
+from trimfleet.scheduler.policy.autoscaling.sizing import Sizer, offer_of
+from trimfleet.scheduler.policy.forecast.work import Work
 
 JOBS, TRIALS, SERIAL_S, DEADLINE_S, SEEDS = 1200, 600, 25.0, 7200, 5
 ON_DEMAND_PRICE, REVOCABLE_PRICE, START_UP_S = 0.40, 0.12, 90

@@ -19,9 +19,9 @@ from benchmarks.paths import RECORDED_DIR, TRIMFLEET, model_path
 from trimfleet.core.job import Job
 from trimfleet.core.load import BATCH, THREADS, Control
 from trimfleet.core.serving import Point
-from trimfleet.scheduler.serving.settings import next_setting
-from trimfleet.scheduler.serving.throttling import SAMPLES
-from trimfleet.scheduler.serving.verdict import by_merit
+from trimfleet.scheduler.jobs.serving.throttling import SAMPLES
+from trimfleet.scheduler.policy.throttling.settings import next_setting
+from trimfleet.scheduler.policy.throttling.verdict import by_merit
 
 SEEDS, WITHIN, MODELLED_NOISE = 100, 1.05, 0.02
 MODEL, BATCHES, ROUNDS = "encoder", (*range(1, 17), 20, 24, 28, 32), 3

@@ -18,8 +18,8 @@ from trimfleet.core.serving import (
     Throttled,
     ThrottleSpec,
 )
-from trimfleet.core.units import format_joules
-from trimfleet.core.wording import (
+from trimfleet.core.text.units import format_joules
+from trimfleet.core.wording.advice import (
     control_in_words,
     setting_in_words,
     shares_in_words,

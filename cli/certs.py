@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from trimfleet.cli.exit_status import DONE
 from trimfleet.core.errors import BadInputError, TrimfleetError
-from trimfleet.core.text import printable
-from trimfleet.proto import authority
-from trimfleet.proto.identity import Identity, Role
+from trimfleet.core.text.user_text import printable
+from trimfleet.transport import authority
+from trimfleet.transport.identity import Identity, Role
 
 
 @contextlib.contextmanager

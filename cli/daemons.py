@@ -7,13 +7,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from trimfleet.cli.exit_status import DONE
-from trimfleet.core.config import Tls, read_config, read_toml
-from trimfleet.core.host import default_state
-from trimfleet.core.text import printable
-from trimfleet.core.units import counted
-from trimfleet.proto.daemon import owning
-from trimfleet.proto.identity import Role
-from trimfleet.proto.systemd import configure_logs
+from trimfleet.core.system.host import default_state
+from trimfleet.core.text.config import Tls, read_config, read_toml
+from trimfleet.core.text.units import counted
+from trimfleet.core.text.user_text import printable
+from trimfleet.daemons.lifecycle import owning
+from trimfleet.daemons.systemd import configure_logs
+from trimfleet.transport.identity import Role
 
 
 def _flags(args: argparse.Namespace) -> dict[str, Any]:

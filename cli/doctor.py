@@ -7,8 +7,8 @@ from trimfleet.agent.config import AgentConfig
 from trimfleet.agent.doctor import examine
 from trimfleet.cli.exit_status import DONE, FAILED
 from trimfleet.cli.json_lines import print_json
-from trimfleet.core.config import read_config
-from trimfleet.core.text import printable
+from trimfleet.core.text.config import read_config
+from trimfleet.core.text.user_text import printable
 
 
 def run(args: argparse.Namespace) -> int:

@@ -18,10 +18,10 @@ from trimfleet.cli.submission import connect_or_embed
 from trimfleet.client import Client
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.history import JobTrial, UsageTotal, trial_line
-from trimfleet.core.host import default_state
-from trimfleet.core.text import printable_lines
+from trimfleet.core.system.host import default_state
+from trimfleet.core.text.units import counted
+from trimfleet.core.text.user_text import printable_lines
 from trimfleet.core.trial import Outcome, Trial
-from trimfleet.core.units import counted
 
 Args = argparse.Namespace
 _SHOWN_OF_AN_ERROR = 200

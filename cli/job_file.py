@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from trimfleet.core import size_text, units
-from trimfleet.core.config import Seconds, Section, read_toml
 from trimfleet.core.errors import BadInputError
+from trimfleet.core.text import size_text, units
+from trimfleet.core.text.config import Seconds, Section, read_toml
 
 # Not tuple[int, int]: beside a constrained int, that crashes msgspec.
 _Ends = Annotated[tuple[int, ...], Meta(min_length=2, max_length=2)]

@@ -13,7 +13,7 @@ from trimfleet.cli.progress import say
 from trimfleet.cli.submission import connect_or_embed
 from trimfleet.client import Client
 from trimfleet.core.knowledge import FilterVersion
-from trimfleet.core.units import counted
+from trimfleet.core.text.units import counted
 
 Args = argparse.Namespace
 

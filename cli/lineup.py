@@ -21,8 +21,8 @@ from trimfleet.core.knowledge import FilterMode
 from trimfleet.core.model import Options, Source, SpaceKind
 from trimfleet.core.precision import Precision
 from trimfleet.core.ranges import Usual
+from trimfleet.core.text.units import format_shape
 from trimfleet.core.tune_spec import Search, StopRule, Strategy, TuneSpec, require_narrowing
-from trimfleet.core.units import format_shape
 
 _MAX_FOLDER_BYTES = 200
 

@@ -12,7 +12,7 @@ from rich.text import Text
 from trimfleet.cli import exit_status
 from trimfleet.cli.json_lines import print_json
 from trimfleet.cli.progress import console
-from trimfleet.core.text import printable, printable_lines
+from trimfleet.core.text.user_text import printable, printable_lines
 
 # A spreadsheet runs a cell that starts with one of these, or with its full-width form.
 _FORMULA_SIGNS = ("=", "+", "-", "@")

@@ -14,7 +14,7 @@ from trimfleet.core.manifest import read_manifest
 from trimfleet.core.model import Performance
 from trimfleet.core.ranges import format_sizes
 from trimfleet.core.run_sizes import sizes_for
-from trimfleet.core.text import printable
+from trimfleet.core.text.user_text import printable
 
 
 def _total_us(found: Performance) -> float:

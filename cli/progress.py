@@ -11,8 +11,8 @@ from rich.console import Console
 
 from trimfleet.core.forecast import remaining
 from trimfleet.core.job import Event, Job
-from trimfleet.core.text import printable
-from trimfleet.core.units import counted
+from trimfleet.core.text.units import counted
+from trimfleet.core.text.user_text import printable
 
 _NOTABLE_WAIT_S = 4
 _SAID = (

@@ -9,7 +9,7 @@ from trimfleet.cli.listing import listing, print_table, tell
 from trimfleet.cli.submission import connect, connect_or_embed, settings_of
 from trimfleet.core.fleet import PoolStatus
 from trimfleet.core.forecast import Mix, Plan
-from trimfleet.core.units import counted, format_joules, format_seconds
+from trimfleet.core.text.units import counted, format_joules, format_seconds
 
 
 def _machines(mix: Mix) -> str:

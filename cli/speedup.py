@@ -13,7 +13,7 @@ from trimfleet.core.comparison import Comparison, compare, payback
 from trimfleet.core.errors import TrimfleetError
 from trimfleet.core.job import Job, JobState
 from trimfleet.core.model import Evaluation, SizeTiming
-from trimfleet.core.units import counted
+from trimfleet.core.text.units import counted
 
 _MAX_TIMINGS = 3
 

@@ -7,12 +7,12 @@ from msgspec.structs import replace
 
 from trimfleet.cli.exit_status import DONE
 from trimfleet.cli.listing import tell
-from trimfleet.core.config import read_toml
-from trimfleet.core.units import format_bytes
+from trimfleet.core.text.config import read_toml
+from trimfleet.core.text.units import format_bytes
 from trimfleet.scheduler.config import SchedulerConfig
-from trimfleet.scheduler.site import upkeep
-from trimfleet.scheduler.site.places import Places
+from trimfleet.scheduler.maintenance import upkeep
 from trimfleet.scheduler.store.engines import name_of
+from trimfleet.scheduler.store.places import Places
 
 
 def _places(args: argparse.Namespace) -> Places:

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from trimfleet.core.errors import TrimfleetError
-from trimfleet.core.text import printable, printable_lines
+from trimfleet.core.text.user_text import printable, printable_lines
 
 
 def print_error(message: object) -> None:

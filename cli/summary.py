@@ -14,14 +14,14 @@ from trimfleet.client.destination import DELIVERED, delivered_as
 from trimfleet.core.comparison import Verdict, compare
 from trimfleet.core.cost import Component, EnergySource, Usage
 from trimfleet.core.job import Filtering, Job, StopReason
-from trimfleet.core.layers import accuracy_in_words, layers_in_words, main_precision
 from trimfleet.core.manifest import DROP_IN, REPORT
 from trimfleet.core.model import Evaluation, SizeTiming
-from trimfleet.core.range_wording import MEAN, ranges_in_words
 from trimfleet.core.ranges import Range, format_sizes
 from trimfleet.core.space import SketchFailure
-from trimfleet.core.text import listed, printable
-from trimfleet.core.units import counted, format_share
+from trimfleet.core.text.units import counted, format_share
+from trimfleet.core.text.user_text import listed, printable
+from trimfleet.core.wording.layers import accuracy_in_words, layers_in_words, main_precision
+from trimfleet.core.wording.ranges import MEAN, ranges_in_words
 
 _REASONS = {
     StopReason.TIME: "the time was spent",

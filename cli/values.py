@@ -6,8 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from trimfleet.core import size_text, units
 from trimfleet.core.errors import BadInputError
+from trimfleet.core.text import size_text, units
 
 T = TypeVar("T")
 

@@ -11,7 +11,6 @@ from trimfleet.client.serving import Traffic
 from trimfleet.client.submitting import Settings
 from trimfleet.client.tuning import tune
 from trimfleet.core.budget import Budget
-from trimfleet.core.config import Tls
 from trimfleet.core.cost import Objective
 from trimfleet.core.history import Grouping
 from trimfleet.core.job import Job, JobState
@@ -19,6 +18,7 @@ from trimfleet.core.knowledge import FilterMode
 from trimfleet.core.model import Options, SpaceKind
 from trimfleet.core.precision import Precision
 from trimfleet.core.serving import Sampling
+from trimfleet.core.text.config import Tls
 from trimfleet.core.trial import Limits
 from trimfleet.core.tune_spec import Search, StopRule, Strategy
 

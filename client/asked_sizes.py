@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from trimfleet.core import size_text
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.ranges import Usual
-from trimfleet.core.size_text import Dim, Size
+from trimfleet.core.text import size_text
+from trimfleet.core.text.size_text import Dim, Size
 
 GivenSize = int | str | range | Sequence[int]
 GivenUsual = str | Mapping[str, int] | tuple[Mapping[str, int], float] | Usual

@@ -19,8 +19,8 @@ from trimfleet.client.sizes import Input, Shape
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.model import numbered_key
 from trimfleet.core.ranges import sizes_of
-from trimfleet.core.text import listed
-from trimfleet.core.units import counted, format_shape
+from trimfleet.core.text.units import counted, format_shape
+from trimfleet.core.text.user_text import listed
 
 LEAST_SAMPLES = 4
 _HOW = "Give an array for each input, with one more leading axis: a sample each."

@@ -13,7 +13,6 @@ from trimfleet.client import destination
 from trimfleet.client.history import HistoryCalls
 from trimfleet.client.knowledge import KnowledgeCalls
 from trimfleet.client.serving import ServingCalls
-from trimfleet.core.blobs import verified_write
 from trimfleet.core.errors import TrimfleetError, UnavailableError, UnsuitableHostError
 from trimfleet.core.fleet import AgentStatus
 from trimfleet.core.job import Event, Job, JobState, Selector
@@ -21,6 +20,7 @@ from trimfleet.core.manifest import read_manifest
 from trimfleet.core.model import Performance
 from trimfleet.core.ranking import Place
 from trimfleet.core.run_sizes import sizes_for
+from trimfleet.core.system.blobs import verified_write
 from trimfleet.proto.convert import message, parse
 from trimfleet.proto.v1 import scheduler_pb2 as pb
 

@@ -8,16 +8,16 @@ from typing import Any, Self, TypeVar
 import tenacity
 
 from trimfleet.client.upload import Upload
-from trimfleet.core.config import Tls
 from trimfleet.core.errors import BadInputError, LimitError, StandbyError, UnavailableError
 from trimfleet.core.manifest import DROP_IN, RUNNABLE, drop_in_of, read_manifest
-from trimfleet.core.units import format_bytes
-from trimfleet.proto import channels
-from trimfleet.proto.credentials import Credentials
-from trimfleet.proto.dialling import verified_peer
-from trimfleet.proto.identity import Role
+from trimfleet.core.text.config import Tls
+from trimfleet.core.text.units import format_bytes
 from trimfleet.proto.status import translated
 from trimfleet.proto.v1 import blobs_pb2, blobs_pb2_grpc
+from trimfleet.transport import channels
+from trimfleet.transport.credentials import Credentials
+from trimfleet.transport.dialling import verified_peer
+from trimfleet.transport.identity import Role
 
 T = TypeVar("T")
 _TIMEOUT_S = 30

@@ -13,7 +13,7 @@ import tenacity
 
 from trimfleet.core import manifest
 from trimfleet.core.errors import BadInputError
-from trimfleet.core.files import PARTIAL, digest_of, key_of, partial_name
+from trimfleet.core.system.files import PARTIAL, digest_of, key_of, partial_name
 
 OURS = (manifest.LIBRARY, manifest.WEIGHTS, manifest.TRIALS, manifest.REPORT, manifest.MANIFEST)
 _MARKS = {

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from trimfleet.core.errors import BadInputError, TrimfleetError, error_for
-from trimfleet.core.files import try_lock
-from trimfleet.core.host import default_state
+from trimfleet.core.system.files import try_lock
+from trimfleet.core.system.host import default_state
 
 _LOCK, _SOCKET, _CONFIG = "embedded.lock", "embedded.socket", "embedded-agent.toml"
 _STOP_PATIENCE_S, _LOOK_EVERY_S = 10, 0.1

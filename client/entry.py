@@ -12,8 +12,8 @@ from trimfleet.client.asked_sizes import GivenSize, GivenUsual
 from trimfleet.client.files import as_text
 from trimfleet.core.model import Options
 from trimfleet.core.precision import DEFAULT_MAX_ERROR, Precision
+from trimfleet.core.text.units import parse_precision
 from trimfleet.core.tune_spec import require_narrowing, validate_precision
-from trimfleet.core.units import parse_precision
 
 Sample = str | os.PathLike[str] | Mapping[str, Any]
 Calibration = Sample | Iterable[Sample]

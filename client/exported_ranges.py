@@ -10,7 +10,7 @@ from trimfleet.client.model_file import Bounds, ModelFile
 from trimfleet.client.sizes import symbols_of
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.ranges import Range
-from trimfleet.core.size_text import LARGEST, Between, Size, between
+from trimfleet.core.text.size_text import LARGEST, Between, Size, between
 
 
 def _range(bounds: Bounds) -> Size | None:

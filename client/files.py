@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from trimfleet.core.errors import BadInputError
-from trimfleet.core.files import atomic_write
+from trimfleet.core.system.files import atomic_write
 
 File = str | os.PathLike[str]
 

@@ -10,8 +10,8 @@ from trimfleet.client.sizes import UNNAMED, Input, Shape, misfit, symbols_of
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.range_rules import ends_of, is_number
 from trimfleet.core.ranges import Axis, Range
-from trimfleet.core.size_text import Between, Dim, Size, Sum, sum_in
-from trimfleet.core.units import format_shape
+from trimfleet.core.text.size_text import Between, Dim, Size, Sum, sum_in
+from trimfleet.core.text.units import format_shape
 
 T = TypeVar("T")
 

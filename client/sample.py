@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from trimfleet.client.sizes import Input, Shape
 from trimfleet.core.errors import BadInputError, brief
 from trimfleet.core.manifest import STRING
-from trimfleet.core.units import counted
+from trimfleet.core.text.units import counted
 
 Arrays = dict[str, NDArray[Any]]
 _HOW = "Save an array of numbers for each input, by name: numpy.savez(FILE, NAME=array, ...)"

@@ -12,7 +12,7 @@ from trimfleet.client.sizes import Input, Shape
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.range_rules import validate_ranges, validate_usual
 from trimfleet.core.ranges import Axis, Range, Usual, free, shapes_at, sizes_of
-from trimfleet.core.units import format_shape
+from trimfleet.core.text.units import format_shape
 
 # A round number is near the middle of a range if it is within this factor of it.
 _NEAR = 1.2

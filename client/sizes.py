@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from trimfleet.core.errors import BadInputError
-from trimfleet.core.units import format_shape
+from trimfleet.core.text.units import format_shape
 
 T = TypeVar("T")
 Shape = tuple[int, ...]

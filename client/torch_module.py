@@ -17,9 +17,9 @@ from trimfleet.client import destination, exporting, torch_dims, torch_state
 from trimfleet.client.delivered import Answers
 from trimfleet.client.model_file import ModelFile
 from trimfleet.core.errors import BadInputError, TrimfleetError
-from trimfleet.core.files import digest_of
 from trimfleet.core.job import Job
 from trimfleet.core.manifest import MANIFEST
+from trimfleet.core.system.files import digest_of
 
 __all__ = ["TunedModule"]
 

@@ -8,7 +8,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
 from trimfleet.core.errors import BadInputError
-from trimfleet.core.text import listed
+from trimfleet.core.text.user_text import listed
 
 _WRAPPED = "module."  # Starts the names of a module's tensors, once it is wrapped for the export.
 _MOST_NAMED = 8

@@ -9,7 +9,7 @@ from trimfleet.client import trace_cells
 from trimfleet.client.trace_cells import Cell, is_date, is_moment, is_sorted, is_time_of_day
 from trimfleet.client.trace_table import Row, Table
 from trimfleet.core.errors import BadInputError
-from trimfleet.core.text import listed
+from trimfleet.core.text.user_text import listed
 
 Warn = Callable[[str], None]
 _TIME_WORDS = {

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from trimfleet.client.trace_cells import is_moment
-from trimfleet.core.arrivals import unit_called
 from trimfleet.core.errors import BadInputError
+from trimfleet.core.text.time_units import unit_called
 
 # The comma is last, since beside any of the others it is a decimal comma.
 _DELIMITERS = ";\t|,"

@@ -14,9 +14,9 @@ from trimfleet.client import trace_cells
 from trimfleet.client.trace_cells import Cell
 from trimfleet.client.trace_column import Column, Warn, column_of
 from trimfleet.client.trace_table import read_table
-from trimfleet.core.arrivals import TRACE_UNITS, parse_trace_unit, trace_unit_in, unit_called
 from trimfleet.core.errors import BadInputError
-from trimfleet.core.text import read_text
+from trimfleet.core.text.time_units import TRACE_UNITS, parse_trace_unit, trace_unit_in, unit_called
+from trimfleet.core.text.user_text import read_text
 
 _MOST = 1_000_000
 # The years 2000 to 2100, in seconds since 1970 and in a spreadsheet's days since 1900.

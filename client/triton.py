@@ -18,7 +18,6 @@ from google.protobuf.message import DecodeError
 from trimfleet.client.destination import delivered_as
 from trimfleet.client.triton_config import FIRST_LINE, LAST_LINE, config_of, ports_of
 from trimfleet.core.errors import BadInputError
-from trimfleet.core.files import atomic_write, digest_of, partial_name
 from trimfleet.core.manifest import (
     DROP_IN,
     LIBRARY,
@@ -28,7 +27,8 @@ from trimfleet.core.manifest import (
     Manifest,
     read_manifest,
 )
-from trimfleet.core.text import listed
+from trimfleet.core.system.files import atomic_write, digest_of, partial_name
+from trimfleet.core.text.user_text import listed
 
 CONFIG = "config.pbtxt"
 _Files = dict[str, tuple[Path, str]]

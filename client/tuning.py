@@ -23,11 +23,11 @@ from trimfleet.client.entry import Entry, options_for
 from trimfleet.client.prepared import prepare
 from trimfleet.client.races import winners
 from trimfleet.core.budget import Budget
-from trimfleet.core.config import Tls
 from trimfleet.core.errors import BadInputError, TrimfleetError, WrongStateError, error_for
 from trimfleet.core.job import Job, JobState
 from trimfleet.core.model import Options, Source
 from trimfleet.core.precision import Precision
+from trimfleet.core.text.config import Tls
 from trimfleet.core.tune_spec import Search, TuneSpec
 
 if TYPE_CHECKING:

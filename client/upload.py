@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from trimfleet.core.blobs import CHUNK_BYTES
 from trimfleet.core.errors import BadInputError
+from trimfleet.core.system.blobs import CHUNK_BYTES
 
 
 @dataclass(frozen=True)

@@ -29,13 +29,13 @@ from trimfleet.compiler.target import Target
 from trimfleet.compiler.toolchain import RUNTIME_SOURCE, link, link_native
 from trimfleet.compiler.workload import Attention, Conv, Matmul, Workload
 from trimfleet.core import manifest
-from trimfleet.core.files import digest_of, key_of
-from trimfleet.core.host import INSTRUCTION_SETS
 from trimfleet.core.manifest import WHOLE
 from trimfleet.core.precision import Layer, Precision
 from trimfleet.core.ranges import Usual
-from trimfleet.core.seals import read_sealed, write_sealed
 from trimfleet.core.space import Candidate
+from trimfleet.core.system.files import digest_of, key_of
+from trimfleet.core.system.host import INSTRUCTION_SETS
+from trimfleet.core.system.seals import read_sealed, write_sealed
 from trimfleet.runtime import native
 from trimfleet.runtime.cuda import gpu_device
 from trimfleet.runtime.model import Model

@@ -17,7 +17,7 @@ from trimfleet.core.errors import brief
 from trimfleet.core.model import SpaceKind
 from trimfleet.core.precision import Precision
 from trimfleet.core.space import PLAIN, Candidate, Knob, Sketch, Space, Task
-from trimfleet.core.units import format_shape
+from trimfleet.core.text.units import format_shape
 
 PLAIN_VERSION = 1
 PLAIN_SKETCHES = (Tiled(INT32), *BUILT_IN, *GPU_BUILT_IN, Parallel())

@@ -7,7 +7,7 @@ from typing import Any
 import tvm
 
 from trimfleet.core.device import Cpu, Gpu
-from trimfleet.core.host import EXTENSIONS, INSTRUCTION_SETS, baseline_of
+from trimfleet.core.system.host import EXTENSIONS, INSTRUCTION_SETS, baseline_of
 
 
 @dataclass(frozen=True)

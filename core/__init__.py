@@ -1,1 +1,1 @@
-"""The vocabulary that the other folders share."""
+"""The domain's types, which all other folders share."""

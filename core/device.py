@@ -5,11 +5,11 @@ import hashlib
 
 from msgspec import Struct
 
-from trimfleet.core.host import class_prefix
+from trimfleet.core.system.host import class_prefix
 
 
 class Cpu(Struct, frozen=True):
-    """`isa` names an entry of `core.host.INSTRUCTION_SETS`. Cache sizes are one core's view."""
+    """`isa` names an entry of `host.INSTRUCTION_SETS`. Cache sizes are one core's view."""
 
     model: str
     isa: str

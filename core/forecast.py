@@ -5,7 +5,7 @@ from enum import StrEnum, auto
 
 from msgspec import Struct
 
-from trimfleet.core.units import format_joules, format_seconds
+from trimfleet.core.text.units import format_joules, format_seconds
 
 
 class Range(Struct, frozen=True):

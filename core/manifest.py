@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, get_args, get_origin
 
 from trimfleet.core.errors import BadInputError
-from trimfleet.core.files import digest_of
 from trimfleet.core.ranges import Range, Usual
+from trimfleet.core.system.files import digest_of
 
 __all__ = ["Manifest", "Port"]
 

@@ -17,8 +17,8 @@ from trimfleet.core.ranges import (
     shapes_at,
     sizes_of,
 )
-from trimfleet.core.size_text import LARGEST, Between, between, require_weight
-from trimfleet.core.text import listed
+from trimfleet.core.text.size_text import LARGEST, Between, between, require_weight
+from trimfleet.core.text.user_text import listed
 
 MAX_RANGES, MAX_USUAL, _MAX_TERMS = 16, 8, 16
 

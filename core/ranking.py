@@ -30,7 +30,7 @@ class Stage(StrEnum):
 
 
 class Place(Struct, frozen=True):
-    """`score` is the weighted gain per device second; a job on its fair trial has none yet."""
+    """`score` is the weighted gain per device second; a job in its warm-up has none yet."""
 
     job: str
     name: str

@@ -8,7 +8,7 @@ from trimfleet.core.errors import BadInputError
 from trimfleet.core.manifest import Manifest
 from trimfleet.core.range_rules import require_chosen
 from trimfleet.core.ranges import Axis, Range, Shapes, Usual, free, sizes_of
-from trimfleet.core.text import listed
+from trimfleet.core.text.user_text import listed
 
 MOST_BATCHES = 12
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from msgspec import Struct
 
 from trimfleet.core.precision import Precision
-from trimfleet.core.text import listed
+from trimfleet.core.text.user_text import listed
 
 PLAIN = "plain"
 """The sketch that every workload has: scalar code, no knobs, the fallback when all else fails."""

@@ -15,8 +15,8 @@ from trimfleet.core.model import Options, Source, SpaceKind
 from trimfleet.core.precision import DEFAULT_MAX_ERROR, Precision
 from trimfleet.core.range_rules import validate_sizes
 from trimfleet.core.space import PLAIN
+from trimfleet.core.text.units import parse_target
 from trimfleet.core.trial import Limits
-from trimfleet.core.units import parse_target
 
 
 class Strategy(StrEnum):

@@ -1,1 +1,1 @@
-"""The API: `.proto` files, their generated stubs, and what both ends of a call share."""
+"""The API: `.proto` files, their generated stubs, and conversions to `core`'s types and errors."""

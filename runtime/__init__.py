@@ -1,6 +1,6 @@
 """Loads and runs a tuned model. Most need only numpy; some need ONNX Runtime or TVM too."""
 
-from trimfleet.core.host import ensure_home
+from trimfleet.core.system.host import ensure_home
 
 ensure_home()  # Before TVM is imported.
 

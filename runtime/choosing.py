@@ -5,9 +5,9 @@ import platform
 from pathlib import Path
 from typing import Any
 
-from trimfleet.core import host
 from trimfleet.core.errors import BadInputError, TrimfleetError, UnsuitableHostError
 from trimfleet.core.manifest import MANIFEST, Manifest, read_manifest
+from trimfleet.core.system import host
 
 
 def _tvm_version() -> str:

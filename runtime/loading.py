@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from trimfleet.core import host
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.manifest import LIBRARY, WEIGHTS, WEIGHTS_OFFSET, Manifest, drop_in_of
+from trimfleet.core.system import host
 from trimfleet.runtime.choosing import choose, require_whole
 from trimfleet.runtime.model import Model
 from trimfleet.runtime.native import NativeModel, open_library

@@ -7,7 +7,7 @@ from typing import Any
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.manifest import STRING, Manifest, Port
 from trimfleet.core.ranges import Range
-from trimfleet.core.units import format_shape
+from trimfleet.core.text.units import format_shape
 
 
 class Model(ABC):

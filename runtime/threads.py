@@ -10,7 +10,7 @@ import threading
 import tvm
 
 from trimfleet.core.errors import TrimfleetError
-from trimfleet.core.host import usable_threads
+from trimfleet.core.system.host import usable_threads
 
 _ONE_CORE_EACH, _SHARE_ALL_CORES = -2, -3
 _pool = threading.local()

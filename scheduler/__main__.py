@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from trimfleet.proto.daemon import run_embedded
+from trimfleet.daemons.lifecycle import run_embedded
 from trimfleet.scheduler.config import SchedulerConfig
 from trimfleet.scheduler.daemon import serve
 

@@ -11,11 +11,9 @@ from pathlib import Path
 import structlog
 import threadpoolctl
 
-from trimfleet.core.blobs import Blobs
-from trimfleet.proto import web
-from trimfleet.proto.credentials import Credentials, Guard
-from trimfleet.proto.daemon import Daemon, Signals, own_credentials, owning
-from trimfleet.proto.identity import Role
+from trimfleet.core.system.blobs import Blobs
+from trimfleet.daemons import web
+from trimfleet.daemons.lifecycle import Daemon, Signals, own_credentials, owning
 from trimfleet.proto.v1 import (
     history_pb2_grpc,
     knowledge_pb2_grpc,
@@ -24,22 +22,27 @@ from trimfleet.proto.v1 import (
 )
 from trimfleet.scheduler.config import SchedulerConfig
 from trimfleet.scheduler.dispatch.fleet import Fleet
-from trimfleet.scheduler.forecast.forecaster import Forecaster
-from trimfleet.scheduler.history.service import HistoryService
-from trimfleet.scheduler.jobs.jobs import Jobs
-from trimfleet.scheduler.knowledge.service import FOR_ADMINS, KnowledgeService
-from trimfleet.scheduler.learning.learner import Learner
+from trimfleet.scheduler.filter_training.learner import Learner
+from trimfleet.scheduler.jobs.forecasting.forecaster import Forecaster
+from trimfleet.scheduler.jobs.manager import Jobs
+from trimfleet.scheduler.jobs.tuning.arbiter import Arbiter
+from trimfleet.scheduler.jobs.tuning.context import TuningContext
+from trimfleet.scheduler.maintenance.sweeping import keep_swept, take_inventories
+from trimfleet.scheduler.pages import report_of
 from trimfleet.scheduler.pages.live import Sources, serve_live
 from trimfleet.scheduler.pools.autoscaler import Autoscaler, require_slurm
 from trimfleet.scheduler.pools.orders import Orders
-from trimfleet.scheduler.pools.service import SiteService
-from trimfleet.scheduler.service import SchedulerService
-from trimfleet.scheduler.site.access import GuardedBlobService
-from trimfleet.scheduler.site.places import Places
-from trimfleet.scheduler.site.standby import stand_by
-from trimfleet.scheduler.site.sweeping import keep_swept, take_inventories
+from trimfleet.scheduler.services.blobs import GuardedBlobService
+from trimfleet.scheduler.services.history.service import HistoryService
+from trimfleet.scheduler.services.knowledge import FOR_ADMINS, KnowledgeService
+from trimfleet.scheduler.services.scheduler import SchedulerService
+from trimfleet.scheduler.services.site import SiteService
+from trimfleet.scheduler.services.standby import stand_by
 from trimfleet.scheduler.store import Store
 from trimfleet.scheduler.store.lease import Claim, DeposedError, Term
+from trimfleet.scheduler.store.places import Places
+from trimfleet.transport.credentials import Credentials, Guard
+from trimfleet.transport.identity import Role
 
 _SPECIAL_ROLES = {
     "RegisterAgent": [Role.AGENT, Role.ADMIN],
@@ -82,7 +85,8 @@ class _Scheduler:
         # names the jobs that it wants back.
         fleet = Fleet(config, credentials, blobs, await store.drained(), closed=self.embedded)
         learner, forecaster = Learner(store, config.retrain_every), Forecaster(store, fleet)
-        jobs = Jobs(store, fleet, learner, forecaster)
+        arbiter = Arbiter(fleet)
+        jobs = Jobs(TuningContext(store, fleet, learner, arbiter, report_of), forecaster)
         autoscaler = Autoscaler(store, fleet, self.orders, jobs.needs)
         services = {
             scheduler_pb2_grpc: SchedulerService(
@@ -100,7 +104,7 @@ class _Scheduler:
                 await take_inventories(blobs.folder, store)
             await autoscaler.adopt()
             await jobs.recover(resume=not self.embedded)
-            chores = [fleet.keep_time(), jobs.contest.keep_time(), keep_swept(blobs, store)]
+            chores = [fleet.keep_time(), arbiter.keep_time(), keep_swept(blobs, store)]
             chores.append(autoscaler.keep_sized())
             if listener:
                 sources = Sources(store, fleet, jobs, autoscaler, self.folder, credentials)

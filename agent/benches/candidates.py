@@ -10,9 +10,9 @@ from trimfleet.agent.workers.steps import Built, Timings, Window
 from trimfleet.core.device import Cpu, Gpu
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.history import Code
-from trimfleet.core.host import INSTRUCTION_SETS
-from trimfleet.core.seals import read_sealed
 from trimfleet.core.space import Candidate
+from trimfleet.core.system.host import INSTRUCTION_SETS
+from trimfleet.core.system.seals import read_sealed
 from trimfleet.core.trial import Attempt, Limits, Measurement, Outcome, Purpose, Trial
 
 

@@ -16,11 +16,9 @@ from trimfleet.agent.benches.candidates import build
 from trimfleet.agent.cache import DamageError, Hold
 from trimfleet.agent.workers import steps
 from trimfleet.agent.workers.steps import Built
-from trimfleet.core import seals
 from trimfleet.core.cost import EnergySource, Objective
 from trimfleet.core.device import Gpu, absent_gpu, gpu_class
 from trimfleet.core.errors import BadInputError
-from trimfleet.core.files import digest_of
 from trimfleet.core.manifest import require_runnable
 from trimfleet.core.model import (
     Analysis,
@@ -32,8 +30,10 @@ from trimfleet.core.model import (
     Source,
 )
 from trimfleet.core.precision import Narrowing
+from trimfleet.core.system import seals
+from trimfleet.core.system.files import digest_of
+from trimfleet.core.text.units import parse_target
 from trimfleet.core.trial import Limits, Outcome
-from trimfleet.core.units import parse_target
 
 # A whole model may take this many times a candidate's time, and this many copies of its weights.
 _MODEL_TIMEOUTS, _MODEL_COPIES = 20, 12

@@ -12,8 +12,8 @@ import pynvml
 
 from trimfleet.agent.clocks import cpufreq, nvidia
 from trimfleet.core.errors import UnsuitableHostError
-from trimfleet.core.files import atomic_write
 from trimfleet.core.load import CPU_CLOCK
+from trimfleet.core.system.files import atomic_write
 
 
 class Change(msgspec.Struct, frozen=True):

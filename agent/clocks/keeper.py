@@ -16,7 +16,7 @@ import msgspec
 
 from trimfleet.agent.clocks import changes
 from trimfleet.core.errors import TrimfleetError, brief
-from trimfleet.core.locks import CoreLock, GpuLock
+from trimfleet.core.system.locks import CoreLock, GpuLock
 
 READY = "ready"
 RETRY_S, _LOOK_EVERY_S = 1.0, 0.02

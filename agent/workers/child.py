@@ -20,7 +20,7 @@ import psutil
 from trimfleet.agent.workers import sandbox
 from trimfleet.agent.workers.environment import process_name
 from trimfleet.agent.workers.steps import RESULT, Ending, Reply, Start
-from trimfleet.core.units import format_bytes
+from trimfleet.core.text.units import format_bytes
 
 ANSWER_FD = 3
 _PR_SET_PDEATHSIG, _PR_SET_NAME, _MFD_CLOEXEC = 1, 15, 1

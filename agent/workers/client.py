@@ -13,8 +13,8 @@ import msgspec
 
 from trimfleet.agent.workers.environment import PASSED_VARIABLES, SET_VARIABLES
 from trimfleet.agent.workers.steps import SIGN_OF_LIFE_S, Cancel, Ending, Reply, Start, Step
-from trimfleet.core.cpu_time import CpuTab
 from trimfleet.core.errors import DiskFullError, UnsuitableHostError
+from trimfleet.core.system.cpu_time import CpuTab
 from trimfleet.core.trial import Limits
 
 _MAX_REPLY_BYTES = 2**28

@@ -7,7 +7,7 @@ from trimfleet.agent.workers.steps import Contest, Placement
 from trimfleet.compiler.lowered import Entry, Lowered
 from trimfleet.core.manifest import WHOLE
 from trimfleet.core.model import Part
-from trimfleet.core.text import listed
+from trimfleet.core.text.user_text import listed
 
 _MOST_OPERATORS = 4
 

@@ -9,7 +9,7 @@ from trimfleet.agent.workers.steps import RESULT, Ending, Reply, Start, Step
 from trimfleet.compiler.check.reference import MismatchError
 from trimfleet.compiler.kernel.base import InvalidCandidateError
 from trimfleet.core.errors import as_expected, brief
-from trimfleet.core.seals import digest_of_entry
+from trimfleet.core.system.seals import digest_of_entry
 
 # After a fault on a GPU, freeing the tensors that a traceback holds would abort the process.
 _kept: list[Exception] = []

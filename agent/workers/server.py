@@ -25,9 +25,9 @@ from trimfleet.agent.workers.child import Child
 from trimfleet.agent.workers.environment import PLUGINS_VARIABLE
 from trimfleet.agent.workers.runner import Runner
 from trimfleet.agent.workers.steps import SIGN_OF_LIFE_S, Cancel, Ending, Reply, Start
-from trimfleet.core.cpu_time import CpuTab
-from trimfleet.core.host import ensure_home
-from trimfleet.core.locks import CoreLock, GpuLock
+from trimfleet.core.system.cpu_time import CpuTab
+from trimfleet.core.system.host import ensure_home
+from trimfleet.core.system.locks import CoreLock, GpuLock
 
 _WATCH_EVERY_S = 0.05
 _MOST_DESCRIPTORS = 2**20

@@ -13,8 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 from trimfleet.agent.workers import timing
 from trimfleet.agent.workers.exercise import loaded
 from trimfleet.agent.workers.steps import Serve, ServedAll, Window
-from trimfleet.core.arrivals import arrivals, percentile, serve
 from trimfleet.core.load import Lane, Served, Tenant
+from trimfleet.runtime.load_generator import arrivals, percentile, serve
 
 Call = Callable[[], object]
 Results = list[tuple[float, float | None]]

@@ -31,7 +31,7 @@ from trimfleet.compiler.toolchain import link_native
 from trimfleet.compiler.workload import Ints, Workload
 from trimfleet.core.device import absent_gpu
 from trimfleet.core.space import Candidate
-from trimfleet.core.units import format_bytes, parse_target
+from trimfleet.core.text.units import format_bytes, parse_target
 
 _STARTS = 3
 _PYTHONS = ("3.11", "3.12")

@@ -5,8 +5,8 @@ from typing import Any
 
 from trimfleet.cli.flags.common import add_command, add_embedding
 from trimfleet.cli.values import checked, path, whole
-from trimfleet.core import units
-from trimfleet.core.moments import parse_moment
+from trimfleet.core.text import units
+from trimfleet.core.text.moments import parse_moment
 
 
 def _add(commands: Any, name: str, summary: str, more: str = "") -> argparse.ArgumentParser:

@@ -4,7 +4,7 @@ from typing import Any
 
 from trimfleet.cli.flags.common import add_command, add_state
 from trimfleet.cli.values import LABELS, checked, path, whole
-from trimfleet.core import units
+from trimfleet.core.text import units
 
 
 def _add_places(add: Any) -> None:

@@ -11,7 +11,7 @@ from trimfleet.cli.flags.common import (
     add_epilog,
 )
 from trimfleet.cli.values import LABELS, SIZES, checked, path, whole
-from trimfleet.core import size_text, units
+from trimfleet.core.text import size_text, units
 
 _EXAMPLES = """\
 examples:

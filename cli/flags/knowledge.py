@@ -5,7 +5,7 @@ from typing import Any
 
 from trimfleet.cli.flags.common import add_command, add_connection, add_state
 from trimfleet.cli.values import checked, path, whole
-from trimfleet.core import units
+from trimfleet.core.text import units
 
 
 def _steps(commands: Any, name: str, summary: str) -> Callable[[str, str, str], Any]:

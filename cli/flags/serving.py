@@ -7,9 +7,9 @@ from typing import Any
 
 from trimfleet.cli.flags.common import add_command, add_embedding, add_epilog
 from trimfleet.cli.values import LABELS, SIZES, checked, path, whole
-from trimfleet.core import units
-from trimfleet.core.arrivals import TRACE_UNITS, parse_trace_unit
-from trimfleet.core.size_text import parse_named_sizes
+from trimfleet.core.text import units
+from trimfleet.core.text.size_text import parse_named_sizes
+from trimfleet.core.text.time_units import TRACE_UNITS, parse_trace_unit
 
 _EXIT_STATUS = """\
 exit status:

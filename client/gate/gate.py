@@ -14,10 +14,10 @@ from typing import Any, TypeVar
 from trimfleet.client.gate.governor import Governor
 from trimfleet.client.gate.interference import CoRun, Interference, Weight
 from trimfleet.client.gate.weighing import weigh_model, weigh_step
-from trimfleet.core.arrivals import arrivals, percentile, serve
 from trimfleet.core.budget import require_positive
 from trimfleet.core.errors import BadInputError, WrongStateError
 from trimfleet.core.serving import Sampling
+from trimfleet.runtime.load_generator import arrivals, percentile, serve
 
 Step = Callable[[int], object]
 """Trains for one step, on a batch of that size."""

@@ -14,8 +14,8 @@ from trimfleet.compiler.check.layers import Layers
 from trimfleet.compiler.check.reference import MismatchError
 from trimfleet.core.errors import BadInputError, brief
 from trimfleet.core.manifest import ELEMENT_TYPES, STRING, Port
+from trimfleet.core.text.units import format_shape
 from trimfleet.core.tolerance import tolerance
-from trimfleet.core.units import format_shape
 from trimfleet.runtime.tensors import Array
 
 ONNX_RUNTIME, ONNX_REFERENCE = "ONNX Runtime", "onnx.reference"

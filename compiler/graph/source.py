@@ -18,7 +18,7 @@ from trimfleet.core.errors import BadInputError, LimitError, brief
 from trimfleet.core.manifest import STRING, Port
 from trimfleet.core.model import InputShape
 from trimfleet.core.ranges import Range
-from trimfleet.core.units import format_shape
+from trimfleet.core.text.units import format_shape
 from trimfleet.runtime.tensors import Array
 
 _UNWANTED_REWRITES = [

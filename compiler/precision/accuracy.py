@@ -13,7 +13,7 @@ from trimfleet.core.manifest import STRING, Port
 from trimfleet.core.model import numbered_key
 from trimfleet.core.precision import Accuracy
 from trimfleet.core.ranges import Range, require_within, shapes_at, sizes_of
-from trimfleet.core.units import format_shape
+from trimfleet.core.text.units import format_shape
 from trimfleet.runtime.tensors import Array
 
 Feed = dict[str, Array]

@@ -12,16 +12,16 @@ import tenacity
 from trimfleet.core.errors import HOST_FAULTS, TrimfleetError, UnavailableError, UnsuitableHostError
 from trimfleet.core.fleet import PROTOCOL, Description, DeviceState
 from trimfleet.core.trial import Calibration, Trial
-from trimfleet.proto import channels
 from trimfleet.proto.convert import parse
-from trimfleet.proto.credentials import Credentials
-from trimfleet.proto.dialling import verified_peer
-from trimfleet.proto.identity import Role
 from trimfleet.proto.status import explained, translated
-from trimfleet.proto.transfer import RemoteBlobs
 from trimfleet.proto.v1 import agent_pb2 as pb
 from trimfleet.proto.v1 import agent_pb2_grpc
 from trimfleet.scheduler.dispatch.links import Agent, Link
+from trimfleet.transport import channels
+from trimfleet.transport.credentials import Credentials
+from trimfleet.transport.dialling import verified_peer
+from trimfleet.transport.identity import Role
+from trimfleet.transport.transfer import RemoteBlobs
 
 _DESCRIBE_TIMEOUT_S, _CALIBRATE_TIMEOUT_S = 120, 120
 _SILENCE_S = 10
@@ -41,7 +41,7 @@ class Listener(Protocol):
     def wake_waiters(self) -> None: ...
 
 
-class Connection:
+class AgentConnection:
     def __init__(
         self,
         agent: Agent,

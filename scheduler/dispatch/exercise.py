@@ -1,7 +1,6 @@
 """Measures a tuned model on a device that can load it."""
 
-import asyncio
-import time
+from collections.abc import Sequence
 
 from msgspec import Struct, field
 
@@ -10,11 +9,13 @@ from trimfleet.core.job import Selector
 from trimfleet.core.model import Performance
 from trimfleet.proto.convert import message, parse
 from trimfleet.proto.v1 import agent_pb2 as pb
+from trimfleet.scheduler.data.tags import asked_tags
+from trimfleet.scheduler.dispatch.calling import MAX_FAULTS, Caller, DeviceQuery
 from trimfleet.scheduler.dispatch.fleet import Fleet
-from trimfleet.scheduler.dispatch.links import Link, asked_tags
+from trimfleet.scheduler.dispatch.links import Link
 
 # Long enough for an agent that has only just started.
-_PATIENCE_S, _MAX_TRIES = 20, 3
+_PATIENCE_S = 20
 
 
 class MeasureCall(Struct, frozen=True):
@@ -61,25 +62,31 @@ async def _on(link: Link, fleet: Fleet, call: MeasureCall) -> Performance:
 
 
 async def ready_links(fleet: Fleet, call: MeasureCall) -> list[Link]:
-    deadline = time.monotonic() + _PATIENCE_S
-    while not (links := _matching(fleet, call)):
+    """Waits only for agents that are still connecting, since a user is waiting too."""
+
+    def require_hope(waited_s: float) -> None:
         connecting = not fleet.agents or any(agent.connecting for agent in fleet.agents.values())
-        if not connecting or time.monotonic() > deadline:
+        if not connecting or waited_s > _PATIENCE_S:
             kind = f"{call.threads or 'any number of'} threads" if call.target == "cpu" else "a GPU"
             wanted = " and ".join(filter(None, (kind, str(call.selector))))
             raise UnsuitableHostError(
                 f"no ready device has {wanted} ({fleet.summary()}). "
                 "Connect one, or ask for another."
             )
-        await asyncio.sleep(0.1)
-    return links
+
+    return await Caller(fleet).wait(DeviceQuery(lambda _: _matching(fleet, call), require_hope))
 
 
 async def measure_model(fleet: Fleet, call: MeasureCall) -> Performance:
-    *others, last = (await ready_links(fleet, call))[:_MAX_TRIES]
-    for link in others:
-        try:
-            return await _on(link, fleet, call)
-        except TrimfleetError:
-            continue
-    return await _on(last, fleet, call)
+    """After any failure it tries the next device, since not every one can load every model."""
+    links = await ready_links(fleet, call)
+
+    async def next_link(faulty: Sequence[Link]) -> Link:
+        return links[len(faulty)]
+
+    return await Caller(fleet).call(
+        next_link,
+        lambda link: _on(link, fleet, call),
+        faults=(TrimfleetError,),
+        max_faults=min(MAX_FAULTS, len(links)),
+    )

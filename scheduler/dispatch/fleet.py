@@ -5,19 +5,20 @@ import itertools
 import time
 from collections.abc import Callable, Collection, Mapping
 
-from trimfleet.core.blobs import Blobs
 from trimfleet.core.cost import Objective
 from trimfleet.core.errors import BadInputError, LimitError, NotFoundError, WrongStateError
 from trimfleet.core.fleet import AgentStatus, DeviceState, DeviceStatus
+from trimfleet.core.system.blobs import Blobs
 from trimfleet.core.trial import Trial
-from trimfleet.proto import channels
-from trimfleet.proto.credentials import Credentials
-from trimfleet.scheduler.changes import Changes
 from trimfleet.scheduler.config import SchedulerConfig
-from trimfleet.scheduler.dispatch.connection import Connection
-from trimfleet.scheduler.dispatch.courier import Courier
-from trimfleet.scheduler.dispatch.links import Agent, Link, asked_tags
+from trimfleet.scheduler.data.tags import asked_tags
+from trimfleet.scheduler.dispatch.changes import Changes
+from trimfleet.scheduler.dispatch.connection import AgentConnection
+from trimfleet.scheduler.dispatch.dispatcher import Dispatcher
+from trimfleet.scheduler.dispatch.links import Agent, Link
 from trimfleet.scheduler.dispatch.machine import Mode
+from trimfleet.transport import channels
+from trimfleet.transport.credentials import Credentials
 
 _TICK_S, _DRAIN_LOOK_S = 0.5, 0.1
 _FORGET_AFTER_S = 600
@@ -31,7 +32,7 @@ def no_meter(why: str) -> BadInputError:
 
 
 class Fleet:
-    """A `closed` fleet will get no other agents, so a job does not wait for one."""
+    """The agents and their devices. A `closed` fleet gets no others, so no job waits for one."""
 
     def __init__(
         self,
@@ -45,9 +46,8 @@ class Fleet:
         self.config, self.blobs, self.closed = config, blobs, closed
         self.links: dict[str, Link] = {}
         self.agents: dict[str, Agent] = {}
-        self.needs: dict[str, frozenset[str]] = {}
-        """By job, the tags that a device must have to work for it."""
-        self.courier = Courier(self.links)
+        self._needs: dict[str, frozenset[str]] = {}
+        self.dispatcher = Dispatcher(self.links)
         self.stopping = False
         self.pools_summary: Callable[[], list[str]] = list
         self._credentials, self._drained = credentials, set(drained)
@@ -58,7 +58,7 @@ class Fleet:
 
     def _add(self, address: str, host: str = "") -> Agent:
         agent = self.agents[address] = Agent(address, address in self._drained, host)
-        connection = Connection(agent, self, self._credentials, self.config.calibrate_every)
+        connection = AgentConnection(agent, self, self._credentials, self.config.calibrate_every)
         self._keepers[address] = asyncio.create_task(connection.keep())
         return agent
 
@@ -92,7 +92,7 @@ class Fleet:
     async def keep_time(self) -> None:
         while True:
             now = time.monotonic()
-            self.courier.tick(now)
+            self.dispatcher.tick(now)
             for address, agent in list(self.agents.items()):
                 if not agent.links and now - (agent.registered_at or now) > _FORGET_AFTER_S:
                     self.forget(address, agent.host)
@@ -105,7 +105,7 @@ class Fleet:
             self.link_changed(link)
         while True:
             await asyncio.sleep(_DRAIN_LOOK_S)
-            if self.courier.all_taken and not any(map(self.load_of, self.links.values())):
+            if self.dispatcher.all_taken and not any(map(self.load_of, self.links.values())):
                 return
 
     async def close(self) -> None:
@@ -134,12 +134,12 @@ class Fleet:
         link.agent.links.append(link)
         link.agent.connected_at = link.agent.connected_at or time.time()
         link.agent.state, link.agent.reason = DeviceState.UNREACHABLE, "connecting"
-        self.courier.device_up(link, self._mode(link))
+        self.dispatcher.device_up(link, self._mode(link))
         self.wake_waiters()
 
     def link_changed(self, link: Link) -> None:
         if link.name in self.links:
-            self.courier.set_mode(link, self._mode(link))
+            self.dispatcher.set_mode(link, self._mode(link))
         self.wake_waiters()
 
     def link_down(self, link: Link, *, orderly: bool) -> None:
@@ -148,16 +148,27 @@ class Fleet:
         link.agent.links.clear()
         for name in names:
             del self.links[name]
-        self.courier.device_down(*names, orderly=orderly, revocable=link.description.revocable)
+        self.dispatcher.device_down(*names, orderly=orderly, revocable=link.description.revocable)
         self.wake_waiters()
 
     def finished(self, link: Link, attempt: str, trial: Trial) -> None:
-        self.courier.finished(link, attempt, trial)
+        self.dispatcher.finished(link, attempt, trial)
 
     def wake_waiters(self) -> None:
         self._changes.announce()
 
     # What jobs ask.
+
+    @property
+    def needs(self) -> Mapping[str, frozenset[str]]:
+        """By job, the tags that a device must have to work for it."""
+        return self._needs
+
+    def assign(self, job: str, needs: frozenset[str]) -> None:
+        self._needs[job] = needs
+
+    def release(self, job: str) -> None:
+        self._needs.pop(job, None)
 
     @property
     def starting(self) -> bool:
@@ -174,7 +185,7 @@ class Fleet:
         return [link for link in self.links.values() if link.usable and needs <= link.tags]
 
     def load_of(self, link: Link) -> int:
-        return link.calls + self.courier.held_by(link)
+        return link.calls + self.dispatcher.held_by(link)
 
     # What users ask.
 
@@ -235,5 +246,6 @@ class Fleet:
             + (f": {a.reason}" if a.reason else f" as {a.devices[0].device_class}")
             for a in map(self.status_of, list(self.agents.values())[:_NAMED_AGENTS])
         ]
-        seen += ["..."] * (len(self.agents) > _NAMED_AGENTS)
+        if len(self.agents) > _NAMED_AGENTS:
+            seen.append("...")
         return "; ".join(self.pools_summary() + seen) or "no agent is known"

@@ -3,22 +3,22 @@
 import asyncio
 import contextlib
 import functools
-from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import grpc
 
-from trimfleet.core.blobs import Blobs
-from trimfleet.core.cost import EnergySource, Objective
 from trimfleet.core.device import Device
 from trimfleet.core.fleet import Description, DeviceState
-from trimfleet.proto.identity import Identity
+from trimfleet.core.system.blobs import Blobs
 from trimfleet.proto.status import translated
-from trimfleet.proto.transfer import RemoteBlobs
 from trimfleet.proto.v1 import agent_pb2 as pb
+from trimfleet.scheduler.data.tags import tags_of
 from trimfleet.scheduler.dispatch.health import Health
 from trimfleet.scheduler.dispatch.machine import Mode
+from trimfleet.transport.identity import Identity
+from trimfleet.transport.transfer import RemoteBlobs
 
 T = TypeVar("T")
 _MOST_RESENDS = 3
@@ -28,35 +28,6 @@ _MODES = {
     DeviceState.DRAINING: Mode.FINISHING,
     DeviceState.BACKED_OFF: Mode.OFF,
 }
-METER_TAG = "meter"
-
-
-def target_tag(target: str) -> str:
-    return f"target {target}"
-
-
-def asked_tags(
-    labels: Mapping[str, str], objective: Objective = Objective.LATENCY, target: str = ""
-) -> frozenset[str]:
-    tags = {f"label {key!r}={value!r}" for key, value in labels.items()}
-    tags.update([target_tag(target)] if target else [])
-    return frozenset(tags if objective is Objective.LATENCY else {*tags, METER_TAG})
-
-
-def class_tag(device_class: str) -> str:
-    return f"class {device_class}"
-
-
-def tags_of(agent: Description, device: Device) -> frozenset[str]:
-    classes = map(device.device_class, range(1, device.threads + 1))
-    metered = agent.energy_source is EnergySource.MEASURED
-    if device.gpu:
-        metered = device.id in agent.metered_gpus
-    return asked_tags(agent.labels) | {
-        *map(class_tag, classes),
-        *map(target_tag, device.targets),
-        *[METER_TAG] * metered,
-    }
 
 
 @dataclass(eq=False)

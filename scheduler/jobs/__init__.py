@@ -1,1 +1,1 @@
-"""A job's life, whatever its kind: from its submission to its end, and its record meanwhile."""
+"""The kinds of job, and a job's life from its submission to its end."""

@@ -1,4 +1,4 @@
-"""Keeps a running job's record in the store current, with what it has cost."""
+"""A running job's record: keeps it current in the store, and tells observers what happens."""
 
 import contextlib
 import time
@@ -9,14 +9,21 @@ import structlog
 import tenacity
 
 from trimfleet.core.cost import Cost
-from trimfleet.core.cpu_time import CpuTab
 from trimfleet.core.errors import TrimfleetError
 from trimfleet.core.forecast import Bottleneck
-from trimfleet.core.job import Event, Job
-from trimfleet.scheduler.forecast.gauge import Gauge
-from trimfleet.scheduler.knowledge.records import Record
-from trimfleet.scheduler.site.inventories import Inventories, Inventory
+from trimfleet.core.job import Event, Failure, Job, JobState
+from trimfleet.core.system.cpu_time import CpuTab
+from trimfleet.scheduler.data.records import Record
+from trimfleet.scheduler.data.timeline import (
+    Milestone,
+    Observer,
+    PhaseBegan,
+    PhaseEnded,
+    SchedulerBusy,
+    TimelineEvent,
+)
 from trimfleet.scheduler.store import Store
+from trimfleet.scheduler.store.inventories import Inventories, Inventory
 
 log = structlog.get_logger()
 
@@ -26,7 +33,8 @@ class Journal:
         self._inventories, self._inventory = inventories, Inventory.of(job)
         self._inventory_is_written = False
         self.job, self._store, self._tab = job, store, tab
-        self.unsaved, self.gauge = False, Gauge()
+        self.unsaved = False
+        self._observers: list[Observer] = []
         self._events: list[Event] = []
         self._origin = time.monotonic() - job.usage.wall_s
 
@@ -36,13 +44,40 @@ class Journal:
         return time.monotonic() - self._origin
 
     @contextlib.contextmanager
-    def clock_stopped(self, *, stopped: bool) -> Iterator[None]:
+    def clock_stopped(self) -> Iterator[None]:
         elapsed_s = self.elapsed_s
         try:
             yield
         finally:
-            if stopped:
-                self._origin = time.monotonic() - elapsed_s
+            self._origin = time.monotonic() - elapsed_s
+
+    def subscribe(self, observer: Observer) -> None:
+        self._observers.append(observer)
+
+    def emit(self, event: TimelineEvent) -> None:
+        for observer in self._observers:
+            observer.see(self.job, event)
+
+    async def reach(self, milestone: Milestone) -> None:
+        for observer in self._observers:
+            await observer.reach(self.job, milestone)
+
+    @contextlib.contextmanager
+    def timing(self, part: Bottleneck) -> Iterator[None]:
+        """Around work of the scheduler's own, which the job's devices wait for."""
+        began = time.monotonic()
+        try:
+            yield
+        finally:
+            self.emit(SchedulerBusy(part, time.monotonic() - began))
+
+    @contextlib.contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        self.emit(PhaseBegan(name))
+        try:
+            yield
+        finally:
+            self.emit(PhaseEnded(name))
 
     def account(self) -> Job:
         """Brings the job's running time and the scheduler's CPU time up to date."""
@@ -70,7 +105,7 @@ class Journal:
     async def doing(self, activity: str) -> None:
         if activity != self.job.activity:
             self.job.activity = activity
-            with self.gauge.timing(Bottleneck.STORE):
+            with self.timing(Bottleneck.STORE):
                 await self._save()
 
     @property
@@ -90,12 +125,17 @@ class Journal:
     ) -> None:
         self.add(kind, message, figures)
         events, self._events = self._events, []
-        with self.gauge.timing(Bottleneck.STORE):
+        with self.timing(Bottleneck.STORE):
             await self._save(events=events)
         log.info(message, job=self.job.id, name=self.job.name, kind=kind)
 
+    def end(self, state: JobState, failure: Failure | None = None) -> None:
+        """Marks the job as no longer running. The next note commits that."""
+        job = self.job
+        job.state, job.failure, job.activity, job.pausing = state, failure, "", False
+
     async def conclude(self, message: str) -> None:
-        """Keeps trying, since the failure to be recorded may be that of the store itself."""
+        """Commits the job's end. It keeps trying, since what failed may be the store itself."""
         async for attempt in tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception_type(TrimfleetError),
             wait=tenacity.wait_random_exponential(0.5, 10),

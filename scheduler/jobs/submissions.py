@@ -12,10 +12,10 @@ from trimfleet.core.errors import BadInputError, LimitError, WrongStateError
 from trimfleet.core.job import Job, Member, Selector, Spec, Submission
 from trimfleet.core.serving import ColocateSpec, ThrottleSpec
 from trimfleet.core.tune_spec import TuneSpec
+from trimfleet.scheduler.data.tags import asked_tags
 from trimfleet.scheduler.dispatch.fleet import Fleet
-from trimfleet.scheduler.dispatch.links import asked_tags
+from trimfleet.scheduler.jobs.tuning import sketches
 from trimfleet.scheduler.tuners import tuner_named
-from trimfleet.scheduler.tuning import sketches
 
 _MAX_TEXT, _MAX_ENTRIES, _MAX_SHAPES = 256, 64, 256
 _KINDS = {TuneSpec: "tune", ThrottleSpec: "throttle", ColocateSpec: "colocate"}

@@ -3,11 +3,11 @@
 import asyncio
 from collections.abc import Sequence
 
-from trimfleet.core.blobs import Blobs
 from trimfleet.core.job import Job
+from trimfleet.core.system.blobs import Blobs
 from trimfleet.core.trial import Trial
-from trimfleet.scheduler.history.analyses import tasks_of
 from trimfleet.scheduler.store import Store
+from trimfleet.scheduler.store.analyses import tasks_of
 
 
 async def report_of(

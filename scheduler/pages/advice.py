@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from trimfleet.core.job import Event, Job, JobState
 from trimfleet.scheduler.pages import charts
 from trimfleet.scheduler.pages.rendering import render
-from trimfleet.scheduler.serving.verdict import latest
+from trimfleet.scheduler.policy.throttling.verdict import latest
 
 _REFRESH_S, _MOST_EVENTS = 5, 300
 

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from decimal import Decimal
 
-from trimfleet.core.units import format_joules
+from trimfleet.core.text.units import format_joules
 
 ABSENT = "–"
 

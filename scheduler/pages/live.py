@@ -6,11 +6,11 @@ import socket
 from dataclasses import dataclass
 from pathlib import Path
 
-from trimfleet.proto.credentials import Credentials
 from trimfleet.scheduler.dispatch.fleet import Fleet
-from trimfleet.scheduler.jobs.jobs import Jobs
+from trimfleet.scheduler.jobs.manager import Jobs
 from trimfleet.scheduler.pools.autoscaler import Autoscaler
 from trimfleet.scheduler.store import Store
+from trimfleet.transport.credentials import Credentials
 
 
 @dataclass(frozen=True)

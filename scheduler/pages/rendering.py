@@ -9,11 +9,11 @@ from importlib import resources
 import jinja2
 from markupsafe import Markup
 
-from trimfleet.core import wording
 from trimfleet.core.forecast import remaining
-from trimfleet.core.range_wording import MEAN, ranges_in_words
 from trimfleet.core.ranges import format_sizes
-from trimfleet.core.units import counted, format_share
+from trimfleet.core.text.units import counted, format_share
+from trimfleet.core.wording import advice
+from trimfleet.core.wording.ranges import MEAN, ranges_in_words
 from trimfleet.scheduler.pages import figures
 
 _FILTERS = ("number", "seconds", "joules", "micros", "millis", "moment", "words")
@@ -38,8 +38,8 @@ def _templates() -> jinja2.Environment:
     made.filters.update({name: getattr(figures, name) for name in _FILTERS})
     made.filters["counted"] = counted
     made.filters.update(remaining=remaining, quoted=repr)
-    worded = (wording.setting_in_words, wording.shares_in_words, wording.control_in_words)
-    of_ranges = (ranges_in_words, format_sizes, wording.sizes_in_words, format_share)
+    worded = (advice.setting_in_words, advice.shares_in_words, advice.control_in_words)
+    of_ranges = (ranges_in_words, format_sizes, advice.sizes_in_words, format_share)
     made.filters.update({each.__name__: each for each in (*worded, *of_ranges)})
     made.globals["mean"] = MEAN
     made.globals.update(style=Markup(_STYLE), policy=Markup(POLICY), absent=figures.ABSENT)

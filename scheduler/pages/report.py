@@ -7,13 +7,13 @@ from markupsafe import Markup
 
 from trimfleet.core.comparison import compare
 from trimfleet.core.job import Event, Job, JobState, StopReason
-from trimfleet.core.layers import accuracy_in_words, layers_in_words
 from trimfleet.core.space import Task, sketch_failures
 from trimfleet.core.trial import Outcome, Trial
-from trimfleet.scheduler.history.analyses import numbered
+from trimfleet.core.wording.layers import accuracy_in_words, layers_in_words
 from trimfleet.scheduler.pages import charts
 from trimfleet.scheduler.pages.operators import HEATS, Operator, operators_of
 from trimfleet.scheduler.pages.rendering import render
+from trimfleet.scheduler.store.analyses import numbered
 
 _CHARTED_OPERATORS, _MOST_OPERATORS, _MOST_FAILURES, _MOST_CHANGES = 6, 500, 50, 100
 _MOST_POINTS, _REFRESH_S = 400, 15

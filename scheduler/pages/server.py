@@ -10,14 +10,14 @@ from aiohttp.typedefs import Handler
 from prometheus_client import generate_latest
 
 from trimfleet.core.errors import BadInputError, NotFoundError, TrimfleetError
-from trimfleet.proto.metrics import CONTENT_TYPE, daemon_registry
-from trimfleet.proto.web import FOREIGN_HOST, answers_to
+from trimfleet.daemons.metrics import CONTENT_TYPE, daemon_registry
+from trimfleet.daemons.web import FOREIGN_HOST, answers_to
+from trimfleet.scheduler.data.paging import offset_of
 from trimfleet.scheduler.pages import report_of
 from trimfleet.scheduler.pages.live import Sources
 from trimfleet.scheduler.pages.metrics import Snapshot
 from trimfleet.scheduler.pages.rendering import POLICY, render
 from trimfleet.scheduler.pages.tally import Tally
-from trimfleet.scheduler.paging import offset_of
 
 _JOBS_A_PAGE, _REFRESH_S = 50, 5
 _HEADERS = {
@@ -47,7 +47,7 @@ class Server:
         return Snapshot(
             totals,
             sources.fleet.statuses(),
-            sources.jobs.contest.places(),
+            sources.jobs.places(),
             sources.autoscaler.statuses(),
         )
 

@@ -1,1 +1,1 @@
-"""Agents on demand: which mix of pools a deadline needs, and getting it from Slurm."""
+"""Gets agents from Slurm, as many as `policy.autoscaling` asks for."""

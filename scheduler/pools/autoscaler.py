@@ -18,20 +18,21 @@ from trimfleet.core.errors import (
     UnavailableError,
     UnsuitableHostError,
 )
-from trimfleet.core.files import key_of
 from trimfleet.core.fleet import PoolStatus
-from trimfleet.proto.identity import Identity, Role
-from trimfleet.scheduler.config import Pool, SchedulerConfig
+from trimfleet.core.system.files import key_of
+from trimfleet.scheduler.config import SchedulerConfig
+from trimfleet.scheduler.data.allocation import Allocation, Ending, past_of
+from trimfleet.scheduler.data.pool import Pool
 from trimfleet.scheduler.dispatch.fleet import Fleet
+from trimfleet.scheduler.policy.autoscaling.market import Market, Need, Supply
+from trimfleet.scheduler.policy.autoscaling.sizing import Sizer, offer_of
 from trimfleet.scheduler.pools import slurm
-from trimfleet.scheduler.pools.allocation import Allocation, Ending, past_of
 from trimfleet.scheduler.pools.listing import SlurmJob
-from trimfleet.scheduler.pools.market import Market, Need, Supply
 from trimfleet.scheduler.pools.orders import Orders, allocation_of, host_of
-from trimfleet.scheduler.pools.sizing import Sizer, offer_of
 from trimfleet.scheduler.pools.tracking import track
 from trimfleet.scheduler.store import Store
 from trimfleet.scheduler.store.allocations import REMEMBERED
+from trimfleet.transport.identity import Identity, Role
 
 log = structlog.get_logger()
 

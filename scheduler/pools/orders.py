@@ -1,8 +1,9 @@
 """What a pool's agent is told, with a certificate that serves only its own allocation."""
 
-from trimfleet.core.order import Order
-from trimfleet.proto.identity import Identity, Role
-from trimfleet.scheduler.config import Pool, SchedulerConfig
+from trimfleet.daemons.slurm_order import Order
+from trimfleet.scheduler.config import SchedulerConfig
+from trimfleet.scheduler.data.pool import Pool
+from trimfleet.transport.identity import Identity, Role
 
 _PREFIX = "pool."
 
@@ -21,7 +22,7 @@ class Orders:
     def __init__(self, config: SchedulerConfig) -> None:
         self._config, self.authority = config, None
         if config.tls and config.pool_ca:
-            from trimfleet.proto.authority import Authority  # Not loaded without TLS.
+            from trimfleet.transport.authority import Authority  # Not loaded without TLS.
 
             self.authority = Authority(config.pool_ca)
 

@@ -13,8 +13,8 @@ import msgspec
 import structlog
 
 from trimfleet.core.errors import TrimfleetError, UnavailableError, brief
-from trimfleet.core.order import Order
-from trimfleet.scheduler.config import Pool
+from trimfleet.daemons.slurm_order import Order
+from trimfleet.scheduler.data.pool import Pool
 from trimfleet.scheduler.pools import listing
 from trimfleet.scheduler.pools.listing import SlurmJob
 

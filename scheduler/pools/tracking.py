@@ -1,7 +1,7 @@
 """Brings an allocation up to date with what Slurm says of it. Pure."""
 
-from trimfleet.scheduler.config import Pool
-from trimfleet.scheduler.pools.allocation import Allocation, Ending
+from trimfleet.scheduler.data.allocation import Allocation, Ending
+from trimfleet.scheduler.data.pool import Pool
 from trimfleet.scheduler.pools.listing import SlurmJob
 
 # How long a job may be missing whose submission had no answer, and an agent may take to connect.

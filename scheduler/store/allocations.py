@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from trimfleet.scheduler.pools.allocation import Allocation
+from trimfleet.scheduler.data.allocation import Allocation
 from trimfleet.scheduler.store import schema
 from trimfleet.scheduler.store.database import Database, decoded, encode
 

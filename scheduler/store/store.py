@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 
 from trimfleet.core.errors import NotFoundError
 from trimfleet.core.job import Event, Job, JobState
-from trimfleet.scheduler.knowledge.records import Record
+from trimfleet.scheduler.data.records import Record
 from trimfleet.scheduler.store import schema, trials
 from trimfleet.scheduler.store.allocations import Allocations
 from trimfleet.scheduler.store.database import Database, decoded, encode

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from trimfleet.scheduler.forecast.timing import Timing
+from trimfleet.scheduler.data.timing import Timing
 from trimfleet.scheduler.store import schema
 from trimfleet.scheduler.store.database import Database, decoded, encode
 

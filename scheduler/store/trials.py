@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from trimfleet.core.job import Job
 from trimfleet.core.subject import Subject
 from trimfleet.core.trial import Outcome, Trial
-from trimfleet.scheduler.knowledge.records import Record
+from trimfleet.scheduler.data.records import Record
 from trimfleet.scheduler.store import schema
 from trimfleet.scheduler.store.database import Database, decoded, encode
 

@@ -16,12 +16,12 @@ import pytest
 from benchmarks.damage import WAYS, files_in, spoil
 from support.agents import running_agent
 from trimfleet.agent.cache import Cache, DamageError, Hold
-from trimfleet.core import seals
-from trimfleet.core.blobs import Blobs
 from trimfleet.core.errors import UnsuitableHostError
-from trimfleet.core.files import PARTIAL, digest_of
 from trimfleet.core.manifest import WEIGHTS
 from trimfleet.core.model import Selection, Source
+from trimfleet.core.system import seals
+from trimfleet.core.system.blobs import Blobs
+from trimfleet.core.system.files import PARTIAL, digest_of
 from trimfleet.core.trial import Limits
 from trimfleet.proto.convert import message
 from trimfleet.proto.v1 import agent_pb2 as pb

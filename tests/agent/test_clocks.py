@@ -18,7 +18,7 @@ from trimfleet.agent.clocks import cpufreq
 from trimfleet.agent.clocks.clocks import Clocks
 from trimfleet.agent.config import AgentConfig
 from trimfleet.core.errors import DeniedError
-from trimfleet.core.locks import CoreLock, GpuLock
+from trimfleet.core.system.locks import CoreLock, GpuLock
 
 CORE = min(os.sched_getaffinity(0))
 WANTED = {

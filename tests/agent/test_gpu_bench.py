@@ -14,16 +14,16 @@ from support import gpus, models
 from support.processes import TRIMFLEET, eventually
 from support.programs import serving
 from trimfleet.core.cost import Component, Phase
-from trimfleet.core.files import digest_of
 from trimfleet.core.fleet import Description
 from trimfleet.core.model import Analysis, Source
 from trimfleet.core.space import Candidate
+from trimfleet.core.system.files import digest_of
 from trimfleet.core.trial import Attempt, Conditions, Limits, Outcome, Trial
-from trimfleet.proto import channels
 from trimfleet.proto.convert import message, parse
-from trimfleet.proto.transfer import put_requests
 from trimfleet.proto.v1 import agent_pb2 as pb
 from trimfleet.proto.v1 import agent_pb2_grpc, blobs_pb2_grpc
+from trimfleet.transport import channels
+from trimfleet.transport.transfer import put_requests
 
 FIRST, SECOND, WATTS = "GPU-first", "GPU-second", 200
 

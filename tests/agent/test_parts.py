@@ -9,8 +9,8 @@ from trimfleet.agent.neighbours import Courtesy
 from trimfleet.agent.workers import steps, timing
 from trimfleet.agent.workers.child import Child
 from trimfleet.agent.workers.runner import Runner
-from trimfleet.core import locks
-from trimfleet.core.locks import CoreLock
+from trimfleet.core.system import locks
+from trimfleet.core.system.locks import CoreLock
 from trimfleet.core.trial import Limits
 
 

@@ -9,7 +9,7 @@ import pytest
 from support import models, quantised
 from support.partitioned import drop_in, operators_in
 from support.processes import Command, tune, with_plugin
-from trimfleet.core.host import EXTENSIONS
+from trimfleet.core.system.host import EXTENSIONS
 from trimfleet.runtime import load
 
 pytestmark = pytest.mark.sweep

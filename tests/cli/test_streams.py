@@ -46,7 +46,7 @@ def test_a_csv_cell_is_neither_a_formula_nor_a_control(capsys):
 
 def test_an_event_is_one_printable_line_of_the_log():
     code = (
-        "import structlog; from trimfleet.proto.systemd import configure_logs;"
+        "import structlog; from trimfleet.daemons.systemd import configure_logs;"
         f"configure_logs('info'); structlog.get_logger().info('submitted', name={NAME!r} + '\\n')"
     )
     line = python("-c", code).stderr.removesuffix("\n")

@@ -15,8 +15,8 @@ import pytest
 from support import models
 from support.processes import Command, eventually, trials_in, tune, with_plugin
 from trimfleet.client import Client, embedded_fleet
-from trimfleet.core.files import digest_of
 from trimfleet.core.space import Candidate
+from trimfleet.core.system.files import digest_of
 from trimfleet.runtime import load
 
 X = {"x": np.random.default_rng(5).standard_normal((1, 3, 16, 16), np.float32)}

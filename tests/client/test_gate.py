@@ -12,9 +12,9 @@ import torch
 from trimfleet.client.gate import CoRun, Gate, Interference, Weight
 from trimfleet.client.gate.governor import Governor
 from trimfleet.client.gate.weighing import weigh_step
-from trimfleet.core.arrivals import arrivals, percentile, serve
 from trimfleet.core.errors import BadInputError, WrongStateError
 from trimfleet.runtime import load
+from trimfleet.runtime.load_generator import arrivals, percentile, serve
 
 
 def step_of(width):

@@ -31,9 +31,9 @@ from trimfleet.compiler import sketches, workload
 from trimfleet.core.history import trial_line
 from trimfleet.scheduler import tuners
 from trimfleet.scheduler.config import SchedulerConfig
+from trimfleet.scheduler.maintenance.upkeep import Copied, Freed
 from trimfleet.scheduler.pages.metrics import Snapshot
 from trimfleet.scheduler.pages.tally import Totals
-from trimfleet.scheduler.site.upkeep import Copied, Freed
 
 LISTING = Path(__file__).with_suffix(".txt")
 ROOT = LISTING.parents[2]

@@ -16,9 +16,9 @@ from trimfleet.compiler import workload as w
 from trimfleet.compiler.lowered import Lowered
 from trimfleet.compiler.lowering import lower
 from trimfleet.compiler.target import Target
-from trimfleet.core import host
 from trimfleet.core.device import Cpu, Device, Gpu, absent_gpu, gpu_class, hardware_of
 from trimfleet.core.model import SpaceKind
+from trimfleet.core.system import host
 
 CORE_ONLY = (w.Step("core"),)
 ROWS, SQUARE = w.Arg.dense((6, 8)), w.Arg.dense((8, 8))

@@ -15,7 +15,7 @@ from trimfleet.agent.config import AgentConfig
 from trimfleet.agent.devices import discover_cpu
 from trimfleet.cli.job_file import read_job_file
 from trimfleet.client import Client, embedded_fleet
-from trimfleet.core.config import read_config
+from trimfleet.core.text.config import read_config
 from trimfleet.runtime import load
 from trimfleet.scheduler.config import SchedulerConfig
 

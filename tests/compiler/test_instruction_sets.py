@@ -15,8 +15,8 @@ from trimfleet.compiler.kernel.base import InvalidCandidateError
 from trimfleet.compiler.sketches import BUILT_IN
 from trimfleet.compiler.spaces import space_of
 from trimfleet.compiler.target import Target
-from trimfleet.core.host import INSTRUCTION_SETS
 from trimfleet.core.precision import Precision
+from trimfleet.core.system.host import INSTRUCTION_SETS
 
 SERVED_BY = {
     "tiled": st.one_of(FAMILIES["conv"], FAMILIES["matmul"]),

@@ -19,8 +19,8 @@ from trimfleet.compiler.cpu.tiled import Tiled
 from trimfleet.compiler.kernel.base import InvalidCandidateError
 from trimfleet.compiler.spaces import space_of
 from trimfleet.compiler.target import Target
-from trimfleet.core.host import INSTRUCTION_SETS, cpu_flags
 from trimfleet.core.precision import Precision
+from trimfleet.core.system.host import INSTRUCTION_SETS, cpu_flags
 
 NARROW = {each.name: each for each in microkernels.MICROKERNELS if each is not microkernels.FMA}
 PRODUCTS = {Precision.INT8: INT8_PRODUCTS, Precision.BFLOAT16: BFLOAT16_PRODUCTS}

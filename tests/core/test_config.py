@@ -1,8 +1,8 @@
 import pytest
 
 from trimfleet.agent.config import AgentConfig
-from trimfleet.core.config import Tls, read_config
 from trimfleet.core.errors import BadInputError
+from trimfleet.core.text.config import Tls, read_config
 
 CLEAN = 'listen = "unix:a"\nname = "süd"\ncores = "0-1,4"\nmemory = "2GiB"\nstate = "var"\n'
 

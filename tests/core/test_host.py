@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from trimfleet.core.errors import BadInputError
-from trimfleet.core.host import cpu_quota, default_state, ensure_home
+from trimfleet.core.system.host import cpu_quota, default_state, ensure_home
 
 
 @pytest.mark.parametrize(

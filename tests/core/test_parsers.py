@@ -16,14 +16,15 @@ from hypothesis import strategies as st
 from support.stores import records_of
 from trimfleet.agent.config import AgentConfig
 from trimfleet.client.traces import read_trace
-from trimfleet.core import size_text, units
-from trimfleet.core.config import read_config
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.manifest import MANIFEST, Manifest, Port, read_manifest
-from trimfleet.core.moments import parse_moment
-from trimfleet.proto.channels import addresses_in
-from trimfleet.scheduler.config import Pool, SchedulerConfig
-from trimfleet.scheduler.knowledge import records
+from trimfleet.core.text import size_text, units
+from trimfleet.core.text.config import read_config
+from trimfleet.core.text.moments import parse_moment
+from trimfleet.scheduler.config import SchedulerConfig
+from trimfleet.scheduler.data import records
+from trimfleet.scheduler.data.pool import Pool
+from trimfleet.transport.channels import addresses_in
 
 PIECES = [
     *"0179.,-+ =x/:_e%\n\0²٣",

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.model import InputShape, Options, Source
 from trimfleet.core.ranges import Axis, Range, Usual
-from trimfleet.core.size_text import Between, Sum, parse_dim, parse_shape, parse_usual
+from trimfleet.core.text.size_text import Between, Sum, parse_dim, parse_shape, parse_usual
 from trimfleet.core.tune_spec import TuneSpec
 
 PAST = Range("past", 0, 9, (Axis("x", 1),))

@@ -1,7 +1,7 @@
 import pytest
 
 from trimfleet.core.errors import BadInputError, brief
-from trimfleet.core.text import listed, printable, read_text
+from trimfleet.core.text.user_text import listed, printable, read_text
 
 
 @pytest.mark.parametrize("mark", ["", "\ufeff"])

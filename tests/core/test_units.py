@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trimfleet.core import units
 from trimfleet.core.errors import BadInputError
-from trimfleet.core.size_text import parse_shape
+from trimfleet.core.text import units
+from trimfleet.core.text.size_text import parse_shape
 
 
 @pytest.mark.parametrize(

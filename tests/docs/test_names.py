@@ -14,8 +14,9 @@ from support.manual import PAGES, ROOT
 from trimfleet.agent.config import AgentConfig
 from trimfleet.cli.flags import every_parser, parser
 from trimfleet.cli.job_file import read_job_file
-from trimfleet.core.config import read_toml
-from trimfleet.scheduler.config import Pool, SchedulerConfig
+from trimfleet.core.text.config import read_toml
+from trimfleet.scheduler.config import SchedulerConfig
+from trimfleet.scheduler.data.pool import Pool
 
 COMMANDS = {each.prog: each for each in every_parser(parser())}
 FLAGS = {flag for each in COMMANDS.values() for flag in each._option_string_actions}

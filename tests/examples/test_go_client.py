@@ -11,9 +11,9 @@ import pytest
 
 from support import models, programs
 from support.processes import TRIMFLEET
-from trimfleet.proto import authority
-from trimfleet.proto.identity import Identity, Role
 from trimfleet.runtime import load
+from trimfleet.transport import authority
+from trimfleet.transport.identity import Identity, Role
 
 ROOT = Path(__file__).parents[2]
 

@@ -17,13 +17,13 @@ from support import landscape
 from trimfleet.core.errors import BadInputError, WrongStateError
 from trimfleet.core.knowledge import FilterMode
 from trimfleet.filter import rules
+from trimfleet.filter.candidate_filter import CandidateFilter
 from trimfleet.filter.labels import cold_labels
 from trimfleet.filter.network import Network
 from trimfleet.filter.quality import quality_of
-from trimfleet.filter.sieve import Sieve
 from trimfleet.filter.training import train
-from trimfleet.scheduler.learning.examples import examples_of
-from trimfleet.scheduler.survey.search import TaskSearch
+from trimfleet.scheduler.filter_training.examples import examples_of
+from trimfleet.scheduler.policy.survey.search import TaskSearch
 from trimfleet.scheduler.tuners import tuner_named
 
 UNSEEN = landscape.task("unseen", width=6, rows=(1, 2, 5, 7, 10, 14))
@@ -47,9 +47,9 @@ def published():
 
 
 def filtered(network, task=UNSEEN, tuner="random", device=landscape.DEVICE):
-    sieve = Sieve({task.workload: landscape.subject(task, device)}, 0)
-    sieve.network = network
-    return TaskSearch(task, tuner_named(tuner), 0, sieve), sieve
+    candidate_filter = CandidateFilter({task.workload: landscape.subject(task, device)}, 0)
+    candidate_filter.network = network
+    return TaskSearch(task, tuner_named(tuner), 0, candidate_filter), candidate_filter
 
 
 def test_ours_carries_over_to_a_shape_and_knob_values_that_it_never_saw(ours):
@@ -99,11 +99,11 @@ def test_it_spares_a_tuner_slow_and_failing_trials_and_reports_its_precision(our
     def mean_cost(search):
         return np.mean([landscape.cost(UNSEEN, c) or 500 for c in landscape.play(search, 24)])
 
-    search, sieve = filtered(ours)
+    search, candidate_filter = filtered(ours)
     assert mean_cost(search) < 0.7 * mean_cost(filtered(None)[0])
     landscape.play(search, 40)
-    news = sieve.take_news()
-    assert news.dropped == len(sieve.dropped["unseen"]) > 0
+    news = candidate_filter.take_news()
+    assert news.dropped == len(candidate_filter.dropped["unseen"]) > 0
     assert news.audited >= news.audited_cold > 0 and not news.stepped_back
 
 
@@ -112,18 +112,26 @@ def test_it_steps_back_when_it_is_wrong(ours):
         return 1e4 / (landscape.cost(task, candidate) or 1000)
 
     tasks = [landscape.task(f"w{n}") for n in range(8)]
-    sieve = Sieve({task.workload: landscape.subject(task) for task in tasks}, 0)
-    sieve.network = ours
+    candidate_filter = CandidateFilter(
+        {task.workload: landscape.subject(task) for task in tasks}, 0
+    )
+    candidate_filter.network = ours
     for task in tasks:
-        landscape.play(TaskSearch(task, tuner_named("random"), 0, sieve), 24, reversed_cost)
-    assert sieve.stepped_back and sieve.dropped["w0"] and not sieve.dropped["w7"]
+        landscape.play(
+            TaskSearch(task, tuner_named("random"), 0, candidate_filter), 24, reversed_cost
+        )
+    assert (
+        candidate_filter.stepped_back
+        and candidate_filter.dropped["w0"]
+        and not candidate_filter.dropped["w7"]
+    )
 
 
 def test_it_says_nothing_of_an_instruction_set_that_it_never_saw(ours):
     arm = replace(landscape.DEVICE, cpu=replace(landscape.DEVICE.cpu, isa="neon"))
-    search, sieve = filtered(ours, device=arm)
+    search, candidate_filter = filtered(ours, device=arm)
     assert landscape.play(search, 20) == landscape.play(filtered(None)[0], 20)
-    assert sieve.ignorant
+    assert candidate_filter.ignorant
 
 
 @given(size=st.integers(0, 40), count=st.integers(1, 6), seed=st.integers(0, 99))
@@ -132,9 +140,9 @@ def test_it_never_starves_a_task(ours, published, size, count, seed):
     failing = [candidate for candidate, cost in history if cost is None]
     pool = random.Random(seed).sample(failing, min(size, len(failing)))
     for network in (ours, published):
-        sieve = Sieve({about.workload: about}, seed)
-        sieve.network = network
-        chosen = sieve.sift(about.workload, history[:seed], pool, count)
+        candidate_filter = CandidateFilter({about.workload: about}, seed)
+        candidate_filter.network = network
+        chosen = candidate_filter.select(about.workload, history[:seed], pool, count)
         assert len({c.key for c in chosen if c in pool}) == len(chosen) == min(count, len(pool))
 
 

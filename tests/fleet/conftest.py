@@ -13,9 +13,9 @@ from benchmarks.daemons import Daemon, layers
 from benchmarks.replay import Recording, ReplayAgent
 from support.processes import eventually
 from trimfleet.client import Client
-from trimfleet.core.blobs import Blobs
 from trimfleet.core.model import Analysis
 from trimfleet.core.space import PLAIN, Candidate, Knob, Sketch, Space, Task
+from trimfleet.core.system.blobs import Blobs
 
 
 def made_up_task(name):

@@ -13,10 +13,10 @@ from benchmarks.replay import ReplayAgent
 from support import models
 from support.processes import TRIMFLEET, eventually
 from trimfleet.client import Budget, Entry, JobState, Limits
-from trimfleet.core.blobs import blobs_in
 from trimfleet.core.errors import NotFoundError
 from trimfleet.core.manifest import WEIGHTS
-from trimfleet.scheduler.site.inventories import Inventories
+from trimfleet.core.system.blobs import blobs_in
+from trimfleet.scheduler.store.inventories import Inventories
 
 
 def tuned(site, model=None, **settings):

@@ -14,7 +14,7 @@ from support import models
 from support.processes import eventually
 from trimfleet.client import Budget, JobState
 from trimfleet.core.errors import BadInputError, LimitError
-from trimfleet.core.files import digest_of
+from trimfleet.core.system.files import digest_of
 
 
 def test_a_damaged_job_is_skipped(site):

@@ -12,7 +12,7 @@ from support.processes import Command
 from trimfleet.client import Budget
 from trimfleet.core.cost import Component, Cost, Energy, EnergySource, Phase
 from trimfleet.core.errors import BadInputError, NotFoundError
-from trimfleet.core.moments import parse_moment
+from trimfleet.core.text.moments import parse_moment
 from trimfleet.core.trial import Outcome
 
 FORMULA = '=HYPERLINK("x"), é'

@@ -15,8 +15,8 @@ from support import models
 from support.processes import eventually
 from trimfleet.client import Budget, JobState, Search
 from trimfleet.core import errors
-from trimfleet.proto import channels
 from trimfleet.proto.v1 import blobs_pb2, blobs_pb2_grpc, scheduler_pb2, scheduler_pb2_grpc
+from trimfleet.transport import channels
 
 
 def test_a_request_id_gives_the_same_job_even_after_a_restart(site):

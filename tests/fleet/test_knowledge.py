@@ -13,7 +13,7 @@ from support.processes import Command, eventually
 from trimfleet.client import Budget, FilterMode, Search
 from trimfleet.core.errors import BadInputError, NotFoundError, WrongStateError
 from trimfleet.core.model import Analysis
-from trimfleet.scheduler.knowledge.records import to_lines
+from trimfleet.scheduler.data.records import to_lines
 
 
 def tuned(client, model, **options):

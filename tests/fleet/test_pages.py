@@ -19,14 +19,14 @@ from support import programs
 from support.processes import TRIMFLEET, eventually
 from trimfleet.agent.metrics import agent_registry
 from trimfleet.agent.streams import Streams
-from trimfleet.core.blobs import Blobs
 from trimfleet.core.budget import Budget
-from trimfleet.core.config import Tls
 from trimfleet.core.cost import Component, Cost, Energy, EnergySource, Phase
 from trimfleet.core.errors import BadInputError
+from trimfleet.core.system.blobs import Blobs
+from trimfleet.core.text.config import Tls
 from trimfleet.core.trial import Outcome
-from trimfleet.proto import web
-from trimfleet.proto.credentials import Credentials
+from trimfleet.daemons import web
+from trimfleet.transport.credentials import Credentials
 
 RULES = Path(__file__).parents[2] / "examples/prometheus"
 NAME = "<script>window.ran=1<!--\"'&"

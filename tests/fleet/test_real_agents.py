@@ -10,9 +10,9 @@ import pytest
 from support import powercap
 from support.processes import Command, eventually, with_plugin
 from trimfleet.client import Budget, Search, StopRule
-from trimfleet.proto import channels
 from trimfleet.proto.v1 import agent_pb2, agent_pb2_grpc
 from trimfleet.runtime import load
+from trimfleet.transport import channels
 
 CORES = sorted(os.sched_getaffinity(0))
 

@@ -12,14 +12,14 @@ from msgspec.structs import replace
 from support.processes import Command, eventually
 from trimfleet.client import Budget, Client
 from trimfleet.core import errors
-from trimfleet.core.config import Tls
-from trimfleet.proto import authority, channels
+from trimfleet.core.text.config import Tls
 from trimfleet.proto.convert import message
-from trimfleet.proto.credentials import Credentials
-from trimfleet.proto.dialling import verified_peer
-from trimfleet.proto.identity import Identity, Role
 from trimfleet.proto.status import translated
 from trimfleet.proto.v1 import agent_pb2, agent_pb2_grpc, blobs_pb2, scheduler_pb2, site_pb2
+from trimfleet.transport import authority, channels
+from trimfleet.transport.credentials import Credentials
+from trimfleet.transport.dialling import verified_peer
+from trimfleet.transport.identity import Identity, Role
 
 
 def issue(site, role, name, days=100, ca="ca"):

@@ -8,15 +8,15 @@ from msgspec.structs import replace
 from benchmarks.replay import ReplayAgent
 from support.processes import Command, eventually
 from trimfleet.client import Budget, Entry, JobState, Search, StopRule
-from trimfleet.core.config import Tls
 from trimfleet.core.cost import Component, Energy, EnergySource, Phase
 from trimfleet.core.errors import DeniedError, NotFoundError, UnsuitableHostError
 from trimfleet.core.forecast import Bottleneck
-from trimfleet.proto import authority, channels
-from trimfleet.proto.credentials import Credentials
-from trimfleet.proto.identity import Identity, Role
+from trimfleet.core.text.config import Tls
 from trimfleet.proto.status import translated
 from trimfleet.proto.v1 import scheduler_pb2, scheduler_pb2_grpc
+from trimfleet.transport import authority, channels
+from trimfleet.transport.credentials import Credentials
+from trimfleet.transport.identity import Identity, Role
 
 TIRELESS = Search("random", stop=StopRule.BUDGET)
 

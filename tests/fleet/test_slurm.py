@@ -11,8 +11,8 @@ from support import slurm as slurm_support
 from support.processes import TRIMFLEET, eventually
 from support.programs import run
 from trimfleet.client import Budget, Client, JobState, Search, StopRule
-from trimfleet.proto import authority
-from trimfleet.proto.identity import Identity, Role
+from trimfleet.transport import authority
+from trimfleet.transport.identity import Identity, Role
 
 pytestmark = pytest.mark.slurm
 TRIALS = 150

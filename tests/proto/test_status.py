@@ -3,9 +3,9 @@ import asyncio
 import pytest
 
 from trimfleet.core.errors import UnavailableError
-from trimfleet.proto import channels
 from trimfleet.proto.status import translated
 from trimfleet.proto.v1 import agent_pb2, agent_pb2_grpc
+from trimfleet.transport import channels
 
 
 def test_a_call_on_a_channel_that_has_just_closed_is_a_lost_peer(tmp_path):

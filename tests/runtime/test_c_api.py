@@ -15,8 +15,8 @@ from support import programs
 from support.kernels import CPU
 from support.native import STRICT, X, c_program, wide_model
 from trimfleet.compiler import toolchain
-from trimfleet.core import host
 from trimfleet.core.errors import TrimfleetError
+from trimfleet.core.system import host
 from trimfleet.runtime import load
 
 HERE, EXAMPLES = Path(__file__).parent, Path(__file__).parents[2] / "examples"

@@ -15,8 +15,8 @@ import pytest
 from packaging.requirements import Requirement
 
 from support import models, processes, programs
-from trimfleet.core import host
 from trimfleet.core.errors import BadInputError, UnsuitableHostError
+from trimfleet.core.system import host
 from trimfleet.runtime import load
 
 X = np.random.default_rng(0).standard_normal((1, 3, 16, 16), np.float32)

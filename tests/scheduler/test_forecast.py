@@ -9,11 +9,11 @@ from trimfleet.core.model import Analysis, Source
 from trimfleet.core.space import Candidate, Space, Task
 from trimfleet.core.trial import Conditions, Limits, Outcome, Trial
 from trimfleet.core.tune_spec import Search, StopRule, TuneSpec
-from trimfleet.scheduler.forecast.costs import CHECKING, DELIVERING, Costs
-from trimfleet.scheduler.forecast.estimate import Estimate
-from trimfleet.scheduler.forecast.gauge import Gauge
-from trimfleet.scheduler.forecast.timing import Size, TaskTiming, Timing
-from trimfleet.scheduler.forecast.work import rates_of
+from trimfleet.scheduler.data.timing import CHECKING, DELIVERING, Size, TaskTiming, Timing
+from trimfleet.scheduler.policy.forecast.costs import Costs
+from trimfleet.scheduler.policy.forecast.estimate import Estimate
+from trimfleet.scheduler.policy.forecast.profile import JobProfile
+from trimfleet.scheduler.policy.forecast.work import rates_of
 
 BUILD_S = {"conv": 0.9, "matmul": 0.3}
 
@@ -77,17 +77,17 @@ def test_the_scheduler_s_start_up_is_no_part_of_the_rates():
 
 @pytest.mark.parametrize("slow", [None, *Bottleneck])
 def test_the_bottleneck_is_named(slow):
-    gauge, lines = Gauge(), {"build_s": {"kind": 0.2}, "run_s": {"kind": 0.1}, "wait_s": {}}
-    gauge.expect(Costs(lines, spread=0.1), {"w": Size("conv", 1, 1, 1, 1)})
+    profile, lines = JobProfile(), {"build_s": {"kind": 0.2}, "run_s": {"kind": 0.1}, "wait_s": {}}
+    profile.expect(Costs(lines, spread=0.1), {"w": Size("conv", 1, 1, 1, 1)})
     for number in range(40):
         agent = "ab"[number % 2]
         build_s, run_s = 0.2 + (slow is Bottleneck.BUILDING), 0.1 + (slow is Bottleneck.RUNNING)
         build_s += slow is Bottleneck.AGENT and agent == "b"
         cost = Cost(device_s=build_s + run_s, build_s=build_s)
         trial = Trial(Candidate("w", "s", 1), Outcome.OK, Conditions(1), Limits(), cost=cost)
-        gauge.held(agent, cost.device_s + (slow is Bottleneck.TRANSFER), trial)
+        profile.held(agent, cost.device_s + (slow is Bottleneck.TRANSFER), trial)
         for part in (Bottleneck.SEARCH, Bottleneck.STORE):
-            gauge.add(part, 0.005 + (slow is part))
-    found = gauge.shortfall(devices=2)
+            profile.add(part, 0.005 + (slow is part))
+    found = profile.shortfall(devices=2)
     assert (found and found.bottleneck) is slow
     assert slow is not Bottleneck.AGENT or "the agent b takes 4.3 times as long" in found.message

@@ -2,8 +2,8 @@ from msgspec.structs import replace
 
 from support import landscape
 from trimfleet.core.space import Candidate
-from trimfleet.scheduler.knowledge.hints import nearest, with_hints
-from trimfleet.scheduler.survey.search import TaskSearch
+from trimfleet.scheduler.policy.survey.hints import nearest, with_hints
+from trimfleet.scheduler.policy.survey.search import TaskSearch
 from trimfleet.scheduler.tuners import tuner_named
 
 

@@ -8,25 +8,26 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from benchmarks.replay import DEVICE
-from trimfleet.core.config import read_config
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.fleet import Description
 from trimfleet.core.job import Selector
 from trimfleet.core.model import Options, Source
+from trimfleet.core.text.config import read_config
 from trimfleet.core.tune_spec import TuneSpec
-from trimfleet.scheduler.config import Pool, SchedulerConfig
-from trimfleet.scheduler.dispatch.links import tags_of
-from trimfleet.scheduler.forecast.work import Work
-from trimfleet.scheduler.pools.allocation import Allocation, Ending, past_of
+from trimfleet.scheduler.config import SchedulerConfig
+from trimfleet.scheduler.data.allocation import Allocation, Ending, past_of
+from trimfleet.scheduler.data.pool import Pool
+from trimfleet.scheduler.data.tags import tags_of
+from trimfleet.scheduler.policy.autoscaling.market import Market, Need, Supply, Want
+from trimfleet.scheduler.policy.autoscaling.planner import Planner, PoolOffer
+from trimfleet.scheduler.policy.autoscaling.sizing import Sizer, offer_of
+from trimfleet.scheduler.policy.forecast.work import Work
 from trimfleet.scheduler.pools.listing import SlurmJob
-from trimfleet.scheduler.pools.market import Market, Need, Supply, Want
-from trimfleet.scheduler.pools.planner import Offer, Planner
-from trimfleet.scheduler.pools.sizing import Sizer, offer_of
 from trimfleet.scheduler.pools.tracking import track
 
 AGENT = Description("seen", devices=(DEVICE,))
 TEN_HOURS = [Work(0, 3600, 64)] * 10
-STEADY, SPOT = Offer("steady", 1.0, 64, 60), Offer("spot", 0.3, 64, 60, lifetime_s=3600)
+STEADY, SPOT = PoolOffer("steady", 1.0, 64, 60), PoolOffer("spot", 0.3, 64, 60, lifetime_s=3600)
 
 
 def allocation(at=0.0, **fields):
@@ -42,22 +43,25 @@ def test_the_cheapest_mix_in_time_is_recommended_and_revocations_count():
     cheap = best([STEADY, SPOT], 7200)
     assert cheap.agents == {"spot": 6} and cheap.revocations == pytest.approx(10, rel=0.05)
     assert cheap.money.likely == pytest.approx(3.1, rel=0.03) and cheap.meets_deadline
-    few, flighty = Offer("spot", 0.3, 2, 60, 3600), Offer("spot", 0.3, 64, 600, lifetime_s=120)
+    few, flighty = (
+        PoolOffer("spot", 0.3, 2, 60, 3600),
+        PoolOffer("spot", 0.3, 64, 600, lifetime_s=120),
+    )
     assert best([STEADY, few], 7200).agents == {"spot": 2, "steady": 4}
     assert best([STEADY, flighty], 7200).agents == {"steady": 6}
     assert best([STEADY], 7200, fixed=6).agents == {}
     assert best([STEADY], 7200, fixed=6, backlog_s=7200).agents == {"steady": 6}
-    assert Planner(TEN_HOURS).mixes([Offer("off", 1, 0, 60)], 7200) == []
+    assert Planner(TEN_HOURS).mixes([PoolOffer("off", 1, 0, 60)], 7200) == []
 
 
 def test_a_deadline_that_cannot_be_met_buys_no_machine_that_would_not_help():
     late = best([STEADY], 1, [Work(300, 100, 4)])
     assert not late.meets_deadline and late.agents == {"steady": 2}
-    assert best([Offer("p", 1, 64, 600, ready=2)], 1, [Work(5, 100, 64)]).agents == {"p": 2}
+    assert best([PoolOffer("p", 1, 64, 600, ready=2)], 1, [Work(5, 100, 64)]).agents == {"p": 2}
 
 
 offers = st.builds(
-    Offer,
+    PoolOffer,
     pool=st.uuids().map(str),
     price_per_hour=st.floats(0.1, 2),
     most=st.integers(1, 5),

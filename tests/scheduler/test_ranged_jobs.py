@@ -10,11 +10,11 @@ from trimfleet.core.ranges import Axis, Range, Usual
 from trimfleet.core.space import Candidate, Space, Task
 from trimfleet.core.trial import Conditions, Limits, Measurement, Outcome, Purpose, Trial
 from trimfleet.core.tune_spec import TuneSpec
-from trimfleet.scheduler.forecast.timing import Size
+from trimfleet.scheduler.data.timing import Size
 from trimfleet.scheduler.jobs.submissions import Wanted
 from trimfleet.scheduler.pages.operators import operators_of
-from trimfleet.scheduler.survey.prospects import prospects
-from trimfleet.scheduler.survey.search import TaskSearch
+from trimfleet.scheduler.policy.survey.prospects import prospects
+from trimfleet.scheduler.policy.survey.search import TaskSearch
 from trimfleet.scheduler.tuners import tuner_named
 
 

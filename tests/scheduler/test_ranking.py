@@ -14,15 +14,15 @@ from trimfleet.core.cost import Cost
 from trimfleet.core.job import StopReason
 from trimfleet.core.ranking import Form, Stage
 from trimfleet.core.tune_spec import Search, StopRule
-from trimfleet.scheduler.ranking.purse import Account, Phase, Purse
-from trimfleet.scheduler.ranking.ranking import (
-    FAIR_TRIAL,
+from trimfleet.scheduler.policy.ranking.budget import Account, GroupBudget, Status
+from trimfleet.scheduler.policy.ranking.ranking import (
     OVERTIME_S,
     PATIENCE,
-    Entrant,
+    WARM_UP,
+    RankedJob,
     Ranking,
 )
-from trimfleet.scheduler.survey import Interval
+from trimfleet.scheduler.policy.survey import Interval
 
 TIME, TRIALS, ENERGY = StopReason.TIME, StopReason.TRIALS, StopReason.ENERGY
 ONE = frozenset("1")
@@ -95,8 +95,8 @@ def test_the_same_events_give_the_same_decisions_and_measuring_stays_cheap(model
 
 def veterans(*entrants, **gains):
     ranking = Ranking()
-    for entrant in entrants or map(Entrant, gains):
-        ranking.join(entrant, Form(FAIR_TRIAL, gains[entrant.job], 1.0))
+    for entrant in entrants or map(RankedJob, gains):
+        ranking.join(entrant, Form(WARM_UP, gains[entrant.job], 1.0))
         ranking.move(entrant.job, Stage.SUSPENDED, 0)
     return ranking
 
@@ -110,7 +110,7 @@ def test_no_job_starves_whatever_the_others_gain_or_whoever_comes(gains, chance)
     ranking, waited = veterans(**{str(n): gain for n, gain in enumerate(gains)}), Counter()
     for step in range(150):
         if newcomer := chance.random() < 0.2:
-            ranking.join(Entrant("new"), Form())
+            ranking.join(RankedJob("new"), Form())
             ranking.move("new", chance.choice([Stage.SUSPENDED, Stage.BUILDING]), 0)
         chosen = decide(ranking)
         waited.update(map(str, range(len(gains))))
@@ -125,8 +125,8 @@ def test_no_job_starves_whatever_the_others_gain_or_whoever_comes(gains, chance)
 
 def test_the_best_gain_for_its_cost_goes_first_weighted_by_priority_or_traffic():
     assert decide(veterans(a=0.01, b=0.02)) == ["b"]
-    assert decide(veterans(Entrant("a", priority=3), Entrant("b"), a=0.01, b=0.02)) == ["a"]
-    busy, idle = Entrant("a", inferences=3000), Entrant("b", inferences=1000)
+    assert decide(veterans(RankedJob("a", priority=3), RankedJob("b"), a=0.01, b=0.02)) == ["a"]
+    busy, idle = RankedJob("a", inferences=3000), RankedJob("b", inferences=1000)
     assert decide(veterans(busy, idle, a=0.01, b=0.02)) == ["a"]
     ranking = veterans(a=0.01, b=0.02)
     ranking.report("b", Interval(0.02, 5.0))
@@ -142,7 +142,7 @@ def test_jobs_on_other_devices_do_not_compete():
 def test_a_rebuild_goes_before_a_newcomer_and_that_before_the_rest():
     ranking = veterans(a=0.5)
     for job, stage in (("new", Stage.SUSPENDED), ("rebuild", Stage.BUILDING)):
-        ranking.join(Entrant(job), Form())
+        ranking.join(RankedJob(job), Form())
         ranking.move(job, stage, 0)
     assert list(ranking.scores()) == ["rebuild", "new", "a"]
     assert decide(ranking) == []
@@ -161,7 +161,7 @@ def test_a_slow_job_holds_nobody_up():
 
 @pytest.mark.parametrize(("gains", "stops"), [((0, 0.001), True), ((0, 0.05, 0), False)])
 def test_a_job_ends_after_its_plateau_intervals_even_if_the_others_have_gone(gains, stops):
-    ranking = veterans(Entrant("a", plateau=2), Entrant("b"), a=0.1, b=0.01)
+    ranking = veterans(RankedJob("a", plateau=2), RankedJob("b"), a=0.1, b=0.01)
     decide(ranking)
     ranking.leave("b")
     for gain in gains:
@@ -170,7 +170,7 @@ def test_a_job_ends_after_its_plateau_intervals_even_if_the_others_have_gone(gai
 
 
 def test_a_racer_that_gains_too_slowly_to_catch_up_is_outraced():
-    racers = [Entrant(job, plateau=2, race="r") for job in ("leader", "slow", "fast")]
+    racers = [RankedJob(job, plateau=2, race="r") for job in ("leader", "slow", "fast")]
     ranking = veterans(*racers, leader=0, slow=0, fast=0)
     for _ in range(2):
         for job, gain, time_us in (("leader", 0.01, 100), ("slow", 0.02, 150), ("fast", 0.2, 150)):
@@ -183,43 +183,43 @@ def test_a_racer_that_gains_too_slowly_to_catch_up_is_outraced():
     assert ranking.stop("slow") is None
 
 
-def purse(budget, **accounts):
-    made = Purse(budget)
+def shared(budget, **accounts):
+    made = GroupBudget(budget)
     for job, account in accounts.items():
         made.update(job, account)
     return made
 
 
 def test_time_is_kept_for_every_delivery_on_the_same_devices():
-    here, there = (Account(Phase.TUNING, delivery={TIME: 5}, device_class=c) for c in "ht")
-    group = purse(Budget(time_s=60), a=here, b=here, c=there, d=Account(Phase.ENDED))
+    here, there = (Account(Status.TUNING, delivery={TIME: 5}, device_class=c) for c in "ht")
+    group = shared(Budget(time_s=60), a=here, b=here, c=there, d=Account(Status.ENDED))
     assert (group.time_left("a", 20), group.time_left("c", 20)) == (30, 35)
     assert (group.stop("a", 50).reason, group.stop("c", 50)) == (TIME, None)
 
 
 def test_little_is_risked_until_every_first_build_is_paid_for():
-    tuning = Account(Phase.TUNING, trial={ENERGY: 10, TRIALS: 1})
-    assert purse(Budget(energy_j=1000), a=tuning, b=Account(Phase.FIRST_BUILD)).room("a") == 5
-    assert purse(Budget(energy_j=1000), a=tuning, b=Account(Phase.ENDED)).room("a") == 50
+    tuning = Account(Status.TUNING, trial={ENERGY: 10, TRIALS: 1})
+    assert shared(Budget(energy_j=1000), a=tuning, b=Account(Status.FIRST_BUILD)).room("a") == 5
+    assert shared(Budget(energy_j=1000), a=tuning, b=Account(Status.ENDED)).room("a") == 50
 
 
 def test_a_job_waits_for_trials_that_may_come_free_but_not_for_a_stranded_job():
-    group = purse(
+    group = shared(
         Budget(trials=100),
-        a=Account(Phase.TUNING, {TRIALS: 75}, trial={TRIALS: 1}),
-        b=Account(Phase.FIRST_BUILD),
+        a=Account(Status.TUNING, {TRIALS: 75}, trial={TRIALS: 1}),
+        b=Account(Status.FIRST_BUILD),
     )
     assert (group.room("a"), group.stop("a", 0)) == (0, None)
     group.stranded = frozenset("b")
     assert group.stop("a", 0).reason == TRIALS
-    group.update("b", Account(Phase.ENDED))
+    group.update("b", Account(Status.ENDED))
     assert group.room("a") == 25
 
 
 def test_dear_trials_are_called_back_and_a_hang_cannot_break_the_budget():
     def after(spent):
-        account = Account(Phase.TUNING, {ENERGY: spent}, 3, {ENERGY: 10, TIME: 1}, {ENERGY: 100})
-        return purse(Budget(energy_j=1000), a=account)
+        account = Account(Status.TUNING, {ENERGY: spent}, 3, {ENERGY: 10, TIME: 1}, {ENERGY: 100})
+        return shared(Budget(energy_j=1000), a=account)
 
     assert [after(spent).overdrawn("a") for spent in (890, 900)] == [False, True]
     assert 770 + 2 * 10 * after(770).longest_trial_s("a") + 100 < 1100

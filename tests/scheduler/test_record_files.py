@@ -4,7 +4,7 @@ import io
 
 import pytest
 
-from trimfleet.scheduler.knowledge.records import from_lines
+from trimfleet.scheduler.data.records import from_lines
 
 LINE = '{"version": 7, "id": "süd"}\r\n'
 READ = "it has version 7, and this trimfleet reads 1"

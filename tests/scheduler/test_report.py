@@ -9,18 +9,19 @@ from unittest.mock import AsyncMock
 import pytest
 from msgspec.structs import replace
 
-from trimfleet.core.blobs import Blobs
 from trimfleet.core.cost import Cost
 from trimfleet.core.job import Event, Failure, Job, JobState, Result, StopReason
 from trimfleet.core.manifest import MANIFEST
 from trimfleet.core.model import Analysis, Evaluation, Source
 from trimfleet.core.space import Candidate, Space, Task
+from trimfleet.core.system.blobs import Blobs
 from trimfleet.core.trial import Conditions, Limits, Measurement, Outcome, Purpose, Trial
 from trimfleet.core.tune_spec import TuneSpec
-from trimfleet.scheduler.history import kernels
+from trimfleet.scheduler.jobs.tuning.delivery import Delivery
+from trimfleet.scheduler.pages import report_of
 from trimfleet.scheduler.pages.operators import operators_of
 from trimfleet.scheduler.pages.report import report
-from trimfleet.scheduler.tuning.delivery import Delivery
+from trimfleet.scheduler.services.history import kernels
 
 STOPPED = [Event(1, 0, "stopped", "stopped (time): it is spent")]
 NOISY = Evaluation(latency_ms=4, reference_ms=3, turn_speedups=(0.5, 0.75, 1.3))
@@ -94,7 +95,7 @@ def test_a_report_that_fails_does_not_lose_the_model(tmp_path):
         events=AsyncMock(side_effect=OSError("no disk")),
     )
     result = job(evaluation=Evaluation(files={"model.so": "digest"})).result
-    delivery = Delivery(job(), None, store, Blobs(tmp_path))
+    delivery = Delivery(job(), None, store, Blobs(tmp_path), report_of)
     kept = asyncio.run(delivery.describe(result, Analysis((), 0)))
     assert kept.evaluation.files.keys() == {"model.so", "trials.jsonl"}
     assert "no disk" in kept.notes[-1]

@@ -14,10 +14,15 @@ from benchmarks.replay import DEVICE
 from trimfleet.core.cost import EnergySource
 from trimfleet.core.load import Control
 from trimfleet.core.serving import Point, Share, Throttled, Variant
-from trimfleet.scheduler.serving.packing import Layout, Option, cheapest, ways_to_share
-from trimfleet.scheduler.serving.queueing import Stream, busiest, next_scale, simulated_scale
-from trimfleet.scheduler.serving.settings import next_setting
-from trimfleet.scheduler.serving.verdict import by_merit, judged
+from trimfleet.scheduler.policy.placement.packing import Layout, Option, cheapest, ways_to_share
+from trimfleet.scheduler.policy.placement.queueing import (
+    Stream,
+    busiest,
+    next_scale,
+    simulated_scale,
+)
+from trimfleet.scheduler.policy.throttling.settings import next_setting
+from trimfleet.scheduler.policy.throttling.verdict import by_merit, judged
 
 DEFAULT = {"gpu_clock_mhz": 1980, "memory_clock_mhz": 1593, "power_limit_w": 400, "batch": 1}
 

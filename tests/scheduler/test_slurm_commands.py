@@ -10,12 +10,13 @@ from structlog.testing import capture_logs
 
 from support.stores import opened
 from trimfleet.agent import allocated
-from trimfleet.core.config import Bytes
 from trimfleet.core.errors import TrimfleetError, UnavailableError
-from trimfleet.scheduler.config import Pool, SchedulerConfig
+from trimfleet.core.text.config import Bytes
+from trimfleet.scheduler.config import SchedulerConfig
+from trimfleet.scheduler.data.allocation import Allocation, Ending
+from trimfleet.scheduler.data.pool import Pool
 from trimfleet.scheduler.dispatch.fleet import Fleet
 from trimfleet.scheduler.pools import slurm
-from trimfleet.scheduler.pools.allocation import Allocation, Ending
 from trimfleet.scheduler.pools.autoscaler import Autoscaler
 from trimfleet.scheduler.pools.listing import UNREADABLE, SlurmJob, read_sacct, read_squeue
 from trimfleet.scheduler.pools.orders import Orders

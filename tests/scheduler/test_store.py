@@ -16,9 +16,9 @@ from trimfleet.core.job import Event, JobState
 from trimfleet.core.knowledge import FilterMode
 from trimfleet.core.trial import Outcome
 from trimfleet.core.tune_spec import Search
-from trimfleet.scheduler.forecast.timing import Size, Timing
+from trimfleet.scheduler.data.allocation import Allocation, Ending
+from trimfleet.scheduler.data.timing import Size, Timing
 from trimfleet.scheduler.pages.tally import Tally
-from trimfleet.scheduler.pools.allocation import Allocation, Ending
 from trimfleet.scheduler.store import schema
 from trimfleet.scheduler.store.allocations import REMEMBERED
 from trimfleet.scheduler.store.database import encode

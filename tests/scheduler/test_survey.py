@@ -15,7 +15,7 @@ from trimfleet.core.model import Roofline
 from trimfleet.core.space import PLAIN, Candidate, Knob, Sketch, Space, Task
 from trimfleet.core.trial import Conditions, Limits, Measurement, Outcome, Purpose, Trial
 from trimfleet.core.tune_spec import Search, StopRule, Strategy
-from trimfleet.scheduler.survey import Survey
+from trimfleet.scheduler.policy.survey import Survey
 from trimfleet.scheduler.tuners.standings import Standings
 
 
@@ -91,7 +91,7 @@ def test_trials_go_by_share_and_a_suspended_task_is_woken_when_its_share_grows()
 
 def test_a_task_at_the_roofline_gets_fewer_trials_than_one_far_from_it():
     survey = Survey([task("near", 98_000), task("far", 10_000)], Budget(), 0)
-    survey.roofline = Roofline(1, 1, 1)
+    survey.record_roofline(Roofline(1, 1, 1))
     epoch(survey, cost=lambda _: 100)
     got = counts(play(survey, cost=lambda _: 100)[1])
     assert 2 * got["near"] < got["far"]
@@ -143,7 +143,7 @@ def test_the_published_rule_stops_when_the_rate_of_gain_falls_by_a_quarter(laten
     for rule in (StopRule.PUBLISHED, StopRule.AUTO):
         survey = Survey([task("t")], Budget(), 0, search=Search(stop=rule))
         for latency_ms in latencies:
-            survey.pace.add(latency_ms, 2.0)
+            survey.record_epoch(latency_ms, 2.0)
         assert bool(survey.stop()) == (stops and rule is StopRule.PUBLISHED)
 
 

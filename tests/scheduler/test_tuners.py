@@ -13,8 +13,8 @@ from trimfleet.core.budget import Budget
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.job import StopReason
 from trimfleet.core.space import Candidate, Knob, Sketch
-from trimfleet.scheduler.survey import Survey
-from trimfleet.scheduler.survey.search import TaskSearch
+from trimfleet.scheduler.policy.survey import Survey
+from trimfleet.scheduler.policy.survey.search import TaskSearch
 from trimfleet.scheduler.tuners import tuner_named, tuner_names
 from trimfleet.scheduler.tuners.standings import Standings
 

@@ -14,8 +14,8 @@ from trimfleet.core.tune_spec import TuneSpec
 from trimfleet.scheduler.config import SchedulerConfig
 from trimfleet.scheduler.dispatch.fleet import Fleet
 from trimfleet.scheduler.dispatch.links import Agent
-from trimfleet.scheduler.serving.throttling import Throttling
-from trimfleet.scheduler.tuning.crew import Crew
+from trimfleet.scheduler.jobs.serving.throttling import Throttling
+from trimfleet.scheduler.jobs.tuning.devices import JobDevices
 
 UNREACHABLE = "a is unreachable: not connected yet"
 
@@ -35,7 +35,11 @@ def test_only_a_lost_agent_is_called_unreachable_and_an_unfit_one_ends_the_wait(
 
     fleet.change = turn_unfit
     journal = MagicMock(job=Job("id", "m", TuneSpec(Source("")), 0), doing=AsyncMock())
-    wait = Crew(fleet, journal).settle if tunes else Throttling(journal, fleet, MagicMock())._links
+    wait = (
+        JobDevices(fleet, journal).settle
+        if tunes
+        else Throttling(journal, fleet, MagicMock())._links
+    )
     with pytest.raises(UnsuitableHostError, match="no compiler"):
         asyncio.run(wait())
     (call,) = journal.doing.call_args_list

@@ -11,15 +11,15 @@ import psutil
 from support import models
 from support.faults import FAULTS
 from support.processes import with_plugin
-from trimfleet.core.files import digest_of
 from trimfleet.core.model import Analysis, Source
 from trimfleet.core.space import Candidate
+from trimfleet.core.system.files import digest_of
 from trimfleet.core.trial import Attempt, Conditions, Limits, Trial
-from trimfleet.proto import channels
 from trimfleet.proto.convert import message, parse
-from trimfleet.proto.transfer import put_requests
 from trimfleet.proto.v1 import agent_pb2 as pb
 from trimfleet.proto.v1 import agent_pb2_grpc, blobs_pb2_grpc
+from trimfleet.transport import channels
+from trimfleet.transport.transfer import put_requests
 
 
 class Agent:

@@ -7,7 +7,7 @@ from trimfleet.core.device import Cpu, Device
 from trimfleet.core.space import PLAIN, Candidate, Knob, Sketch, Space, Task
 from trimfleet.core.subject import subject_of
 from trimfleet.core.trial import Conditions, Limits, Measurement, Outcome, Purpose, Trial
-from trimfleet.scheduler.knowledge.records import Record
+from trimfleet.scheduler.data.records import Record
 
 DEVICE = Device("cpu0", Cpu("made up", "x86-64", 1, 1, 1), (0,), 1, "none")
 ROWS, VECTORS = (1, 2, 3, 4, 6, 8, 12, 16), (1, 2, 3, 4, 6)

@@ -8,7 +8,7 @@ from trimfleet.core.space import Candidate
 from trimfleet.core.subject import Subject
 from trimfleet.core.trial import Conditions, Limits, Outcome, Trial
 from trimfleet.core.tune_spec import Search, TuneSpec
-from trimfleet.scheduler.knowledge.records import Record
+from trimfleet.scheduler.data.records import Record
 from trimfleet.scheduler.store import Store
 from trimfleet.scheduler.store.lease import Claim
 

@@ -10,8 +10,8 @@ import pytest
 from support import programs
 from support.processes import TRIMFLEET
 from trimfleet.agent.config import AgentConfig
-from trimfleet.core.config import read_config
-from trimfleet.core.units import parse_seconds
+from trimfleet.core.text.config import read_config
+from trimfleet.core.text.units import parse_seconds
 from trimfleet.scheduler.config import SchedulerConfig
 
 FOLDER = Path(__file__).parents[2] / "systemd"

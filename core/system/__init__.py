@@ -1,0 +1,1 @@
+"""Helpers for the operating system: files, locks, this host's limits and CPU time."""

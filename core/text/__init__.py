@@ -1,0 +1,1 @@
+"""Reads what people type: quantities, dates, sizes and TOML files."""

@@ -1,0 +1,175 @@
+"""Reads a TOML file, such as a daemon's settings, naming whatever is wrong."""
+
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+import msgspec.inspect
+from msgspec import Meta, Struct
+
+from trimfleet.core.errors import BadInputError
+from trimfleet.core.text import units
+from trimfleet.core.text.user_text import read_text
+
+VERSION = 1
+"""Of config files and job files."""
+
+
+class Seconds(float):
+    """Written with a unit, as "90s"."""
+
+
+class Bytes(int):
+    """Written with a unit, as "4GiB"."""
+
+
+class Cores(tuple[int, ...]):
+    """Written as "0-3,8"."""
+
+
+Price = Annotated[float, Meta(ge=0, le=1e12)]
+
+
+class Section(Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class Tls(Section, frozen=True):
+    """PEM files. `deny` lists identities to refuse, one a line. All are read again on change."""
+
+    ca: Path
+    cert: Path
+    key: Path
+    deny: Path | None = None
+
+    @staticmethod
+    def in_folder(folder: Path) -> "Tls":
+        """The layout that `trimfleet certs issue` writes."""
+        folder = folder.absolute()
+        return Tls(folder / "ca.pem", folder / "cert.pem", folder / "key.pem")
+
+
+class DaemonConfig(Section, frozen=True):
+    version: Literal[1] = 1
+    listen: str = ""
+    state: Path | None = None
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    tls: Tls | None = None
+    insecure: bool = False
+    max_upload: Bytes = Bytes(2**31)
+    drain_time: Seconds = Seconds(30)
+
+
+C = TypeVar("C", bound=DaemonConfig)
+S = TypeVar("S", bound=Section)
+Parsers = Mapping[type, Callable[[str], object]]
+_PARSERS: Parsers = {
+    Seconds: units.parse_seconds,
+    Bytes: units.parse_bytes,
+    Cores: units.parse_cores,
+}
+_SLASHES = "Write paths with forward slashes, as in models/a.onnx"
+
+
+def _syntax_advice(error: tomllib.TOMLDecodeError, text: str) -> str:
+    place = re.search(r"at line ([0-9]+)", str(error))
+    line = text.split("\n")[int(place[1]) - 1 if place else -1].strip()
+    for sign, advice in (
+        (r"\\", f"A backslash starts an escape. {_SLASHES}"),
+        ("[\xa0\u2009\u200b\u202f]", "It has a no-break or invisible space. Type a plain one"),
+        ("[“”‘’„]", 'Use plain quotes, as in "text"'),
+        (r"=\s*[^\s\"'\[{][^\"']*$", 'Text and quantities need quotes, as in "90s"'),
+    ):
+        if re.search(sign, line) and "overwrite" not in str(error):
+            return f": {line[:120]!r}. {advice}."
+    return f": {line[:120]!r}" * bool(line)
+
+
+def _keys_at(kind: type, place: str) -> list[str]:
+    """Those of the table at a place such as `model[0]`."""
+    table: Any = msgspec.inspect.type_info(kind)
+    for key in re.findall(r"(?:^|\.)(\w+)", place):
+        table = next(field.type for field in table.fields if field.encode_name == key)
+        while not isinstance(table, msgspec.inspect.StructType):  # An array, or optional.
+            table = table.item_type if hasattr(table, "item_type") else table.types[0]
+    return [field.encode_name for field in table.fields]
+
+
+def _explained(error: msgspec.ValidationError, kind: type) -> str:
+    text = str(error).replace("`$.", "`").replace("Object contains unknown field", "unknown key")
+    text = text.replace("Object missing required field", "missing key")
+    if unknown := re.fullmatch("unknown key `(.*?)`(?: - at `([^`]*)`)?", text, re.DOTALL):
+        known = _keys_at(kind, unknown[2] or "")
+        close = difflib.get_close_matches(unknown[1].lower(), known, 1)
+        text += f". Did you mean `{close[0]}`?" if close else f". The keys are {', '.join(known)}."
+    elif single := re.fullmatch(r"Expected `array`, got `object` - at `(\w+)`", text):
+        text += f". Start each such table with [[{single[1]}]]."
+    return text
+
+
+def _path(value: object, file: Path) -> Path:
+    if not isinstance(value, str) or not value:
+        raise TypeError(f"{value!r} is not a path")
+    try:
+        os.fsencode(value)
+    except UnicodeEncodeError:
+        raise ValueError(f"this locale cannot name the file {value!r}. Set PYTHONUTF8=1") from None
+    found = file.absolute().parent / os.path.expanduser(value)
+    # TOML reads the \n of "models\new.onnx" as a line break.
+    if re.search(r"[\\\x00-\x1f]|^[A-Za-z]:/", value) and not os.path.lexists(found):
+        raise ValueError(
+            f"{value!r} looks like a Windows path. {_SLASHES}, from this file's folder"
+        )
+    return found
+
+
+def _require_version(table: Mapping[str, object], path: Path) -> None:
+    """Before anything else, since a later version's keys would be taken for misspelt ones."""
+    version = str(table.get("version", VERSION))
+    if version.isdecimal() and float(version) > VERSION:
+        raise BadInputError(
+            f"{path} has `version` {version}, and this trimfleet reads version {VERSION}. "
+            "Upgrade trimfleet."
+        )
+
+
+def read_toml(kind: type[S], path: Path, parsers: Parsers | None = None) -> S:
+    """Paths in the file are relative to it. `parsers` read the text of more kinds of values."""
+    known = {**_PARSERS, **(parsers or {})}
+
+    def convert(wanted: type, value: object) -> object:
+        if wanted is Path:
+            return _path(value, path)
+        if isinstance(value, dict):
+            raise TypeError('a table is not expected. Quote a key with a dot, as in "input.1"')
+        listed = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+        return wanted(known[wanted](listed))
+
+    text = read_text(path)
+    try:
+        _require_version(table := tomllib.loads(text), path)
+        return msgspec.convert(table, kind, strict=False, dec_hook=convert)
+    except tomllib.TOMLDecodeError as error:
+        advice = _syntax_advice(error, text)
+        raise BadInputError(f"{path} is not valid TOML: {error}{advice}") from None
+    except msgspec.ValidationError as error:
+        raise BadInputError(f"{path}: {_explained(error, kind)}") from None
+
+
+def read_config(kind: type[C], path: Path | None, flags: Mapping[str, Any]) -> C:
+    """Flags that were given replace the file's values."""
+    config = read_toml(kind, path) if path else kind()
+    given = {key: value for key, value in flags.items() if value}
+    if config.tls and "tls" in given:  # Other certificates do not pardon those who are denied.
+        given["tls"] = msgspec.structs.replace(given["tls"], deny=config.tls.deny)
+    config = msgspec.structs.replace(config, **given)
+    if not config.listen:
+        raise BadInputError(
+            "there is no address to listen on. Give --listen, or `listen` in --config."
+        )
+    return config

@@ -1,0 +1,1 @@
+"""Plain types that several of the scheduler's layers share."""

@@ -1,0 +1,107 @@
+"""Waits for a device, calls it, and calls again if it is lost."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from trimfleet.core.errors import TrimfleetError, UnavailableError
+from trimfleet.scheduler.dispatch.fleet import Fleet
+from trimfleet.scheduler.dispatch.links import Link
+
+T = TypeVar("T")
+LOOK_EVERY_S, _RETRY_PAUSE_S = 1.0, 0.3
+# A call that fails on this many devices, or loses this many agents in a row, is itself the cause.
+MAX_FAULTS, _MAX_LOSSES = 3, 20
+Errors = tuple[type[Exception], ...]
+
+
+@dataclass(frozen=True)
+class DeviceQuery:
+    """The devices that a caller waits for.
+
+    `find` lists those that are ready, and `require_hope` raises if none will come. Both get the
+    seconds waited so far.
+    """
+
+    find: Callable[[float], list[Link]]
+    require_hope: Callable[[float], None]
+    in_words: Callable[[], str] = str
+
+
+class Caller:
+    """Makes the calls of one job or request, and counts the agents that it loses."""
+
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet, self._losses = fleet, 0
+
+    def answered(self) -> None:
+        """An agent has done some work, so earlier trouble no longer counts."""
+        self._losses = 0
+
+    async def _pause(self, query: DeviceQuery) -> None:
+        await self._fleet.change(LOOK_EVERY_S)
+
+    async def wait(self, query: DeviceQuery, enough: Callable[[], bool] = bool) -> list[Link]:
+        """Returns once there are devices, or once `enough` says that none is needed."""
+        began = time.monotonic()
+        while not (links := query.find(time.monotonic() - began)) and not enough():
+            query.require_hope(time.monotonic() - began)
+            await self._pause(query)
+        return links
+
+    async def unless_lost(self, link: Link, work: Awaitable[T], watch: Callable[[], None]) -> T:
+        """Gives the work up if the device is lost or backs off, or if `watch` raises."""
+        with link.calling():
+            task = asyncio.ensure_future(work)
+            try:
+                while not task.done() and self._fleet.links.get(link.name) is link:
+                    if link.backed_off:
+                        break
+                    watch()
+                    await asyncio.wait([task], timeout=LOOK_EVERY_S)
+                if not task.done() or task.cancelled():
+                    raise UnavailableError(f"{link.agent.name} was lost or backed off")
+                return task.result()
+            finally:
+                task.cancel()
+
+    async def call(
+        self,
+        choose: Callable[[Sequence[Link]], Awaitable[Link]],
+        work: Callable[[Link], Awaitable[T]],
+        *,
+        faults: Errors = (),
+        max_faults: int = MAX_FAULTS,
+        transient: Errors = (),
+    ) -> T:
+        """Does `work` on the device that `choose` gives, and begins again if that is lost.
+
+        `faults` are errors that another device might not have; `choose` gets the devices that had
+        one. `transient` errors count as losses do.
+        """
+        faulty: list[Link] = []
+        while True:
+            link = await choose(faulty)
+            try:
+                result = await work(link)
+            except faults:
+                faulty.append(link)
+                if len(faulty) >= max_faults:
+                    raise
+            except transient:
+                self._losses += 1
+                if self._losses >= _MAX_LOSSES:
+                    raise
+            except UnavailableError:
+                if not (link.backed_off or link.stopping or self._fleet.stopping):
+                    self._losses += 1
+                if self._losses >= _MAX_LOSSES:
+                    raise TrimfleetError(
+                        f"agents were lost {self._losses} times while they held this job's model"
+                    ) from None
+            else:
+                self.answered()
+                return result
+            await asyncio.sleep(_RETRY_PAUSE_S)

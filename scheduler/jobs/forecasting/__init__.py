@@ -1,0 +1,1 @@
+"""Forecasts the running tuning jobs, from the events on their timelines."""

@@ -1,0 +1,248 @@
+"""Starts, finds, follows, pauses and ends jobs."""
+
+import asyncio
+import copy
+import secrets
+import time
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+
+from trimfleet.core.errors import BadInputError, DeniedError, LimitError, WrongStateError
+from trimfleet.core.job import Event, Job, JobState, Spec, Submission
+from trimfleet.core.ranking import Place
+from trimfleet.core.system.cpu_time import CpuTab
+from trimfleet.core.text.units import counted
+from trimfleet.scheduler.jobs import submissions
+from trimfleet.scheduler.jobs.forecasting.forecaster import Forecaster
+from trimfleet.scheduler.jobs.journal import Journal
+from trimfleet.scheduler.jobs.runner import Runner
+from trimfleet.scheduler.jobs.serving.advising import Advising
+from trimfleet.scheduler.jobs.serving.colocating import Colocating
+from trimfleet.scheduler.jobs.serving.throttling import Throttling
+from trimfleet.scheduler.jobs.submissions import Wanted
+from trimfleet.scheduler.jobs.tuning.context import TuningContext
+from trimfleet.scheduler.jobs.tuning.tuning import Tuning
+from trimfleet.scheduler.policy.autoscaling.market import Need
+from trimfleet.scheduler.store import UNFINISHED
+from trimfleet.scheduler.store.inventories import Inventories
+from trimfleet.transport.identity import Identity, Role
+
+_WATCH_EVERY_S, _WATCH_QUIET_S = 0.25, 5.0
+
+
+def asked_blobs(asked: Submission) -> set[str]:
+    specs: list[Spec] = [member.tune for member in asked.members] or [asked.spec]
+    return {digest for spec in specs for digest in spec.blobs}
+
+
+@dataclass(frozen=True)
+class _Running:
+    journal: Journal
+    runner: Runner
+    task: asyncio.Task[None]
+
+
+class Jobs:
+    """The running jobs, and the changes of state that users may ask for."""
+
+    def __init__(self, context: TuningContext, forecaster: Forecaster) -> None:
+        self._context, self._forecaster = context, forecaster
+        self._store, self._fleet, self._arbiter = context.store, context.fleet, context.arbiter
+        self._max_per_user = context.fleet.config.max_jobs_per_user
+        self._running: dict[str, _Running] = {}
+        self._changing = asyncio.Lock()
+        self._tab = CpuTab()
+
+    def _journal(self, job: Job) -> Journal:
+        return Journal(job, self._store, self._tab, Inventories(self._fleet.blobs.folder))
+
+    async def recover(self, *, resume: bool) -> None:
+        """Deals with the jobs that were running when the last scheduler stopped."""
+        jobs = await self._store.jobs_in(JobState.RUNNING)
+        if resume:
+            for group in dict.fromkeys(job.group for job in jobs):
+                await self._start([job for job in jobs if job.group == group])
+            return
+        for job in jobs:
+            await self._end_idle(job, JobState.PAUSED, "its scheduler stopped")
+
+    async def _end_idle(self, job: Job, state: JobState, message: str) -> None:
+        """For a job that has no runner."""
+        journal = self._journal(job)
+        journal.end(state)
+        await journal.note(state.value, message)
+
+    async def close(self) -> None:
+        tasks = [running.task for running in self._running.values()]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _start(self, jobs: Sequence[Job], fresh: Sequence[Job] = ()) -> list[Job]:
+        """Jobs of one group. Returns copies, as they are at their start."""
+        journals = [self._journal(job) for job in jobs]
+        for journal in journals:
+            job, kind = journal.job, "started" if journal.job in fresh else "resumed"
+            job.state, job.activity = JobState.RUNNING, "starting"
+            after = f" after {counted(job.progress.trials, 'trial')}" if kind == "resumed" else ""
+            await journal.note(kind, kind + after)
+        if jobs and jobs[0].tune:
+            self._arbiter.open_budget(await self._store.group(jobs[0].group), jobs)
+        for journal in journals:
+            self._run(journal)
+        return copy.deepcopy(list(jobs))
+
+    def _runner(self, journal: Journal) -> Runner:
+        job, fleet = journal.job, self._fleet
+        if job.throttle:
+            return Throttling(journal, fleet, job.throttle)
+        if job.colocate:
+            return Colocating(journal, fleet, job.colocate)
+        self._forecaster.watch(journal)
+        return Tuning(journal, self._context)
+
+    def _run(self, journal: Journal) -> None:
+        runner = self._runner(journal)
+        running = _Running(journal, runner, asyncio.create_task(runner.run()))
+        self._running[journal.job.id] = running
+
+        def forget(_: object) -> None:
+            runner.leave()
+            if self._running.get(journal.job.id) is running:
+                del self._running[journal.job.id]
+
+        running.task.add_done_callback(forget)
+
+    def _require_room(self, owner: str, more: int) -> None:
+        running = sum(each.journal.job.owner == owner for each in self._running.values())
+        if running + more > self._max_per_user:
+            raise LimitError(
+                f"{owner} would have over {self._max_per_user} running jobs, which "
+                "`max_jobs_per_user` in the scheduler's config forbids. Wait for some, or cancel."
+            )
+
+    async def submit(self, asked: Submission, caller: Identity) -> list[Job]:
+        # Shielded: a caller that hangs up must not leave a job stored but never started.
+        return await asyncio.shield(self._submit(asked, caller.name))
+
+    async def _unfinished_group(self, owner: str, wanted: Sequence[Wanted]) -> list[Job]:
+        """The jobs of an equal submission, of which some can go on."""
+        unfinished = (job for job in await self._store.jobs_in(*UNFINISHED) if job.owner == owner)
+        groups = (job.group for job in unfinished if any(w.describes(job) for w in wanted))
+        for group in dict.fromkeys(groups):
+            if submissions.describe(wanted, jobs := await self._store.group(group)):
+                return jobs
+        return []
+
+    async def _submit(self, asked: Submission, owner: str) -> list[Job]:
+        await submissions.validate(asked)
+        async with self._changing:
+            if known := await self._store.jobs_of_request(owner, asked.request_id):
+                if not submissions.is_repeat(asked, known):
+                    raise BadInputError(f"request id {asked.request_id!r} was used for another job")
+                return known
+            for digest in asked_blobs(asked):
+                await asyncio.to_thread(self._fleet.blobs.existing, digest)
+            wanted = submissions.wanted_jobs(asked, self._fleet)
+            earlier = await self._unfinished_group(owner, wanted) if asked.resume else []
+            group, jobs, fresh = earlier[0].group if earlier else secrets.token_hex(6), [], []
+            kept = [job for job in earlier if job.state in (*UNFINISHED, JobState.DONE)]
+            for each in wanted:
+                if (job := next(filter(each.describes, kept), None)) is None:
+                    fresh.append(job := each.job(secrets.token_hex(6), time.time(), owner, group))
+                jobs.append(job)
+            idle = [job for job in jobs if job in fresh or job.state is JobState.PAUSED]
+            self._require_room(owner, len(idle))
+            for job in idle:
+                job.usage.wall_s += asked.spent_s
+            await self._store.add_request(owner, asked.request_id, jobs, fresh)
+            started = {job.id: job for job in await self._start(idle, fresh)}
+            return [started.get(job.id, job) for job in jobs]
+
+    async def get(self, job_id: str) -> Job:
+        running = self._running.get(job_id)
+        if running and running.journal.unsaved:  # The store is failing, and the job says why.
+            return copy.deepcopy(running.journal.job)
+        return self.shown(await self._store.job(job_id))
+
+    def shown(self, job: Job) -> Job:
+        """Gives a stored job its forecast."""
+        if job.state is JobState.RUNNING and (running := self._running.get(job.id)):
+            runner = running.runner
+            job.forecast = (
+                runner.forecast() if isinstance(runner, Advising) else self._forecaster.of(job.id)
+            )
+        return job
+
+    def places(self) -> list[Place]:
+        """The tuning jobs' places in the ranking."""
+        return self._arbiter.places()
+
+    def needs(self) -> list[Need]:
+        runners = (each.runner for each in self._running.values())
+        return self._forecaster.needs() + [
+            each.need() for each in runners if isinstance(each, Advising)
+        ]
+
+    async def best_so_far(self, job_id: str, caller: Identity) -> Job:
+        """Building it spends the job's budget, so others get the last that was built."""
+        if (running := self._running.get(job_id)) and isinstance(tuning := running.runner, Tuning):
+            if caller.role is Role.ADMIN or running.journal.job.owner == caller.name:
+                await tuning.snapshot()
+            if tuning.delivers_soon:
+                await asyncio.wait([running.task])
+        return await self.get(job_id)
+
+    async def _change(self, job_id: str, caller: Identity, to: JobState) -> Job:
+        async with self._changing:
+            job, running = await self.get(job_id), self._running.get(job_id)
+            job.forecast = None  # It may be stored again.
+            if caller.role is not Role.ADMIN and job.owner != caller.name:
+                raise DeniedError(f"job {job_id} belongs to {job.owner}. Ask them, or an admin.")
+            if running and (
+                to is JobState.CANCELLED or running.journal.job.state is not JobState.RUNNING
+            ):
+                if running.journal.job.state is JobState.RUNNING or running.journal.unsaved:
+                    running.task.cancel()
+                await asyncio.wait([running.task])
+                job, running = await self._store.job(job_id), None
+            if job.state not in (*UNFINISHED, to):
+                raise WrongStateError(f"job {job_id} is {job.state}, and cannot become {to}")
+            if to is JobState.CANCELLED and job.state is not to:
+                await self._end_idle(job, to, f"cancelled by {caller.name}")
+            elif to is JobState.RUNNING and running and job.pausing:
+                raise WrongStateError(
+                    f"job {job_id} is still pausing. Resume it once it is paused."
+                )
+            elif to is JobState.RUNNING and not running:
+                self._require_room(job.owner, 1)
+                await self._start([job])
+            elif to is JobState.PAUSED and running:
+                await running.runner.pause()
+            return await self.get(job_id)
+
+    async def pause(self, job_id: str, caller: Identity) -> Job:
+        return await asyncio.shield(self._change(job_id, caller, JobState.PAUSED))
+
+    async def resume(self, job_id: str, caller: Identity) -> Job:
+        return await asyncio.shield(self._change(job_id, caller, JobState.RUNNING))
+
+    async def cancel(self, job_id: str, caller: Identity) -> Job:
+        return await asyncio.shield(self._change(job_id, caller, JobState.CANCELLED))
+
+    async def watch(self, job_id: str, after_event: int) -> AsyncIterator[tuple[Job, list[Event]]]:
+        """Reads the store, so a watcher sees only what is committed."""
+        last, sent_at = None, 0.0
+        while True:
+            job = await self.get(job_id)
+            events = await self._store.events(job_id, after_event)
+            if job != last or events or time.monotonic() - sent_at > _WATCH_QUIET_S:
+                sent_at = time.monotonic()
+                yield job, events
+            if job.state is not JobState.RUNNING:
+                return
+            last, after_event = job, events[-1].number if events else after_event
+            if running := self._running.get(job_id):
+                await asyncio.wait([running.task], timeout=_WATCH_EVERY_S)
+            else:
+                await asyncio.sleep(_WATCH_EVERY_S)

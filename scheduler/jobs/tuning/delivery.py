@@ -1,0 +1,109 @@
+"""Builds, checks and describes a job's best model."""
+
+import asyncio
+import copy
+
+import structlog
+from msgspec.structs import replace
+
+from trimfleet.core.comparison import payback
+from trimfleet.core.errors import TrimfleetError
+from trimfleet.core.history import trial_line
+from trimfleet.core.job import Job, JobState, Result, StopReason
+from trimfleet.core.manifest import REPORT, TRIALS
+from trimfleet.core.model import Analysis, Evaluation, Selection
+from trimfleet.core.space import sketch_failures
+from trimfleet.core.system.blobs import Blobs
+from trimfleet.core.text.units import format_share
+from trimfleet.scheduler.jobs.tuning import accuracy
+from trimfleet.scheduler.jobs.tuning.context import ReportWriter
+from trimfleet.scheduler.jobs.tuning.preparation import PreparedJob
+from trimfleet.scheduler.jobs.tuning.remote_model import RemoteModel
+from trimfleet.scheduler.store import Store
+from trimfleet.scheduler.store.analyses import numbered
+
+# Delivery links up to three selections, writes and loads one, and times ONNX Runtime beside it.
+_EVALUATIONS, _EXTRA_S = 5, 3.0
+
+log = structlog.get_logger()
+
+
+def state_after(reason: StopReason) -> JobState:
+    going_on = {StopReason.UNFINISHED: JobState.RUNNING, StopReason.INTERRUPTED: JobState.PAUSED}
+    return going_on.get(reason, JobState.DONE)
+
+
+class Delivery:
+    """Turns a job's best kernels into its result."""
+
+    def __init__(
+        self, job: Job, model: RemoteModel, store: Store, blobs: Blobs, write_report: ReportWriter
+    ) -> None:
+        self._job, self._model, self._store, self._blobs = job, model, store, blobs
+        self._write_report = write_report
+
+    @property
+    def expected_s(self) -> float:
+        return _EVALUATIONS * self._model.timing_s + _EXTRA_S
+
+    def _excess(self, evaluation: Evaluation) -> float | None:
+        max_error = self._job.tuning.options.max_error
+        return accuracy.excess(evaluation, self._model.narrowing, max_error)
+
+    async def _best_sound(self, selections: list[Selection], notes: list[str]) -> Evaluation:
+        """Drops finalists from `selections` until the chosen one is right and within the bound."""
+        bound = format_share(self._job.tuning.options.max_error)
+        while True:
+            evaluation = await self._model.deliver(selections)
+            if evaluation.problem:
+                if len(selections) == 1:
+                    raise TrimfleetError(f"the tuned model fails its check: {evaluation.problem}")
+                notes.append(f"an earlier build is delivered: the last had a {evaluation.problem}")
+                del selections[0]
+            elif (error := self._excess(evaluation)) is not None:
+                had = f"an error of {format_share(error)}, above the bound of {bound}"
+                if len(selections) == 1:
+                    raise TrimfleetError(
+                        f"the tuned model has {had}; {accuracy.way_out(error)}. Or give more "
+                        "calibration samples, or a wider --precision. The trials are kept."
+                    )
+                notes.append(f"a build was passed over: it had {had}")
+                del selections[evaluation.chosen]
+            else:
+                return evaluation
+
+    async def build(self, prepared: PreparedJob, reason: StopReason) -> Result:
+        survey, analysis = prepared.survey, prepared.analysis
+        selections, model, notes = survey.finalists(), self._model, list[str]()
+        evaluation = await self._best_sound(selections, notes)
+        if evaluation.chosen and not notes:
+            notes.append("an earlier build is delivered: it beats the last as a whole")
+        if model.narrowing:
+            notes += accuracy.caveats(evaluation)
+        return Result(
+            evaluation=evaluation,
+            stop_reason=reason,
+            threads=model.threads,
+            untuned=survey.untuned(),
+            fallbacks=survey.fallbacks(selections[evaluation.chosen]),
+            plain_operators=analysis.plain_operators,
+            notes=(*prepared.notes, *notes),
+            payback=payback(self._job.usage, evaluation, model.threads),
+            sketch_failures=sketch_failures(analysis.tasks),
+        )
+
+    async def describe(self, result: Result, analysis: Analysis) -> Result:
+        """Adds the trials, and a report of the job as it will be once it has this result."""
+        job = copy.deepcopy(self._job)
+        job.result, job.state = result, state_after(result.stop_reason)
+        trials = await self._store.trials.by(job.id)
+        lines = b"".join(map(trial_line, numbered(trials, analysis.tasks)))
+        result.evaluation.files[TRIALS] = await asyncio.to_thread(self._blobs.add, lines)
+        try:
+            page = await self._write_report(job, self._store, self._blobs, trials=trials)
+            result.evaluation.files[REPORT] = await asyncio.to_thread(self._blobs.add, page)
+        except Exception as error:  # Whatever went wrong, the model is worth more than its report.
+            log.exception("no report", job=job.id)
+            note = f"{REPORT} could not be made ({error}). Try `trimfleet report {job.id}`."
+            return replace(result, notes=(*result.notes, note))
+        return result

@@ -1,0 +1,114 @@
+"""Carries a tuning job out: prepares it, runs its epochs, and delivers its best model."""
+
+from msgspec.structs import replace
+
+from trimfleet.core.job import JobState, Result, StopReason
+from trimfleet.scheduler.data.timeline import Delivered
+from trimfleet.scheduler.data.timing import DELIVERING
+from trimfleet.scheduler.jobs.journal import Journal
+from trimfleet.scheduler.jobs.runner import PausedError, Runner
+from trimfleet.scheduler.jobs.tuning.context import TuningContext
+from trimfleet.scheduler.jobs.tuning.delivery import Delivery, state_after
+from trimfleet.scheduler.jobs.tuning.devices import JobDevices, UpgradedError
+from trimfleet.scheduler.jobs.tuning.epochs import Epochs
+from trimfleet.scheduler.jobs.tuning.preparation import Preparation, PreparedJob
+from trimfleet.scheduler.jobs.tuning.remote_model import RemoteModel
+from trimfleet.scheduler.jobs.tuning.share import JobShare
+from trimfleet.scheduler.jobs.tuning.snapshots import Snapshots
+from trimfleet.scheduler.policy.ranking.budget import UNITS, Status
+from trimfleet.scheduler.policy.survey import Stop
+
+
+class Tuning(Runner):
+    """A job that tunes one model for one device class."""
+
+    pausing_note, paused_note = "pausing, with the best model so far", "paused without a new model"
+
+    def __init__(self, journal: Journal, context: TuningContext) -> None:
+        super().__init__(journal)
+        fleet = context.fleet
+        self._devices = JobDevices(fleet, journal)
+        self._share = JobShare(context.arbiter, journal)
+        self._model = RemoteModel(fleet, journal, self._devices)
+        self._preparation = Preparation(context, journal, self._devices, self._model, self._share)
+        self._delivery = Delivery(
+            self._job, self._model, context.store, fleet.blobs, context.write_report
+        )
+        self._snapshots: Snapshots | None = None
+        self._delivering = False
+
+    @property
+    def delivers_soon(self) -> bool:
+        """Whether it is building its final model, and has a device for that."""
+        return self._delivering and self._devices.count > 0
+
+    async def snapshot(self) -> None:
+        """Makes the best model so far the job's result, if the job is tuning and has a device."""
+        if self._snapshots and self._devices.count:
+            await self._snapshots.take()
+
+    def _release(self) -> None:
+        self._devices.leave()
+        self._share.leave()
+        super()._release()
+
+    async def _work(self) -> tuple[JobState, str]:
+        while True:
+            try:
+                prepared = await self._unless_stopped(self._preparation.run())
+                if prepared is None:
+                    raise PausedError
+                stop = await self._tune(prepared)
+                with self._journal.phase(DELIVERING):
+                    self._job.result = await self._deliver(prepared, stop)
+            except UpgradedError:
+                await self._journal.note("upgraded", "its agents were upgraded; importing again")
+                continue
+            await self._journal.reach(Delivered(stop.reason))
+            found = self._job.result.evaluation
+            how = "unchecked" if found.unchecked else f"at {found.latency_ms:.3g} ms"
+            return state_after(stop.reason), f"delivered {how} ({stop.reason})"
+
+    async def _tune(self, prepared: PreparedJob) -> Stop:
+        journal, delivery, share = self._journal, self._delivery, self._share
+        epochs = Epochs(prepared, journal, self._devices, self._model, share)
+        self._snapshots = snapshots = Snapshots(prepared, journal, delivery, share)
+        share.expect(prepared.survey.trial_s, delivery.expected_s)
+        share.enter(Status.WARM_UP)
+        try:
+            while not self._job.pausing:
+                if stop := epochs.stop(delivery.expected_s):
+                    return stop
+                await self._unless_stopped(epochs.step(), lambda: share.time_left_s)
+            return Stop(StopReason.INTERRUPTED, "it was asked to pause")
+        finally:
+            self._snapshots = None
+            snapshots.cancel()
+
+    def _shortfall(self, prepared: PreparedJob, reason: StopReason) -> tuple[str, ...]:
+        """What to tell of a budget that allowed no trial."""
+        if self._job.progress.trials or not self._share.is_limited_by(reason):
+            return ()
+        which = (
+            "the untuned model" if prepared.survey.untuned() else "built from earlier jobs' winners"
+        )
+        said = f"the budget left no room for a trial, so this is {which}"
+        if reason is not StopReason.TRIALS:
+            spent = self._share.spent(reason)
+            said += f". With its build and check, {spent:.3g} {UNITS[reason]} are spent: give more"
+        return (said,)
+
+    async def _deliver(self, prepared: PreparedJob, stop: Stop) -> Result:
+        self._share.begin_delivery()
+        self._job.activity, self._delivering = "building and checking the result", True
+        try:
+            said = f"stopped ({stop.reason.replace('_', ' ')}): {stop.why}"
+            await self._journal.note("stopped", said, stop.figures | self._journal.totals)
+            result = await self._delivery.build(prepared, stop.reason)
+            prepared.filter.account()
+            self._share.account()
+            result = replace(result, notes=result.notes + self._shortfall(prepared, stop.reason))
+            self._journal.account()
+            return await self._delivery.describe(result, prepared.analysis)
+        finally:
+            self._delivering = False

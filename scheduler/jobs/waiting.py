@@ -1,0 +1,44 @@
+"""How a job waits for devices: its owner is told, its clock stops, and there is a deadline."""
+
+import contextlib
+import time
+from collections.abc import Callable
+
+from trimfleet.core.errors import TrimfleetError
+from trimfleet.scheduler.dispatch.calling import Caller, DeviceQuery
+from trimfleet.scheduler.dispatch.fleet import STARTING, Fleet
+from trimfleet.scheduler.dispatch.links import Link
+from trimfleet.scheduler.jobs.journal import Journal
+from trimfleet.scheduler.jobs.runner import PausedError
+
+
+class JobCaller(Caller):
+    """A job's caller. It gives up after waiting `wait_for_agent` seconds since the last answer."""
+
+    def __init__(self, fleet: Fleet, journal: Journal) -> None:
+        super().__init__(fleet)
+        self._journal, self._waited_s = journal, 0.0
+
+    def answered(self) -> None:
+        super().answered()
+        self._waited_s = 0.0
+
+    async def _pause(self, query: DeviceQuery) -> None:
+        fleet, journal = self._fleet, self._journal
+        if journal.job.pausing:
+            raise PausedError
+        waiting = f"waiting for {query.in_words()} ({fleet.summary()})"
+        if self._waited_s > (limit_s := fleet.config.wait_for_agent):
+            raise TrimfleetError(f"gave up after {limit_s:g} s of {waiting}")
+        await journal.doing(STARTING if fleet.starting else waiting)
+        before = time.monotonic()
+        # An embedded agent's start-up is part of the job.
+        with contextlib.nullcontext() if fleet.closed else journal.clock_stopped():
+            await super()._pause(query)
+        self._waited_s += time.monotonic() - before
+
+    async def wait(self, query: DeviceQuery, enough: Callable[[], bool] = bool) -> list[Link]:
+        activity = self._journal.job.activity
+        links = await super().wait(query, enough)
+        await self._journal.doing(activity)
+        return links

@@ -1,0 +1,1 @@
+"""How many agents each Slurm pool needs, for the jobs to meet their deadlines."""

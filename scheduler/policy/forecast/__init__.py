@@ -1,0 +1,1 @@
+"""Learns where the time of jobs goes, and estimates what others will take."""

@@ -1,0 +1,1 @@
+"""Which models can share a device within their SLOs, and the cheapest placement."""

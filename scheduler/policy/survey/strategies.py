@@ -1,0 +1,71 @@
+"""Which tasks get how many trials next."""
+
+import math
+from collections.abc import Sequence
+
+from trimfleet.scheduler.policy.survey.prospects import Prospect
+from trimfleet.scheduler.policy.survey.search import BATCH
+
+Allotment = list[tuple[Prospect, int]]
+"""The active tasks, the most urgent first, each with the size of its next batch."""
+
+# A task is suspended once a trial's worth is below this.
+_LEAST_WORTH = 1.5e-3
+# Shares and the roofline come out a little different in every job. That must not be enough to
+# take up again what another job has finished.
+_TO_REOPEN = 2.5
+_MINOR, _NEAR_ROOFLINE = 0.25, 0.1
+
+
+def pays(prospect: Prospect, inferences: int | None, trials: int = 1) -> float:
+    """The device seconds that trials are likely to save over the model's life, less their cost."""
+    saved_s = (inferences or math.inf) * prospect.gain * prospect.time_us / 1e6
+    return trials * (saved_s - prospect.trial_s) if inferences else math.inf
+
+
+def _promising(prospect: Prospect) -> bool:
+    least = _LEAST_WORTH * (_TO_REOPEN if prospect.search.inherited else 1)
+    return prospect.worth >= least and not prospect.search.worn_out
+
+
+def by_worth(prospects: Sequence[Prospect], *, tireless: bool) -> Allotment:
+    """A batch for every active task, the larger the more it is worth."""
+    forced = [(p, count) for p in prospects if (count := p.search.forced())]
+    forced.sort(key=lambda each: (-each[0].time_us, -each[0].search.task.flops))
+    free = [p for p in prospects if p.search.forced() is None and (tireless or _promising(p))]
+    free.sort(key=lambda prospect: -prospect.worth)
+    usual = sum(math.sqrt(prospect.worth) for prospect in free) / max(1, len(free)) or 1
+    sizes = (round(BATCH * math.sqrt(prospect.worth) / usual) for prospect in free)
+    return forced + [(p, max(1, min(2 * BATCH, n))) for p, n in zip(free, sizes, strict=True)]
+
+
+def one_by_one(
+    prospects: Sequence[Prospect], patience: int, trials: int | None, *, tireless: bool
+) -> Allotment:
+    """In the model's order. Of `trials`, each task may have an even part of what is left."""
+    allotment = []
+    for number, prospect in enumerate(prospects):
+        search = prospect.search
+        count = search.wanted(2**62 if tireless else patience)
+        if trials is not None:
+            part = math.ceil(max(0, trials) / (len(prospects) - number))
+            count = min(count, part - search.own_trials)
+            trials -= part if count > 0 else search.own_trials
+        if count > 0:
+            allotment.append((prospect, count))
+    return allotment
+
+
+def why_suspended(prospect: Prospect, tasks: int, inferences: int | None) -> str:
+    search = prospect.search
+    if search.forced() == 0:
+        return "it has no candidate left" if search.standings.best else "no candidate works"
+    if pays(prospect, inferences) < 0:
+        return "another trial would cost more than it is likely to save"
+    if search.worn_out:
+        return "it has had the most trials that a task gets"
+    if prospect.share * tasks < _MINOR:
+        return f"it takes only {prospect.share:.1%} of the time"
+    if prospect.headroom <= _NEAR_ROOFLINE:
+        return f"it is within {_NEAR_ROOFLINE:.0%} of the roofline"
+    return f"{search.standings.since_progress} trials have gained nothing"

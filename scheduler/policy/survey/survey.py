@@ -1,0 +1,270 @@
+"""Decides what a job measures next and when it stops. Pure: no clock, no I/O."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from trimfleet.core.budget import Budget
+from trimfleet.core.job import StopReason
+from trimfleet.core.model import Roofline, Selection
+from trimfleet.core.space import PLAIN, Candidate, Task
+from trimfleet.core.trial import Outcome, Trial
+from trimfleet.core.tune_spec import Search, StopRule, Strategy
+from trimfleet.filter.candidate_filter import CandidateFilter
+from trimfleet.scheduler.policy.survey import strategies
+from trimfleet.scheduler.policy.survey.pace import Interval, Pace, affords_measuring
+from trimfleet.scheduler.policy.survey.prospects import Prospect, prospects, usual_trial_s
+from trimfleet.scheduler.policy.survey.search import TaskSearch, limit_factor_of
+from trimfleet.scheduler.policy.survey.stop import Stop
+from trimfleet.scheduler.policy.survey.strategies import Allotment
+from trimfleet.scheduler.tuners import Tuner
+from trimfleet.scheduler.tuners.descent import Descent
+
+# With nothing that works in any task after so many trials, the job is given up.
+_GIVES_UP = 12
+
+
+@dataclass(frozen=True)
+class Proposal:
+    task: Task
+    candidate: Candidate
+    rival: Candidate | None
+
+
+@dataclass(frozen=True)
+class TaskChange:
+    suspended: bool
+    message: str
+    figures: dict[str, float]
+
+
+class Survey:
+    """The searches of one model's tasks, and the choice among them.
+
+    Of the budget it minds the goal and the break-even; `GroupBudget` minds the limits. Only the
+    sequential strategy reads `budget.trials`, to divide them among the tasks.
+    """
+
+    def __init__(
+        self,
+        tasks: Sequence[Task],
+        budget: Budget,
+        seed: int,
+        tuner: type[Tuner] = Descent,
+        candidate_filter: CandidateFilter | None = None,
+        search: Search | None = None,
+    ) -> None:
+        self._roofline: Roofline | None = None
+        self._asked_roofline, self._pace = False, Pace()
+        self._searches = {
+            task.workload: TaskSearch(task, tuner, seed, candidate_filter) for task in tasks
+        }
+        self._gives_up = limit_factor_of(tuner) * _GIVES_UP
+        self._budget, self._options = budget, search or Search()
+        self._sequential = self._options.strategy is Strategy.SEQUENTIAL
+        self._outcomes: Counter[Outcome] = Counter()
+        self._first_error: Trial | None = None
+        self._trust_starts = True
+        self._measured: list[tuple[float, Selection]] = []
+        self._suspended: set[str] = set()
+        self._saved_us = self._spent_s = 0.0
+
+    def record(self, trial: Trial, *, own: bool) -> None:
+        """Other jobs' trials inform the search, but count neither as its gain nor as its cost."""
+        search = self._searches[trial.candidate.workload]
+        before_us = search.time_us
+        search.record(trial, own=own)
+        if own and search.time_us < before_us:
+            self._saved_us += before_us * search.standings.gains[-1]
+        self._spent_s += own * trial.cost.device_s
+        if own:
+            self._outcomes[trial.outcome] += 1
+            known = self._first_error
+            if trial.outcome is not Outcome.OK and (
+                known is None
+                or (known.outcome is Outcome.INVALID and trial.outcome != known.outcome)
+            ):
+                self._first_error = trial
+
+    def hear_of(self, trial: Trial) -> None:
+        """One that another job has just made, in a search that this one may have to finish."""
+        search = self._searches[trial.candidate.workload]
+        search.under_way = True
+        if trial.candidate.key not in search.standings.tried:
+            search.record(trial, own=False)
+
+    def measured(self, selection: Selection, latency_ms: float) -> None:
+        self._measured.append((latency_ms, selection))
+
+    def record_epoch(self, latency_ms: float, cost_s: float) -> None:
+        """For an epoch that ended with a timing of the whole model."""
+        self._pace.add(latency_ms, cost_s)
+
+    def record_roofline(self, roofline: Roofline | None) -> None:
+        """None if the device cannot measure one."""
+        self._roofline, self._asked_roofline = roofline, True
+
+    def distrust_starts(self) -> None:
+        """From now on only candidates that passed a trial go into the model."""
+        self._trust_starts = False
+
+    @property
+    def _model_us(self) -> float:
+        latency_ms = self._measured[-1][0] if self._measured else math.inf
+        return 1e3 * latency_ms if latency_ms < math.inf else 0.0
+
+    def _prospects(self) -> list[Prospect]:
+        return prospects(list(self._searches.values()), self._roofline, self._model_us)
+
+    def _wanted(self) -> Allotment:
+        patience, tireless = self._options.patience, self._options.stop is StopRule.BUDGET
+        if self._sequential:
+            trials = self._budget.trials
+            return strategies.one_by_one(self._prospects(), patience, trials, tireless=tireless)
+        return strategies.by_worth(self._prospects(), tireless=tireless)
+
+    def _paying(self) -> Allotment:
+        inferences = self._budget.inferences
+        return [each for each in self._wanted() if strategies.pays(each[0], inferences) >= 0]
+
+    @property
+    def trial_s(self) -> float:
+        """What a trial takes of the device, as a rule."""
+        return usual_trial_s(self._searches.values())
+
+    @property
+    def active(self) -> int:
+        return len(self._paying())
+
+    @property
+    def needs_roofline(self) -> bool:
+        """Only to choose between tasks that have been timed."""
+        if self._asked_roofline or self._sequential:
+            return False
+        return any(p.search.forced() is None for p, _ in self._paying())
+
+    def allot(self, busy: Collection[str] = ()) -> Allotment:
+        """The next epoch, without the workloads that other jobs are measuring."""
+        free = [each for each in self._paying() if each[0].search.task.workload not in busy]
+        return free[:1] if self._sequential else free
+
+    def propose(self, allotment: Allotment, room: int | None = None) -> list[Proposal]:
+        """Interleaved by urgency, so that an epoch cut short has served what mattered most."""
+        batches = (
+            [Proposal(p.search.task, c, p.search.standings.best) for c in p.search.propose(count)]
+            for p, count in allotment[:room]
+        )
+        turns = itertools.chain.from_iterable(itertools.zip_longest(*batches))
+        return list(filter(None, turns))[:room]
+
+    def task_changes(self) -> list[TaskChange]:
+        """The tasks that were suspended or woken since the last call."""
+        active, changes = {p.search.task.workload for p, _ in self._paying()}, []
+        for prospect in self._prospects():
+            task = prospect.search.task
+            if (task.workload in active) == (woken := task.workload in self._suspended):
+                self._suspended ^= {task.workload}
+                why = strategies.why_suspended(
+                    prospect, len(self._searches), self._budget.inferences
+                )
+                said = f"woken: it takes {prospect.share:.1%} of the time now"
+                said = said if woken else f"suspended: {why}"
+                changes.append(TaskChange(not woken, f"{task.name} is {said}", prospect.figures))
+        return changes
+
+    @property
+    def changed(self) -> bool:
+        """Since the model was last measured."""
+        return self.selection() != self._measured[-1][1]
+
+    def worth_measuring(self, measuring_s: float, next_s: float, job_s: float) -> bool:
+        """Whether this epoch ends with a measurement of the model, given CPU seconds."""
+        if self._options.stop is StopRule.PUBLISHED:
+            return True
+        affordable = not self._sequential and affords_measuring(measuring_s, next_s, job_s)
+        return self.changed and (affordable or self._budget.goal_ms is not None)
+
+    def end_interval(self, overhead_s: float = 0.0) -> Interval:
+        """What the job's trials did since the last call."""
+        times = [each.time_us for each in self._searches.values() if each.forced() != 1]
+        gain = self._saved_us / (sum(times) + self._saved_us or 1)
+        interval = Interval(
+            gain,
+            self._spent_s + overhead_s,
+            sum(times) if len(times) == len(self._searches) else None,
+        )
+        self._saved_us = self._spent_s = 0.0
+        return interval
+
+    def _break_even(self, inferences: int, measuring_s: float) -> Stop | None:
+        epoch = self._paying()
+        if sum(strategies.pays(p, inferences, count) for p, count in epoch) > measuring_s:
+            return None
+        epoch = epoch or self._wanted()
+        cost_s = sum(count * prospect.trial_s for prospect, count in epoch) + measuring_s
+        saved_s = inferences * sum(count * p.gain * p.time_us for p, count in epoch) / 1e6
+        why = (
+            f"the next epoch would take {cost_s:.3g} s, and is likely to save {saved_s:.3g} s "
+            f"over {inferences:,} inferences"
+        )
+        figures = {"cost_s": cost_s, "saved_s": saved_s, "inferences": inferences}
+        return Stop(StopReason.BREAK_EVEN, why, figures)
+
+    def stop(self, measuring_s: float = 0.0) -> Stop | None:
+        """`measuring_s` is what an epoch takes of the device beside its trials."""
+        goal_ms, inferences = self._budget.goal_ms, self._budget.inferences
+        if not self._searches:
+            return Stop(StopReason.NOTHING_TO_TUNE, "no operator that we compile has a sketch")
+        if goal_ms is not None and self._measured and self._measured[-1][0] <= goal_ms:
+            why = f"{self._measured[-1][0]:.3g} ms meets the goal of {goal_ms:g} ms"
+            return Stop(StopReason.GOAL, why, {"goal_ms": goal_ms})
+        if not self._wanted():
+            figures = {"tasks": float(len(self._searches))}
+            if self._sequential and any(
+                e.wanted(self._options.patience) for e in self._searches.values()
+            ):
+                return Stop(StopReason.TRIALS, "each task has had its part of the trials", figures)
+            return Stop(StopReason.CONVERGED, "no task is likely to gain enough", figures)
+        if self._options.stop is StopRule.PUBLISHED and (stop := self._pace.published_stop()):
+            return stop
+        return self._break_even(inferences, measuring_s) if inferences else None
+
+    def hopeless(self, *, final: bool) -> str:
+        """Why the job should fail, if no candidate of any task has ever worked."""
+        first, total = self._first_error, self._outcomes.total()
+        if first is None or any(each.standings.best for each in self._searches.values()):
+            return ""
+        if total < self._gives_up and not final:
+            return ""
+        counts = ", ".join(f"{n} {outcome}" for outcome, n in self._outcomes.most_common())
+        name = self._searches[first.candidate.workload].task.name
+        return f"every trial failed ({counts}). The first error, in {name}: {first.error}"
+
+    def selection(self) -> Selection:
+        """Each task's best; else its first start, unless there is reason to doubt that.
+
+        The first build prefers that start to a best that has never met it, as another tuner's.
+        """
+
+        def choice(search: TaskSearch) -> Candidate:
+            space, best = search.task.space, search.standings.best
+            if self._trust_starts and not search.started and not (best and self._measured):
+                return space.starts[0]
+            return best or space.fallback
+
+        return Selection(tuple(map(choice, self._searches.values())))
+
+    def finalists(self) -> list[Selection]:
+        """The current selection, then the fastest and the first that were measured whole."""
+        fastest = min(self._measured, key=lambda measured: measured[0])
+        offered = [self.selection(), fastest[1], self._measured[0][1]]
+        return [each for i, each in enumerate(offered) if each not in offered[:i]]
+
+    def untuned(self) -> tuple[str, ...]:
+        return tuple(e.task.name for e in self._searches.values() if not e.standings.tried)
+
+    def fallbacks(self, selection: Selection) -> tuple[str, ...]:
+        fell_back = (c.workload for c in selection.candidates if c.sketch == PLAIN)
+        return tuple(self._searches[workload].task.name for workload in fell_back)

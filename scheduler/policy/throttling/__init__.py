@@ -1,0 +1,1 @@
+"""The search for the setting that meets an SLO with the least energy."""

@@ -1,1 +1,0 @@
-"""What outlasts a scheduler: where its state lies, who leads, backups and free space."""

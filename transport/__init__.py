@@ -1,0 +1,1 @@
+"""How gRPC calls travel: addresses, channels, TLS, certificates and the transfer of blobs."""
