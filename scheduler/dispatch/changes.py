@@ -5,6 +5,8 @@ import contextlib
 
 
 class Changes:
+    """An event that every waiter sees once, and that resets itself."""
+
     def __init__(self) -> None:
         self._next = asyncio.Event()
 

@@ -32,6 +32,8 @@ log = structlog.get_logger()
 
 
 class Listener(Protocol):
+    """What a connection asks of the fleet, and reports to it."""
+
     def twin_of(self, agent: Agent) -> Agent | None: ...
     def peers_of(self, link: Link) -> list[Link]: ...
     def link_up(self, link: Link) -> None: ...
@@ -42,6 +44,8 @@ class Listener(Protocol):
 
 
 class AgentConnection:
+    """The scheduler's connection to one agent. It dials again after every failure."""
+
     def __init__(
         self,
         agent: Agent,

@@ -19,7 +19,7 @@ _PATIENCE_S = 20
 
 
 class MeasureCall(Struct, frozen=True):
-    """Mirrors `MeasureModelRequest`."""
+    """A tuned model to measure, and where. It mirrors `MeasureModelRequest`."""
 
     files: dict[str, str]
     threads: int = 0

@@ -12,6 +12,8 @@ _STREAK, _REMEMBERED = 2, 20
 
 
 class Health:
+    """One device's health. With a `complaint`, the device is set aside."""
+
     def __init__(self) -> None:
         self.complaint = ""
         self._streak = 0

@@ -32,8 +32,9 @@ _MODES = {
 
 @dataclass(eq=False)
 class Agent:
-    """`state` and `reason` hold while it has no links. Configured ones lack `registered_at`.
+    """An agent's address, and what the scheduler has heard from there.
 
+    `state` and `reason` hold while it has no links. One from the config lacks `registered_at`.
     `host` is the name in its certificate, where that is not its address's.
     """
 
@@ -62,6 +63,8 @@ class Agent:
 
 @dataclass(eq=False)
 class Link:
+    """One device of a connected agent, with the stream that carries its attempts."""
+
     agent: Agent
     description: Description
     device: Device

@@ -13,19 +13,23 @@ _STRIKES, _REVOCABLE_STRIKES = 2, 6
 
 @dataclass(frozen=True)
 class Send:
+    """The command to send attempts to a device."""
+
     device: str
     attempts: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Withdraw:
+    """The command to take attempts back from a device."""
+
     device: str
     attempts: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Accept:
-    """This result counts. An attempt gets at most one of these, or one `GiveUp`."""
+    """The command to count a result. An attempt gets at most one of these, or one `GiveUp`."""
 
     job: str
     attempt: str
@@ -33,7 +37,7 @@ class Accept:
 
 @dataclass(frozen=True)
 class GiveUp:
-    """The attempt was on each of `devices` when that was lost."""
+    """The command to fail an attempt, which was on each of `devices` when that was lost."""
 
     job: str
     attempt: str
@@ -44,6 +48,8 @@ Command = Send | Withdraw | Accept | GiveUp
 
 
 class Mode(Enum):
+    """What work a device takes."""
+
     ACTIVE = auto()
     RESERVE = auto()
     """Gets only work that no active device can do."""
@@ -55,7 +61,7 @@ class Mode(Enum):
 
 @dataclass
 class _Device:
-    """`window` bounds its leases, which is the back-pressure."""
+    """A device and the attempts leased to it. `window` bounds those: it is the back-pressure."""
 
     name: str
     tags: frozenset[str]
@@ -81,8 +87,9 @@ class _Attempt:
 
 
 class Dispatch:
-    """An open attempt is in its job's queue, or leased to one device, or to two if one straggles.
+    """The state machine that leases attempts to devices.
 
+    An open attempt is in its job's queue, or leased to one device, or to two if one straggles.
     When a device is lost, everything that it held is a suspect. A suspect then goes out alone, so
     a second loss points at it and at nothing else.
     """
@@ -134,7 +141,8 @@ class Dispatch:
             self._take_back(self._devices[device])
             del self._devices[device]
         commands: list[Command] = []
-        for name, device in () if orderly else held.items():
+        suspects = {} if orderly else held
+        for name, device in suspects.items():
             attempt = self._attempts[name]
             attempt.strikes.append(device)
             attempt.excused += revocable

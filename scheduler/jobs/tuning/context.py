@@ -23,6 +23,8 @@ class ReportWriter(Protocol):
 
 @dataclass(frozen=True)
 class TuningContext:
+    """What the daemon gives every tuning job."""
+
     store: Store
     fleet: Fleet
     learner: Learner

@@ -16,7 +16,10 @@ from trimfleet.scheduler.tuners.standings import Standings
 
 @dataclass(frozen=True)
 class Recalled:
-    """`trials` are oldest first, each with whether it is the job's own."""
+    """A job's tasks with their hints, and the trials that are known of them.
+
+    `trials` are oldest first, each with whether it is the job's own.
+    """
 
     tasks: list[Task]
     trials: list[tuple[Trial, bool]]
