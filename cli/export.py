@@ -4,7 +4,7 @@ import argparse
 
 from trimfleet.cli.exit_status import DONE
 from trimfleet.cli.json_lines import print_json
-from trimfleet.client.triton import export
+from trimfleet.client.delivery.triton import export
 from trimfleet.core.text.user_text import printable
 
 

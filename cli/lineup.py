@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from trimfleet.cli.job_file import BudgetTable, JobFile, ModelTable, is_job_file, read_job_file
-from trimfleet.client import Entry, sizes
-from trimfleet.client.entry import Calibration, options_for
-from trimfleet.client.model_file import ModelFile
-from trimfleet.client.prepared import Prepared, open_model, prepare
+from trimfleet.client import Entry
+from trimfleet.client.onnx_files.model_file import ModelFile
+from trimfleet.client.sizes.inputs import require_known, symbols_of
+from trimfleet.client.submission.entry import Calibration, options_for
+from trimfleet.client.submission.prepared import Prepared, open_model, prepare
 from trimfleet.core.budget import Budget
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.knowledge import FilterMode
@@ -108,7 +109,7 @@ def _samples(path: Path | None, files: Sequence[ModelFile]) -> Sequence[dict[str
     """Of several models, each takes the arrays that are named like its inputs."""
     if path is None:
         return [None] * len(files)
-    from trimfleet.client import sample
+    from trimfleet.client.submission import sample
 
     arrays = sample.read(path)
     if len(files) == 1 or sample.is_positional(arrays):
@@ -157,7 +158,7 @@ def _with_precision(
 def _may_vary(name: str, file: ModelFile) -> bool:
     """Whether the model has a size of that name, or an axis such as `x.2`."""
     inputs = [each.name for each in file.inputs]
-    return name in sizes.symbols_of(file.inputs) or name.rpartition(".")[0] in inputs
+    return name in symbols_of(file.inputs) or name.rpartition(".")[0] in inputs
 
 
 def _usual(given: Sequence[Usual], file: ModelFile, files: Sequence[ModelFile]) -> list[Usual]:
@@ -174,9 +175,9 @@ def _entry(
     args: argparse.Namespace, table: ModelTable, file: ModelFile, sample: dict[str, Any] | None
 ) -> Entry:
     """With the flags that concern this model in place of the table's values."""
-    names, symbols = [each.name for each in file.inputs], sizes.symbols_of(file.inputs)
+    names, symbols = [each.name for each in file.inputs], symbols_of(file.inputs)
     shaped = [each for each in file.inputs if each.name in dict(args.shape)]
-    dims = {name: n for name, n in table.dims.items() if name not in sizes.symbols_of(shaped)}
+    dims = {name: n for name, n in table.dims.items() if name not in symbols_of(shaped)}
     shapes = table.shapes | {name: shape for name, shape in args.shape if name in names}
     return Entry(
         table.path,
@@ -201,7 +202,7 @@ def make_lineup(args: argparse.Namespace, stack: contextlib.ExitStack) -> Lineup
     _require_unique("--shape names", shapes)
     _require_unique("--dim names", dims)
     files = [open_model(table.path, stack) for table in jobs.model]
-    sizes.require_known([each for file in files for each in file.inputs], shapes, dims)
+    require_known([each for file in files for each in file.inputs], shapes, dims)
     models, samples = {}, _samples(args.inputs, files)
     options = Options(args.target, SpaceKind(args.space), args.reduced_precision)
     rows = jobs.model, folders, files, samples, _calibrations(args, jobs.model, files)

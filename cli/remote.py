@@ -17,7 +17,7 @@ from trimfleet.cli.lineup import make_lineup
 from trimfleet.cli.listing import listing
 from trimfleet.cli.progress import console, say
 from trimfleet.cli.submission import connect, submit
-from trimfleet.client.destination import check_destination
+from trimfleet.client.delivery.destination import check_destination
 from trimfleet.core.fleet import AgentStatus
 from trimfleet.core.forecast import remaining
 from trimfleet.core.job import Job, JobState

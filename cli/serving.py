@@ -14,8 +14,8 @@ from trimfleet.cli.progress import say
 from trimfleet.cli.streams import print_error
 from trimfleet.cli.submission import connect_or_embed
 from trimfleet.client import Budget, Client, Job, JobState, Sampling, Traffic
-from trimfleet.client.serving import name_of, trace_of
-from trimfleet.client.variants import colocated_variants, manifests_in, throttled_variants
+from trimfleet.client.api.serving import name_of, trace_of
+from trimfleet.client.delivery.variants import colocated_variants, manifests_in, throttled_variants
 from trimfleet.core.errors import BadInputError
 
 

@@ -10,7 +10,7 @@ from rich.text import Text
 from trimfleet.cli import speedup
 from trimfleet.cli.json_lines import print_json
 from trimfleet.cli.progress import console
-from trimfleet.client.destination import DELIVERED, delivered_as
+from trimfleet.client.delivery.destination import DELIVERED, delivered_as
 from trimfleet.core.comparison import Verdict, compare
 from trimfleet.core.cost import Component, EnergySource, Usage
 from trimfleet.core.job import Filtering, Job, StopReason

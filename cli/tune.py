@@ -16,8 +16,8 @@ from trimfleet.cli.progress import say
 from trimfleet.cli.streams import print_error
 from trimfleet.cli.submission import connect_or_embed, submit
 from trimfleet.client import Client, winners
-from trimfleet.client.delivered import MismatchError
-from trimfleet.client.destination import check_destination
+from trimfleet.client.delivery.destination import check_destination
+from trimfleet.client.delivery.verifying import MismatchError
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.job import Job, JobState
 from trimfleet.core.manifest import MANIFEST

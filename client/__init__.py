@@ -3,12 +3,12 @@
 The other types that its calls return are in `trimfleet.client.results`.
 """
 
-from trimfleet.client.client import Client
+from trimfleet.client.api.client import Client
+from trimfleet.client.api.serving import Traffic
+from trimfleet.client.api.submitting import Settings
 from trimfleet.client.embedded import EmbeddedFleet, embedded_fleet
-from trimfleet.client.entry import Entry
 from trimfleet.client.races import winners
-from trimfleet.client.serving import Traffic
-from trimfleet.client.submitting import Settings
+from trimfleet.client.submission.entry import Entry
 from trimfleet.client.tuning import tune
 from trimfleet.core.budget import Budget
 from trimfleet.core.cost import Objective

@@ -14,14 +14,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from trimfleet.client import exported_ranges
-from trimfleet.client.asked_sizes import GivenSize, GivenUsual, asked_for
-from trimfleet.client.client import Client
-from trimfleet.client.destination import check_destination
+from trimfleet.client.api.client import Client
+from trimfleet.client.delivery.destination import check_destination
 from trimfleet.client.embedded import embedded_fleet
-from trimfleet.client.entry import Entry, options_for
-from trimfleet.client.prepared import prepare
 from trimfleet.client.races import winners
+from trimfleet.client.sizes.asked import GivenSize, GivenUsual, asked_for
+from trimfleet.client.submission import exported_ranges
+from trimfleet.client.submission.entry import Entry, options_for
+from trimfleet.client.submission.prepared import prepare
 from trimfleet.core.budget import Budget
 from trimfleet.core.errors import BadInputError, TrimfleetError, WrongStateError, error_for
 from trimfleet.core.job import Job, JobState
@@ -109,22 +109,23 @@ def tune(
         )
     if out is not None:
         check_destination(Path(out))
-    from trimfleet.client import torch_module
+    from trimfleet.client.pytorch import modules
+    from trimfleet.client.torch_module import TunedModule
 
     with contextlib.ExitStack() as stack:
         path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "model.onnx")
         keywords = example_kwargs or {}
-        interface, file, answers = torch_module.export(
+        interface, file, answers = modules.export(
             module, example_inputs, keywords, path, dynamic_shapes
         )
         asked = exported_ranges.with_exported(file, asked)
         exported_ranges.require_every_range(file, asked)
         if calibration is not None or dynamic_shapes is not None:
-            verify = torch_module.verifier(module, example_inputs, keywords, file)
+            verify = modules.verifier(module, example_inputs, keywords, file)
             file = dataclasses.replace(file, verify=verify)
         is_stacked = isinstance(calibration, str | Mapping | np.ndarray)
         if isinstance(calibration, Iterable) and not is_stacked:
-            calibration = torch_module.calibration_feeds(interface, calibration, keywords)
+            calibration = modules.calibration_feeds(interface, calibration, keywords)
         name = name or type(module).__name__
         entry = dataclasses.replace(
             entry, model=path, name=name, inputs=answers.inputs, calibration=calibration
@@ -149,7 +150,7 @@ def tune(
         )
         job = _finished(client, jobs, fleet.check if fleet else lambda: None)
         folder = Path(tempfile.mkdtemp(prefix="trimfleet-") if out is None else out).absolute()
-        tuned = torch_module.TunedModule(interface, folder, job)
+        tuned = TunedModule(interface, folder, job)
         if out is None:
             weakref.finalize(tuned, shutil.rmtree, folder, ignore_errors=True)
         client.download(job.id, folder, check=functools.partial(model.check_delivered, job))

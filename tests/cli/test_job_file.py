@@ -9,7 +9,7 @@ from support import models
 from trimfleet.cli.flags import parser
 from trimfleet.cli.job_file import read_job_file
 from trimfleet.cli.lineup import make_lineup
-from trimfleet.client.entry import options_for
+from trimfleet.client.submission.entry import options_for
 from trimfleet.core.budget import Budget
 from trimfleet.core.errors import BadInputError
 

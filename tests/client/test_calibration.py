@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 
 from support import models
-from trimfleet.client import Entry, Options, model_file
-from trimfleet.client.delivered import Answers, MismatchError, require_match
-from trimfleet.client.entry import options_for
-from trimfleet.client.prepared import prepare
+from trimfleet.client import Entry, Options
+from trimfleet.client.delivery.verifying import MismatchError, require_match
+from trimfleet.client.onnx_files import model_file
+from trimfleet.client.onnx_files.model_file import Answers
+from trimfleet.client.submission.entry import options_for
+from trimfleet.client.submission.prepared import prepare
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.job import Job, Narrowed, Result, StopReason
 from trimfleet.core.model import Evaluation, Source
@@ -124,7 +126,7 @@ def test_a_narrowed_model_is_held_to_its_error_bound_against_torch(monkeypatch, 
     job.result, want = Result(Evaluation(), StopReason.TRIALS, 1), X + 1
 
     def check(factor):
-        monkeypatch.setattr("trimfleet.client.delivered._run", lambda *_: [factor * want])
+        monkeypatch.setattr("trimfleet.client.delivery.verifying._run", lambda *_: [factor * want])
         require_match(tmp_path, Answers({}, [want]), job)
 
     job.narrowed = Narrowed()

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from trimfleet.client.destination import OURS, check_destination, staging
+from trimfleet.client.delivery.destination import OURS, check_destination, staging
 from trimfleet.compiler.toolchain import RUNTIME_SOURCE
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.manifest import FORMAT
@@ -113,7 +113,7 @@ def test_checking_leaves_nothing(tmp_path):
 
 def test_what_a_killed_writer_left_is_cleared(tmp_path):
     killed = f"""
-import os, pathlib, trimfleet.client.destination as d
+import os, pathlib, trimfleet.client.delivery.destination as d
 with d.staging(pathlib.Path({str(tmp_path / "out")!r})): os._exit(0)"""
     subprocess.run([sys.executable, "-P", "-c", killed], check=True)
     assert len(list(tmp_path.iterdir())) == 1

@@ -11,8 +11,9 @@ import onnx
 import pytest
 
 from support import models
-from trimfleet.client import Entry, model_file, weights
-from trimfleet.client.prepared import prepare
+from trimfleet.client import Entry
+from trimfleet.client.onnx_files import model_file, weights
+from trimfleet.client.submission.prepared import prepare
 from trimfleet.core.errors import BadInputError
 
 TEXT = """g (int64[batch,seq] ids, bool[batch,seq] mask, float[batch,3] x, float[3] w)

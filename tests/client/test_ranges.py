@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from support import models
-from trimfleet.client import Entry, Options, SpaceKind, model_file
-from trimfleet.client.prepared import prepare
-from trimfleet.client.settling import middle
+from trimfleet.client import Entry, Options, SpaceKind
+from trimfleet.client.onnx_files import model_file
+from trimfleet.client.sizes.settling import middle
+from trimfleet.client.submission.prepared import prepare
 from trimfleet.compiler.precision.accuracy import split
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.manifest import Port

@@ -10,10 +10,11 @@ import torch
 
 from trimfleet.cli.main import main
 from trimfleet.client import Budget, Entry, Options, tune
-from trimfleet.client.delivered import Answers, MismatchError, require_match
-from trimfleet.client.exporting import read_program
-from trimfleet.client.prepared import open_model, prepare
-from trimfleet.client.torch_module import export
+from trimfleet.client.delivery.verifying import MismatchError, require_match
+from trimfleet.client.onnx_files.model_file import Answers
+from trimfleet.client.pytorch.exporting import read_program
+from trimfleet.client.pytorch.modules import export
+from trimfleet.client.submission.prepared import open_model, prepare
 from trimfleet.core.errors import BadInputError
 from trimfleet.runtime import load
 
@@ -156,7 +157,7 @@ def test_a_model_that_differs_from_its_program_is_not_written(tmp_path, monkeypa
     def mistaken(inputs, outputs):
         return Answers(inputs, [output + 1 for output in outputs])
 
-    monkeypatch.setattr("trimfleet.client.exporting.Answers", mistaken)
+    monkeypatch.setattr("trimfleet.client.pytorch.exporting.Answers", mistaken)
     monkeypatch.chdir(tmp_path)
     torch.export.save(torch.export.export(Applying(torch.relu), (torch.ones(3),)), "m.pt2")
     assert main(["tune", "m.pt2", "--out", "out", "--state", "state", "--trials", "0"]) == 1

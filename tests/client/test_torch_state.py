@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from trimfleet.client.exporting import read_program
-from trimfleet.client.torch_module import export
+from trimfleet.client.pytorch.exporting import read_program
+from trimfleet.client.pytorch.modules import export
 from trimfleet.core.errors import BadInputError
 
 

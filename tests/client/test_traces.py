@@ -3,7 +3,7 @@ import warnings
 import numpy as np
 import pytest
 
-from trimfleet.client.traces import read_trace
+from trimfleet.client.traces.reading import read_trace
 from trimfleet.core.errors import BadInputError
 
 

@@ -4,7 +4,7 @@ import dataclasses
 
 import pytest
 
-from trimfleet.client.variants import colocated_variants, throttled_variants
+from trimfleet.client.delivery.variants import colocated_variants, throttled_variants
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.manifest import MANIFEST, Manifest, Port
 from trimfleet.core.ranges import Axis, Range, Usual

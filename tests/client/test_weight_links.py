@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 from trimfleet.cli.main import main
-from trimfleet.client import model_file
+from trimfleet.client.onnx_files import model_file
 from trimfleet.core.errors import BadInputError
 
 WEIGHTS = np.arange(3, dtype=np.float32).tobytes()

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from support.stores import records_of
 from trimfleet.agent.config import AgentConfig
-from trimfleet.client.traces import read_trace
+from trimfleet.client.traces.reading import read_trace
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.manifest import MANIFEST, Manifest, Port, read_manifest
 from trimfleet.core.text import size_text, units

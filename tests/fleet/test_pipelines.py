@@ -11,7 +11,8 @@ from support import models
 from support.processes import Command
 from trimfleet.cli import exit_status
 from trimfleet.cli.main import main
-from trimfleet.client import Budget, weights
+from trimfleet.client import Budget
+from trimfleet.client.onnx_files import weights
 from trimfleet.core.errors import LimitError
 from trimfleet.core.manifest import FORMAT, MANIFEST
 from trimfleet.core.model import Selection

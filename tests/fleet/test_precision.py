@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from benchmarks.replay import ReplayAgent
 from support.processes import eventually
 from trimfleet.cli.main import main
-from trimfleet.client import Budget, Search, model_file
+from trimfleet.client import Budget, Search
+from trimfleet.client.onnx_files import model_file
 from trimfleet.core.errors import UnsuitableHostError
 from trimfleet.core.model import Analysis, Evaluation, Selection
 from trimfleet.core.precision import Accuracy, Layer, Narrowing, Offer, Precision

@@ -16,7 +16,7 @@ from support import manual, models
 from support.native import X
 from trimfleet.cli.exit_status import BAD_INPUT, DONE
 from trimfleet.cli.main import main
-from trimfleet.client.triton_config import ports_of
+from trimfleet.client.delivery.triton_config import ports_of
 from trimfleet.core.errors import BadInputError
 
 RELEASED = next((manual.ROOT / "tests/compatibility/releases").rglob("model.so")).parent

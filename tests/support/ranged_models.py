@@ -7,9 +7,9 @@ import onnxruntime
 from onnx import numpy_helper
 
 from support.kernels import link_model
-from trimfleet.client import model_file
-from trimfleet.client.entry import Entry
-from trimfleet.client.prepared import prepare
+from trimfleet.client.onnx_files import model_file
+from trimfleet.client.submission.entry import Entry
+from trimfleet.client.submission.prepared import prepare
 from trimfleet.core.model import LeftOut
 
 

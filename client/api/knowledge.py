@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from trimfleet.client.connection import Connection
+from trimfleet.client.api.connection import SchedulerConnection
 from trimfleet.client.files import File, require_regular, writing
 from trimfleet.core.knowledge import FilterQuality, FilterVersion, Imported
 from trimfleet.proto.convert import parse
@@ -11,7 +11,7 @@ from trimfleet.proto.v1 import knowledge_pb2 as pb
 from trimfleet.proto.v1 import knowledge_pb2_grpc
 
 
-class KnowledgeCalls(Connection):
+class KnowledgeCalls(SchedulerConnection):
     def _ask(self, method: str, request: object) -> Any:
         """These take as long as the store is large, so they have no deadline."""
         return self._patiently(lambda: getattr(self._knowledge, method)(request))

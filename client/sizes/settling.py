@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import cast
 
-from trimfleet.client import ranging, sizes
-from trimfleet.client.asked_sizes import Asked
-from trimfleet.client.sizes import Input, Shape
+from trimfleet.client.sizes import fixing, ranging
+from trimfleet.client.sizes.asked import Asked
+from trimfleet.client.sizes.inputs import Input, Shape, as_sample, require_fit, require_known
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.range_rules import validate_ranges, validate_usual
 from trimfleet.core.ranges import Axis, Range, Usual, free, shapes_at, sizes_of
@@ -20,7 +20,7 @@ _NEAR = 1.2
 
 @dataclass(frozen=True)
 class Settled:
-    """`shapes` has every input's, at one point within the `ranges`."""
+    """A model's sizes, once decided. `shapes` has every input's, at one point in the `ranges`."""
 
     shapes: dict[str, Shape]
     ranges: tuple[Range, ...] = ()
@@ -126,7 +126,7 @@ def _without_ranges(
     Such an axis is named after its range, as `1..256`, which is how errors should show it.
     """
     labels = {axis: f"{each.low}..{each.high}" for each in ranges for axis in each.axes}
-    plain = [
+    labelled = [
         dataclasses.replace(
             each,
             sizes=each.sizes
@@ -139,7 +139,7 @@ def _without_ranges(
         for name, shape in asked.shapes.items()
     }
     dims = {name: size for name, size in asked.dims.items() if isinstance(size, int)}
-    return plain, cast(dict[str, Shape], shapes), dims | dict.fromkeys(labels.values(), 1)
+    return labelled, cast(dict[str, Shape], shapes), dims | dict.fromkeys(labels.values(), 1)
 
 
 def settle(
@@ -152,20 +152,19 @@ def settle(
     """The point is the `sampled` one, or else the heaviest usual one, or else the `preferred`
     sizes and the ranges' middles. `defaults` supply the fixed sizes that nothing else does.
     """
-    sizes.require_known(inputs, list(asked.shapes), list(asked.dims))
+    require_known(inputs, list(asked.shapes), list(asked.dims))
     ranges, totals = ranging.find(inputs, asked, sampled, defaults)
     usual = [_by_range(each, ranges) for each in asked.usual]
     validate_usual(usual, ranges)
-    plain, shapes, dims = _without_ranges(inputs, asked, ranges)
+    labelled, shapes, dims = _without_ranges(inputs, asked, ranges)
     if not ranges:
-        return Settled(sizes.resolve(inputs, shapes, dims | totals, sampled, defaults))
+        return Settled(fixing.resolve(inputs, shapes, dims | totals, sampled, defaults))
     # The sample fixes the sizes that nothing else does, and is then held to all of them.
     for each in inputs:
-        if each.name in sampled and not each.fits(sampled[each.name]):
-            shown = format_shape(sampled[each.name])
-            raise sizes.misfit(f"the sample of {each.name!r}, which is {shown},", each)
+        if (shape := sampled.get(each.name)) is not None:
+            require_fit(each, shape, f"{as_sample(each, shape)},", {})
     unranked = {e.name: sampled[e.name] for e in inputs if e.sizes is None and e.name in sampled}
-    fixed = sizes.resolve(plain, unranked | shapes, dims | totals, {}, {**defaults, **sampled})
+    fixed = fixing.resolve(labelled, unranked | shapes, dims | totals, {}, {**defaults, **sampled})
     point = _point(ranges, usual, preferred) | _sampled(ranges, sampled)
     _require_inside(ranges, point, "the sample")
     ordered = {each.name: fixed[each.name] for each in inputs}

@@ -4,10 +4,10 @@ import dataclasses
 import warnings
 from collections.abc import Collection, Sequence
 
-from trimfleet.client import ranging
-from trimfleet.client.asked_sizes import Asked
-from trimfleet.client.model_file import Bounds, ModelFile
-from trimfleet.client.sizes import symbols_of
+from trimfleet.client.onnx_files.model_file import Bounds, ModelFile
+from trimfleet.client.sizes import ranging
+from trimfleet.client.sizes.asked import Asked
+from trimfleet.client.sizes.inputs import symbols_of
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.ranges import Range
 from trimfleet.core.text.size_text import LARGEST, Between, Size, between

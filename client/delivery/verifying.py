@@ -1,12 +1,12 @@
 """Runs a tuned model on this host, to compare it with the torch source that it was made from."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from trimfleet.client.onnx_files.model_file import Answers
 from trimfleet.core.errors import TrimfleetError, UnsuitableHostError
 from trimfleet.core.job import Job
 from trimfleet.core.tolerance import tolerance
@@ -22,14 +22,6 @@ class MismatchError(TrimfleetError):
     """A tuned model does not give its source's outputs."""
 
     reason = "mismatch"
-
-
-@dataclass(frozen=True)
-class Answers:
-    """The `outputs` that torch gives for the `inputs`."""
-
-    inputs: Mapping[str, Any]
-    outputs: Sequence[Any]
 
 
 def _run(folder: Path, inputs: Mapping[str, Any]) -> list[Any]:

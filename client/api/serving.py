@@ -10,11 +10,16 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from trimfleet.client.api.submitting import SubmittingCalls, class_names
+from trimfleet.client.delivery.variants import (
+    Folder,
+    Variants,
+    colocated_variants,
+    throttled_variants,
+)
 from trimfleet.client.files import File, as_text
-from trimfleet.client.submitting import SubmittingCalls, class_names
-from trimfleet.client.traces import Trace, read_trace
+from trimfleet.client.traces.reading import Trace, read_trace
 from trimfleet.client.upload import Upload
-from trimfleet.client.variants import Folder, Variants, colocated_variants, throttled_variants
 from trimfleet.core.budget import Budget
 from trimfleet.core.errors import BadInputError, UnsuitableHostError
 from trimfleet.core.job import Job

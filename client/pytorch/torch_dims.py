@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from trimfleet.client.model_file import Bounds, ModelFile
-from trimfleet.client.sizes import UNNAMED
+from trimfleet.client.onnx_files.model_file import Bounds, ModelFile
+from trimfleet.client.sizes.inputs import UNNAMED
 from trimfleet.core.errors import BadInputError
 
 _TRACEABLE = 2

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from trimfleet.client import trace_cells
-from trimfleet.client.trace_cells import Cell
-from trimfleet.client.trace_column import Column, Warn, column_of
-from trimfleet.client.trace_table import read_table
+from trimfleet.client.traces import trace_cells
+from trimfleet.client.traces.trace_cells import Cell
+from trimfleet.client.traces.trace_column import Column, Warn, column_of
+from trimfleet.client.traces.trace_table import read_table
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.text.time_units import TRACE_UNITS, parse_trace_unit, trace_unit_in, unit_called
 from trimfleet.core.text.user_text import read_text

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from trimfleet.client import delivered, exported_ranges, model_file
-from trimfleet.client.asked_sizes import Asked, asked_for
-from trimfleet.client.entry import Entry
-from trimfleet.client.model_file import ModelFile
-from trimfleet.client.settling import Settled, settle
+from trimfleet.client.delivery import verifying
+from trimfleet.client.onnx_files import model_file
+from trimfleet.client.onnx_files.model_file import Answers, ModelFile
+from trimfleet.client.sizes.asked import Asked, asked_for
+from trimfleet.client.sizes.settling import Settled, settle
+from trimfleet.client.submission import exported_ranges
+from trimfleet.client.submission.entry import Entry
 from trimfleet.client.upload import Upload
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.job import Job
@@ -20,7 +22,7 @@ from trimfleet.core.range_rules import require_supported, takes_ranges
 from trimfleet.core.ranges import Range, Usual, format_sizes
 
 if TYPE_CHECKING:
-    from trimfleet.client import calibration
+    from trimfleet.client.submission import calibration
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Prepared:
     file: ModelFile
     shapes: tuple[InputShape, ...]
     sample: bytes
-    answers: delivered.Answers | None = None
+    answers: Answers | None = None
     calibration: bytes = b""
     ranges: tuple[Range, ...] = ()
     usual: tuple[Usual, ...] = ()
@@ -57,7 +59,7 @@ class Prepared:
     def check_delivered(self, job: Job, folder: Path) -> None:
         """Raises if the job's model, in `folder`, differs from a torch source."""
         if self.answers:
-            delivered.require_match(folder, self.answers, job)
+            verifying.require_match(folder, self.answers, job)
 
 
 def open_model(path: Path, stack: contextlib.ExitStack) -> ModelFile:
@@ -65,7 +67,7 @@ def open_model(path: Path, stack: contextlib.ExitStack) -> ModelFile:
     if path.suffix.lower() != ".pt2":
         return model_file.read(path)
     model_file.require_program(path)
-    from trimfleet.client import exporting  # It loads torch.
+    from trimfleet.client.pytorch import exporting
 
     return exporting.read_program(path, Path(stack.enter_context(tempfile.TemporaryDirectory())))
 
@@ -78,7 +80,7 @@ def _settled(
     preferred: Mapping[str, int],
 ) -> Settled:
     """Calibration `data` fixes the sizes that nothing else does."""
-    from trimfleet.client import calibration
+    from trimfleet.client.submission import calibration
 
     sampled = {name: array.shape for name, array in given.items()}
     defaults = {name: array.shape for name, array in file.examples.items()}
@@ -92,7 +94,7 @@ def _settled(
 
 def _verify_ranges(file: ModelFile, settled: Settled, feed: Mapping[str, Any]) -> None:
     """torch traces a dynamic size as if it were above 1, so its export may be wrong at 1."""
-    from trimfleet.client import sample
+    from trimfleet.client.submission import sample
 
     exported_ranges.require_exported(file, settled.ranges)
     if file.verify and feed and settled.least != settled.point:
@@ -105,7 +107,7 @@ def _verify_ranges(file: ModelFile, settled: Settled, feed: Mapping[str, Any]) -
 
 def _prepared(entry: Entry, file: ModelFile, options: Options) -> Prepared:
     # numpy is slow to load, and most commands need none.
-    from trimfleet.client import calibration, sample
+    from trimfleet.client.submission import calibration, sample
 
     own = asked = asked_for(entry.shapes, entry.dims, entry.usual)
     given = {} if entry.inputs is None else sample.matched(sample.read(entry.inputs), file.inputs)

@@ -42,7 +42,7 @@ class _Current:
         return method
 
 
-class Connection:
+class SchedulerConnection:
     def __init__(
         self,
         address: str | Sequence[str],

@@ -12,10 +12,10 @@ from typing import Any, TypedDict, Unpack
 
 from msgspec.structs import asdict, replace
 
-from trimfleet.client.connection import Connection
+from trimfleet.client.api.connection import SchedulerConnection
 from trimfleet.client.embedded import embedded_fleet
-from trimfleet.client.entry import Entry, options_for
-from trimfleet.client.prepared import Prepared, open_model, prepare
+from trimfleet.client.submission.entry import Entry, options_for
+from trimfleet.client.submission.prepared import Prepared, open_model, prepare
 from trimfleet.client.upload import Upload
 from trimfleet.core.budget import Budget
 from trimfleet.core.cost import Objective
@@ -139,7 +139,7 @@ def _require_ranges_kept(request: pb.SubmitJobRequest, jobs: Sequence[Job]) -> N
         )
 
 
-class SubmittingCalls(Connection):
+class SubmittingCalls(SchedulerConnection):
     @property
     def _jobs(self) -> Any:
         return scheduler_pb2_grpc.SchedulerServiceStub(self._channel)

@@ -3,17 +3,22 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TypeVar
 
-from trimfleet.client.asked_sizes import Asked
-from trimfleet.client.sizes import UNNAMED, Input, Shape, misfit, symbols_of
+from trimfleet.client.sizes.asked import Asked
+from trimfleet.client.sizes.inputs import (
+    UNNAMED,
+    Input,
+    Shape,
+    as_flag,
+    require_fit,
+    symbols_of,
+    unambiguous,
+    values_by_symbol,
+)
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.range_rules import ends_of, is_number
 from trimfleet.core.ranges import Axis, Range
 from trimfleet.core.text.size_text import Between, Dim, Size, Sum, sum_in
-from trimfleet.core.text.units import format_shape
-
-T = TypeVar("T")
 
 
 def name_of(axis: Axis) -> str:
@@ -37,15 +42,6 @@ def names_in(symbol: str) -> set[str]:
     return set(re.findall(r"[\w.]+", symbol))
 
 
-def _values(inputs: Sequence[Input], shapes: Mapping[str, Sequence[T]]) -> dict[str, set[T]]:
-    """What these shapes give each named size."""
-    found = defaultdict[str, set[T]](set)
-    for each in inputs:
-        for symbol, size in each.named(shapes.get(each.name, ())):
-            found[symbol].add(size)
-    return dict(found)
-
-
 def declared_sums(inputs: Sequence[Input]) -> dict[str, Sum]:
     """The sizes with a name such as `past + length`, whose terms are other sizes and numbers."""
     symbols = symbols_of(inputs)
@@ -57,21 +53,6 @@ def declared_sums(inputs: Sequence[Input]) -> dict[str, Sum]:
     }
 
 
-def _require_agreement(inputs: Sequence[Input], asked: Asked) -> None:
-    for each in (each for each in inputs if each.name in asked.shapes):
-        shape = asked.shapes[each.name]
-        flag = f"--shape {each.name}={format_shape(shape)}"
-        if not each.fits(shape):
-            raise misfit(flag, each)
-        for symbol, size in each.named(shape):
-            dim = asked.dims.get(symbol, size)
-            if dim != size and not isinstance(dim, Sum):
-                raise BadInputError(
-                    f"--dim {symbol}={dim} conflicts with {flag} where {symbol} is {size}. Give "
-                    "only one of them."
-                )
-
-
 def _shared(inputs: Sequence[Input], asked: Asked) -> dict[str, Dim]:
     """What holds wherever a name stands. Exporters reuse a name for sizes that differ, so one
     with two values, or with two ranges in one input, settles nothing.
@@ -81,9 +62,8 @@ def _shared(inputs: Sequence[Input], asked: Asked) -> dict[str, Dim]:
         pairs = each.named(asked.shapes.get(each.name, ()))
         counts = Counter(symbol for symbol, size in pairs if isinstance(size, Between))
         twice |= {symbol for symbol, count in counts.items() if count > 1}
-    values = _values(inputs, asked.shapes).items()
-    single = {name: sizes.pop() for name, sizes in values if len(sizes) == 1 and name not in twice}
-    return {**single, **asked.dims}
+    single = unambiguous(values_by_symbol(inputs, asked.shapes))
+    return {name: size for name, size in single.items() if name not in twice} | asked.dims
 
 
 def _ranged_axes(inputs: Sequence[Input], asked: Asked) -> Iterator[tuple[str, Between, Axis]]:
@@ -144,15 +124,14 @@ def _fixed(inputs: Sequence[Input], *origins: Mapping[str, Sequence[Size]]) -> d
     """The names that have one value. Each origin has a say where those before it have none."""
     values: dict[str, set[Size]] = {}
     for shapes in origins:
-        values = _values(inputs, shapes) | values
-    single = {name: sizes.pop() for name, sizes in values.items() if len(sizes) == 1}
-    return {name: size for name, size in single.items() if isinstance(size, int)}
+        values = values_by_symbol(inputs, shapes) | values
+    return {name: size for name, size in unambiguous(values).items() if isinstance(size, int)}
 
 
 def _require_no_formulas(inputs: Sequence[Input], asked: Asked, ranges: Sequence[Range]) -> None:
     """A size such as `2*n` would otherwise stay at the sample's, while `n` varies."""
     ranged = {each.name for each in ranges}
-    settled = {*ranged, *asked.dims, *_values(inputs, asked.shapes)}
+    settled = {*ranged, *asked.dims, *values_by_symbol(inputs, asked.shapes)}
     for symbol in symbols_of(inputs):
         if symbol not in settled and is_formula(symbol) and (varying := names_in(symbol) & ranged):
             raise BadInputError(
@@ -169,12 +148,14 @@ def find(
     defaults: Mapping[str, Shape],
 ) -> tuple[tuple[Range, ...], dict[str, int]]:
     """The ranges, with the sums last; and the value of each sum that has no range in it."""
-    _require_agreement(inputs, asked)
+    for each in inputs:
+        if (shape := asked.shapes.get(each.name)) is not None:
+            require_fit(each, shape, as_flag(each, shape), asked.dims)
     ties = {name: dim for name, dim in asked.dims.items() if isinstance(dim, Sum)}
     sums, ranges = declared_sums(inputs) | ties, _free(inputs, asked)
     fixed = _fixed(inputs, asked.shapes, sampled, defaults)
     fixed |= {name: dim for name, dim in asked.dims.items() if isinstance(dim, int)}
-    solver, shaped = _Sums(sums, ranges, fixed), _values(inputs, asked.shapes)
+    solver, shaped = _Sums(sums, ranges, fixed), values_by_symbol(inputs, asked.shapes)
     tied, totals = [], {}
     for symbol, total in sums.items():
         terms, number, unknown = solver.terms_of(symbol)

@@ -3,7 +3,7 @@
 import datetime
 from typing import Any
 
-from trimfleet.client.connection import Connection
+from trimfleet.client.api.connection import SchedulerConnection
 from trimfleet.client.files import File, writing
 from trimfleet.core.history import Explanation, Grouping, JobTrial, UsageTotal
 from trimfleet.core.model import Evaluation
@@ -13,7 +13,7 @@ from trimfleet.proto.v1 import history_pb2 as pb
 from trimfleet.proto.v1 import history_pb2_grpc
 
 
-class HistoryCalls(Connection):
+class HistoryCalls(SchedulerConnection):
     @property
     def _history(self) -> Any:
         return history_pb2_grpc.HistoryServiceStub(self._channel)

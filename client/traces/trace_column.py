@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from trimfleet.client import trace_cells
-from trimfleet.client.trace_cells import Cell, is_date, is_moment, is_sorted, is_time_of_day
-from trimfleet.client.trace_table import Row, Table
+from trimfleet.client.traces import trace_cells
+from trimfleet.client.traces.trace_cells import Cell, is_date, is_moment, is_sorted, is_time_of_day
+from trimfleet.client.traces.trace_table import Row, Table
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.text.user_text import listed
 

@@ -9,10 +9,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from trimfleet.client import destination
-from trimfleet.client.history import HistoryCalls
-from trimfleet.client.knowledge import KnowledgeCalls
-from trimfleet.client.serving import ServingCalls
+from trimfleet.client.api.history import HistoryCalls
+from trimfleet.client.api.knowledge import KnowledgeCalls
+from trimfleet.client.api.serving import ServingCalls
+from trimfleet.client.delivery import destination
 from trimfleet.core.errors import TrimfleetError, UnavailableError, UnsuitableHostError
 from trimfleet.core.fleet import AgentStatus
 from trimfleet.core.job import Event, Job, JobState, Selector

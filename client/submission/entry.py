@@ -8,8 +8,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from trimfleet.client.asked_sizes import GivenSize, GivenUsual
 from trimfleet.client.files import as_text
+from trimfleet.client.sizes.asked import GivenSize, GivenUsual
 from trimfleet.core.model import Options
 from trimfleet.core.precision import DEFAULT_MAX_ERROR, Precision
 from trimfleet.core.text.units import parse_precision

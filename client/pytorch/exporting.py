@@ -16,9 +16,9 @@ from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch.export.graph_signature import ConstantArgument, InputKind
 from torch.utils import _pytree as pytree
 
-from trimfleet.client import model_file, torch_dims, torch_state
-from trimfleet.client.delivered import Answers
-from trimfleet.client.model_file import ModelFile
+from trimfleet.client.onnx_files import model_file
+from trimfleet.client.onnx_files.model_file import Answers, ModelFile
+from trimfleet.client.pytorch import torch_dims, torch_state
 from trimfleet.core.errors import BadInputError, TrimfleetError, brief
 from trimfleet.core.tolerance import tolerance
 

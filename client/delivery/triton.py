@@ -15,8 +15,8 @@ from pathlib import Path, PurePosixPath
 import onnx
 from google.protobuf.message import DecodeError
 
-from trimfleet.client.destination import delivered_as
-from trimfleet.client.triton_config import FIRST_LINE, LAST_LINE, config_of, ports_of
+from trimfleet.client.delivery.destination import delivered_as
+from trimfleet.client.delivery.triton_config import FIRST_LINE, LAST_LINE, config_of, ports_of
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.manifest import (
     DROP_IN,

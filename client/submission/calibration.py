@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trimfleet.client import sample
-from trimfleet.client.entry import Calibration
-from trimfleet.client.sample import Arrays
-from trimfleet.client.settling import Settled
-from trimfleet.client.sizes import Input, Shape
+from trimfleet.client.sizes.inputs import Input, Shape
+from trimfleet.client.sizes.settling import Settled
+from trimfleet.client.submission import sample
+from trimfleet.client.submission.entry import Calibration
+from trimfleet.client.submission.sample import Arrays
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.model import numbered_key
 from trimfleet.core.ranges import sizes_of

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from trimfleet.client.trace_cells import is_moment
+from trimfleet.client.traces.trace_cells import is_moment
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.text.time_units import unit_called
 

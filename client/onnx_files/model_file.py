@@ -1,15 +1,14 @@
 """Makes sure that a file is an ONNX model whose weights are there, and finds its inputs."""
 
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from trimfleet.client.delivered import Answers
-from trimfleet.client.sizes import UNNAMED, Input
+from trimfleet.client.sizes.inputs import UNNAMED, Input
 from trimfleet.client.upload import Upload
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.manifest import STRING
@@ -24,6 +23,14 @@ _LOOKALIKES = {
     b"<": "a web page or XML, not a model. Download the raw file",
 }
 _MAX_BYTES = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Answers:
+    """The `outputs` that torch gives for the `inputs`."""
+
+    inputs: Mapping[str, Any]
+    outputs: Sequence[Any]
 
 
 @dataclass(frozen=True)
@@ -52,7 +59,7 @@ class ModelFile:
         """The model, and the shards of its weights. A model in one file goes as it is."""
         if not self.has_external_weights:
             return Upload.of_file(self.path), []
-        from trimfleet.client import weights
+        from trimfleet.client.onnx_files import weights
 
         return weights.packed(self.path)
 
@@ -119,7 +126,7 @@ def read(path: Path) -> ModelFile:
     data = _read(path)
     import onnx  # Slow, and not needed to refuse the files above.
 
-    from trimfleet.client import weights
+    from trimfleet.client.onnx_files import weights
 
     try:
         model = onnx.load_model_from_string(data)

@@ -1,0 +1,1 @@
+"""The calls of the scheduler's API. `Client` joins them, over one `SchedulerConnection`."""

@@ -1,0 +1,1 @@
+"""Tuned models' folders: writes and verifies them, finds their variants, and exports them."""

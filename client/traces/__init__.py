@@ -1,0 +1,1 @@
+"""Reads a trace of arrivals from a CSV file. `reading.read_trace` is the way in."""
