@@ -80,7 +80,10 @@ def _await_ready(process: subprocess.Popen[str]) -> None:
 
 
 class EmbeddedFleet:
-    """`address` is its scheduler's. `waited_s` is how long another one kept the state folder."""
+    """A running scheduler and its agent, as `embedded_fleet` yields them.
+
+    `address` is its scheduler's. `waited_s` is how long another one kept the state folder.
+    """
 
     address: str
     waited_s: float

@@ -20,8 +20,10 @@ __all__ = ["TunedModule"]
 
 
 class TunedModule(torch.nn.Module):  # type: ignore[misc]
-    """Called like the module that was tuned, with tensors of the same shapes, or of any within
-    the ranges that it was tuned for. It has no gradients.
+    """A tuned model as a torch module.
+
+    Called like the module that was tuned, with tensors of the same shapes, or of any within the
+    ranges that it was tuned for. It has no gradients.
 
     `folder` holds the tuned model, and `job` says what tuning found and cost.
     """

@@ -12,6 +12,8 @@ from trimfleet.core.system.blobs import CHUNK_BYTES
 
 @dataclass(frozen=True)
 class Span:
+    """A run of bytes in a file."""
+
     path: Path
     offset: int
     length: int
@@ -35,7 +37,7 @@ class Span:
 
 @dataclass(frozen=True)
 class Upload:
-    """`what` names it in errors."""
+    """One blob to send. `what` names it in errors."""
 
     what: str
     parts: tuple[bytes | Span, ...]

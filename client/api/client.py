@@ -11,9 +11,10 @@ from msgspec.structs import replace
 
 from trimfleet.client.api.history import HistoryCalls
 from trimfleet.client.api.knowledge import KnowledgeCalls
+from trimfleet.client.api.older_schedulers import too_old_for_ranges
 from trimfleet.client.api.serving import ServingCalls
 from trimfleet.client.delivery import destination
-from trimfleet.core.errors import TrimfleetError, UnavailableError, UnsuitableHostError
+from trimfleet.core.errors import TrimfleetError, UnavailableError
 from trimfleet.core.fleet import AgentStatus
 from trimfleet.core.job import Event, Job, JobState, Selector
 from trimfleet.core.manifest import read_manifest
@@ -26,11 +27,13 @@ from trimfleet.proto.v1 import scheduler_pb2 as pb
 
 
 class Client(ServingCalls, KnowledgeCalls, HistoryCalls):
-    """Errors are `trimfleet.core.errors`. Several threads may share a client.
+    """The scheduler's API, as methods.
 
-    `address` may be several, as a list or with commas: calls go to the one that leads.
-    `tls` is a folder as `trimfleet certs issue` writes it, or the three files. Once the scheduler
-    has answered, calls ride out its absence for `patience_s`, and tell `say` that they do.
+    Errors are `trimfleet.core.errors`. Several threads may share a client.
+
+    `address` may be several, as a list or with commas: calls go to the one that leads. `tls` is a
+    folder as `trimfleet certs issue` writes it, or the three files. Once the scheduler has
+    answered, calls ride out its absence for `patience_s`, and tell `say` that they do.
     """
 
     def get(self, job_id: str) -> Job:
@@ -153,7 +156,7 @@ class Client(ServingCalls, KnowledgeCalls, HistoryCalls):
             self._patiently(lambda: self._jobs.MeasureModel(request)).performance, Performance
         )
         if found.sizes != sizes:  # An older scheduler drops them.
-            raise UnsuitableHostError("the scheduler is too old for ranges of sizes. Upgrade it.")
+            raise too_old_for_ranges()
         return replace(found, sizes=sizes)  # In the order of the model's ranges.
 
     def agents(self) -> list[AgentStatus]:

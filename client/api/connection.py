@@ -24,7 +24,7 @@ _TIMEOUT_S = 30
 # A scheduler that has never answered is more likely a wrong address than one that is restarting.
 _FIRST_PATIENCE_S = 2
 # How long a frozen scheduler is waited for, if it is the only one and if there are others.
-_CONNECT_S = (20, 4)
+_CONNECT_ONLY_S, _CONNECT_AMONG_OTHERS_S = 20, 4
 
 
 class _Current:
@@ -43,6 +43,8 @@ class _Current:
 
 
 class SchedulerConnection:
+    """The channels, retries and uploads that all of a client's calls share."""
+
     def __init__(
         self,
         address: str | Sequence[str],
@@ -82,7 +84,7 @@ class SchedulerConnection:
             self._verified = address
         key = (address, credentials and credentials.generation)
         if key not in self._channels:
-            connect_s = _CONNECT_S[len(self._addresses) > 1]
+            connect_s = _CONNECT_AMONG_OTHERS_S if len(self._addresses) > 1 else _CONNECT_ONLY_S
             self._channels[key] = channels.channel(address, credentials, connect_s=connect_s)
         return self._channels[key]
 

@@ -14,6 +14,8 @@ from trimfleet.proto.v1 import history_pb2_grpc
 
 
 class HistoryCalls(SchedulerConnection):
+    """The part of `Client` that asks what jobs have done."""
+
     @property
     def _history(self) -> Any:
         return history_pb2_grpc.HistoryServiceStub(self._channel)

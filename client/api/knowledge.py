@@ -12,6 +12,8 @@ from trimfleet.proto.v1 import knowledge_pb2_grpc
 
 
 class KnowledgeCalls(SchedulerConnection):
+    """The part of `Client` for records and filters."""
+
     def _ask(self, method: str, request: object) -> Any:
         """These take as long as the store is large, so they have no deadline."""
         return self._patiently(lambda: getattr(self._knowledge, method)(request))

@@ -10,6 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from trimfleet.client.api.older_schedulers import too_old_for_ranges
 from trimfleet.client.api.submitting import SubmittingCalls, class_names
 from trimfleet.client.delivery.variants import (
     Folder,
@@ -21,7 +22,7 @@ from trimfleet.client.files import File, as_text
 from trimfleet.client.traces.reading import Trace, read_trace
 from trimfleet.client.upload import Upload
 from trimfleet.core.budget import Budget
-from trimfleet.core.errors import BadInputError, UnsuitableHostError
+from trimfleet.core.errors import BadInputError
 from trimfleet.core.job import Job
 from trimfleet.core.serving import ColocateSpec, Sampling, ServedModel, ThrottleSpec
 from trimfleet.proto.convert import message, parse
@@ -66,6 +67,8 @@ def _has_sizes(spec: ThrottleSpec | ColocateSpec) -> bool:
 
 
 class ServingCalls(SubmittingCalls):
+    """The part of `Client` that starts throttling and colocating jobs."""
+
     def _served(self, name: str, variants: Variants, slo_ms: float) -> ServedModel:
         files = {path: self._upload_tuned(path) for path in variants}
         uploaded = (replace(v, files=files[path]) for path, own in variants.items() for v in own)
@@ -80,7 +83,7 @@ class ServingCalls(SubmittingCalls):
         job = parse(self._call(self._jobs.SubmitJob, request).jobs[0], Job)
         if _has_sizes(spec) and not _has_sizes(job.throttle or job.colocate or spec):
             self._call(self._jobs.CancelJob, pb.CancelJobRequest(id=job.id))
-            raise UnsuitableHostError("the scheduler is too old for ranges of sizes. Upgrade it.")
+            raise too_old_for_ranges()
         return job
 
     def throttle(
@@ -107,7 +110,7 @@ class ServingCalls(SubmittingCalls):
         variants = throttled_variants(folders, sizes, batch)
         model = self._served(name_of(folders[0]), variants, slo_ms)
         (spec := ThrottleSpec(model, budget or Budget(), sampling or Sampling())).validate()
-        where = {"device_classes": [device_class] * bool(device_class), "resume": resume}
+        where = {"device_classes": [device_class] if device_class else [], "resume": resume}
         return self._advise(began, f"throttle {model.name}", labels, throttle=spec, **where)
 
     def colocate(

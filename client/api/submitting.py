@@ -13,6 +13,7 @@ from typing import Any, TypedDict, Unpack
 from msgspec.structs import asdict, replace
 
 from trimfleet.client.api.connection import SchedulerConnection
+from trimfleet.client.api.older_schedulers import require_features_kept, too_old_for_ranges
 from trimfleet.client.embedded import embedded_fleet
 from trimfleet.client.submission.entry import Entry, options_for
 from trimfleet.client.submission.prepared import Prepared, open_model, prepare
@@ -106,40 +107,9 @@ def _request(
     return message(pb.SubmitJobRequest, **asdict(first), others=others, **where)
 
 
-def _require_exclusions_kept(request: pb.SubmitJobRequest, jobs: Sequence[Job]) -> None:
-    """An older scheduler ignores the field, and would deliver the sketch that was excluded."""
-    specs = (request.tune, *(member.tune for member in request.others))
-    asked = any(spec.search.exclude_sketches for spec in specs)
-    if asked and not any(job.tuning.search.exclude_sketches for job in jobs):
-        raise UnsuitableHostError(
-            "the scheduler is too old to exclude sketches, and tunes with all of them. Run "
-            f"`trimfleet cancel {' '.join(job.id for job in jobs)}`, and upgrade it."
-        )
-
-
-def _require_precision_kept(request: pb.SubmitJobRequest, jobs: Sequence[Job]) -> None:
-    """An older scheduler ignores the field, and would deliver a float32 model without a word."""
-    specs = (request.tune, *(member.tune for member in request.others))
-    asked = any(parse(spec.options, Options).precision.narrows for spec in specs)
-    if asked and not any(job.tuning.options.precision.narrows for job in jobs):
-        raise UnsuitableHostError(
-            "the scheduler is too old for --precision, and tunes the model in its own types. Run "
-            f"`trimfleet cancel {' '.join(job.id for job in jobs)}`, and upgrade it."
-        )
-
-
-def _require_ranges_kept(request: pb.SubmitJobRequest, jobs: Sequence[Job]) -> None:
-    """An older scheduler ignores the field, and would deliver a model for one size."""
-    specs = (request.tune, *(member.tune for member in request.others))
-    asked = any(spec.source.ranges for spec in specs)
-    if asked and not any(job.tuning.source.ranges for job in jobs):
-        raise UnsuitableHostError(
-            "the scheduler is too old for ranges of sizes, and tunes the model for one size. Run "
-            f"`trimfleet cancel {' '.join(job.id for job in jobs)}`, and upgrade it."
-        )
-
-
 class SubmittingCalls(SchedulerConnection):
+    """The part of `Client` that starts or forecasts tuning jobs."""
+
     @property
     def _jobs(self) -> Any:
         return scheduler_pb2_grpc.SchedulerServiceStub(self._channel)
@@ -169,9 +139,8 @@ class SubmittingCalls(SchedulerConnection):
         request.request_id, request.resume = request_id or str(uuid.uuid4()), resume
         request.spent_s = time.monotonic() - began
         jobs = [parse(job, Job) for job in self._call(self._jobs.SubmitJob, request).jobs]
-        _require_exclusions_kept(request, jobs)
-        _require_precision_kept(request, jobs)
-        _require_ranges_kept(request, jobs)
+        specs = (request.tune, *(member.tune for member in request.others))
+        require_features_kept([parse(spec, TuneSpec) for spec in specs], jobs)
         return jobs
 
     def submit(self, model: str | os.PathLike[str], **settings: Any) -> list[Job]:
@@ -209,9 +178,7 @@ class SubmittingCalls(SchedulerConnection):
                 analyses = [local._analysis(model, options, limits) for model in models]
         for model, analysis in zip(models, analyses, strict=True):
             if model.ranges and not analysis.ranged:
-                raise UnsuitableHostError(
-                    "the scheduler or its agent is too old for ranges of sizes. Upgrade it."
-                )
+                raise too_old_for_ranges("the scheduler or its agent")
         request = site_pb2.PlanJobsRequest(submission=submission, analyses=analyses)
         return [
             parse(plan, Plan)

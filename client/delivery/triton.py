@@ -37,7 +37,10 @@ _Files = dict[str, tuple[Path, str]]
 
 @dataclass(frozen=True)
 class Exported:
-    """`library` is the path on the server. `old_config` is a copy of the one that was replaced."""
+    """What an export to Triton did.
+
+    `library` is the path on the server. `old_config` is a copy of the one that was replaced.
+    """
 
     name: str
     folder: str

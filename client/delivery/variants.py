@@ -70,7 +70,7 @@ def manifests_in(folders: Sequence[Folder], *, batches: bool) -> dict[Path, Mani
             )
         largest = _at(manifest, highest)
         if interface(largest) != interface(_at(usual, highest)):
-            apart = " in more than the first size, which is the batch" * batches
+            apart = " in more than the first size, which is the batch" if batches else ""
             raise BadInputError(
                 f"the inputs or outputs of {first} and {path} differ{apart}. Give one model's "
                 "folders."

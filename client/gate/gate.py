@@ -49,7 +49,9 @@ def _nothing_fits(runs: Sequence[CoRun], slo_ms: float) -> str:
 
 
 class Gate:
-    """Serve through `run`, from any threads, and `train` for each batch size of `steps`.
+    """Admits training steps between a model's calls, within its SLO.
+
+    Serve through `run`, from any threads, and `train` for each batch size of `steps`.
 
     A step starts only while no call is being served, is only as large as the SLO allows, and gives
     way to the calls that arrive meanwhile.
@@ -91,6 +93,11 @@ class Gate:
 
     # Training.
 
+    def _calibrated(self) -> Interference:
+        if self.interference is None:
+            raise WrongStateError("the gate knows nothing yet. Call `calibrate` first.")
+        return self.interference
+
     def _idle(self, timeout_s: float) -> bool:
         with self._state:
             if not self._serving:
@@ -101,8 +108,7 @@ class Gate:
 
     def admit(self, timeout_s: float = math.inf) -> int:
         """Waits until a step may start, and returns its batch size; 0 if closed, or too late."""
-        if self.interference is None:
-            raise WrongStateError("the gate knows nothing yet. Call `calibrate` first.")
+        self._calibrated()
         deadline = time.monotonic() + timeout_s
         while not self._closed:
             wait_s = max(0.0, min(_LOOK_EVERY_S, deadline - time.monotonic()))
@@ -190,8 +196,7 @@ class Gate:
 
     def largest_batch(self, step: Step, batch_sizes: Sequence[int]) -> int:
         """For any step, without co-running it; 0 if none fits. It runs once at each size tried."""
-        if (found := self.interference) is None:
-            raise WrongStateError("the gate knows nothing yet. Call `calibrate` first.")
+        found = self._calibrated()
 
         def fits(batch: int) -> bool:
             return found.fits(self._inference, self._weigh(step, batch), self.slo_ms)

@@ -10,7 +10,10 @@ _SAVED, _QUIET_S = 2.0, 5.0
 
 
 class Governor:
-    """Every call earns a part of a miss, and a miss beside training spends a whole one."""
+    """Chooses the batch size, by a credit of SLO misses.
+
+    Every call earns a part of a miss, and a miss beside training spends a whole one.
+    """
 
     def __init__(self, sizes: Sequence[int], percentile: float) -> None:
         self._sizes, self._level = sorted(sizes), len(sizes) - 1

@@ -11,7 +11,7 @@ from trimfleet.core.errors import BadInputError
 
 @dataclass(frozen=True)
 class Weight:
-    """Of one inference call, or one training step."""
+    """The arithmetic and the memory traffic of one inference call, or of one training step."""
 
     flops: float = 0.0
     moved_bytes: float = 0.0
@@ -24,7 +24,10 @@ class Weight:
 
 @dataclass(frozen=True)
 class CoRun:
-    """A `training` of no weight is inference alone."""
+    """The tail latency that inference had beside one size of training step.
+
+    A `training` of no weight is inference alone.
+    """
 
     inference: Weight
     training: Weight
@@ -40,7 +43,10 @@ def _features(inference: Weight, training: Weight) -> list[float]:
 
 
 class Interference:
-    """No coefficient is negative, so a larger step is never predicted to cost less."""
+    """Predicts the tail latency of inference beside a training step, from co-runs.
+
+    No coefficient is negative, so a larger step is never predicted to cost less.
+    """
 
     def __init__(self, runs: Sequence[CoRun]) -> None:
         if not runs or not all(run.tail_ms > 0 for run in runs):

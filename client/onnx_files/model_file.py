@@ -35,7 +35,7 @@ class Answers:
 
 @dataclass(frozen=True)
 class Bounds:
-    """What torch exported a size for. Without `high`, it has no greatest value."""
+    """The range that torch exported a size for. Without `high`, it has no greatest value."""
 
     low: int
     high: int | None
@@ -43,7 +43,9 @@ class Bounds:
 
 @dataclass(frozen=True)
 class ModelFile:
-    """A model that was converted has its source's `examples` of inputs, and `verify`, which raises
+    """An ONNX file that has been read, and its inputs.
+
+    A model that was converted has its source's `examples` of inputs, and `verify`, which raises
     unless it matches that source on the inputs given, and returns the source's answers. Its
     `bounds` are by the size's name.
     """

@@ -46,7 +46,10 @@ def _with_tensors(tree: Any, tensors: Sequence[Any]) -> Any:
 
 @dataclass(frozen=True)
 class Interface:
-    """`fixed` are the arguments that are no tensors. `is_tensor` tells outputs from Nones."""
+    """How a module's arguments and results map to its export's flat inputs and outputs.
+
+    `fixed` are the arguments that are no tensors. `is_tensor` tells outputs from Nones.
+    """
 
     signature: inspect.Signature
     inputs: tuple[str, ...]
@@ -77,7 +80,7 @@ class Interface:
 
 
 class _Flat(torch.nn.Module):  # type: ignore[misc]
-    """Tensors in and tensors out, so that their order in the export is ours."""
+    """Wraps a module to take and return flat tensors, so that their order in the export is ours."""
 
     def __init__(self, module: Any, call: Any) -> None:
         super().__init__()

@@ -16,6 +16,8 @@ GivenUsual = str | Mapping[str, int] | tuple[Mapping[str, int], float] | Usual
 
 @dataclass(frozen=True)
 class Asked:
+    """The caller's --shape, --dim and --usual, parsed but not yet checked against a model."""
+
     shapes: dict[str, tuple[Size, ...]]
     dims: dict[str, Dim]
     usual: tuple[Usual, ...]

@@ -81,7 +81,7 @@ def require_known(inputs: Sequence[Input], shapes: Sequence[str], dims: Sequence
             )
 
 
-def as_flag(each: Input, shape: Sequence[Size]) -> str:
+def as_flag(each: Input, shape: tuple[Size, ...]) -> str:
     return f"--shape {each.name}={format_shape(shape)}"
 
 
@@ -89,7 +89,7 @@ def as_sample(each: Input, shape: Shape) -> str:
     return f"the sample of {each.name!r}, which is {format_shape(shape)}"
 
 
-def require_fit(each: Input, shape: Sequence[Size], origin: str, dims: Mapping[str, Dim]) -> None:
+def require_fit(each: Input, shape: tuple[Size, ...], origin: str, dims: Mapping[str, Dim]) -> None:
     """Raises unless `shape` agrees with the model and with `dims`. `origin` names it in errors."""
     if not each.fits(shape):
         raise BadInputError(

@@ -34,7 +34,7 @@ class Apart:
 
 
 Data = Arrays | Apart
-"""Plain arrays hold all the samples of each input."""
+"""`Arrays` hold all the samples of each input, stacked."""
 
 
 def _files_in(folder: Path) -> list[Path]:

@@ -21,7 +21,9 @@ Calibration = Sample | Iterable[Sample]
 
 @dataclass(frozen=True)
 class Entry:
-    """`goal_ms` and `inferences` take the place of the budget's. `name` defaults to the stem.
+    """One model to tune, with the settings that are its own.
+
+    `goal_ms` and `inferences` take the place of the budget's. `name` defaults to the stem.
 
     Symbolic sizes are fixed by `shapes`, by input; by `dims`, by the size's name; or by `inputs`,
     the sample for the check: an .npz file, or arrays by input name.

@@ -1,4 +1,4 @@
-"""An entry once its model, sizes and sample are known to agree. Needs no scheduler."""
+"""Checks an entry's model, sizes and samples against each other. Needs no scheduler."""
 
 import contextlib
 import tempfile
@@ -27,10 +27,12 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Prepared:
-    """`sample` and `calibration` are the bytes of .npz files, or empty.
+    """An entry that is ready to upload: its model is read, and its sizes and samples agree.
 
-    `answers` are a torch source's to the sample; or to a calibration sample, since a
-    quantised model is right only for inputs like those.
+    `sample` and `calibration` are the bytes of .npz files, or empty.
+
+    `answers` are a torch source's to the sample; or to a calibration sample, since a quantised
+    model is right only for inputs like those.
     """
 
     entry: Entry
@@ -41,6 +43,11 @@ class Prepared:
     calibration: bytes = b""
     ranges: tuple[Range, ...] = ()
     usual: tuple[Usual, ...] = ()
+
+    @property
+    def origin(self) -> Path:
+        """The file that the user named. For a .pt2 program, `file` is its conversion to ONNX."""
+        return Path(self.entry.model)
 
     def uploaded(self, send: Callable[[Upload], str]) -> Source:
         model, shards = self.file.uploads()

@@ -85,7 +85,9 @@ def matched(arrays: Arrays, inputs: Sequence[Input]) -> Arrays:
     lacks = [name for name in names if name not in arrays]
     extra = [name for name in arrays if name not in names]
     if lacks or extra:
-        faults = [f"lacks {lacks}"] * bool(lacks) + [f"has {extra} too many"] * bool(extra)
+        faults = [f"lacks {lacks}"] if lacks else []
+        if extra:
+            faults.append(f"has {extra} too many")
         raise BadInputError(f"the sample {' and '.join(faults)}: the inputs are {names}. {_HOW}")
     return {each.name: _cast(arrays[each.name], each) for each in inputs}
 

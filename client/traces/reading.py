@@ -29,7 +29,10 @@ _NAME_THE_UNIT = f"Give --trace-unit, as one of {', '.join(TRACE_UNITS)}."
 
 @dataclass(frozen=True)
 class Trace:
-    """`gaps` are little-endian float64, with a mean of 1. `reading` says what was read."""
+    """A trace's arrivals, as their mean rate a second and the gaps between them.
+
+    `gaps` are little-endian float64, with a mean of 1. `reading` says what was read.
+    """
 
     rate: float
     gaps: bytes

@@ -1,4 +1,4 @@
-"""The cells of a trace's column as numbers: plain ones, dates, and times of day."""
+"""The cells of a trace's column as values: numbers, dates, and times of day."""
 
 import contextlib
 import datetime
@@ -29,6 +29,8 @@ _DAY_FORMATS = (
 
 
 class Cell(NamedTuple):
+    """One cell's text, and its line in the file."""
+
     line: int
     text: str
 

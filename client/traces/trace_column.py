@@ -28,7 +28,10 @@ _TOTAL = re.compile(r"(grand )?(totals?|sum)\b", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Column:
-    """`index` counts from 0. `sample` is the first cells."""
+    """One column of a trace, and what it seems to hold.
+
+    `index` counts from 0. `sample` is the first cells.
+    """
 
     index: int
     heading: str

@@ -22,6 +22,8 @@ _ONE_WORD = re.compile(r"\w*( ?[(\[]\w+[)\]])?")
 
 
 class Row(NamedTuple):
+    """One row's cells, and its line in the file."""
+
     line: int
     cells: list[str]
 
@@ -31,7 +33,10 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Table:
-    """`sample` is the first of `rows`, which can be read once. `headings` may be empty."""
+    """A trace's file, split into headings and rows.
+
+    `sample` is the first of `rows`, which can be read once. `headings` may be empty.
+    """
 
     delimiter: str
     headings: list[str]

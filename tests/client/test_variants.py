@@ -1,28 +1,13 @@
 """Which sizes and batches a tuned folder is run at."""
 
-import dataclasses
-
 import pytest
 
+from support.tuned_folders import BATCH, LENGTH, tuned_folder
 from trimfleet.client.delivery.variants import colocated_variants, throttled_variants
 from trimfleet.core.errors import BadInputError
-from trimfleet.core.manifest import MANIFEST, Manifest, Port
 from trimfleet.core.ranges import Axis, Range, Usual
 from trimfleet.core.run_sizes import batches_in
 from trimfleet.core.serving import MOST_VARIANTS
-
-BATCH, LENGTH = Range("batch", 1, 32, (Axis("x", 0),)), Range("length", 1, 256, (Axis("x", 1),))
-USUAL = (Usual({"batch": 1, "length": 8}, 0.2), Usual({"batch": 5, "length": 24}, 0.8))
-
-
-def tuned_folder(folder, ranges=(BATCH, LENGTH), usual=USUAL, device_class="", **shapes):
-    folder.mkdir(parents=True, exist_ok=True)
-    ports = tuple(Port(name, shape, "float32") for name, shape in (shapes or {"x": (2, 7)}).items())
-    fields = {field.name: field.type() for field in dataclasses.fields(Manifest)}
-    fields |= {"inputs": ports, "outputs": ports, "threads": 1, "version": 2}
-    fields |= {"ranges": ranges, "usual": usual, "device_class": device_class}
-    (folder / MANIFEST).write_text(Manifest(**fields).dumps())
-    return folder
 
 
 def searched(*folders, sizes=None, batch=""):
