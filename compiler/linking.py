@@ -22,8 +22,9 @@ from trimfleet.compiler.gpu import packaging as gpu_packaging
 from trimfleet.compiler.graph import weights as external
 from trimfleet.compiler.kernel.base import Packing
 from trimfleet.compiler.lowered import INTERFACE, Entry, Lowered, Slot, read_constant
+from trimfleet.compiler.partition import drop_in
 from trimfleet.compiler.partition.source_graph import SourceGraph
-from trimfleet.compiler.plan import drop_in, packaging
+from trimfleet.compiler.plan import packaging
 from trimfleet.compiler.spaces import task_name
 from trimfleet.compiler.target import Target
 from trimfleet.compiler.toolchain import RUNTIME_SOURCE, link, link_native

@@ -14,15 +14,15 @@ from trimfleet.compiler.entries import Compiler
 from trimfleet.compiler.gpu import nvrtc
 from trimfleet.compiler.graph import source
 from trimfleet.compiler.graph.exposing import expose_nodes
+from trimfleet.compiler.graph.range_limits import require_indexable
 from trimfleet.compiler.graph.support import require_known, require_supported
 from trimfleet.compiler.live.inputs import Live
-from trimfleet.compiler.live.limits import require_indexable
 from trimfleet.compiler.lowered import INTERFACE, Entry, Lowered
 from trimfleet.compiler.partition.cut import operators_of
+from trimfleet.compiler.partition.drop_in import interface_of
 from trimfleet.compiler.partition.source_graph import SourceGraph
 from trimfleet.compiler.partitioning import join_for_tvm, partition_of
 from trimfleet.compiler.plan.compiling import takes_any_workload
-from trimfleet.compiler.plan.drop_in import interface_of
 from trimfleet.compiler.precision.narrowed import FloatModel
 from trimfleet.compiler.target import Target
 from trimfleet.core.errors import BadInputError

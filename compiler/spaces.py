@@ -8,7 +8,7 @@ from trimfleet.compiler.cpu.microkernels import INT32
 from trimfleet.compiler.cpu.tiled import Tiled
 from trimfleet.compiler.gpu import GPU_BUILT_IN, GPU_SKETCHES
 from trimfleet.compiler.kernel.base import BaseSketch
-from trimfleet.compiler.kernel.default_schedule import Parallel
+from trimfleet.compiler.loop_nests.default_schedule import Parallel
 from trimfleet.compiler.metaschedule.sketch import META_SKETCHES
 from trimfleet.compiler.sketches import BUILT_IN, SKETCHES
 from trimfleet.compiler.target import Target

@@ -11,10 +11,10 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 import onnx
 
+from trimfleet.compiler.check.bfloat16 import write_bfloat16
 from trimfleet.compiler.check.samples import distance
+from trimfleet.compiler.graph.draft import Draft
 from trimfleet.compiler.graph.support import nodes_of
-from trimfleet.compiler.precision.draft import Draft
-from trimfleet.compiler.precision.simulating import write_bfloat16
 from trimfleet.runtime.tensors import Array
 
 # Rounding has the variance 1/12, and the twin adds 1/2. Two correct runs differ by up to 2/12, so

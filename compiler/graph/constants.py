@@ -7,7 +7,7 @@ import onnx
 from onnx.reference import ReferenceEvaluator
 
 from trimfleet.compiler.graph.converters.base import constant, is_constant
-from trimfleet.compiler.graph.sizes import TO_THE_END
+from trimfleet.compiler.graph.converters.sizes import TO_THE_END
 from trimfleet.compiler.graph.source import is_plain
 from trimfleet.runtime.tensors import Array
 

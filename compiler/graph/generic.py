@@ -10,8 +10,8 @@ from tvm import relax, tirx
 from trimfleet.compiler import workload as w
 from trimfleet.compiler.graph.nodes import Foreign, Node, Value, shape_of
 from trimfleet.compiler.graph.reader import Reader, name_of
-from trimfleet.compiler.kernel.default_schedule import iterations_of
 from trimfleet.compiler.live.formulas import low
+from trimfleet.compiler.loop_nests.default_schedule import iterations_of
 
 # An iteration of untuned code takes about as long as this many FLOPs of a tuned product.
 _FLOPS_AN_ITERATION = 30

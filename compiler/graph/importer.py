@@ -18,7 +18,7 @@ from tvm import relax
 from tvm.relax.frontend.onnx.onnx_frontend import onnx_input
 
 from trimfleet.compiler.graph import constants, qoperators, support, weights
-from trimfleet.compiler.graph.converters import AMENDED, LIVE, VARYING, quantising
+from trimfleet.compiler.graph.converters import AMENDED, DATA_DEPENDENT, LIVE, quantising
 from trimfleet.compiler.graph.converters.base import (
     Call,
     UnsupportedError,
@@ -26,11 +26,11 @@ from trimfleet.compiler.graph.converters.base import (
     constant,
     is_constant,
 )
+from trimfleet.compiler.graph.converters.live_sizes import LiveSizes
 from trimfleet.compiler.graph.converters.size_arithmetic import on_sizes
+from trimfleet.compiler.graph.converters.sizes import Sizes, is_fixed, varies
 from trimfleet.compiler.graph.dimensions import dimensions, shape_in
-from trimfleet.compiler.graph.live_sizes import LiveSizes
 from trimfleet.compiler.graph.reader import dtype_of, label_for, static_shape
-from trimfleet.compiler.graph.sizes import Sizes, is_fixed, varies
 from trimfleet.compiler.live.size_tensors import SizeTensor
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.manifest import Port
@@ -253,7 +253,7 @@ class _Importer:
 
     def _converted(self, node: onnx.NodeProto, call: Call) -> list[Any]:
         name = support.name_of(node)
-        first = LIVE if isinstance(self.sizes, LiveSizes) else VARYING
+        first = LIVE if isinstance(self.sizes, LiveSizes) else DATA_DEPENDENT
         ours = (table[name] for table in (first, AMENDED) if name in table)
         result = next((x for convert in ours if (x := convert(call)) is not None), None)
         if result is None:

@@ -19,7 +19,7 @@ from tvm import s_tir, tirx
 from tvm.s_tir import meta_schedule
 
 from trimfleet.compiler.kernel.base import BaseSketch, InvalidCandidateError, Knobs
-from trimfleet.compiler.metaschedule.loops import loop_nest
+from trimfleet.compiler.loop_nests.from_workload import loop_nest
 from trimfleet.compiler.target import Target
 from trimfleet.compiler.workload import Ints, Workload
 

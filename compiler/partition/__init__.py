@@ -1,1 +1,1 @@
-"""Cuts an ONNX graph into the regions that we compile, and the nodes that stay ONNX."""
+"""Cuts an ONNX graph into regions that we compile and nodes that stay, and writes model.onnx."""

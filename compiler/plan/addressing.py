@@ -18,9 +18,9 @@ from trimfleet.compiler.live.formulas import (
 )
 from trimfleet.compiler.live.inputs import Live, Point, Requirement
 from trimfleet.compiler.live.sizing import FIRST_SYMBOL, Sizing, Steps
-from trimfleet.compiler.live.versions import Parts
 from trimfleet.compiler.plan.execution_plan import Call, Operand, lives_of, place_in_arena
 from trimfleet.compiler.plan.program import Weight
+from trimfleet.compiler.plan.versions import Parts
 from trimfleet.compiler.workload import Conv, Lookup, Pool, Workload
 from trimfleet.runtime.tensors import aligned_size
 

@@ -15,9 +15,9 @@ from trimfleet.compiler.graph.generic import promote
 from trimfleet.compiler.graph.nodes import Foreign
 from trimfleet.compiler.graph.reader import Reader, operator_of, static_shape
 from trimfleet.compiler.graph.zeros import needing_direct_kernels
-from trimfleet.compiler.kernel.default_schedule import scheduled
 from trimfleet.compiler.live.formulas import shape_at
 from trimfleet.compiler.live.inputs import Live, Point, Requirement, Values
+from trimfleet.compiler.loop_nests.default_schedule import scheduled
 from trimfleet.compiler.patterns import apply_patterns
 from trimfleet.compiler.patterns.rewriting import Graph
 from trimfleet.compiler.plan import foreign, vm

@@ -8,9 +8,9 @@ import tvm_ffi
 from tvm import relax, tirx
 
 from trimfleet.compiler.graph.dimensions import shape_in
+from trimfleet.compiler.graph.legalising import LOOP_NESTS
 from trimfleet.compiler.graph.nodes import Foreign, Node
 from trimfleet.compiler.graph.reader import dtype_of, name_of, static_shape
-from trimfleet.compiler.plan.loop_nests import LOOP_NESTS
 from trimfleet.compiler.plan.top_k import top_k
 from trimfleet.compiler.target import Target
 from trimfleet.core.manifest import ELEMENT_TYPES

@@ -10,8 +10,8 @@ from tvm.relax import transform
 
 from trimfleet.compiler.gpu import packaging
 from trimfleet.compiler.graph.importer import symbol_for_tvm, weights_parameter
-from trimfleet.compiler.kernel.default_schedule import scheduled
-from trimfleet.compiler.plan.loop_nests import LOOP_NESTS
+from trimfleet.compiler.graph.legalising import LOOP_NESTS
+from trimfleet.compiler.loop_nests.default_schedule import scheduled
 from trimfleet.compiler.target import Target
 from trimfleet.core.manifest import GRAPH_ENTRY, PLAIN_ENTRY
 

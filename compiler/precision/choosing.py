@@ -9,13 +9,13 @@ import numpy as np
 import onnx
 from msgspec.structs import replace
 
+from trimfleet.compiler.check.bfloat16 import write_bfloat16
+from trimfleet.compiler.graph.draft import Draft
 from trimfleet.compiler.partition.graph import Graph
 from trimfleet.compiler.precision.accuracy import Feed, error_of, is_float, squares_of
-from trimfleet.compiler.precision.draft import Draft
 from trimfleet.compiler.precision.layers import layer_nodes, layers_of
 from trimfleet.compiler.precision.quantising import Quantiser, Ranges, ranges_of
 from trimfleet.compiler.precision.running import Runner
-from trimfleet.compiler.precision.simulating import write_bfloat16
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.precision import Narrowing, Offer, Precision
 from trimfleet.runtime.tensors import Array

@@ -12,8 +12,8 @@ from onnxruntime.quantization import MinMaxCalibrater
 from onnxruntime.quantization.quant_utils import compute_scale_zp, quantize_nparray
 
 from trimfleet.compiler.graph import source, weights
+from trimfleet.compiler.graph.draft import Draft
 from trimfleet.compiler.precision.accuracy import Feed
-from trimfleet.compiler.precision.draft import Draft
 from trimfleet.compiler.precision.layers import layer_nodes
 from trimfleet.compiler.precision.running import Runner
 from trimfleet.runtime.tensors import Array

@@ -8,8 +8,8 @@ import onnx
 import onnxruntime
 
 from trimfleet.compiler.graph import source, weights
+from trimfleet.compiler.graph.draft import Draft
 from trimfleet.compiler.precision.accuracy import Feed
-from trimfleet.compiler.precision.draft import Draft
 from trimfleet.core.errors import BadInputError, brief
 from trimfleet.runtime.tensors import Array
 

@@ -10,12 +10,12 @@ import onnx.parser
 import onnx.reference
 import pytest
 
+from trimfleet.compiler.check.bfloat16 import with_bfloat16
 from trimfleet.compiler.graph import source, weights
 from trimfleet.compiler.precision.accuracy import accuracy_of, error_of, split
 from trimfleet.compiler.precision.choosing import offers_of
 from trimfleet.compiler.precision.layers import layers_of, prepared
 from trimfleet.compiler.precision.quantising import quantised, ranges_of
-from trimfleet.compiler.precision.simulating import with_bfloat16
 from trimfleet.core.errors import BadInputError, LimitError
 from trimfleet.core.manifest import Port
 from trimfleet.core.precision import Narrowing, Offer, Precision

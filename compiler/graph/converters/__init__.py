@@ -3,6 +3,7 @@
 from trimfleet.compiler.graph.converters import (
     arithmetic,
     attention,
+    data_dependent,
     indexing,
     live,
     live_resizing,
@@ -11,7 +12,6 @@ from trimfleet.compiler.graph.converters import (
     quantising,
     reductions,
     resizing,
-    varying,
     windows,
 )
 from trimfleet.compiler.graph.converters.base import Converter
@@ -27,7 +27,7 @@ AMENDED: dict[str, Converter] = {
     **resizing.CONVERTERS,
     **windows.CONVERTERS,
 }
-VARYING = varying.CONVERTERS
+DATA_DEPENDENT = data_dependent.CONVERTERS
 """Tried before `AMENDED`."""
 LIVE = {**live.CONVERTERS, **live_resizing.CONVERTERS}
-"""In the place of `VARYING`, for a model with ranges."""
+"""In the place of `DATA_DEPENDENT`, for a model with ranges."""

@@ -16,9 +16,9 @@ from trimfleet.compiler.graph.converters.base import (
     constant,
     is_constant,
 )
+from trimfleet.compiler.graph.converters.sizes import varies
+from trimfleet.compiler.graph.legalising import in_c
 from trimfleet.compiler.graph.reader import dtype_of, static_shape
-from trimfleet.compiler.graph.sizes import varies
-from trimfleet.compiler.plan.loop_nests import in_c
 
 op = relax.op
 _SELU_ALPHA, _SELU_GAMMA = 1.6732631921768188, 1.0507010221481323

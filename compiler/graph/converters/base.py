@@ -8,8 +8,8 @@ import numpy as np
 import tvm
 from tvm import relax
 
+from trimfleet.compiler.graph.converters.sizes import Size, Sizes, is_fixed, varies
 from trimfleet.compiler.graph.reader import dtype_of, static_shape
-from trimfleet.compiler.graph.sizes import Size, Sizes, is_fixed, varies
 from trimfleet.compiler.workload import Ints
 from trimfleet.runtime.tensors import Array
 

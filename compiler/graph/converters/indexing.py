@@ -15,8 +15,8 @@ from trimfleet.compiler.graph.converters.base import (
     constant,
     is_constant,
 )
+from trimfleet.compiler.graph.converters.sizes import Size, is_fixed, same, simplified, size, span
 from trimfleet.compiler.graph.reader import dtype_of
-from trimfleet.compiler.graph.sizes import Size, is_fixed, same, simplified, size, span
 
 op = relax.op
 

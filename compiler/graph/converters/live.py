@@ -1,6 +1,7 @@
-"""Operators on tensors of live sizes, which become views wherever those of fixed sizes do.
+"""Converters for a model with ranges, where each live size is a formula in the model's symbols.
 
-In a model with ranges, these take the place of the converters for sizes that depend on the data.
+The formulas are known at import, so an operator becomes a view wherever it would with fixed sizes.
+These take the place of `data_dependent`'s converters, whose sizes have no formula.
 """
 
 import itertools
@@ -12,7 +13,7 @@ import numpy as np
 from onnx.numpy_helper import to_array
 from tvm import relax, te
 
-from trimfleet.compiler.graph.converters import varying
+from trimfleet.compiler.graph.converters import data_dependent
 from trimfleet.compiler.graph.converters.base import (
     Call,
     Converter,
@@ -21,11 +22,11 @@ from trimfleet.compiler.graph.converters.base import (
     constant,
     is_constant,
 )
+from trimfleet.compiler.graph.converters.live_sizes import LiveSizes
 from trimfleet.compiler.graph.converters.size_arithmetic import greater, lesser
+from trimfleet.compiler.graph.converters.sizes import TO_THE_END, varies
 from trimfleet.compiler.graph.dimensions import dimension, dimensions
-from trimfleet.compiler.graph.live_sizes import LiveSizes
 from trimfleet.compiler.graph.reader import dtype_of
-from trimfleet.compiler.graph.sizes import TO_THE_END, varies
 from trimfleet.compiler.live.formulas import Extent, Shape, is_live, low
 from trimfleet.runtime.tensors import Array
 
@@ -109,8 +110,8 @@ def _place(bound: Extent, extent: Extent) -> Extent:
 
 
 def _slice(call: Call) -> Any:
-    varying.give_bounds_as_inputs(call)
-    if varying.is_usual(call):
+    data_dependent.give_bounds_as_inputs(call)
+    if data_dependent.is_usual(call):
         return None
     x, shape, starts, ends = call[0], _shape(call), _extents(call, 1), _extents(call, 2)
     axes, steps = call.fixed(3, "axes"), call.fixed(4, "steps")
@@ -130,7 +131,7 @@ def _slice(call: Call) -> Any:
 
 
 def _split(call: Call) -> Any:
-    if varying.is_usual(call):
+    if data_dependent.is_usual(call):
         return None
     shape, count = _shape(call), call.attrs["tvm_custom"]["num_outputs"]
     axis = call.attrs.get("axis", 0) % len(shape)
@@ -167,7 +168,7 @@ def _unless_zero(call: Call, wanted: Extent, own: Extent) -> Extent:
 
 
 def _reshape(call: Call) -> Any:
-    if varying.is_usual(call):
+    if data_dependent.is_usual(call):
         return None
     old, wanted = _shape(call), _extents(call, 1)
     if not call.attrs.get("allowzero"):
@@ -192,7 +193,7 @@ def _squeeze(call: Call) -> Any:
 
 
 def _expand(call: Call) -> Any:
-    if varying.is_usual(call):
+    if data_dependent.is_usual(call):
         return None
     common = _common_shape(call, [_shape(call), tuple(_extents(call, 1))])
     _conform(call, 0, common)
@@ -200,7 +201,7 @@ def _expand(call: Call) -> Any:
 
 
 def _tile(call: Call) -> Any:
-    if varying.is_usual(call):
+    if data_dependent.is_usual(call):
         return None
     axes = list(zip(_extents(call, 1), _shape(call), strict=True))
     apart = _in_shape(call[0], [n for _, own in axes for n in (1, own)])
@@ -226,8 +227,8 @@ def padded(call: Call, x: Any, axis: int, widths: Sequence[Extent], value: Any) 
 
 
 def _pad(call: Call) -> Any:
-    if varying.is_usual(call) or call.text("mode", "constant") != "constant":
-        return varying.CONVERTERS["Pad"](call)
+    if data_dependent.is_usual(call) or call.text("mode", "constant") != "constant":
+        return data_dependent.CONVERTERS["Pad"](call)
     x, pads = call[0], call.attrs["pads"] if call.opset < 11 else _extents(call, 1)
     value = call.like(call.attrs.get("value", 0)) if call[2] is None else op.reshape(call[2], ())
     axes, half = call.fixed(3, "axes"), len(pads) // 2
@@ -353,8 +354,8 @@ def _max_pool(call: Call) -> None:
 
 
 CONVERTERS: dict[str, Converter] = {
-    **varying.CONVERTERS,
-    **dict.fromkeys(varying.BROADCASTING, _elementwise),
+    **data_dependent.CONVERTERS,
+    **dict.fromkeys(data_dependent.BROADCASTING, _elementwise),
     "AveragePool": _pool,
     "Concat": _concat,
     "ConstantOfShape": _constant_of_shape,

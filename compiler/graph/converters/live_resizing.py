@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from tvm import te, tirx
 
-from trimfleet.compiler.graph.converters import resizing, varying
+from trimfleet.compiler.graph.converters import data_dependent, resizing
 from trimfleet.compiler.graph.converters.base import Call, Converter, UnsupportedError
 from trimfleet.compiler.graph.converters.live import part_of, sizes_of
 from trimfleet.compiler.graph.converters.resizing import Axis
@@ -146,7 +146,7 @@ def _tables(call: Call, axis: Axis) -> list[Any]:
 
 
 def _resize(call: Call) -> Any:
-    if varying.is_usual(call):
+    if data_dependent.is_usual(call):
         return None
     if resizing.transform_of(call) == "tf_crop_and_resize":
         raise UnsupportedError("that crops, on a size that varies")

@@ -8,7 +8,13 @@ import numpy as np
 from tvm import relax
 from tvm.relax.frontend.onnx import onnx_frontend
 
-from trimfleet.compiler.graph.converters import arithmetic, indexing, normalising, varying, windows
+from trimfleet.compiler.graph.converters import (
+    arithmetic,
+    data_dependent,
+    indexing,
+    normalising,
+    windows,
+)
 from trimfleet.compiler.graph.converters.base import (
     Call,
     Converter,
@@ -40,7 +46,7 @@ def _standard(name: str, call: Call) -> Any:
     """Converts the call as the standard operator of that name."""
     inputs = [call.builder.emit(x) if isinstance(x, relax.Call) else x for x in call.inputs]
     call = replace(call, inputs=inputs, attrs=dict(call.attrs), opset=_OPSET)
-    for module in (varying, arithmetic, indexing, normalising, windows):
+    for module in (data_dependent, arithmetic, indexing, normalising, windows):
         if name in module.CONVERTERS and (result := module.CONVERTERS[name](call)) is not None:
             return result
     convert = onnx_frontend._get_convert_map()[name].get_converter(_OPSET)

@@ -7,8 +7,8 @@ import numpy as np
 from tvm import relax, te
 
 from trimfleet.compiler.graph.converters.base import Call, Converter, constant
+from trimfleet.compiler.graph.converters.sizes import product, size
 from trimfleet.compiler.graph.reader import dtype_of, static_shape
-from trimfleet.compiler.graph.sizes import product, size
 
 op = relax.op
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from trimfleet.compiler.graph.converters.base import Call, Converter, UnsupportedError
-from trimfleet.compiler.graph.sizes import is_fixed
+from trimfleet.compiler.graph.converters.sizes import is_fixed
 
 
 def _geometry(call: Call, *, transposed: bool = False) -> list[tuple[int, int, int]]:

@@ -1,4 +1,4 @@
-"""A workload as a plain TVM loop nest, which is what MetaSchedule's rules start from."""
+"""A workload as an unscheduled TVM loop nest, which is what MetaSchedule's rules start from."""
 
 import math
 import operator

@@ -6,7 +6,7 @@ from typing import Any
 from tvm import s_tir, tirx
 
 from trimfleet.compiler.kernel.base import BaseSketch, Knobs
-from trimfleet.compiler.metaschedule.loops import loop_nest
+from trimfleet.compiler.loop_nests.from_workload import loop_nest
 from trimfleet.compiler.target import Target
 from trimfleet.compiler.workload import Generic, Ints, Workload
 

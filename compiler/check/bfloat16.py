@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 import onnx
 
-from trimfleet.compiler.precision.draft import Draft
+from trimfleet.compiler.graph.draft import Draft
 
 
 def write_bfloat16(draft: Draft, layers: Collection[str]) -> None:

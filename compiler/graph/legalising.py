@@ -1,4 +1,4 @@
-"""Our loop nests for operators without a sketch, where TVM's own are unsafe or inexact."""
+"""Legalises Relax operators without a sketch, where TVM's loop nests are unsafe or inexact."""
 
 import math
 from collections.abc import Callable

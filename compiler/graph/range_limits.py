@@ -4,7 +4,7 @@ import math
 
 import onnx
 
-from trimfleet.compiler.graph.live_sizes import MOST_SIZES
+from trimfleet.compiler.graph.converters.live_sizes import MOST_SIZES
 from trimfleet.compiler.graph.reader import MAX_ELEMENTS
 from trimfleet.compiler.graph.source import set_sizes
 from trimfleet.compiler.live.formulas import shape_at

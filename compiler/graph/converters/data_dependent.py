@@ -1,4 +1,7 @@
-"""Operators that make, or move the elements of, tensors whose size depends on the data.
+"""Converters for tensors whose size depends on the data, such as NonZero's result.
+
+Such a size has no formula: the program computes it as it runs. For sizes that follow from the
+inputs' ranges, see `live`.
 
 Each is tried before the operator's usual converter, and declines if every size is fixed. Both
 branches of an If are computed, so these also meet sizes that make no sense. They then give zeros,
@@ -21,8 +24,7 @@ from trimfleet.compiler.graph.converters.base import (
     constant,
     is_constant,
 )
-from trimfleet.compiler.graph.reader import dtype_of
-from trimfleet.compiler.graph.sizes import (
+from trimfleet.compiler.graph.converters.sizes import (
     Size,
     is_fixed,
     is_length,
@@ -34,6 +36,7 @@ from trimfleet.compiler.graph.sizes import (
     span,
     varies,
 )
+from trimfleet.compiler.graph.reader import dtype_of
 
 op = relax.op
 _Places = Callable[[Sequence[Size], Sequence[Size], Sequence[Size]], Sequence[Size]]

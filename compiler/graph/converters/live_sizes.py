@@ -7,9 +7,9 @@ import numpy as np
 from tvm import relax
 
 from trimfleet.compiler.graph.converters.base import UnsupportedError, cast, constant, is_constant
+from trimfleet.compiler.graph.converters.sizes import Partial, Size, Sizes
 from trimfleet.compiler.graph.dimensions import dimensions, extent_of, shape_in
 from trimfleet.compiler.graph.reader import dtype_of, identity
-from trimfleet.compiler.graph.sizes import Partial, Size, Sizes
 from trimfleet.compiler.live.formulas import Extent, Shape, is_live, value_at
 from trimfleet.compiler.live.size_tensors import SizeTensor
 from trimfleet.runtime.tensors import Array

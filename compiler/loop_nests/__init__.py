@@ -1,0 +1,1 @@
+"""A workload as a loop nest in TVM's own form, and the default schedule of any such nest."""
