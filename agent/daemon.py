@@ -7,13 +7,13 @@ import socket
 
 import structlog
 
-from trimfleet.agent.benches.benches import Benches, Hardware
 from trimfleet.agent.blob_service import CachedBlobService
 from trimfleet.agent.cache import Cache
 from trimfleet.agent.clocks.changes import restore_all
 from trimfleet.agent.clocks.clocks import Clocks, notes_in
 from trimfleet.agent.config import AgentConfig
 from trimfleet.agent.description import Describer
+from trimfleet.agent.executors.host import Executors, Hardware
 from trimfleet.agent.neighbours import watch_neighbours
 from trimfleet.agent.registration import keep_registered
 from trimfleet.agent.service import AgentService
@@ -59,8 +59,8 @@ async def serve(config: AgentConfig, *, embedded: bool = False, allocation: str 
         daemon = Daemon(config, credentials, guard, blob_service, signals)
         async with Workers(cache.scratch, config.memory) as workers:
             streams = Streams(config.max_batch)
-            benches = Benches(hardware, workers, cache, streams.back_off)
-            describer = Describer(benches, workers, folder / "lock")
+            executors = Executors(hardware, workers, cache, streams.back_off)
+            describer = Describer(executors, workers, folder / "lock")
             clocks = {
                 each.id: Clocks(
                     config,
@@ -68,11 +68,11 @@ async def serve(config: AgentConfig, *, embedded: bool = False, allocation: str 
                     folder,
                     functools.partial(streams.back_off, [each.id], by="clocks"),
                 )
-                for each in (bench.device for bench in benches.all)
+                for each in (executor.device for executor in executors.all)
             }
-            service = AgentService(describer, benches.all, streams, clocks)
+            service = AgentService(describer, executors.all, streams, clocks)
             agent_pb2_grpc.add_AgentServiceServicer_to_server(service, daemon.server)
-            chores = [cache.keep_trimmed(), benches.keep_watch()]
+            chores = [cache.keep_trimmed(), executors.keep_watch()]
             offer = scheduler_pb2.RegisterAgentRequest(
                 address=config.own_address(), allocation=allocation
             )
@@ -88,7 +88,7 @@ async def serve(config: AgentConfig, *, embedded: bool = False, allocation: str 
             if listener:
                 from trimfleet.agent.metrics import agent_registry, serve_metrics
 
-                devices = [bench.device.id for bench in benches.all]
+                devices = [executor.device.id for executor in executors.all]
                 registry = agent_registry(streams, devices, folder, credentials)
                 chores.append(serve_metrics(listener, registry))
                 log.info("metrics", url=web.url_of(listener))

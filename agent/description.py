@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from trimfleet.agent.benches.benches import Benches
+from trimfleet.agent.executors.host import Executors
 from trimfleet.agent.workers.client import Workers
 from trimfleet.agent.workers.steps import Ending, Probe, Probed
 from trimfleet.core.cost import EnergySource
@@ -18,22 +18,25 @@ from trimfleet.core.trial import Limits
 
 
 class Describer:
-    def __init__(self, benches: Benches, workers: Workers, state_file: Path) -> None:
-        config, devices = benches.hardware.config, tuple(bench.device for bench in benches.all)
+    def __init__(self, executors: Executors, workers: Workers, state_file: Path) -> None:
+        config, devices = (
+            executors.hardware.config,
+            tuple(executor.device for executor in executors.all),
+        )
         self._config, self._devices, self._workers = config, devices, workers
         key = str(config.tls.key) if config.tls else ""
         cpu, extensions = devices[0].cpu, devices[0].extensions
         self._probe = Probe(cpu, 1, key=key, state_file=str(state_file), extensions=extensions)
-        self._benches, self._accountant = benches, benches.accountant
+        self._executors, self._accountant = executors, executors.accountant
         self._instance = uuid.uuid4().hex
         self._probed: Probed | None = None
         self._probing, self._host_faults = asyncio.Lock(), 0
-        self._cache = benches.all[0].cache
+        self._cache = executors.all[0].cache
 
     async def _probe_once(self) -> Probed:
         """A success is kept until a step finds fault with the host. A failure is tried again."""
         async with self._probing:
-            host_faults = sum(bench.host_faults for bench in self._benches.all)
+            host_faults = sum(executor.host_faults for executor in self._executors.all)
             if host_faults != self._host_faults:
                 self._probed, self._host_faults = None, host_faults
             if self._probed is None:
@@ -50,8 +53,8 @@ class Describer:
         except TrimfleetError as error:
             probed, problem = Probed({}, {}), str(error)
         # So that each counter has had its chance to move.
-        await asyncio.gather(*(bench.accountant.caught_up() for bench in self._benches.all))
-        gpus, nvidia = self._benches.gpus, self._benches.hardware.gpus.driver
+        await asyncio.gather(*(executor.accountant.caught_up() for executor in self._executors.all))
+        gpus, nvidia = self._executors.gpus, self._executors.hardware.gpus.driver
         versions = Versions(
             protocol=PROTOCOL,
             trimfleet=importlib.metadata.version("trimfleet"),
@@ -72,14 +75,14 @@ class Describer:
             energy_source=self._accountant.source,
             energy_note=self._accountant.note,
             metered_gpus=tuple(
-                bench.device.id
-                for bench in gpus
-                if bench.accountant.source is EnergySource.MEASURED
+                executor.device.id
+                for executor in gpus
+                if executor.accountant.source is EnergySource.MEASURED
             ),
         )
 
     def joules(self) -> dict[str, float]:
-        gpus = (bench.accountant.ledger for bench in self._benches.gpus)
+        gpus = (executor.accountant.ledger for executor in self._executors.gpus)
         ledgers = [*self._accountant.ledgers.values(), *gpus]
         parts = {
             "metered": "metered_j",

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from trimfleet.agent.benches.benches import Benches, Hardware
 from trimfleet.agent.cache import Cache
 from trimfleet.agent.config import AgentConfig
 from trimfleet.agent.description import Describer
+from trimfleet.agent.executors.host import Executors, Hardware
 from trimfleet.agent.meters.accountant import BaseAccountant
 from trimfleet.agent.workers.client import Workers
 from trimfleet.core.cost import EnergySource
@@ -57,21 +57,21 @@ class Finding(Struct, frozen=True):
 
 def _energy(name: str, accountant: BaseAccountant, fix: str) -> Finding:
     source = accountant.source
-    estimate = "; an estimate is configured" * (source is EnergySource.ESTIMATED)
+    estimate = "; an estimate is configured" if source is EnergySource.ESTIMATED else ""
     measured = source is EnergySource.MEASURED
     fix = fix if source is EnergySource.ABSENT else ""
     return Finding("meter", f"{name} energy", measured, accountant.note + estimate, fix)
 
 
-async def _gpus(benches: Benches) -> list[Finding]:
+async def _gpus(executors: Executors) -> list[Finding]:
     findings = [
-        Finding("run", "GPUs", False, problem) for problem in benches.hardware.gpus.problems
+        Finding("run", "GPUs", False, problem) for problem in executors.hardware.gpus.problems
     ]
-    for bench in benches.gpus:
-        problem, device = await bench.check(), bench.device
+    for executor in executors.gpus:
+        problem, device = await executor.check(), executor.device
         findings += [
             Finding("run", device.id, not problem, problem or device.device_class()),
-            _energy(device.id, bench.accountant, "set `watts_per_gpu` for an estimate"),
+            _energy(device.id, executor.accountant, "set `watts_per_gpu` for an estimate"),
         ]
     return findings
 
@@ -109,10 +109,10 @@ async def examine(config: AgentConfig) -> list[Finding]:
         cache, secret = Cache(Path(folder, "cache"), config.cache), Path(folder, "lock")
         secret.touch()
         async with Workers(cache.scratch, config.memory) as workers:
-            benches = Benches(hardware, workers, cache, lambda *_: None)
-            watching = asyncio.create_task(benches.keep_watch())
-            found = await Describer(benches, workers, secret).describe()
-            gpus = await _gpus(benches)
+            executors = Executors(hardware, workers, cache, lambda *_: None)
+            watching = asyncio.create_task(executors.keep_watch())
+            found = await Describer(executors, workers, secret).describe()
+            gpus = await _gpus(executors)
             watching.cancel()
     worked = f"{found.versions.compiler}: a kernel was compiled, linked, run and checked"
     findings = [
@@ -130,7 +130,7 @@ async def examine(config: AgentConfig) -> list[Finding]:
         findings.append(Finding("run", device.id, not found.problem, detail, required=True))
     findings += [
         Finding("meter", "time and CPU time", True, f"Linux {platform.release()}"),
-        _energy("CPU", benches.accountant, benches.accountant.rapl.fix),
+        _energy("CPU", executors.accountant, executors.accountant.rapl.fix),
         *gpus,
     ]
     for name, holds in found.isolation.items():

@@ -144,7 +144,7 @@ def configured_cards(wanted: tuple[str, ...] | None) -> Inventory:
     found = find_cards()
     if wanted is None:
         cards = _visible(found.cards)
-        hidden = ["CUDA_VISIBLE_DEVICES hides GPUs"] * (len(cards) < len(found.cards))
+        hidden = ["CUDA_VISIBLE_DEVICES hides GPUs"] if len(cards) < len(found.cards) else []
         return Inventory(cards, found.problems + hidden, found.driver)
     known = {card.uuid.lower(): card for card in found.cards}
     names = list(dict.fromkeys(name.strip().lower() for name in wanted))

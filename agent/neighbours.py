@@ -16,7 +16,7 @@ _LOOKS_TO_LEAVE, _LOOKS_TO_RETURN = 2, 3
 
 
 @dataclass
-class Courtesy:
+class BackOff:
     """Backs off after a few loaded looks, and comes back after a few quiet ones."""
 
     backed_off: bool = False
@@ -43,12 +43,12 @@ def _foreign_seconds(cores: Sequence[int]) -> float:
 
 async def watch_neighbours(cores: Sequence[int], tell: Callable[[str], None]) -> None:
     """Tells why the agent should take no work whenever that changes; "" when it may again."""
-    courtesy, before, then = Courtesy(), _foreign_seconds(cores), time.monotonic()
+    back_off, before, then = BackOff(), _foreign_seconds(cores), time.monotonic()
     while True:
         await asyncio.sleep(_LOOK_EVERY_S)
-        foreign, now, was = _foreign_seconds(cores), time.monotonic(), courtesy.backed_off
+        foreign, now, was = _foreign_seconds(cores), time.monotonic(), back_off.backed_off
         load = (foreign - before) / (now - then)
-        courtesy.see(load)
-        if courtesy.backed_off != was:
-            tell(f"other programs are using {load:.1f} of its cores" if courtesy.backed_off else "")
+        back_off.see(load)
+        if back_off.backed_off != was:
+            tell(f"other programs are using {load:.1f} of its cores" if back_off.backed_off else "")
         before, then = foreign, now

@@ -4,10 +4,10 @@ import functools
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any
 
-from trimfleet.agent.benches import candidates, models, serving
-from trimfleet.agent.benches.bench import Bench, Bill, StepFailedError
 from trimfleet.agent.clocks.clocks import Clocks
 from trimfleet.agent.description import Describer
+from trimfleet.agent.executors import candidates, models, serving
+from trimfleet.agent.executors.executor import Bill, Executor, StepFailedError
 from trimfleet.agent.streams import Streams
 from trimfleet.core.device import Cpu, Gpu
 from trimfleet.core.errors import NotFoundError
@@ -22,17 +22,17 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
     def __init__(
         self,
         describer: Describer,
-        benches: Sequence[Bench],
+        executors: Sequence[Executor],
         streams: Streams,
         clocks: Mapping[str, Clocks],
     ) -> None:
         self._describer, self._streams, self._clocks = describer, streams, clocks
-        self._benches = {bench.device.id: bench for bench in benches}
+        self._executors = {executor.device.id: executor for executor in executors}
 
-    def _bench(self, device: str) -> Bench:
-        if device not in self._benches:
-            raise NotFoundError(f"there is no device {device!r}, only {list(self._benches)}")
-        return self._benches[device]
+    def _executor(self, device: str) -> Executor:
+        if device not in self._executors:
+            raise NotFoundError(f"there is no device {device!r}, only {list(self._executors)}")
+        return self._executors[device]
 
     async def Describe(self, request: pb.DescribeRequest, context: Any) -> pb.DescribeResponse:
         description = await self._describer.describe()
@@ -41,64 +41,69 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
         )
 
     async def Analyze(self, request: pb.AnalyzeRequest, context: Any) -> pb.AnalyzeResponse:
-        bench = self._bench(request.device)
+        executor = self._executor(request.device)
         bill: Bill = []
         with self._streams.other_call():
-            analysis = await models.analyze(bench, parse(request, models.AnalyzeCall), bill)
-        return message(pb.AnalyzeResponse, analysis=analysis, cost=await bench.settle(bill))
+            analysis = await models.analyze(executor, parse(request, models.AnalyzeCall), bill)
+        return message(pb.AnalyzeResponse, analysis=analysis, cost=await executor.settle(bill))
 
     async def Build(self, request: pb.BuildRequest, context: Any) -> pb.BuildResponse:
-        bench, attempt = self._bench(request.device), parse(request.attempt, Attempt)
-        cpu = parse(request.cpu, Cpu) if request.HasField("cpu") else bench.device.cpu
+        executor, attempt = self._executor(request.device), parse(request.attempt, Attempt)
+        cpu = parse(request.cpu, Cpu) if request.HasField("cpu") else executor.device.cpu
         gpu = parse(request.gpu, Gpu) if request.HasField("gpu") else None
         try:
             with self._streams.other_call():
-                kernel = await candidates.build_blob(bench, attempt, cpu, gpu)
+                kernel = await candidates.build_blob(executor, attempt, cpu, gpu)
         except StepFailedError as failure:
             return message(pb.BuildResponse, outcome=failure.outcome, error=str(failure))
         return message(pb.BuildResponse, outcome=Outcome.OK, kernel=kernel)
 
     async def ShowCode(self, request: pb.ShowCodeRequest, context: Any) -> pb.ShowCodeResponse:
-        bench, attempt = self._bench(request.device), parse(request.attempt, Attempt)
+        executor, attempt = self._executor(request.device), parse(request.attempt, Attempt)
         gpu = parse(request.gpu, Gpu) if request.HasField("gpu") else None
         with self._streams.other_call():
-            code = await candidates.code(bench, attempt, gpu)
+            code = await candidates.code(executor, attempt, gpu)
         return message(pb.ShowCodeResponse, code=code)
 
     async def Run(self, request: pb.RunRequest, context: Any) -> pb.RunResponse:
-        bench, attempt = self._bench(request.device), parse(request.attempt, Attempt)
+        executor, attempt = self._executor(request.device), parse(request.attempt, Attempt)
         with self._streams.other_call():
-            trial = await candidates.measure(bench, attempt, request.kernel)
+            trial = await candidates.measure(executor, attempt, request.kernel)
         return message(pb.RunResponse, trial=trial)
 
     def Measure(
         self, requests: AsyncIterator[pb.MeasureRequest], context: Any
     ) -> AsyncIterator[pb.MeasureResponse]:
         return self._streams.serve(
-            requests, lambda device: functools.partial(candidates.measure, self._bench(device))
+            requests, lambda device: functools.partial(candidates.measure, self._executor(device))
         )
 
     async def Evaluate(self, request: pb.EvaluateRequest, context: Any) -> pb.EvaluateResponse:
-        bench = self._bench(request.device)
+        executor = self._executor(request.device)
         bill: Bill = []
         with self._streams.other_call():
-            evaluation = await models.evaluate(bench, parse(request, models.EvaluateCall), bill)
-        run_s, cost = sum(reply.wall_s for reply, timed in bill if timed), await bench.settle(bill)
+            evaluation = await models.evaluate(executor, parse(request, models.EvaluateCall), bill)
+        run_s, cost = (
+            sum(reply.wall_s for reply, timed in bill if timed),
+            await executor.settle(bill),
+        )
         return message(pb.EvaluateResponse, evaluation=evaluation, cost=cost, run_s=run_s)
 
     async def MeasureRoofline(
         self, request: pb.MeasureRooflineRequest, context: Any
     ) -> pb.MeasureRooflineResponse:
-        bench = self._bench(request.device)
+        executor = self._executor(request.device)
         bill: Bill = []
         with self._streams.other_call():
-            roofline = await bench.roofline(request.threads, request.weight_bytes, bill)
-        return message(pb.MeasureRooflineResponse, roofline=roofline, cost=await bench.settle(bill))
+            roofline = await executor.roofline(request.threads, request.weight_bytes, bill)
+        return message(
+            pb.MeasureRooflineResponse, roofline=roofline, cost=await executor.settle(bill)
+        )
 
     async def Exercise(self, request: pb.ExerciseRequest, context: Any) -> pb.ExerciseResponse:
         with self._streams.other_call():
             performance = await models.exercise(
-                self._bench(request.device),
+                self._executor(request.device),
                 request.files,
                 request.threads,
                 dict(request.sizes),
@@ -109,20 +114,20 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
     async def ListControls(
         self, request: pb.ListControlsRequest, context: Any
     ) -> pb.ListControlsResponse:
-        accountant = self._bench(request.device).accountant
+        accountant = self._executor(request.device).accountant
         with self._streams.other_call():
             controls, left_out = await self._clocks[request.device].controls()
         energy = {"energy_source": accountant.source, "energy_note": accountant.note}
         return message(pb.ListControlsResponse, controls=controls, left_out=left_out, **energy)
 
     async def Serve(self, request: pb.ServeRequest, context: Any) -> pb.ServeResponse:
-        bench, load = self._bench(request.device), parse(request.load, Load)
+        executor, load = self._executor(request.device), parse(request.load, Load)
         bill: Bill = []
         with self._streams.other_call():
-            loaded = await serving.serve(bench, self._clocks[request.device], load, bill)
-        return message(pb.ServeResponse, loaded=loaded, cost=await bench.settle(bill))
+            loaded = await serving.serve(executor, self._clocks[request.device], load, bill)
+        return message(pb.ServeResponse, loaded=loaded, cost=await executor.settle(bill))
 
     async def Calibrate(self, request: pb.CalibrateRequest, context: Any) -> pb.CalibrateResponse:
         # Not an `other_call`: a routine check is no reason for an idle agent to stay.
-        calibration = await self._bench(request.device).calibrate()
+        calibration = await self._executor(request.device).calibrate()
         return message(pb.CalibrateResponse, calibration=calibration)

@@ -112,7 +112,7 @@ def _difference(case: Case, outputs: list[Array]) -> str:
 def _delivered(
     case: Case, target: Target, folder: Path, left_out: LeftOut | None
 ) -> tuple[Lowered, Path]:
-    """By the steps of `trimfleet tune --trials 0`, but with no contest: every region is kept."""
+    """By the steps of `trimfleet tune --trials 0`, but with no comparison: every region is kept."""
     (out := folder / "out").mkdir(parents=True)
     lowered = _lowered(case, target, folder, left_out)
     chosen = {key: space_of(each, target).starts[0] for key, each in lowered.workloads.items()}

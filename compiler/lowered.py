@@ -32,7 +32,7 @@ def _at_any_size(workload: Workload) -> str:
 
 @dataclass(frozen=True)
 class Slot:
-    """A weight of `size` bytes, unpacked; see `program.Weight`."""
+    """A weight of `size` bytes, unpacked; see `program.WeightArg`."""
 
     digest: str
     workload: str

@@ -37,7 +37,7 @@ LOWERING_VERSION = 7
 
 def _require_numbers(kind: str, ports: Sequence[Port]) -> None:
     for port in ports:
-        if not source.is_plain(port.dtype):
+        if not source.is_numeric(port.dtype):
             raise BadInputError(
                 f"{kind} {port.name!r} is not a numeric tensor, which is unsupported"
             )

@@ -32,7 +32,7 @@ def _is_steady(model: SourceGraph, outputs: Sequence[Port], sample: Sample) -> b
     """Whether ONNX Runtime gives outputs that can be compared, and the same when it optimises."""
     if any(map(is_random, model.graph.nodes)) or has_unseen_rounding(model.graph.model):
         return False
-    if not all(source.is_plain(port.dtype) for port in outputs):
+    if not all(source.is_numeric(port.dtype) for port in outputs):
         return False
     file = checking.reference_file(model.path, model.folder)
     try:

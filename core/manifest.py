@@ -32,7 +32,7 @@ RUNNABLE = (MANIFEST, LIBRARY, WEIGHTS)
 PLAN, VIRTUAL_MACHINE = "plan", "tvm"
 WHOLE = "Region"
 """The name of the entry that is the whole model. Smaller regions have a number after it."""
-PLAIN_ENTRY, GRAPH_ENTRY = "main", "main_graph"
+MAIN_ENTRY, GRAPH_ENTRY = "main", "main_graph"
 """The library's Relax functions. The second replays a CUDA graph, if `cuda_graph` allows."""
 WEIGHTS_OFFSET = 4096
 """Where a native model's weights begin in their file."""

@@ -18,8 +18,8 @@ from trimfleet.core.errors import BadInputError, UnsuitableHostError
 from trimfleet.core.manifest import (
     GRAPH_ENTRY,
     LIBRARY,
+    MAIN_ENTRY,
     NATIVE_VERSION,
-    PLAIN_ENTRY,
     WEIGHTS,
     Manifest,
     Port,
@@ -53,7 +53,7 @@ class _VmModel(Model):
             return _CARRY_ON
 
         machine.set_instrument(note)
-        self._run(values, machine[PLAIN_ENTRY])
+        self._run(values, machine[MAIN_ENTRY])
         pairs = zip(timed[::2], timed[1::2], strict=True)
         return [(name, ended - began) for (name, began), (_, ended) in pairs]
 
@@ -79,7 +79,7 @@ class CpuModel(_VmModel):
         if not hasattr(local, "main"):
             local.arrays = aligned([np.zeros(port.shape, port.dtype) for port in ports])
             local.tensors = shared(local.arrays)
-            local.main = VirtualMachine(self._library, self._device)[PLAIN_ENTRY]
+            local.main = VirtualMachine(self._library, self._device)[MAIN_ENTRY]
         for port, array, value in zip(ports, local.arrays, values, strict=True):
             array[...] = validated(port, np.asarray(value))
         self._use_threads(self._threads)
@@ -99,7 +99,7 @@ class GpuModel(_VmModel):
         with self._turn:
             self._weights = tvm_ffi.Array([tvm.runtime.tensor(each, device) for each in weights])
             self._inputs = [tvm.runtime.empty(p.shape, p.dtype, device) for p in manifest.inputs]
-            entry = GRAPH_ENTRY if manifest.cuda_graph else PLAIN_ENTRY
+            entry = GRAPH_ENTRY if manifest.cuda_graph else MAIN_ENTRY
             self._main = VirtualMachine(library, device)[entry]
         if manifest.cuda_graph:  # Captured now, since other CUDA work of the process must wait.
             self._run([np.zeros(port.shape, port.dtype) for port in manifest.inputs])

@@ -11,7 +11,7 @@ import psutil
 from trimfleet.agent.config import AgentConfig
 from trimfleet.agent.meters.ledger import Ledger
 from trimfleet.agent.meters.rapl import find_rapl
-from trimfleet.agent.workers.steps import Reply, Window
+from trimfleet.agent.workers.steps import Reply, RunWindow
 from trimfleet.core.cost import Component, Cost, Energy, EnergySource, Phase
 
 SAMPLE_EVERY_S = 0.1
@@ -46,7 +46,7 @@ class BaseAccountant(ABC):
     def cost_of(self, reply: Reply, phase: Phase, device_share: float) -> Cost: ...
 
     @abstractmethod
-    def joules_per_run(self, windows: Sequence[Window], cores: int) -> float | None:
+    def joules_per_run(self, windows: Sequence[RunWindow], cores: int) -> float | None:
         """From `source`. None where a window holds no whole sample."""
 
     @property
@@ -143,7 +143,7 @@ class Accountant(BaseAccountant):
     def cost_of(self, reply: Reply, phase: Phase, device_share: float) -> Cost:
         return self._priced(reply, device_share, *self.energy_of(reply, phase))
 
-    def joules_per_run(self, windows: Sequence[Window], cores: int) -> float | None:
+    def joules_per_run(self, windows: Sequence[RunWindow], cores: int) -> float | None:
         joules, host_share = 0.0, cores / (os.cpu_count() or cores)
         for window in windows:
             seconds = window.ended - window.began

@@ -9,7 +9,7 @@ from trimfleet.agent.gpus import Card
 from trimfleet.agent.meters.accountant import SAMPLE_EVERY_S, Accountant, BaseAccountant
 from trimfleet.agent.meters.ledger import Ledger
 from trimfleet.agent.meters.nvml import meter_of
-from trimfleet.agent.workers.steps import Reply, Window
+from trimfleet.agent.workers.steps import Reply, RunWindow
 from trimfleet.core.cost import Component, Cost, Energy, EnergySource, Phase
 
 
@@ -78,7 +78,7 @@ class GpuAccountant(BaseAccountant):
             unmetered_s = reply.cpu_s  # A total without the GPU's part would be no total.
         return self._priced(reply, device_share, energy, unmetered_s)
 
-    def joules_per_run(self, windows: Sequence[Window], cores: int) -> float | None:
+    def joules_per_run(self, windows: Sequence[RunWindow], cores: int) -> float | None:
         joules = 0.0
         for window in windows:
             watts = self._config.watts_per_gpu

@@ -12,7 +12,7 @@ from typing import Self
 import msgspec
 
 from trimfleet.agent.workers.environment import PASSED_VARIABLES, SET_VARIABLES
-from trimfleet.agent.workers.steps import SIGN_OF_LIFE_S, Cancel, Ending, Reply, Start, Step
+from trimfleet.agent.workers.steps import SIGN_OF_LIFE_S, AnyStep, Cancel, Ending, Reply, Start
 from trimfleet.core.errors import DiskFullError, UnsuitableHostError
 from trimfleet.core.system.cpu_time import CpuTab
 from trimfleet.core.trial import Limits
@@ -139,7 +139,7 @@ class Workers:
         return f"the disk of {self._scratch.parent} is full. Free space, or lower `cache`."
 
     async def perform(
-        self, step: Step, cores: tuple[int, ...], limits: Limits, uuid: str = ""
+        self, step: AnyStep, cores: tuple[int, ...], limits: Limits, uuid: str = ""
     ) -> Reply:
         """Runs a step in a child. The reply's `cpu_s` includes the agent's own time."""
         for _ in range(3):  # The server's death is not the fault of the steps that it held.

@@ -12,9 +12,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from trimfleet.agent.workers import placing, timing
-from trimfleet.agent.workers.narrow import accuracy_of
+from trimfleet.agent.workers.narrow_checks import accuracy_of
 from trimfleet.agent.workers.parts import parts_of
-from trimfleet.agent.workers.steps import RESULT, Contest, Evaluate, Evaluated, Placement
+from trimfleet.agent.workers.steps import RESULT, Comparison, Evaluate, Evaluated, Placement
 from trimfleet.compiler.check.checking import Check
 from trimfleet.compiler.check.runtimes import Run, session_to_time
 from trimfleet.compiler.check.samples import ONNX_RUNTIME
@@ -28,7 +28,7 @@ from trimfleet.runtime.partitioned import OWN_NODES, PartitionedModel
 
 _WINDOW_S, _ROUNDS, _SHARE_RUNS = 0.08, 7, 3
 # Inside ONNX Runtime a plan takes about as long as through `load`, so this much settles the
-# contest, unless the model is so short that the cost of a call counts.
+# comparison, unless the model is so short that the cost of a call counts.
 _SURE_SPEEDUP, _SHORT_S = 1.15, 100e-6
 # Regions that each gain are kept, unless the model is slower with them by more than chance.
 _NO_SLOWER = 0.99
@@ -95,13 +95,13 @@ def _place_whole(
     whole = linker.lowered.whole
     if whole is None or timed.reference_ms is None:
         return Placement((WHOLE,), {})
-    contest = Contest(statistics.median(timed.turn_speedups), timed.reference_ms / 1e3)
-    if 1 / _SURE_SPEEDUP < contest.speedup < _SURE_SPEEDUP or contest.theirs_s < _SHORT_S:
-        contest = placing.contest(sessions, _OUT, whole, check)
-    if contest.speedup > 1:
-        return Placement((WHOLE,), {WHOLE: contest})
+    comparison = Comparison(statistics.median(timed.turn_speedups), timed.reference_ms / 1e3)
+    if 1 / _SURE_SPEEDUP < comparison.speedup < _SURE_SPEEDUP or comparison.theirs_s < _SHORT_S:
+        comparison = placing.compare(sessions, _OUT, whole, check)
+    if comparison.speedup > 1:
+        return Placement((WHOLE,), {WHOLE: comparison})
     sessions.completed(_OUT, ())
-    return Placement((), {WHOLE: contest})
+    return Placement((), {WHOLE: comparison})
 
 
 def _shares(model: Model, check: Check, threads: int) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""Checks one kernel against its workload's plain implementation, then times it."""
+"""Checks one kernel against its workload's reference implementation, then times it."""
 
 import itertools
 import json
@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from trimfleet.agent.workers import timing
-from trimfleet.agent.workers.rigs import rig_for
+from trimfleet.agent.workers.harness import harness_for
 from trimfleet.agent.workers.steps import RESULT, Run, Timings
 from trimfleet.compiler.build import RESOURCES, member_of
-from trimfleet.compiler.check.reference import MismatchError, Reference, reference
+from trimfleet.compiler.check.reference import MismatchError, ReferenceData, reference
 from trimfleet.compiler.target import Target
 from trimfleet.compiler.workload import Workload
 from trimfleet.core.trial import Measurement, Purpose
@@ -33,10 +33,10 @@ def _measurement(purpose: Purpose, seconds: list[list[float]], runs: int) -> Mea
 def run(step: Run, target: Target) -> Timings:
     workload = Workload.decode(step.definition)
     expected = _cached_reference(workload.timed, Path(step.reference))
-    rig = rig_for(workload, expected.inputs, target, step.footprint_bytes)
-    calls = rig.calls([step.kernel, step.rival] if step.rival else [step.kernel])
+    harness = harness_for(workload, expected.inputs, target, step.footprint_bytes)
+    calls = harness.calls([step.kernel, step.rival] if step.rival else [step.kernel])
     calls[0]()
-    if mismatch := expected.mismatch(rig.output()):
+    if mismatch := expected.mismatch(harness.output()):
         raise MismatchError(mismatch)
     calls[-1]()
     measurements = _time(calls)
@@ -47,7 +47,7 @@ def run(step: Run, target: Target) -> Timings:
     return Timings(measurements, windows, resources)
 
 
-def _cached_reference(workload: Workload, path: Path) -> Reference:
+def _cached_reference(workload: Workload, path: Path) -> ReferenceData:
     try:
         saved = np.asarray(np.load(path, mmap_mode="r"))
     except (FileNotFoundError, PermissionError):  # It is not there, or came after this child began.
@@ -60,7 +60,7 @@ def _cached_reference(workload: Workload, path: Path) -> Reference:
     dtypes = (*(tensor.storage for tensor in workload.tensors), "float32")
     parts = zip(np.split(saved.view(np.uint8), list(ends)), dtypes, strict=True)
     *inputs, expected, allowed = (part.view(dtype) for part, dtype in parts)
-    return Reference(inputs, expected, allowed)
+    return ReferenceData(inputs, expected, allowed)
 
 
 def _time(calls: list[timing.Call]) -> list[Measurement]:

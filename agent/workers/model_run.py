@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from trimfleet.agent.workers import placing, sandbox, timing
 from trimfleet.agent.workers.delivering import deliver
-from trimfleet.agent.workers.narrow import accuracy_of, check_quantised
+from trimfleet.agent.workers.narrow_checks import accuracy_of, check_quantised
 from trimfleet.agent.workers.steps import RESULT, Assemble, Built, Evaluate, Evaluated
 from trimfleet.compiler.check.checking import Check
 from trimfleet.compiler.check.reference import MismatchError
@@ -115,8 +115,8 @@ def _in_onnx_runtime(
     latency_ms, spread_ms = timing.median_and_spread_ms(_timed(usual)[0])
     found = replace(found, latency_ms=latency_ms, spread_ms=spread_ms)
     if step.assess:
-        contests = placing.contests_of(sessions, folder, lowered.regions, checks)
-        found = replace(found, attainable=placing.attainable(contests, latency_ms / 1e3))
+        comparisons = placing.compare_all(sessions, folder, lowered.regions, checks)
+        found = replace(found, attainable=placing.attainable(comparisons, latency_ms / 1e3))
         found = replace(found, accuracy=accuracy_of(linker, run))
     return replace(found, by_region=not lowered.partition.steady)
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from trimfleet.agent.workers.steps import Contest, Placement
+from trimfleet.agent.workers.steps import Comparison, Placement
 from trimfleet.compiler.lowered import Entry, Lowered
 from trimfleet.core.manifest import WHOLE
 from trimfleet.core.model import Part
@@ -17,20 +17,20 @@ def _operators(counts: Iterable[Mapping[str, int]]) -> str:
     return listed([name for name, _ in together.most_common()], _MOST_OPERATORS)
 
 
-def _why(contest: Contest | None, *, kept: bool) -> str:
-    if contest is None:
+def _why(comparison: Comparison | None, *, kept: bool) -> str:
+    if comparison is None:
         return "ONNX Runtime cannot run its own nodes"
-    if contest.speedup <= 1:
-        return f"our kernels take {1 / contest.speedup:.2f} times as long"
+    if comparison.speedup <= 1:
+        return f"our kernels take {1 / comparison.speedup:.2f} times as long"
     if kept:
-        return f"it takes {1 / contest.speedup:.2f} of the time of ONNX Runtime's own nodes"
+        return f"it takes {1 / comparison.speedup:.2f} of the time of ONNX Runtime's own nodes"
     return "our kernels are faster alone, but the model is no faster with them"
 
 
 def _part(entry: Entry, placement: Placement, share: float) -> Part:
     kept = entry.name in placement.kept
     name = "the whole model" if entry.name == WHOLE else f"region {entry.name.removeprefix(WHOLE)}"
-    why = _why(placement.contests.get(entry.name), kept=kept)
+    why = _why(placement.comparisons.get(entry.name), kept=kept)
     nodes = sum(entry.operators.values())
     return Part(f"{name} ({_operators([entry.operators])})", kept, nodes, why, share)
 
@@ -47,9 +47,9 @@ def parts_of(
     assert lowered.partition is not None
     parts, rest = [], 1 - sum(shares.values())
     for region in lowered.regions:
-        contest, share = placement.contests.get(region.name), shares.get(region.name, 0.0)
-        if contest and region.name not in placement.kept:
-            share = min(rest, contest.theirs_s / model_s)
+        comparison, share = placement.comparisons.get(region.name), shares.get(region.name, 0.0)
+        if comparison and region.name not in placement.kept:
+            share = min(rest, comparison.theirs_s / model_s)
             rest -= share
         parts.append(_part(region, placement, share))
     if left := lowered.partition.left:

@@ -11,7 +11,7 @@ import onnx
 import onnxruntime
 
 from trimfleet.agent.workers import timing
-from trimfleet.agent.workers.steps import Contest, Placement
+from trimfleet.agent.workers.steps import Comparison, Placement
 from trimfleet.compiler.check.checking import Check
 from trimfleet.compiler.check.runtimes import Run
 from trimfleet.compiler.graph.source import session_options
@@ -107,29 +107,29 @@ def _in_turns(sessions: Sequence[onnxruntime.InferenceSession], check: Check) ->
     return timing.apart_in_turns(calls, _WINDOW_S, timing.affordable(_ROUNDS, once))
 
 
-def _contest(ours: Sequence[float], theirs: Sequence[float]) -> Contest:
-    return Contest(timing.median_ratio(theirs, ours), statistics.median(theirs))
+def _comparison(ours: Sequence[float], theirs: Sequence[float]) -> Comparison:
+    return Comparison(timing.median_ratio(theirs, ours), statistics.median(theirs))
 
 
-def contest(sessions: Sessions, folder: Path, entry: Entry, check: Check) -> Contest:
+def compare(sessions: Sessions, folder: Path, entry: Entry, check: Check) -> Comparison:
     """Both sides take and give row-major tensors, so each pays for its changes of layout."""
     both = sessions.ours(folder, entry), sessions.theirs(folder, entry)
-    return _contest(*_in_turns(both, check))
+    return _comparison(*_in_turns(both, check))
 
 
-def contests_of(
+def compare_all(
     sessions: Sessions, folder: Path, entries: Sequence[Entry], checks: Mapping[str, Check]
-) -> dict[str, Contest]:
-    return {entry.name: contest(sessions, folder, entry, checks[entry.name]) for entry in entries}
+) -> dict[str, Comparison]:
+    return {entry.name: compare(sessions, folder, entry, checks[entry.name]) for entry in entries}
 
 
-def attainable(contests: Mapping[str, Contest], model_s: float) -> float:
+def attainable(comparisons: Mapping[str, Comparison], model_s: float) -> float:
     """The share of ONNX Runtime's time that lies in regions within reach of it.
 
     `model_s` is the model's time with all its regions.
     """
-    theirs_s = model_s + sum(c.theirs_s - c.theirs_s / c.speedup for c in contests.values())
-    hopeful_s = sum(c.theirs_s for c in contests.values() if c.speedup * _WITHIN_REACH > 1)
+    theirs_s = model_s + sum(c.theirs_s - c.theirs_s / c.speedup for c in comparisons.values())
+    hopeful_s = sum(c.theirs_s for c in comparisons.values() if c.speedup * _WITHIN_REACH > 1)
     return hopeful_s / max(theirs_s, hopeful_s) if hopeful_s else 0.0
 
 
@@ -140,17 +140,17 @@ def place(
 
     `folder` has the model with every region.
     """
-    contests = contests_of(sessions, folder, lowered.regions, checks)
-    winners = tuple(name for name, each in contests.items() if each.speedup > 1)
+    comparisons = compare_all(sessions, folder, lowered.regions, checks)
+    winners = tuple(name for name, each in comparisons.items() if each.speedup > 1)
     if not (lowered.whole and lowered.plan):
-        return Placement(winners, contests)
+        return Placement(winners, comparisons)
     offers = [
         sessions.ours(folder, lowered.whole),
         sessions.of_file(sessions.completed(Path("winners"), winners)),
         sessions.theirs(folder),
     ]
     whole, parts, source = _in_turns(offers, checks[WHOLE])
-    contests[WHOLE] = _contest(whole, source)
-    if contests[WHOLE].speedup > 1 and timing.median_ratio(parts, whole) > _CLEARLY_FASTER:
-        return Placement((WHOLE,), contests)
-    return Placement(winners if timing.median_ratio(parts, source) < 1 else (), contests)
+    comparisons[WHOLE] = _comparison(whole, source)
+    if comparisons[WHOLE].speedup > 1 and timing.median_ratio(parts, whole) > _CLEARLY_FASTER:
+        return Placement((WHOLE,), comparisons)
+    return Placement(winners if timing.median_ratio(parts, source) < 1 else (), comparisons)

@@ -10,7 +10,7 @@ import numpy as np
 
 from trimfleet.agent.workers import timing
 from trimfleet.agent.workers.environment import PASSED_VARIABLES, SET_VARIABLES
-from trimfleet.agent.workers.rigs import rig_for
+from trimfleet.agent.workers.harness import harness_for
 from trimfleet.agent.workers.steps import Built, Calibrate, Probe, Probed
 from trimfleet.compiler import workload as w
 from trimfleet.compiler.build import build_kernel
@@ -46,10 +46,12 @@ def _standard_call(target: Target, built: str = "") -> timing.Call:
     if not built:
         build_standard_kernel(target, Path(built := "standard.o"))
     workload, candidate = _standard(target)
-    rig = rig_for(workload, [np.ones(arg.span, np.float32) for arg in workload.args], target)
-    (call,) = rig.calls([Built(candidate, built)])
+    harness = harness_for(
+        workload, [np.ones(arg.span, np.float32) for arg in workload.args], target
+    )
+    (call,) = harness.calls([Built(candidate, built)])
     call()
-    if not (rig.output() == _SIDE).all():
+    if not (harness.output() == _SIDE).all():
         raise UnsuitableHostError("a known kernel computes wrong values here. Reinstall TVM.")
     return call
 

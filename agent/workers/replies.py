@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from trimfleet.agent.workers.steps import RESULT, Ending, Reply, Start, Step
+from trimfleet.agent.workers.steps import RESULT, AnyStep, Ending, Reply, Start
 from trimfleet.compiler.check.reference import MismatchError
 from trimfleet.compiler.kernel.base import InvalidCandidateError
 from trimfleet.core.errors import as_expected, brief
@@ -27,7 +27,7 @@ def _failure(start: Start, error: Exception) -> Reply:
     return Reply(start.id, Ending.FAILED, message=f"{type(error).__name__}: {brief(error)}")
 
 
-def reply_to(start: Start, work: Callable[[Step], object]) -> Reply:
+def reply_to(start: Start, work: Callable[[AnyStep], object]) -> Reply:
     try:
         value, result = msgspec.Raw(msgspec.json.encode(work(start.step))), Path(RESULT)
         made = digest_of_entry(result) if start.step.result() and result.exists() else ""

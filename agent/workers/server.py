@@ -23,7 +23,7 @@ import psutil
 
 from trimfleet.agent.workers.child import Child
 from trimfleet.agent.workers.environment import PLUGINS_VARIABLE
-from trimfleet.agent.workers.runner import Runner
+from trimfleet.agent.workers.resident import ResidentChild
 from trimfleet.agent.workers.steps import SIGN_OF_LIFE_S, Cancel, Ending, Reply, Start
 from trimfleet.core.system.cpu_time import CpuTab
 from trimfleet.core.system.host import ensure_home
@@ -59,7 +59,7 @@ class ForkServer:
         self._waiting: dict[int, Start] = {}
         self._locks: dict[int, CoreLock] = {}
         self._children: dict[int, Child] = {}
-        self._resting: dict[str, Runner] = {}
+        self._resting: dict[str, ResidentChild] = {}
         self._tab, self._unbilled_s = CpuTab(), 0.0
         self._spoke_at = 0.0
 
@@ -142,7 +142,7 @@ class ForkServer:
             runner.resume(start)
             return
         self._retire(start.uuid)  # A GPU may be set to allow only one context.
-        kind = Runner if start.uuid and start.step.resident else Child
+        kind = ResidentChild if start.uuid and start.step.resident else Child
         try:
             self._children[start.id] = kind(start, self._work, self._scratch)
         except OSError as error:
@@ -151,7 +151,7 @@ class ForkServer:
             self._reply(Reply(start.id, Ending.REFUSED, reason="unsuitable_host", message=message))
 
     def _rest(self, child: Child) -> Reply | None:
-        if not isinstance(child, Runner) or (reply := child.pause()) is None:
+        if not isinstance(child, ResidentChild) or (reply := child.pause()) is None:
             return None
         self._resting[child.start.uuid] = child
         del self._children[child.start.id]

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from trimfleet.agent.workers import timing
 from trimfleet.agent.workers.exercise import loaded
-from trimfleet.agent.workers.steps import Serve, ServedAll, Window
+from trimfleet.agent.workers.steps import RunWindow, Serve, ServedAll
 from trimfleet.core.load import Lane, Served, Tenant
 from trimfleet.runtime.load_generator import arrivals, percentile, serve
 
@@ -114,5 +114,5 @@ def serve_load(step: Serve) -> ServedAll:
         _summary(each, ended - start.at, load.percentile) for f in futures for each in f.result()
     ]
     return ServedAll(
-        tuple(served), Window(start.at, ended, max(1, sum(each.calls for each in served)), cpu_s)
+        tuple(served), RunWindow(start.at, ended, max(1, sum(each.calls for each in served)), cpu_s)
     )

@@ -14,7 +14,7 @@ from trimfleet.core.space import Candidate
 from trimfleet.core.trial import Limits, Measurement
 
 RESULT = "result"
-"""The one entry of its scratch folder that a child can hand over; see `_Step.result`."""
+"""The one entry of its scratch folder that a child can hand over; see `_BaseStep.result`."""
 SIGN_OF_LIFE_S = 1.0
 """A fork server that has work says something this often."""
 
@@ -24,7 +24,7 @@ class Built(Struct, frozen=True):
     path: str
 
 
-class Window(Struct, frozen=True):
+class RunWindow(Struct, frozen=True):
     """One call repeated, between two readings of the host's monotonic clock."""
 
     began: float
@@ -38,7 +38,7 @@ class _ForDevice(Struct, frozen=True, kw_only=True):
     extensions: tuple[str, ...] = ()
 
 
-class _Step(_ForDevice, frozen=True, tag=True):
+class _BaseStep(_ForDevice, frozen=True, tag=True):
     """A timed step has its device to itself; others share the cores, one step to a core.
 
     On a GPU, `resident` steps follow each other in one child. A step that `takes_trial_limits` has
@@ -64,7 +64,7 @@ class _Step(_ForDevice, frozen=True, tag=True):
         return ""
 
 
-class Probe(_Step, frozen=True):
+class Probe(_BaseStep, frozen=True):
     """Answers with `Probed`. It should be unable to open the two files."""
 
     key: str
@@ -76,14 +76,14 @@ class Probed(Struct, frozen=True):
     isolation: dict[str, bool]
 
 
-class BuildStandard(_Step, frozen=True):
+class BuildStandard(_BaseStep, frozen=True):
     kernel: str
 
     def result(self) -> str:
         return self.kernel
 
 
-class Calibrate(_Step, frozen=True):
+class Calibrate(_BaseStep, frozen=True):
     """Answers with a `Calibration`. A GPU needs the `kernel` that `BuildStandard` made."""
 
     timed: ClassVar[bool] = True
@@ -94,7 +94,7 @@ class Calibrate(_Step, frozen=True):
         return [self.kernel] if self.kernel else []
 
 
-class Lower(_Step, frozen=True):
+class Lower(_BaseStep, frozen=True):
     """Fills the folder `lowered` unless it exists, and answers with an `Analysis`."""
 
     takes_trial_limits: ClassVar[bool] = True
@@ -124,7 +124,7 @@ class Narrow(Lower, frozen=True):
     """Answers with an `Analysis` that has only offers. It has no folder `lowered`."""
 
 
-class Build(_Step, frozen=True):
+class Build(_BaseStep, frozen=True):
     takes_trial_limits: ClassVar[bool] = True
     definition: bytes
     kernel: Built
@@ -133,14 +133,14 @@ class Build(_Step, frozen=True):
         return self.kernel.path
 
 
-class ShowCode(_Step, frozen=True):
+class ShowCode(_BaseStep, frozen=True):
     """Answers with `Code`."""
 
     definition: bytes
     candidate: Candidate
 
 
-class Run(_Step, frozen=True):
+class Run(_BaseStep, frozen=True):
     """Checks and times a kernel, and answers with `Timings`. `for_energy` adds windows."""
 
     timed: ClassVar[bool] = True
@@ -164,12 +164,12 @@ class Timings(Struct, frozen=True):
     """`windows` are the kernel's, then its rival's."""
 
     measurements: list[Measurement]
-    windows: list[list[Window]] = []
+    windows: list[list[RunWindow]] = []
     resources: dict[str, int] = {}
     flags: tuple[str, ...] = ()
 
 
-class Contest(Struct, frozen=True):
+class Comparison(Struct, frozen=True):
     """An entry against ONNX Runtime's own nodes: their time over its, and their time."""
 
     speedup: float
@@ -177,10 +177,10 @@ class Contest(Struct, frozen=True):
 
 
 class Placement(Struct, frozen=True):
-    """The entries that model.onnx calls, and the contests that were held, by entry."""
+    """The entries that model.onnx calls, and the comparisons that were made, by entry."""
 
     kept: tuple[str, ...]
-    contests: dict[str, Contest]
+    comparisons: dict[str, Comparison]
 
 
 class Evaluated(Struct, frozen=True):
@@ -190,18 +190,18 @@ class Evaluated(Struct, frozen=True):
     """
 
     evaluation: Evaluation
-    windows: list[list[Window]] = []
+    windows: list[list[RunWindow]] = []
     placement: Placement | None = None
 
 
 class Exercised(Struct, frozen=True):
     latency_ms: float
     p99_ms: float
-    window: Window
+    window: RunWindow
     sizes: dict[str, int] = {}
 
 
-class Exercise(_Step, frozen=True):
+class Exercise(_BaseStep, frozen=True):
     """Runs a tuned model, given as paths by file name, and answers with `Exercised`."""
 
     timed: ClassVar[bool] = True
@@ -221,7 +221,7 @@ class Profiled(Struct, frozen=True):
     roofline: Roofline | None = None
 
 
-class Serve(_Step, frozen=True):
+class Serve(_BaseStep, frozen=True):
     """Answers with `ServedAll`. Tenants' files are paths. If `held`, a keeper has the device."""
 
     timed: ClassVar[bool] = True
@@ -234,17 +234,17 @@ class Serve(_Step, frozen=True):
 
 class ServedAll(Struct, frozen=True):
     served: tuple[Served, ...]
-    window: Window
+    window: RunWindow
 
 
-class MeasureRoofline(_Step, frozen=True):
+class MeasureRoofline(_BaseStep, frozen=True):
     """Answers with a `Roofline`."""
 
     timed: ClassVar[bool] = True
     weight_bytes: int
 
 
-class Evaluate(_Step, frozen=True):
+class Evaluate(_BaseStep, frozen=True):
     """Answers with `Evaluated`. If `deliver_to` names a folder, the winner goes there."""
 
     timed: ClassVar[bool] = True
@@ -277,7 +277,7 @@ class Assemble(Evaluate, frozen=True):
     timed: ClassVar[bool] = False
 
 
-Step = (
+AnyStep = (
     Probe
     | BuildStandard
     | Calibrate
@@ -299,7 +299,7 @@ class Start(Struct, frozen=True, tag=True):
     """`uuid` names the GPU that the step runs on, if any."""
 
     id: int
-    step: Step
+    step: AnyStep
     cores: tuple[int, ...]
     limits: Limits
     uuid: str = ""

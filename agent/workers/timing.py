@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from trimfleet.agent.workers.steps import Window
+from trimfleet.agent.workers.steps import RunWindow
 
 Call = Callable[[], object]
 _IDLE_LOOK_S, _IDLE_PATIENCE_S = 0.01, 1.0
@@ -133,7 +133,7 @@ def median_ratio(ours: Sequence[float], theirs: Sequence[float]) -> float:
     return statistics.median(a / b for a, b in zip(ours, theirs, strict=True))
 
 
-def sustain(call: Call, seconds: float) -> Window:
+def sustain(call: Call, seconds: float) -> RunWindow:
     batch = 1
     if isinstance(call, GpuCall):  # Waiting for each kernel would leave the GPU idle in between.
         batch = runs_in(_GPU_BATCH_S, mean_seconds(call, 1))
@@ -142,12 +142,12 @@ def sustain(call: Call, seconds: float) -> Window:
     while time.monotonic() - began < seconds:
         call()
         runs += batch
-    return Window(began, time.monotonic(), runs, time.process_time() - cpu_before)
+    return RunWindow(began, time.monotonic(), runs, time.process_time() - cpu_before)
 
 
-def windows_in_turns(calls: Sequence[Call], seconds: float) -> list[list[Window]]:
+def windows_in_turns(calls: Sequence[Call], seconds: float) -> list[list[RunWindow]]:
     """Two windows for each call, in an order that cancels a steady drift such as warming up."""
-    windows: list[list[Window]] = [[] for _ in calls]
+    windows: list[list[RunWindow]] = [[] for _ in calls]
     for index in (*range(len(calls)), *reversed(range(len(calls)))):
         windows[index].append(sustain(calls[index], seconds))
     return windows

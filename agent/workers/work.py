@@ -93,7 +93,7 @@ def _lower(step: steps.Lower, target: Target) -> Analysis:
     return Lowered.read(folder).analysis(target, step.options.space)
 
 
-def _dispatch(step: steps.Step) -> object:
+def _dispatch(step: steps.AnyStep) -> object:
     target = Target.of(step.cpu, step.threads, step.gpu, step.extensions)
     match step:
         case steps.Probe():

@@ -36,7 +36,7 @@ class Check:
         self._root, self._plan, self._card = root, plan, card
         self._workers, self._scratch = workers, scratch
 
-    async def _perform(self, step: steps.Step) -> steps.Reply:
+    async def _perform(self, step: steps.AnyStep) -> steps.Reply:
         cores, uuid = tuple(os.sched_getaffinity(0)), self._card.uuid if self._card else ""
         return await self._workers.perform(step, cores, _LIMITS, uuid)
 

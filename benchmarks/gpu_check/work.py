@@ -12,7 +12,7 @@ def warm_up(scratch: Path) -> None:
     """There is no compiler to warm."""
 
 
-def _dispatch(step: steps.Step) -> object:
+def _dispatch(step: steps.AnyStep) -> object:
     if isinstance(step, steps.Exercise):
         return exercise(step)
     assert isinstance(step, steps.Run)

@@ -1,4 +1,4 @@
-"""A workload's plain implementation, in float64 numpy: it shares no code with the kernels."""
+"""A workload's reference implementation in float64 numpy: it shares no code with the kernels."""
 
 import itertools
 import math
@@ -232,7 +232,7 @@ def _epilogue(steps: Sequence[w.Step], core: _Bounded, args: Sequence[Array]) ->
 
 
 @dataclass(frozen=True)
-class Reference:
+class ReferenceData:
     """Seeded inputs, and the output with the error allowed at each element. All are flat.
 
     Where the allowed error is not finite, any value will do. In a gap, the poison must stay.
@@ -296,7 +296,7 @@ def _arguments(workload: w.Workload, inputs: Sequence[Array]) -> list[Array]:
     return args
 
 
-def reference(workload: w.Workload) -> Reference:
+def reference(workload: w.Workload) -> ReferenceData:
     inputs = inputs_of(workload)
     args = _arguments(workload, inputs)
     expected, allowed = poisoned(workload.out), np.zeros(workload.out.span, np.float32)
@@ -306,4 +306,4 @@ def reference(workload: w.Workload) -> Reference:
         given = [core, *args[workload.arity :]]
         workload.out.view(expected)[...] = result
         workload.out.view(allowed)[...] = _allowed(workload, result, np.asarray(error), given)
-    return Reference(inputs, expected, allowed)
+    return ReferenceData(inputs, expected, allowed)

@@ -22,10 +22,10 @@ from trimfleet.compiler.cpu.tile_rows import Rows
 from trimfleet.compiler.kernel import builder as ir
 from trimfleet.compiler.kernel import rows, sums, vector_math
 from trimfleet.compiler.kernel.base import (
-    Axis,
     CpuSketch,
     Kernel,
     Knobs,
+    LoopAxis,
     Packing,
     advance,
     axes_of,
@@ -100,7 +100,7 @@ class _Loops:
         *heads, queries, self.channels = workload.out.shape
         self.depth, self.keys = workload.args[_KEYS].shape[-2:]
         self.heads = axes_of(workload, range(len(heads)))
-        self.query = Axis(queries, tuple(tensor.strides[-2] for tensor in workload.tensors))
+        self.query = LoopAxis(queries, tuple(tensor.strides[-2] for tensor in workload.tensors))
         self.last = tuple(tensor.strides[-1] for tensor in workload.tensors)
         self.rows = Rows(queries, knobs["rows"])
         self.blocks = ceil_div(self.rows.tiles, knobs["block"])
@@ -230,7 +230,11 @@ class _Loops:
 
     def _largest(self, scores: Buffer, at: Expr, offsets: Sequence[Expr]) -> Expr:
         """Applies the steps before the softmax to one row, and returns its largest score."""
-        k, tops, across = self.k, self._registers(rows.TOP, self.keys), Axis(self.keys, self.last)
+        k, tops, across = (
+            self.k,
+            self._registers(rows.TOP, self.keys),
+            LoopAxis(self.keys, self.last),
+        )
         for key, n in k.vectors(self.keys, self.row_lanes):
             here, product = advance(offsets, [across], key), ir.load(scores, at + key, n)
             score = k.applied(self.core.scores, product, here, self.last, n)
@@ -271,7 +275,10 @@ class _Loops:
             apart = ir.choose(self.is_few, width, apart)
             values, start = k.memory_at(at, "float32"), 0
         inner = self._tile(scores, values, (self.keys, 1), pitch, width)
-        mixed, across = k.stack("mixed", self.rows.tallest * width), Axis(self.channels, self.last)
+        mixed, across = (
+            k.stack("mixed", self.rows.tallest * width),
+            LoopAxis(self.channels, self.last),
+        )
         with k.loop(panels, "panel") as panel:
             right = k.let(start + panel * apart)
             for tile, row in self._tiles(block):

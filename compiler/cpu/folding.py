@@ -15,10 +15,10 @@ from collections.abc import Iterable, Iterator
 from trimfleet.compiler.kernel import builder as ir
 from trimfleet.compiler.kernel import sums, vector_math
 from trimfleet.compiler.kernel.base import (
-    Axis,
     CpuSketch,
     Kernel,
     Knobs,
+    LoopAxis,
     advance,
     axes_of,
     likely_shares,
@@ -45,7 +45,7 @@ from trimfleet.compiler.target import Target
 from trimfleet.compiler.workload import Ints, Normalize, Reduce, Softmax, Workload
 
 
-def kept_and_folded(workload: Workload) -> tuple[list[Axis], list[Axis], bool]:
+def kept_and_folded(workload: Workload) -> tuple[list[LoopAxis], list[LoopAxis], bool]:
     """The kept and the folded axes in memory order, and whether the innermost is folded."""
     core, x = workload.core, workload.args[0]
     assert isinstance(core, Reduce | Softmax | Normalize)
@@ -118,7 +118,12 @@ class _Row(Row):
     k: Kernel
 
     def __init__(
-        self, k: Kernel, offsets: Offsets, folded: list[Axis], across: Axis | None, lanes: int
+        self,
+        k: Kernel,
+        offsets: Offsets,
+        folded: list[LoopAxis],
+        across: LoopAxis | None,
+        lanes: int,
     ) -> None:
         self.k, self.offsets, self.lanes = k, [k.let(offset) for offset in offsets], lanes
         self.size = total_extent(folded)

@@ -30,8 +30,8 @@ class Microkernel:
 
     It needs one of the instruction-set `levels`, if any are named, and the CPU `flags`. It uses
     `spare` registers beside the tile's own. `llvm` defines functions that the instruction calls.
-    Without an `instruction`, it is plain arithmetic that any CPU runs. A `seven_bit` one is exact
-    only for workloads that are.
+    Without an `instruction`, it is portable arithmetic that any CPU runs. A `seven_bit` one is
+    exact only for workloads that are.
     """
 
     name: str

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from trimfleet.compiler.cpu.microkernels import FMA, Microkernel
 from trimfleet.compiler.cpu.words import WordPacking
-from trimfleet.compiler.kernel.base import Axis, Packing, axes_of
+from trimfleet.compiler.kernel.base import LoopAxis, Packing, axes_of
 from trimfleet.compiler.kernel.builder import Walk, ceil_div, length, merged
 from trimfleet.compiler.live.formulas import is_live
 from trimfleet.compiler.workload import Arg, Conv, Ints, Workload, channels_last
@@ -26,9 +26,9 @@ class Product:
     be read from `left`.
     """
 
-    batch: list[Axis]
-    rows: list[Axis]
-    columns: Axis
+    batch: list[LoopAxis]
+    rows: list[LoopAxis]
+    columns: LoopAxis
     left_offset: int
     left_batch: Walk
     left_rows: Walk
@@ -97,7 +97,7 @@ def _matmul(workload: Workload, microkernel: Microkernel) -> Product:
     return Product(
         batch=axes_of(workload, batch),
         rows=axes_of(workload, rows),
-        columns=Axis(right.shape[column], tuple(t.strides[column] for t in workload.tensors)),
+        columns=LoopAxis(right.shape[column], tuple(t.strides[column] for t in workload.tensors)),
         left_offset=left.offset,
         left_batch=_walk(left, batch),
         left_rows=_walk(left, rows),
@@ -136,9 +136,9 @@ def _conv(workload: Workload, core: Conv, microkernel: Microkernel, *, may_skirt
     ]
     shape, strides = zip(*right, strict=True)
     return Product(
-        batch=[Axis(core.groups, tuple(outputs * stride for stride in channel))],
+        batch=[LoopAxis(core.groups, tuple(outputs * stride for stride in channel))],
         rows=axes_of(workload, (0, *spatial)),
-        columns=Axis(outputs, channel),
+        columns=LoopAxis(outputs, channel),
         left_offset=x.offset - before,
         left_batch=[(core.groups, inputs * x.strides[1])],
         left_rows=[(out.shape[0], x.strides[0]), *pixels],

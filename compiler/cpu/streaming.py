@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from trimfleet.compiler.cpu.lookup import along_output, looked_up
 from trimfleet.compiler.kernel import builder as ir
 from trimfleet.compiler.kernel.base import (
-    Axis,
     CpuSketch,
     Kernel,
     Knobs,
+    LoopAxis,
     advance,
     axes_of,
     likely_shares,
@@ -37,7 +37,7 @@ _PIECE = 2048
 class Stretch:
     """A box of the output in memory order: all of it, or where argument `part` is copied to."""
 
-    axes: list[Axis]
+    axes: list[LoopAxis]
     origin: list[int]
     part: int | None
 

@@ -16,11 +16,11 @@ from tvm import tirx
 from trimfleet.compiler.gpu.scalar_math import OPS
 from trimfleet.compiler.kernel import builder as ir
 from trimfleet.compiler.kernel.base import (
-    Axis,
     BaseKernel,
     BaseSketch,
     InvalidCandidateError,
     Knobs,
+    LoopAxis,
     Packing,
 )
 from trimfleet.compiler.kernel.builder import Buffer, Expr, ceil_div
@@ -62,7 +62,7 @@ def is_aligned(width: int, offset: int, stride: int, others: Iterable[int]) -> b
 
 
 def aligned_tensors(
-    width: int, origin: Sequence[int], outer: Sequence[Axis], inner: Axis
+    width: int, origin: Sequence[int], outer: Sequence[LoopAxis], inner: LoopAxis
 ) -> list[bool]:
     return [
         is_aligned(width, offset, inner.strides[i], (axis.strides[i] for axis in outer))

@@ -17,7 +17,7 @@ _WIDE_HALVES = 8
 
 
 @dataclass(frozen=True)
-class Operand:
+class ProductOperand:
     """`element` maps a row or column, and a depth, to whether that exists and to its offset.
 
     Memory runs along the depth or across it, and `vector` elements can be loaded at once.
@@ -44,7 +44,7 @@ def _strides(walk: Walk) -> list[int]:
     return [stride for extent, stride in walk if extent > 1]
 
 
-def _convolved(k: GpuKernel, core: Conv, product: Product, group: Expr) -> Operand:
+def _convolved(k: GpuKernel, core: Conv, product: Product, group: Expr) -> ProductOperand:
     x, shape, window = k.workload.args[0], k.workload.out.shape, core.window
     inputs = k.workload.args[1].shape[1]
 
@@ -60,10 +60,10 @@ def _convolved(k: GpuKernel, core: Conv, product: Product, group: Expr) -> Opera
         return inside, at + sum(offset for _, offset in sources)
 
     wide = is_aligned(WIDE, x.offset, x.strides[1], (inputs, x.strides[0], *x.strides[2:]))
-    return Operand(k.buffers[0], element, x.strides[1] == 1, WIDE if wide else 1)
+    return ProductOperand(k.buffers[0], element, x.strides[1] == 1, WIDE if wide else 1)
 
 
-def left_operand(k: GpuKernel, product: Product, batch: Expr) -> Operand:
+def left_operand(k: GpuKernel, product: Product, batch: Expr) -> ProductOperand:
     if isinstance(k.workload.core, Conv):
         return _convolved(k, k.workload.core, product, batch)
     start = k.let(product.left_offset + ir.locate(batch, product.left_batch))
@@ -73,10 +73,14 @@ def left_operand(k: GpuKernel, product: Product, batch: Expr) -> Operand:
         return ir.both(row < product.height, step < product.depth), at
 
     others = [product.left_offset, *_strides(product.left_batch)]
-    return Operand(k.buffers[0], element, *_shape(product.left_rows, product.left_depth, others))
+    return ProductOperand(
+        k.buffers[0], element, *_shape(product.left_rows, product.left_depth, others)
+    )
 
 
-def right_operand(k: GpuKernel, product: Product, batch: Expr, packing: Packing | None) -> Operand:
+def right_operand(
+    k: GpuKernel, product: Product, batch: Expr, packing: Packing | None
+) -> ProductOperand:
     columns, depth = product.columns.extent, product.depth
     if packing:
         width, first = packing.width, batch * ceil_div(columns, packing.width)
@@ -86,7 +90,7 @@ def right_operand(k: GpuKernel, product: Product, batch: Expr, packing: Packing 
             return step < depth, at
 
         vector = WIDE if packing.dtype == "float32" else _WIDE_HALVES
-        return Operand(k.buffers[1], packed, False, vector, packing.dtype)
+        return ProductOperand(k.buffers[1], packed, False, vector, packing.dtype)
     right, outer = product.right, product.right_batch_axes
     *walk, across = zip(right.shape, right.strides, strict=True)
     start = k.let(right.offset + ir.locate(batch, walk[:outer]))
@@ -96,7 +100,7 @@ def right_operand(k: GpuKernel, product: Product, batch: Expr, packing: Packing 
         return ir.both(column < columns, step < depth), at
 
     others = [right.offset, *_strides(walk[:outer])]
-    return Operand(k.buffers[1], element, *_shape([across], walk[outer:], others))
+    return ProductOperand(k.buffers[1], element, *_shape([across], walk[outer:], others))
 
 
 def _vector_type(dtype: str, lanes: int) -> str:
@@ -111,7 +115,7 @@ class Tile:
     def __init__(
         self,
         k: GpuKernel,
-        operand: Operand,
+        operand: ProductOperand,
         thread: Expr,
         shape: tuple[int, int],
         strides: tuple[int, int],

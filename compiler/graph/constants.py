@@ -8,7 +8,7 @@ from onnx.reference import ReferenceEvaluator
 
 from trimfleet.compiler.graph.converters.base import constant, is_constant
 from trimfleet.compiler.graph.converters.sizes import TO_THE_END
-from trimfleet.compiler.graph.source import is_plain
+from trimfleet.compiler.graph.source import is_numeric
 from trimfleet.runtime.tensors import Array
 
 
@@ -50,6 +50,6 @@ def folded(node: onnx.NodeProto, inputs: list[Any], opsets: dict[str, int]) -> l
     if not all(x is None or is_constant(x) for x in inputs):
         return None
     arrays = computed(node, opsets, [None if x is None else x.value.numpy() for x in inputs])
-    if arrays is None or not all(x is None or is_plain(x.dtype) for x in arrays):
+    if arrays is None or not all(x is None or is_numeric(x.dtype) for x in arrays):
         return None
     return [None if array is None else constant(array) for array in arrays]

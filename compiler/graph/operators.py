@@ -306,7 +306,7 @@ def _max_pool(attrs: Any, shape: w.Ints, x: Value) -> Value:
     return pooled if type_of(x) == "uint8" else signed(pooled)
 
 
-def _plain_step(op: str) -> Callable[..., Value]:
+def _same_step(op: str) -> Callable[..., Value]:
     return lambda attrs, shape, *inputs: step(op, *inputs)
 
 
@@ -314,8 +314,8 @@ _RANKS = ("1d", "2d", "3d")
 _RESHAPES = ("reshape", "squeeze", "expand_dims", "flatten", "nn.batch_flatten")
 
 CONVERTERS: dict[str, Callable[..., Value]] = {
-    **{op: _plain_step(op) for op in pointwise.OPS},
-    **{f"nn.{op}": _plain_step(op) for op in ("relu", "gelu", "gelu_tanh")},
+    **{op: _same_step(op) for op in pointwise.OPS},
+    **{f"nn.{op}": _same_step(op) for op in ("relu", "gelu", "gelu_tanh")},
     **{f"nn.conv{rank}": _conv for rank in _RANKS},
     **{f"nn.conv{rank}_transpose": _conv_transpose for rank in _RANKS},
     **{f"nn.max_pool{rank}": _pool("max") for rank in _RANKS},
@@ -346,8 +346,8 @@ CONVERTERS: dict[str, Callable[..., Value]] = {
 _MOVING = (*_RESHAPES, "astype", "broadcast_to", "concat", "permute_dims", "strided_slice")
 TYPED_CONVERTERS: dict[str, Callable[..., Value]] = {
     **{op: CONVERTERS[op] for op in (*_MOVING, *pointwise.INTEGER_OPS)},
-    **{op: _plain_step(op) for op in pointwise.TYPED_OPS},
-    **{op.replace("logical", "bitwise"): _plain_step(op) for op in pointwise.LOGICAL_OPS},
+    **{op: _same_step(op) for op in pointwise.TYPED_OPS},
+    **{op.replace("logical", "bitwise"): _same_step(op) for op in pointwise.LOGICAL_OPS},
     **{f"nn.max_pool{rank}": _max_pool for rank in _RANKS},
     "builtin.stop_lift_params": lambda attrs, shape, x: view(x, may_round),
     "dequantize": _dequantize,

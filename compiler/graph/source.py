@@ -70,7 +70,7 @@ def upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
     return newer
 
 
-def is_plain(dtype: object) -> bool:
+def is_numeric(dtype: object) -> bool:
     return bool(_TYPES.fullmatch(str(dtype)))
 
 
@@ -111,7 +111,7 @@ def _fix_shape(value: onnx.ValueInfoProto, given: tuple[int, ...] | None) -> Por
         raise BadInputError(f"input {value.name!r} is not a tensor, which is unsupported")
     dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type) if tensor.elem_type else None
     is_text = tensor.elem_type == onnx.TensorProto.STRING
-    if not (is_plain(dtype) or is_text):
+    if not (is_numeric(dtype) or is_text):
         raise BadInputError(
             f"input {value.name!r} has the type {dtype}, which is unsupported. Export the model "
             "with float16, float32 or integer inputs."

@@ -62,38 +62,40 @@ class Packing:
 
 
 @dataclass(frozen=True)
-class Axis:
+class LoopAxis:
     """A loop's extent, and its stride in each of the kernel's tensors."""
 
     extent: int
     strides: Ints
 
 
-def axes_of(workload: Workload, which: Iterable[int], shape: Ints | None = None) -> list[Axis]:
+def axes_of(workload: Workload, which: Iterable[int], shape: Ints | None = None) -> list[LoopAxis]:
     """Logical axes, merged where every tensor allows it. Tensors of another rank get stride 0."""
     shape = shape or workload.out.shape
-    axes: list[Axis] = []
+    axes: list[LoopAxis] = []
     for index in which:
         strides = tuple(
             tensor.strides[index] if len(tensor.shape) == len(shape) else 0
             for tensor in workload.tensors
         )
         if axes and axes[-1].strides == tuple(shape[index] * s for s in strides):
-            axes[-1] = Axis(axes[-1].extent * shape[index], strides)
+            axes[-1] = LoopAxis(axes[-1].extent * shape[index], strides)
         elif shape[index] != 1:
-            axes.append(Axis(shape[index], strides))
+            axes.append(LoopAxis(shape[index], strides))
     return axes
 
 
-def total_extent(axes: Iterable[Axis]) -> int:
+def total_extent(axes: Iterable[LoopAxis]) -> int:
     return math.prod(axis.extent for axis in axes)
 
 
-def split_innermost(workload: Workload, axes: Sequence[Axis]) -> tuple[Sequence[Axis], Axis]:
-    return axes[:-1], axes[-1] if axes else Axis(1, (0,) * len(workload.tensors))
+def split_innermost(
+    workload: Workload, axes: Sequence[LoopAxis]
+) -> tuple[Sequence[LoopAxis], LoopAxis]:
+    return axes[:-1], axes[-1] if axes else LoopAxis(1, (0,) * len(workload.tensors))
 
 
-def advance(offsets: Sequence[Expr], axes: Sequence[Axis], index: Expr) -> list[Expr]:
+def advance(offsets: Sequence[Expr], axes: Sequence[LoopAxis], index: Expr) -> list[Expr]:
     """Each tensor's offset after `index` steps through `axes`."""
     return [
         offset + locate(index, [(axis.extent, axis.strides[tensor]) for axis in axes])

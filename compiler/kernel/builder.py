@@ -364,7 +364,7 @@ class Builder:
     def stack(
         self, name: str, size: int, dtype: str = "float32", *, volatile: bool = False
     ) -> Buffer:
-        buffer, keys = declare(name, size, dtype, "local"), ["tirx.volatile"] * volatile
+        buffer, keys = declare(name, size, dtype, "local"), ["tirx.volatile"] if volatile else []
         notes = dict.fromkeys(["disable_lower_builtin", *keys], tirx.IntImm("int32", 1))
         self._blocks[-1].append(tirx.AllocBuffer(buffer, notes))
         return buffer

@@ -1,7 +1,7 @@
 """A live size as a formula in a model's symbols, which computes like an integer.
 
 A formula is a sum of products in one canonical form, so `==` says whether two are written alike,
-and a result without a symbol is a plain int. With a kernel's own expressions it becomes one of
+and a result without a symbol is a Python int. With a kernel's own expressions it becomes one of
 those. So does a comparison that the symbols' ranges do not settle.
 """
 

@@ -19,7 +19,7 @@ _OPERATIONS: dict[str, Callable[[int, int], int]] = {
     "LEAST": min,
     "GREATEST": max,
 }
-Step = tuple[str, int, int]
+SizingStep = tuple[str, int, int]
 """An operation on two earlier values, by their places; or a `NUMBER`, which is the first."""
 
 
@@ -31,7 +31,7 @@ class Sizing:
     amounts of `work` at which other versions of its kernels take over.
     """
 
-    steps: tuple[Step, ...]
+    steps: tuple[SizingStep, ...]
     ports: tuple[int, ...]
     arena: int
     requirements: tuple[tuple[int, str], ...]
@@ -48,15 +48,15 @@ class Sizing:
         return values
 
 
-class Steps(Algebra):
+class StepWriter(Algebra):
     """Writes steps. Called with a formula, it gives the place of that one's value."""
 
     def __init__(self, symbols: int) -> None:
         self._first = FIRST_SYMBOL + symbols
-        self.steps: list[Step] = []
-        self._places: dict[Step, int] = {(NUMBER, 0, 0): 0}
+        self.steps: list[SizingStep] = []
+        self._places: dict[SizingStep, int] = {(NUMBER, 0, 0): 0}
 
-    def _new(self, step: Step) -> int:
+    def _new(self, step: SizingStep) -> int:
         self.steps.append(step)
         return self._first + len(self.steps) - 1
 

@@ -6,7 +6,7 @@
 | choiceN | one of its listed values, such as a vector width or an unrolling limit |
 | placeN | the loop at which a stage is computed; -2 inlines it and -1 leaves it whole |
 
-The rules are those for plain LLVM and plain CUDA, which use no tensor intrinsics.
+The rules are those for generic LLVM and CUDA, which use no tensor intrinsics.
 """
 
 import functools

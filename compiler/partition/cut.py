@@ -8,7 +8,7 @@ import onnx
 
 from trimfleet.compiler.graph.support import name_of
 from trimfleet.compiler.live.size_tensors import Measures
-from trimfleet.compiler.partition.graph import Graph, uses_of
+from trimfleet.compiler.partition.graph import OnnxGraph, uses_of
 from trimfleet.compiler.partition.regions import regions_of
 from trimfleet.compiler.partition.verdicts import TOO_SMALL, Verdicts
 
@@ -36,7 +36,7 @@ def operators_of(nodes: Iterable[onnx.NodeProto]) -> dict[str, int]:
     return dict(counts.most_common())
 
 
-def cut_of(graph: Graph, verdicts: Verdicts, least_work: int) -> Cut:
+def cut_of(graph: OnnxGraph, verdicts: Verdicts, least_work: int) -> Cut:
     live = {id(node) for node in graph.needed(graph.outputs, (), verdicts.measures.nodes())}
     nodes = {
         number: node

@@ -56,7 +56,7 @@ def value_of(port: Port) -> onnx.ValueInfoProto:
     return onnx.helper.make_value_info(port.name, type_of(port.shape, port.dtype))
 
 
-class Graph:
+class OnnxGraph:
     """`nodes` are in an order in which they can run, with local functions inlined."""
 
     def __init__(self, model: onnx.ModelProto) -> None:

@@ -17,11 +17,11 @@ from trimfleet.compiler.graph.dimensions import shape_in
 from trimfleet.compiler.graph.exposing import label_of
 from trimfleet.compiler.graph.importer import Seen, import_alone
 from trimfleet.compiler.graph.reader import dtype_of
-from trimfleet.compiler.graph.source import is_plain, set_sizes
+from trimfleet.compiler.graph.source import is_numeric, set_sizes
 from trimfleet.compiler.graph.support import nodes_of, require_supported
 from trimfleet.compiler.live.formulas import is_live, shape_at, value_at
 from trimfleet.compiler.live.size_tensors import SizeTensor
-from trimfleet.compiler.partition.graph import Graph, type_of, uses_of
+from trimfleet.compiler.partition.graph import OnnxGraph, type_of, uses_of
 from trimfleet.compiler.partition.inference import output_types
 from trimfleet.compiler.partition.symbols import Symbols, known_shape, spelt
 from trimfleet.compiler.partition.verdicts import (
@@ -79,7 +79,7 @@ class Screening:
 
     def __init__(
         self,
-        graph: Graph,
+        graph: OnnxGraph,
         blobs: Path,
         target: Target,
         space: SpaceKind,
@@ -120,7 +120,7 @@ class Screening:
         if kind is None or not kind.WhichOneof("value"):
             return UNKNOWN
         element = kind.tensor_type.elem_type
-        if not element or not is_plain(dtype := onnx.helper.tensor_dtype_to_np_dtype(element)):
+        if not element or not is_numeric(dtype := onnx.helper.tensor_dtype_to_np_dtype(element)):
             return NOT_NUMBERS
         if name in self._arrays:
             return self._arrays[name]
@@ -162,7 +162,7 @@ class Screening:
                 return [x if isinstance(x, SizeTensor) else x.value.numpy() for x in results]
             if all(map(is_constant, results)):
                 return [result.value.numpy() for result in results]
-            if not all(is_plain(getattr(result.ty, "dtype", None)) for result in results):
+            if not all(is_numeric(getattr(result.ty, "dtype", None)) for result in results):
                 return NOT_NUMBERS
             plain = plain_operators_of(module, self._target, self._space)
         except (MemoryError, OSError):

@@ -12,7 +12,7 @@ from trimfleet.compiler.graph import source
 from trimfleet.compiler.graph.importer import REGION_DOMAIN
 from trimfleet.compiler.live.size_tensors import Measures
 from trimfleet.compiler.lowered import Entry
-from trimfleet.compiler.partition.graph import Graph, value_of
+from trimfleet.compiler.partition.graph import OnnxGraph, value_of
 from trimfleet.core.manifest import Port
 from trimfleet.core.model import InputShape
 from trimfleet.core.ranges import Range
@@ -33,11 +33,11 @@ class SourceGraph:
         return onnx.load_model_from_string(file.read_bytes())
 
     @functools.cached_property
-    def graph(self) -> Graph:
+    def graph(self) -> OnnxGraph:
         model = self.as_written()
         shapes = [InputShape(port.name, port.shape) for port in self.inputs]
         source.fix_shapes(model, shapes, self.ranges)
-        return Graph(model)
+        return OnnxGraph(model)
 
     def region(self, entry: Entry, sizes: Measures) -> onnx.ModelProto:
         """The region's own nodes."""

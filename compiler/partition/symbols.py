@@ -9,7 +9,7 @@ from trimfleet.compiler.check.runtimes import Reference
 from trimfleet.compiler.graph.dimensions import dimension, extent_named
 from trimfleet.compiler.live.formulas import UNBOUNDED, Extent, Shape, Symbol, formula, is_live
 from trimfleet.compiler.live.inputs import Live
-from trimfleet.compiler.partition.graph import Graph
+from trimfleet.compiler.partition.graph import OnnxGraph
 from trimfleet.core.ranges import Axis
 from trimfleet.runtime.tensors import Array
 
@@ -36,7 +36,7 @@ def known_shape(kind: onnx.TypeProto) -> Shape | None:
 
 
 def _observed(
-    graph: Graph, feeds: Iterable[dict[str, Array]], blobs: Path
+    graph: OnnxGraph, feeds: Iterable[dict[str, Array]], blobs: Path
 ) -> dict[str, list[Array]]:
     """The shape of each tensor in each run."""
     inferred = onnx.shape_inference.infer_shapes(graph.model).graph
@@ -58,7 +58,7 @@ class Symbols:
     """`feeds` are the model's samples, one for each size. `seen` has each one's symbols."""
 
     def __init__(
-        self, graph: Graph, live: Live, feeds: Sequence[dict[str, Array]], blobs: Path
+        self, graph: OnnxGraph, live: Live, feeds: Sequence[dict[str, Array]], blobs: Path
     ) -> None:
         axes = [Axis(name, index) for name, x in feeds[0].items() for index in range(x.ndim)]
         self.names, self.roots = list(live.names), [axes[place] for place in live.places]

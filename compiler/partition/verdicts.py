@@ -19,8 +19,10 @@ NOT_LIVE = "not supported with sizes that vary"
 
 @dataclass
 class Verdicts:
-    """Nodes go by their places in `Graph.nodes`. One that only computes a constant, or sizes, is in
-    neither `work` nor `reasons`.
+    """Which of a graph's nodes we can compile, and why not the others.
+
+    Nodes go by their places in `OnnxGraph.nodes`. One that only computes a constant, or sizes, is
+    in neither `work` nor `reasons`.
 
     With ranges, `shapes` has each tensor's in the symbols that `names` names. For a tensor of
     sizes, `holds` has all the formulas that it was computed from.

@@ -17,9 +17,9 @@ from trimfleet.compiler.live.formulas import (
     value_at,
 )
 from trimfleet.compiler.live.inputs import Live, Point, Requirement
-from trimfleet.compiler.live.sizing import FIRST_SYMBOL, Sizing, Steps
-from trimfleet.compiler.plan.execution_plan import Call, Operand, lives_of, place_in_arena
-from trimfleet.compiler.plan.program import Weight
+from trimfleet.compiler.live.sizing import FIRST_SYMBOL, Sizing, StepWriter
+from trimfleet.compiler.plan.execution_plan import KernelCall, Operand, lives_of, place_in_arena
+from trimfleet.compiler.plan.program import WeightArg
 from trimfleet.compiler.plan.versions import Parts
 from trimfleet.compiler.workload import Conv, Lookup, Pool, Workload
 from trimfleet.runtime.tensors import aligned_size
@@ -47,7 +47,7 @@ class Buffer:
 class Address:
     """`offset` bytes into `base`. A loop nest is also told the tensor's `shape`."""
 
-    base: Buffer | Weight
+    base: Buffer | WeightArg
     offset: Extent = 0
     shape: Shape = ()
 
@@ -56,7 +56,7 @@ class Address:
 class Pending:
     """A call of a `workload`'s kernel, or else of a loop nest. It writes `written` bytes."""
 
-    call: Call
+    call: KernelCall
     addresses: Sequence[Address]
     written: Extent
     workload: Workload | None = None
@@ -68,7 +68,7 @@ class Addressing:
 
     pending: Sequence[Pending]
     workloads: list[Workload] = field(default_factory=list)
-    weights: list[Weight] = field(default_factory=list)
+    weights: list[WeightArg] = field(default_factory=list)
     scales: dict[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -79,8 +79,8 @@ class Addressing:
     def _sizes(self) -> dict[Buffer, int]:
         return {buffer: buffer.size for each in self._uses for buffer in each}
 
-    def _start(self, base: Buffer | Weight) -> Operand:
-        if isinstance(base, Weight):
+    def _start(self, base: Buffer | WeightArg) -> Operand:
+        if isinstance(base, WeightArg):
             self.weights.append(base)
             return Operand("weight", len(self.weights) - 1, 0)
         if base.port is None:
@@ -91,7 +91,7 @@ class Addressing:
         start = self._start(at.base)
         return replace(start, offset=start.offset + at.offset)
 
-    def calls(self, pending: Pending) -> list[Call]:
+    def calls(self, pending: Pending) -> list[KernelCall]:
         self.workloads += filter(None, [pending.workload])
         return [replace(pending.call, operands=tuple(map(self.operand, pending.addresses)))]
 
@@ -124,7 +124,7 @@ class LiveAddressing(Addressing):
     """
 
     def __init__(self, pending: Sequence[Pending], ranged: Ranged) -> None:
-        self._ranged, self._steps = ranged, Steps(len(ranged.live.symbols))
+        self._ranged, self._steps = ranged, StepWriter(len(ranged.live.symbols))
         self._parts = Parts([each.workload for each in pending if each.workload], ranged.points)
         self._rows: dict[Shape, int] = {(): 0}
         super().__init__(pending)
@@ -163,7 +163,7 @@ class LiveAddressing(Addressing):
             return Operand("arena", 0, 0, self._steps.add(self._starts[base], further), shape)
         return replace(self._start(base), further=further, shape=shape)
 
-    def calls(self, pending: Pending) -> list[Call]:
+    def calls(self, pending: Pending) -> list[KernelCall]:
         is_empty = 1 - least(pending.written, 1)
         if pending.workload is None:
             return [replace(super().calls(pending)[0], unless=self._steps(is_empty))]
@@ -171,13 +171,13 @@ class LiveAddressing(Addressing):
         for version in self._parts.versions(pending.workload):
             workload, operands = version.workload, []
             for at in pending.addresses:
-                if isinstance(at.base, Weight) and at.base.workload:
+                if isinstance(at.base, WeightArg) and at.base.workload:
                     at = replace(at, base=replace(at.base, workload=workload.digest))
                 operands.append(self.operand(at))
             operands += [symbols] if workload.sizes else []
             unless = self._steps.add(self._steps(is_empty), self._steps(version.unless))
             name = symbol_of(workload)
-            calls.append(Call(name, name, tuple(operands), pending.call.plain, unless))
+            calls.append(KernelCall(name, name, tuple(operands), pending.call.plain, unless))
             self.workloads.append(workload)
             self.scales[workload.digest] = version.scale
         return calls

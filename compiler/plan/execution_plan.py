@@ -27,7 +27,7 @@ class Operand:
 
 
 @dataclass(frozen=True)
-class Call:
+class KernelCall:
     """`symbol` is the kernel's name in the library, and `name` is what a profile calls it.
 
     `plain` names its operator, if no sketch was written for that. It is left out at sizes that
@@ -55,7 +55,7 @@ class Checkpoint:
 class ExecutionPlan:
     """With live sizes it has a `sizing`, which says how large the arena is."""
 
-    calls: tuple[Call, ...]
+    calls: tuple[KernelCall, ...]
     arena_bytes: int
     checkpoints: tuple[Checkpoint, ...] = ()
     sizing: Sizing | None = None

@@ -24,15 +24,15 @@ from trimfleet.compiler.plan.addressing import (
     Ranged,
 )
 from trimfleet.compiler.plan.concatenation import Part
-from trimfleet.compiler.plan.execution_plan import Call, Checkpoint, ExecutionPlan
+from trimfleet.compiler.plan.execution_plan import Checkpoint, ExecutionPlan, KernelCall
 from trimfleet.compiler.plan.foreign import bindings_of
-from trimfleet.compiler.plan.program import Program, Stored, Weight
+from trimfleet.compiler.plan.program import Program, Stored, WeightArg
 
 # A part that is contiguous for fewer elements would be written a lane at a time.
 _LEAST_RUN = 8
 
 
-_Whole = Buffer | Weight | tuple["_Whole", ...]
+_Whole = Buffer | WeightArg | tuple["_Whole", ...]
 """A value as a loop nest takes it: row-major, and alone in its memory."""
 
 
@@ -48,7 +48,7 @@ def _shapes_in(ty: Any) -> list[w.Ints]:
     return [shape_in(ty) or ()]
 
 
-def _flat(value: _Whole) -> list[Buffer | Weight]:
+def _flat(value: _Whole) -> list[Buffer | WeightArg]:
     return [each for part in value for each in _flat(part)] if isinstance(value, tuple) else [value]
 
 
@@ -129,7 +129,9 @@ class Planner(Program):
     def _new_tensor(self, arg: w.Arg) -> Buffer:
         return Buffer(arg.size * arg.itemsize)
 
-    def _add_call(self, workload: w.Workload, args: Sequence[Stored | Weight], out: Stored) -> None:
+    def _add_call(
+        self, workload: w.Workload, args: Sequence[Stored | WeightArg], out: Stored
+    ) -> None:
         addresses = [
             Address(each.tensor, each.start * each.arg.itemsize)
             if isinstance(each, Stored)
@@ -137,7 +139,7 @@ class Planner(Program):
             for each in (*args, out)
         ]
         plain = workload.core.name if isinstance(workload.core, w.Generic) else ""
-        call = Call(symbol_of(workload), symbol_of(workload), (), plain)
+        call = KernelCall(symbol_of(workload), symbol_of(workload), (), plain)
         self._steps.append(Pending(call, addresses, out.arg.size, workload))
 
     def _place_of(self, node: n.Node, order: w.Ints) -> Stored:
@@ -170,7 +172,7 @@ class Planner(Program):
         if isinstance(value, tuple):
             return tuple(map(self._whole, value))
         if isinstance(value, np.ndarray):
-            return Weight(value)
+            return WeightArg(value)
         if value not in self._wholes:
             stored = self._stored[value]
             self._wholes[value] = (
@@ -183,7 +185,7 @@ class Planner(Program):
     ) -> None:
         symbol = self._symbols.setdefault(name, f"{self._entry}_loop_nest{len(self._symbols)}")
         self.loop_nests[symbol] = function
-        self._steps.append(Pending(Call(symbol, name, (), plain), operands, written))
+        self._steps.append(Pending(KernelCall(symbol, name, (), plain), operands, written))
 
     def _add_foreign(self, node: n.Node, foreign: n.Foreign) -> None:
         function = self._functions[node]
@@ -198,7 +200,7 @@ class Planner(Program):
             if isinstance(expr, relax.TupleGetItem):
                 return evaluate(expr.tuple_value)[expr.index]
             if not isinstance(expr, relax.Call):
-                return Weight(expr.value.numpy())
+                return WeightArg(expr.value.numpy())
             (var, args), results = expr.args, _buffers_for(expr.ty)
             if written := sum(each.size for each in _flat(results) if isinstance(each, Buffer)):
                 shapes = [*_shapes_in(args.ty), *_shapes_in(expr.ty)]

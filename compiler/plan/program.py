@@ -22,7 +22,7 @@ from trimfleet.runtime.tensors import Array
 
 
 @dataclass(frozen=True)
-class Weight:
+class WeightArg:
     """A constant, and the argument of the workload that takes it; none for foreign operators."""
 
     array: Array
@@ -98,7 +98,7 @@ class Program(ABC):
     def __init__(self, *, reduced: bool = False, direct: Container[n.Node] = ()) -> None:
         self._reduced, self._direct = reduced, direct
         self.calls: list[w.Workload] = []
-        self.weights: list[Weight] = []
+        self.weights: list[WeightArg] = []
         self.foreign: set[str] = set()
         self._stored: dict[n.Node, Stored] = {}
 
@@ -112,7 +112,9 @@ class Program(ABC):
     def _new_tensor(self, arg: w.Arg) -> Any: ...
 
     @abstractmethod
-    def _add_call(self, workload: w.Workload, args: Sequence[Stored | Weight], out: Stored) -> None:
+    def _add_call(
+        self, workload: w.Workload, args: Sequence[Stored | WeightArg], out: Stored
+    ) -> None:
         """`out` lies in a tensor from `_new_tensor`."""
 
     def _add_measured(self, node: n.Node, sizes: w.Ints) -> None:
@@ -134,7 +136,7 @@ class Program(ABC):
             elif isinstance(node.op, n.Table):
                 array, arg = _constant(node.op.array)
                 variable = msgspec.structs.replace(arg, constant=False)
-                self._stored[node] = Stored(Weight(array), array.shape, variable)
+                self._stored[node] = Stored(WeightArg(array), array.shape, variable)
             elif isinstance(node.op, n.Measured):
                 self._add_measured(node, node.op.sizes)
             else:
@@ -169,7 +171,7 @@ class Program(ABC):
 
     def _call(self, workload: w.Workload, sources: Sequence[Stored | Array], out: Stored) -> None:
         args = [
-            source if isinstance(source, Stored) else Weight(source, workload.digest, index)
+            source if isinstance(source, Stored) else WeightArg(source, workload.digest, index)
             for index, source in enumerate(sources)
         ]
         self.calls.append(workload)

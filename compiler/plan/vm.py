@@ -13,7 +13,7 @@ from trimfleet.compiler.graph.importer import symbol_for_tvm, weights_parameter
 from trimfleet.compiler.graph.legalising import LOOP_NESTS
 from trimfleet.compiler.loop_nests.default_schedule import scheduled
 from trimfleet.compiler.target import Target
-from trimfleet.core.manifest import GRAPH_ENTRY, PLAIN_ENTRY
+from trimfleet.core.manifest import GRAPH_ENTRY, MAIN_ENTRY
 
 
 def _can_be_captured(main: Any) -> bool:
@@ -37,13 +37,13 @@ def _with_graph_entry(module: Any) -> Any:
     The weights count as fixed and the inputs do not, so the kernels that read an input stay
     outside the graph and can take the caller's memory as it is.
     """
-    plain = module[PLAIN_ENTRY]
-    module[PLAIN_ENTRY] = plain.with_attr("num_input", len(plain.params) - 1)
+    main = module[MAIN_ENTRY]
+    module[MAIN_ENTRY] = main.with_attr("num_input", len(main.params) - 1)
     with tvm.transform.PassContext(config={"relax.backend.use_cuda_graph": True}):
         module = transform.RewriteCUDAGraph()(module)
-    replaying = relax.utils.copy_with_new_vars(module[PLAIN_ENTRY])
+    replaying = relax.utils.copy_with_new_vars(module[MAIN_ENTRY])
     module[GRAPH_ENTRY] = replaying.with_attr("global_symbol", GRAPH_ENTRY)
-    module[PLAIN_ENTRY] = plain
+    module[MAIN_ENTRY] = main
     return module
 
 
@@ -53,7 +53,7 @@ def _lowered(module: Any, target: Target) -> tuple[Any, bool]:
     for name, function in list(module.functions_items()):
         if isinstance(function, tirx.PrimFunc):
             module[name] = scheduled(function, target)
-    graph = target.gpu is not None and _can_be_captured(module[PLAIN_ENTRY])
+    graph = target.gpu is not None and _can_be_captured(module[MAIN_ENTRY])
     for lower in (
         transform.RemovePurityChecking(),
         transform.CallTIRRewrite(),
@@ -73,12 +73,12 @@ def _lowered(module: Any, target: Target) -> tuple[Any, bool]:
 def one_call_program(main: Any, entry: str) -> Any:
     """A program with the inputs and outputs of `main`, which runs a native model's whole plan.
 
-    Plain TVM runs such a model through it.
+    TVM alone runs such a model through it.
     """
     params = [relax.Var(f"input{number}", var.ty) for number, var in enumerate(main.params)]
     weights = weights_parameter()
     builder, types = relax.BlockBuilder(), result_types(main)
-    with builder.function(PLAIN_ENTRY, [*params, weights]):
+    with builder.function(MAIN_ENTRY, [*params, weights]):
         args = relax.Tuple([*params, builder.emit(weights[0])])
         found = builder.emit(relax.call_dps_packed(symbol_for_tvm(entry), args, types))
         builder.emit_func_output(found if len(types) > 1 else relax.Tuple([found]))

@@ -14,7 +14,7 @@ from trimfleet.compiler import workload as w
 from trimfleet.compiler.build import symbol_of
 from trimfleet.compiler.graph import nodes as n
 from trimfleet.compiler.graph.reader import identity, name_of
-from trimfleet.compiler.plan.program import Program, Stored, Weight
+from trimfleet.compiler.plan.program import Program, Stored, WeightArg
 
 # Smaller constants of foreign operators stay in the code, where TVM may need their values.
 # It cannot read back an empty one.
@@ -49,7 +49,7 @@ class VmProgram(Program):
         module["main"] = main.with_attr("global_symbol", "main")
         return relax.transform.Normalize()(module)
 
-    def _weight(self, weight: Weight, ty: Any) -> Any:
+    def _weight(self, weight: WeightArg, ty: Any) -> Any:
         self.weights.append(weight)
         self._weight_vars.append(relax.Var("w", ty))
         return self._weight_vars[-1]
@@ -61,7 +61,9 @@ class VmProgram(Program):
     def _new_tensor(self, arg: w.Arg) -> Any:
         return relax.Var("v", relax.TensorType(arg.shape, arg.dtype))
 
-    def _add_call(self, workload: w.Workload, args: Sequence[Stored | Weight], out: Stored) -> None:
+    def _add_call(
+        self, workload: w.Workload, args: Sequence[Stored | WeightArg], out: Stored
+    ) -> None:
         tensors = [
             arg.tensor if isinstance(arg, Stored) else self._weight(arg, relax.AnyType())
             for arg in args
@@ -76,7 +78,7 @@ class VmProgram(Program):
         if isinstance(value, np.ndarray):
             if 0 < value.size < _MIN_LIFTED_ELEMENTS:
                 return relax.const(value.copy(), str(value.dtype))
-            return self._weight(Weight(value), relax.TensorType(value.shape, str(value.dtype)))
+            return self._weight(WeightArg(value), relax.TensorType(value.shape, str(value.dtype)))
         if value not in self._relax:
             stored, shape = self._stored[value], n.shape_of(value)
             if not stored.is_whole:

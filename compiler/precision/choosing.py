@@ -11,11 +11,11 @@ from msgspec.structs import replace
 
 from trimfleet.compiler.check.bfloat16 import write_bfloat16
 from trimfleet.compiler.graph.draft import Draft
-from trimfleet.compiler.partition.graph import Graph
+from trimfleet.compiler.partition.graph import OnnxGraph
 from trimfleet.compiler.precision.accuracy import Feed, error_of, is_float, squares_of
 from trimfleet.compiler.precision.layers import layer_nodes, layers_of
 from trimfleet.compiler.precision.quantising import Quantiser, Ranges, ranges_of
-from trimfleet.compiler.precision.running import Runner
+from trimfleet.compiler.precision.running import DraftRunner
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.precision import Narrowing, Offer, Precision
 from trimfleet.runtime.tensors import Array
@@ -48,7 +48,7 @@ class _Simulation:
         ranges: Ranges,
         blobs: Path,
     ) -> None:
-        self._model, self._max_error, self._runner = model, max_error, Runner(model, blobs)
+        self._model, self._max_error, self._runner = model, max_error, DraftRunner(model, blobs)
         self._quantiser = Quantiser(model, ranges, blobs, unsigned=True)
         self._calibrating, self._held_out = calibrating or held_out, held_out
         self._expected = list(map(self._open(Narrowing()), held_out))
@@ -63,7 +63,9 @@ class _Simulation:
         """The values that a float output depends on. No error would show of any other layer."""
         outputs = zip(self._model.graph.output, self._expected[0], strict=True)
         floats = [output.name for output, value in outputs if is_float(value)]
-        return {name for node in Graph(self._model).needed(floats, (), ()) for name in node.output}
+        return {
+            name for node in OnnxGraph(self._model).needed(floats, (), ()) for name in node.output
+        }
 
     def _open(self, narrowing: Narrowing) -> Callable[[Feed], list[Array]]:
         draft = Draft(self._model)

@@ -15,7 +15,7 @@ from trimfleet.compiler.graph import source, weights
 from trimfleet.compiler.graph.draft import Draft
 from trimfleet.compiler.precision.accuracy import Feed
 from trimfleet.compiler.precision.layers import layer_nodes
-from trimfleet.compiler.precision.running import Runner
+from trimfleet.compiler.precision.running import DraftRunner
 from trimfleet.runtime.tensors import Array
 
 Ranges = Mapping[str, tuple[float, float]]
@@ -46,12 +46,12 @@ def ranges_of(
     # The calibrator wants its model and weights in one folder, and would take every core. So it
     # gets a model without weights, whose inputs are the real model's tensors.
     run, keys = (
-        Runner(model, blobs).open(Draft(model), tensors),
+        DraftRunner(model, blobs).open(Draft(model), tensors),
         [f"t{n}" for n in range(len(tensors))],
     )
-    plain, augmented = scratch / "observer.onnx", scratch / "augmented.onnx"
-    onnx.save(_observer(keys), plain)
-    calibrator = MinMaxCalibrater(plain, augmented_model_path=str(augmented))
+    observer, augmented = scratch / "observer.onnx", scratch / "augmented.onnx"
+    onnx.save(_observer(keys), observer)
+    calibrator = MinMaxCalibrater(observer, augmented_model_path=str(augmented))
     calibrator.augment_graph()
     calibrator.infer_session = source.cpu_session(str(augmented), blobs)
     seen = (dict(zip(keys, run(feed), strict=True)) for feed in samples)

@@ -16,7 +16,7 @@ from trimfleet.runtime.tensors import Array
 _LARGE = 1024
 
 
-class Runner:
+class DraftRunner:
     """Large weights enter a session as inputs, so it opens quickly and holds no copy of them."""
 
     def __init__(self, model: onnx.ModelProto, blobs: Path) -> None:

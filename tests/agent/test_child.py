@@ -16,7 +16,7 @@ from trimfleet.agent.devices import discover_cpu
 from trimfleet.agent.workers import steps
 from trimfleet.agent.workers.child import Child
 from trimfleet.agent.workers.client import Workers
-from trimfleet.agent.workers.runner import Runner
+from trimfleet.agent.workers.resident import ResidentChild
 from trimfleet.core.trial import Limits
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
@@ -33,7 +33,7 @@ pwd.getpwuid = {}.__getitem__
 """
 
 
-@pytest.mark.parametrize("kind", [Child, Runner])
+@pytest.mark.parametrize("kind", [Child, ResidentChild])
 @pytest.mark.parametrize("refused", [(os, "pipe"), (os, "fork"), (psutil, "Process")])
 def test_a_child_that_cannot_start_leaves_nothing_behind(tmp_path, monkeypatch, kind, refused):
     def refuse(*_):

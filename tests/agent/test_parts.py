@@ -5,10 +5,10 @@ import psutil
 import pytest
 
 from trimfleet.agent.devices import discover_cpu
-from trimfleet.agent.neighbours import Courtesy
+from trimfleet.agent.neighbours import BackOff
 from trimfleet.agent.workers import steps, timing
 from trimfleet.agent.workers.child import Child
-from trimfleet.agent.workers.runner import Runner
+from trimfleet.agent.workers.resident import ResidentChild
 from trimfleet.core.system import locks
 from trimfleet.core.system.locks import CoreLock
 from trimfleet.core.trial import Limits
@@ -48,7 +48,7 @@ def test_turns_alternate_their_order():
 
 
 @pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
-@pytest.mark.parametrize("kind", [Child, Runner])
+@pytest.mark.parametrize("kind", [Child, ResidentChild])
 @pytest.mark.parametrize(
     "refused",
     ["trimfleet.agent.workers.child._memory_file", "os.pipe", "os.fork", "psutil.Process"],
@@ -69,7 +69,7 @@ def test_a_child_that_cannot_start_leaves_nothing_behind(tmp_path, monkeypatch, 
 
 
 def test_courtesy_ignores_a_blip_and_returns_only_once_it_is_quiet():
-    courtesy, states = Courtesy(), []
+    courtesy, states = BackOff(), []
     for load in (1, 0, 1, 1, 0.3, 0, 0, 0):
         courtesy.see(load)
         states.append(int(courtesy.backed_off))

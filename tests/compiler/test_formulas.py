@@ -15,7 +15,7 @@ from trimfleet.compiler.graph.converters.size_arithmetic import greater, lesser
 from trimfleet.compiler.graph.strided import Strided, broadcast_shapes
 from trimfleet.compiler.live import formulas as f
 from trimfleet.compiler.live.size_tensors import Measures, SizeTensor
-from trimfleet.compiler.live.sizing import Sizing, Steps
+from trimfleet.compiler.live.sizing import Sizing, StepWriter
 from trimfleet.compiler.workload import dense_strides
 from trimfleet.core.ranges import Axis
 
@@ -69,7 +69,7 @@ def test_a_comparison_is_settled_only_if_it_holds_at_every_size(examples):
 
 
 def test_a_plans_steps_give_the_same_values(examples):
-    steps = Steps(len(SYMBOLS))
+    steps = StepWriter(len(SYMBOLS))
     places = [steps(x) for x, _ in examples]
     row = steps.in_a_row([x for x, _ in examples])
     sizing = Sizing(tuple(steps.steps), (), 0, (), 0, ())

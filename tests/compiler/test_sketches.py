@@ -1,4 +1,4 @@
-"""For random shapes, layouts and knobs, every sketch equals the plain implementation."""
+"""For random shapes, layouts and knobs, every sketch equals the reference implementation."""
 
 import dataclasses
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from trimfleet.agent.devices import discover_cpu
-from trimfleet.agent.workers.rigs import addresses_of, kernel_in
+from trimfleet.agent.workers.harness import addresses_of, kernel_in
 from trimfleet.compiler.build import build_kernel, packings_of, symbol_of
 from trimfleet.compiler.check.reference import POISON, poisoned
 from trimfleet.compiler.linking import Linker

@@ -12,7 +12,7 @@ import numpy as np
 
 from support import programs
 from support.kernels import TARGET, fenced, packed
-from trimfleet.agent.workers.rigs import addresses_of, kernel_of
+from trimfleet.agent.workers.harness import addresses_of, kernel_of
 from trimfleet.compiler import workload as w
 from trimfleet.compiler.build import build_kernel, packings_of, symbol_of
 from trimfleet.compiler.check.reference import poisoned, reference

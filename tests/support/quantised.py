@@ -8,7 +8,7 @@ from onnxruntime import quantization
 
 from support import models
 from support.kernels import link_model
-from trimfleet.agent.workers.narrow import check_quantised
+from trimfleet.agent.workers.narrow_checks import check_quantised
 from trimfleet.core.manifest import WHOLE
 
 CNN = """cnn (float[1,3,20,20] x) => (float[1,10] y) {

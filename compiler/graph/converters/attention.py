@@ -95,7 +95,7 @@ def _attended(call: Call, query: Any, key: Any, value: Any, *, mask: Any, bias: 
     return op.reshape(by_place, (batch, queries, -1))
 
 
-def _require_plain(call: Call, past: Sequence[int]) -> None:
+def _require_supported(call: Call, past: Sequence[int]) -> None:
     if any(call[index] is not None for index in past):
         raise UnsupportedError("with past state")
     if call.outputs > 1:
@@ -108,7 +108,7 @@ def _require_plain(call: Call, past: Sequence[int]) -> None:
 
 
 def _attention(call: Call) -> Any:
-    _require_plain(call, past=(4, 6))
+    _require_supported(call, past=(4, 6))
     packed, mask = op.matmul(call[0], call[1]), call[3]
     packed = call.builder.emit(packed if call[2] is None else op.add(packed, call[2]))
     sizes = call.attrs.get("qkv_hidden_sizes", [call.shape(1)[1] // 3] * 3)
@@ -119,7 +119,7 @@ def _attention(call: Call) -> Any:
 
 
 def _multi_head_attention(call: Call) -> Any:
-    _require_plain(call, past=range(6, len(call.inputs)))
+    _require_supported(call, past=range(6, len(call.inputs)))
     if call[1] is None or call[2] is None:
         raise UnsupportedError("with packed inputs")
     # Keys and values with four axes are split by head already, and take no bias.

@@ -163,7 +163,7 @@ def _unless_zero(call: Call, wanted: Extent, own: Extent) -> Extent:
     exact = wanted + (1 - lesser(wanted, 1)) * own
     if not sizes_of(call).agree(exact, wanted):
         return exact
-    sizes_of(call).require(exact, wanted)  # With the plain formula, the result can be a view.
+    sizes_of(call).require(exact, wanted)  # With the simple formula, the result can be a view.
     return wanted
 
 

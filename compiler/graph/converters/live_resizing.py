@@ -16,7 +16,7 @@ from tvm import te, tirx
 from trimfleet.compiler.graph.converters import data_dependent, resizing
 from trimfleet.compiler.graph.converters.base import Call, Converter, UnsupportedError
 from trimfleet.compiler.graph.converters.live import part_of, sizes_of
-from trimfleet.compiler.graph.converters.resizing import Axis
+from trimfleet.compiler.graph.converters.resizing import ResizedAxis
 from trimfleet.compiler.graph.dimensions import dimensions
 from trimfleet.compiler.live.formulas import Extent, high, is_live, low
 
@@ -62,7 +62,7 @@ def _may_be_a_copy(old: Sequence[Extent], scales: Sequence[float]) -> bool:
     return all(keeps(*each, 1) for each in scaled) and any(keeps(*each, 2) for each in scaled)
 
 
-def _axes(call: Call) -> list[Axis]:
+def _axes(call: Call) -> list[ResizedAxis]:
     """Only those that change."""
     shape = sizes_of(call).shape_of(call[0])
     indices = [axis % len(shape) for axis in call.attrs.get("axes", range(len(shape)))]
@@ -77,10 +77,10 @@ def _axes(call: Call) -> list[Axis]:
         scales = list(map(_ratio, old, new))
     else:
         raise UnsupportedError("that keeps the aspect ratio, on a size that varies")
-    return [axis for axis in map(Axis, indices, old, new, scales) if axis.scale != 1]
+    return [axis for axis in map(ResizedAxis, indices, old, new, scales) if axis.scale != 1]
 
 
-def _has_constant_tables(call: Call, axis: Axis) -> bool:
+def _has_constant_tables(call: Call, axis: ResizedAxis) -> bool:
     transform = resizing.transform_of(call)
     if transform == "pytorch_half_pixel" and axis.scale < 1 and low(axis.new) <= 1:
         return False  # A single output takes the first pixel.
@@ -88,12 +88,12 @@ def _has_constant_tables(call: Call, axis: Axis) -> bool:
     return is_local and axis.scale != _FROM_SIZES and high(axis.new) <= _MOST_TABLE_ROWS
 
 
-def _constant_tables(call: Call, axis: Axis) -> list[Any]:
+def _constant_tables(call: Call, axis: ResizedAxis) -> list[Any]:
     largest = replace(axis, old=high(axis.old), new=max(2, high(axis.new)))
     return [part_of(call, table, 0, 0, axis.new) for table in resizing.tables_of(call, largest)]
 
 
-def _source(transform: str, axis: Axis, index: Any, sizes: Any) -> Any:
+def _source(transform: str, axis: ResizedAxis, index: Any, sizes: Any) -> Any:
     """Where an output lies in the input, in float32. `sizes` holds the old one and the new."""
     at, old, new = (x.astype("float32") for x in (index, sizes[0], sizes[1]))
     scale = new / old if axis.scale == _FROM_SIZES else tirx.const(axis.scale, "float32")
@@ -110,7 +110,7 @@ def _source(transform: str, axis: Axis, index: Any, sizes: Any) -> Any:
     raise UnsupportedError(f"in the mode {transform}, on a size that varies")
 
 
-def _computed_tables(call: Call, axis: Axis) -> list[Any]:
+def _computed_tables(call: Call, axis: ResizedAxis) -> list[Any]:
     mode, transform = call.text("mode", "nearest"), resizing.transform_of(call)
     if mode == "cubic" or call.attrs.get("antialias"):
         raise UnsupportedError("that is cubic or has antialias, with places that vary")
@@ -137,7 +137,7 @@ def _computed_tables(call: Call, axis: Axis) -> list[Any]:
     return [table(lambda source, tap: te.floor(source).astype("int64") + tap, 2), table(weight, 2)]
 
 
-def _tables(call: Call, axis: Axis) -> list[Any]:
+def _tables(call: Call, axis: ResizedAxis) -> list[Any]:
     if not is_live(axis.old, axis.new):
         return resizing.tables_of(call, axis)
     if call.attrs.get("exclude_outside"):

@@ -34,7 +34,7 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
 
 
 @dataclass(frozen=True)
-class Axis:
+class ResizedAxis:
     index: int
     old: int
     new: int
@@ -47,7 +47,7 @@ def given_scales(call: Call) -> Array | None:
     return None if scales is None else np.asarray(scales, np.float32)
 
 
-def _axes(call: Call) -> list[Axis]:
+def _axes(call: Call) -> list[ResizedAxis]:
     """Only those that change."""
     shape, scales = call.shape(), given_scales(call)
     indices = [axis % len(shape) for axis in call.attrs.get("axes", range(len(shape)))]
@@ -62,11 +62,11 @@ def _axes(call: Call) -> list[Axis]:
         if (policy := call.text("keep_aspect_ratio_policy", "stretch")) != "stretch":
             scales[:] = scales.min() if policy == "not_larger" else scales.max()
             new = np.floor(old * scales + 0.5)
-    axes = map(Axis, indices, map(int, old), map(int, new), map(float, scales), regions)
+    axes = map(ResizedAxis, indices, map(int, old), map(int, new), map(float, scales), regions)
     return [axis for axis in axes if axis.scale != 1 or axis.region != (0, 1)]
 
 
-def _sources(transform: str, axis: Axis) -> Array:
+def _sources(transform: str, axis: ResizedAxis) -> Array:
     """Where each output lies in the input. In float32, so that ties fall as ONNX Runtime's do."""
     at, last = np.arange(axis.new, dtype=np.float32), axis.old - 1
     centres: Array = (at + 0.5) / axis.scale - 0.5
@@ -91,7 +91,7 @@ def _sources(transform: str, axis: Axis) -> Array:
     raise UnsupportedError(f"with {_TRANSFORM} {transform}")
 
 
-def _taps(call: Call, axis: Axis, sources: Array) -> tuple[Array, Array]:
+def _taps(call: Call, axis: ResizedAxis, sources: Array) -> tuple[Array, Array]:
     """The pixels that each output weighs, and their weights."""
     cubic = call.text("mode", "") == "cubic"
     squeeze = min(1, axis.scale) if call.attrs.get("antialias") else 1
@@ -114,12 +114,12 @@ def transform_of(call: Call) -> str:
     return call.text(_TRANSFORM, "half_pixel" if call.opset >= 11 else "asymmetric")
 
 
-def rounding_of(call: Call, axis: Axis) -> str:
+def rounding_of(call: Call, axis: ResizedAxis) -> str:
     legacy = "ceil" if axis.scale < 1 else "floor"
     return call.text("nearest_mode", "round_prefer_floor" if call.opset > 10 else legacy)
 
 
-def tables_of(call: Call, axis: Axis) -> list[Any]:
+def tables_of(call: Call, axis: ResizedAxis) -> list[Any]:
     """The pixels that each output reads and, unless that is only the nearest, their weights."""
     sources = _sources(transform_of(call), axis)
     if call.text("mode", "nearest") == "nearest":
@@ -145,7 +145,7 @@ def _resample(x: Any, pixels: Any, weights: Any, axis: int, *, clips: bool) -> A
     return te.compute(shape, element, "resample")
 
 
-def looked_up(call: Call, x: Any, axis: Axis, pixels: Any, weights: Any = None) -> Any:
+def looked_up(call: Call, x: Any, axis: ResizedAxis, pixels: Any, weights: Any = None) -> Any:
     """`x`, resized along one axis. Where its size is live, the pixels may lie outside it."""
     if weights is None:
         return call.builder.emit(relax.op.take(x, pixels, axis.index, "clip"))

@@ -120,7 +120,8 @@ def on_sizes(name: str, call: Call, sizes: LiveSizes, fold: Fold) -> list[Any] |
     if name in _MOVING:
         return _moved(name, call, sizes, fold)
     if name == "ReduceProd" and len(sizes.shape_of(call[0])) == 1:
-        product = np.full([1] * call.attrs.get("keepdims", 1), math.prod(sizes.extents(call[0])))
+        shape = (1,) if call.attrs.get("keepdims", 1) else ()
+        product = np.full(shape, math.prod(sizes.extents(call[0])))
         return [sizes.holding(product, dtype_of(call[0]))]
     dtype = _type_of_result(name, call)
     is_exact = name in _COMPARISONS or dtype in _WIDE_TYPES

@@ -128,10 +128,12 @@ class Sizes:
         """The same tensor, with a new symbol for each size that is a formula or has no name."""
         ty = tensor.ty
         sizes = list(ty.shape.values) if isinstance(ty.shape, relax.ShapeExpr) else [None] * ty.ndim
-        plain = [n is not None and is_length(n) for n in sizes]
-        if all(plain):
+        is_named = [n is not None and is_length(n) for n in sizes]
+        if all(is_named):
             return tensor
-        shape = [n if ok else tirx.Var("size", "int64") for n, ok in zip(sizes, plain, strict=True)]
+        shape = [
+            n if ok else tirx.Var("size", "int64") for n, ok in zip(sizes, is_named, strict=True)
+        ]
         return self._builder.match_cast(tensor, relax.TensorType(shape, ty.dtype))
 
     def tensor(self, sizes: Sequence[Size]) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from trimfleet.agent.workers.rigs import addresses_of, kernel_of
+from trimfleet.agent.workers.harness import addresses_of, kernel_of
 from trimfleet.compiler.check.checking import Check
 from trimfleet.compiler.check.layers import check_layers
 from trimfleet.compiler.check.runtimes import Run

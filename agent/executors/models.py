@@ -11,9 +11,9 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from trimfleet.agent.benches.bench import Bench, Bill, StepFailedError, failing_as, lenient
-from trimfleet.agent.benches.candidates import build
 from trimfleet.agent.cache import DamageError, Hold
+from trimfleet.agent.executors.candidates import build
+from trimfleet.agent.executors.executor import Bill, Executor, StepFailedError, failing_as, lenient
 from trimfleet.agent.workers import steps
 from trimfleet.agent.workers.steps import Built
 from trimfleet.core.cost import EnergySource, Objective
@@ -61,19 +61,21 @@ class EvaluateCall(AnalyzeCall, frozen=True):
     assess: bool = False
 
 
-def _gpu(bench: Bench, call: AnalyzeCall) -> Gpu | None:
+def _gpu(executor: Executor, call: AnalyzeCall) -> Gpu | None:
     """The device's own, or an absent one of the architecture that was asked for."""
-    if bench.device.gpu or parse_target(call.options.target) == "cpu":
-        return bench.device.gpu
+    if executor.device.gpu or parse_target(call.options.target) == "cpu":
+        return executor.device.gpu
     if not call.options.arch:
-        raise BadInputError(f"{bench.device.id} is no GPU. Name an architecture, as in cuda:sm_90.")
+        raise BadInputError(
+            f"{executor.device.id} is no GPU. Name an architecture, as in cuda:sm_90."
+        )
     return absent_gpu(call.options.arch)
 
 
-def _lowering_key(bench: Bench, call: AnalyzeCall) -> tuple[object, ...]:
+def _lowering_key(executor: Executor, call: AnalyzeCall) -> tuple[object, ...]:
     """What the lowered model depends on."""
-    gpu, reduced = _gpu(bench, call), call.options.reduced_precision
-    made_for = (bench.device.cpu.isa, gpu and gpu.arch, bench.compiler(gpu))
+    gpu, reduced = _gpu(executor, call), call.options.reduced_precision
+    made_for = (executor.device.cpu.isa, gpu and gpu.arch, executor.compiler(gpu))
     return call.source, reduced, call.options.space, call.left_out, call.narrowing, made_for
 
 
@@ -93,22 +95,22 @@ def limits_for(files: Iterable[str | Path], trial: Limits) -> Limits:
     return Limits(_MODEL_TIMEOUTS * trial.timeout_s, memory_bytes)
 
 
-async def analyze(bench: Bench, call: AnalyzeCall, bill: Bill) -> Analysis:
-    return await bench.cache.use(lambda hold: _analyze(bench, hold, call, bill))
+async def analyze(executor: Executor, call: AnalyzeCall, bill: Bill) -> Analysis:
+    return await executor.cache.use(lambda hold: _analyze(executor, hold, call, bill))
 
 
-async def _analyze(bench: Bench, hold: Hold, call: AnalyzeCall, bill: Bill) -> Analysis:
-    key = _lowering_key(bench, call)
+async def _analyze(executor: Executor, hold: Hold, call: AnalyzeCall, bill: Bill) -> Analysis:
+    key = _lowering_key(executor, call)
     model, lowered = hold.blob(call.source.blob), hold.entry("lowered", *key)
     step = (steps.Narrow if call.offers else steps.Lower)(
-        cpu=bench.device.cpu,
-        extensions=bench.device.extensions,
-        gpu=_gpu(bench, call),
-        threads=bench.threads(call.threads),
+        cpu=executor.device.cpu,
+        extensions=executor.device.extensions,
+        gpu=_gpu(executor, call),
+        threads=executor.threads(call.threads),
         model=str(model),
         shapes=call.source.shapes,
         options=call.options,
-        max_nodes=bench.config.max_nodes,
+        max_nodes=executor.config.max_nodes,
         lowered="" if call.offers else str(lowered),
         weights=_weights(hold, call.source),
         sample=call.source.sample and str(hold.blob(call.source.sample)),
@@ -120,7 +122,7 @@ async def _analyze(bench: Bench, hold: Hold, call: AnalyzeCall, bill: Bill) -> A
         usual=call.source.usual,
     )
     limits = limits_for([model, *step.weights, *filter(None, [step.calibration])], call.limits)
-    perform = functools.partial(bench.perform, step, limits, bill, Analysis)
+    perform = functools.partial(executor.perform, step, limits, bill, Analysis)
     if call.offers:
         with failing_as("choosing the narrow layers failed"):
             return await perform()
@@ -133,21 +135,21 @@ async def _analyze(bench: Bench, hold: Hold, call: AnalyzeCall, bill: Bill) -> A
 
 
 async def _imported(
-    bench: Bench, hold: Hold, call: AnalyzeCall, bill: Bill
+    executor: Executor, hold: Hold, call: AnalyzeCall, bill: Bill
 ) -> tuple[Path, dict[str, bytes]]:
     """The lowered model's folder, and its definitions by workload. Imports it again if need be."""
-    key = _lowering_key(bench, call)
+    key = _lowering_key(executor, call)
     lowered = hold.entry("lowered", *key)
     cached = seals.read_sealed(hold.entry("definitions", *key))
     is_sound = await asyncio.to_thread(seals.is_sound, lowered)
     if cached and is_sound:
         return lowered, msgspec.json.decode(cached, type=dict[str, bytes])
-    analysis = await _analyze(bench, hold, call, bill)
+    analysis = await _analyze(executor, hold, call, bill)
     return lowered, {task.workload: task.definition for task in analysis.tasks}
 
 
 async def _build_all(
-    bench: Bench,
+    executor: Executor,
     hold: Hold,
     call: EvaluateCall,
     definitions: Mapping[str, bytes],
@@ -156,9 +158,13 @@ async def _build_all(
 ) -> tuple[Built, ...]:
     if sorted(c.workload for c in selection.candidates) != sorted(definitions):
         raise BadInputError("a selection needs exactly one candidate for each of the tasks")
-    threads, limits, gpu = bench.threads(call.threads), lenient(call.limits), _gpu(bench, call)
+    threads, limits, gpu = (
+        executor.threads(call.threads),
+        lenient(call.limits),
+        _gpu(executor, call),
+    )
     builds = (
-        build(bench, hold, definitions[c.workload], c, threads, limits, bill, gpu=gpu)
+        build(executor, hold, definitions[c.workload], c, threads, limits, bill, gpu=gpu)
         for c in selection.candidates
     )
     results = await asyncio.gather(*builds, return_exceptions=True)
@@ -169,12 +175,12 @@ async def _build_all(
 
 
 async def _least_energy(
-    bench: Bench, step: steps.Evaluate, call: EvaluateCall, limits: Limits, bill: Bill
+    executor: Executor, step: steps.Evaluate, call: EvaluateCall, limits: Limits, bill: Bill
 ) -> int:
     """The child cannot see the meters, so it runs each selection and the choice is made here."""
-    race = replace(step, deliver_to="", window_s=bench.accountant.window_s)
-    raced = await bench.perform(race, limits, bill, steps.Evaluated)
-    figures = await bench.per_run(raced.windows)
+    race = replace(step, deliver_to="", window_s=executor.accountant.window_s)
+    raced = await executor.perform(race, limits, bill, steps.Evaluated)
+    figures = await executor.per_run(raced.windows)
     scores = [
         (joules or math.inf) * (seconds if call.objective is Objective.EDP else 1)
         for seconds, joules in figures
@@ -183,13 +189,13 @@ async def _least_energy(
 
 
 async def energy_mj_of(
-    bench: Bench, windows: list[list[steps.Window]]
+    executor: Executor, windows: list[list[steps.RunWindow]]
 ) -> tuple[float | None, EnergySource]:
-    joules = (await bench.per_run(windows))[0][1] if windows else None
-    return (1e3 * joules, bench.accountant.source) if joules else (None, EnergySource.ABSENT)
+    joules = (await executor.per_run(windows))[0][1] if windows else None
+    return (1e3 * joules, executor.accountant.source) if joules else (None, EnergySource.ABSENT)
 
 
-async def _adopt(bench: Bench, folder: Path) -> dict[str, str]:
+async def _adopt(executor: Executor, folder: Path) -> dict[str, str]:
     """Makes blobs of a delivered model's files, and returns their digests by name."""
     files = await asyncio.to_thread(
         lambda: {f.name: digest_of(f) for f in sorted(folder.iterdir())}
@@ -197,36 +203,37 @@ async def _adopt(bench: Bench, folder: Path) -> dict[str, str]:
     if not seals.is_sealed_as(folder, seals.digest_of_listing(files)):
         raise DamageError
     for name, digest in files.items():
-        bench.cache.await_call(digest)
-        bench.cache.blobs.adopt(folder / name, digest)
+        executor.cache.await_call(digest)
+        executor.cache.blobs.adopt(folder / name, digest)
     return files
 
 
-async def evaluate(bench: Bench, call: EvaluateCall, bill: Bill) -> Evaluation:
+async def evaluate(executor: Executor, call: EvaluateCall, bill: Bill) -> Evaluation:
     if not 1 <= len(call.selections) <= _MAX_SELECTIONS:
         raise BadInputError(f"give from 1 to {_MAX_SELECTIONS} selections")
-    return await bench.cache.use(lambda hold: _evaluate(bench, hold, call, bill))
+    return await executor.cache.use(lambda hold: _evaluate(executor, hold, call, bill))
 
 
-async def _evaluate(bench: Bench, hold: Hold, call: EvaluateCall, bill: Bill) -> Evaluation:
-    threads, model = bench.threads(call.threads), hold.blob(call.source.blob)
+async def _evaluate(executor: Executor, hold: Hold, call: EvaluateCall, bill: Bill) -> Evaluation:
+    threads, model = executor.threads(call.threads), hold.blob(call.source.blob)
     weights = _weights(hold, call.source)
     # Inside a folder that goes with the call, so that a child that outlasts it delivers nothing.
-    scratch = tempfile.TemporaryDirectory(dir=bench.cache.scratch, ignore_cleanup_errors=True)
+    scratch = tempfile.TemporaryDirectory(dir=executor.cache.scratch, ignore_cleanup_errors=True)
     out = Path(scratch.name, "model")
     try:
-        lowered, definitions = await _imported(bench, hold, call, bill)
+        lowered, definitions = await _imported(executor, hold, call, bill)
         built = [
-            await _build_all(bench, hold, call, definitions, each, bill) for each in call.selections
+            await _build_all(executor, hold, call, definitions, each, bill)
+            for each in call.selections
         ]
         # The child seals and verifies the files in this one, since it adds to them.
         prepared = hold.entry("prepared", call.source)
         prepared.mkdir(exist_ok=True)
-        gpu, device_class = _gpu(bench, call), bench.device.device_class(threads)
-        if absent := gpu != bench.device.gpu and gpu:
-            device_class = gpu_class(absent, bench.compiler(absent))
+        gpu, device_class = _gpu(executor, call), executor.device.device_class(threads)
+        if absent := gpu != executor.device.gpu and gpu:
+            device_class = gpu_class(absent, executor.compiler(absent))
         step = (steps.Assemble if absent else steps.Evaluate)(
-            cpu=bench.device.cpu,
+            cpu=executor.device.cpu,
             gpu=gpu,
             threads=threads,
             model=str(model),
@@ -235,21 +242,21 @@ async def _evaluate(bench: Bench, hold: Hold, call: EvaluateCall, bill: Bill) ->
             device_class=device_class,
             selections=tuple(built),
             deliver_to=str(out) if call.deliver else "",
-            window_s=bench.accountant.window_s if call.deliver else 0.0,
+            window_s=executor.accountant.window_s if call.deliver else 0.0,
             weights=weights,
             assess=call.assess and not call.deliver,
         )
         limits, first = limits_for([model, *step.weights], call.limits), 0
-        if len(built) > 1 and bench.meters(call.objective):
-            first = await _least_energy(bench, step, call, limits, bill)
+        if len(built) > 1 and executor.meters(call.objective):
+            first = await _least_energy(executor, step, call, limits, bill)
             step = replace(step, selections=(built[first],))
-        done = await bench.perform(step, limits, bill, steps.Evaluated)
+        done = await executor.perform(step, limits, bill, steps.Evaluated)
         while done.placement:
             first += done.evaluation.chosen
             step = replace(step, selections=(built[first],), placement=done.placement)
-            done = await bench.perform(step, limits, bill, steps.Evaluated)
-        files = await _adopt(bench, out) if call.deliver else {}
-        energy_mj, source = await energy_mj_of(bench, done.windows)
+            done = await executor.perform(step, limits, bill, steps.Evaluated)
+        files = await _adopt(executor, out) if call.deliver else {}
+        energy_mj, source = await energy_mj_of(executor, done.windows)
         chosen = first + done.evaluation.chosen
         return replace(
             done.evaluation, chosen=chosen, files=files, energy_mj=energy_mj, energy_source=source
@@ -262,17 +269,22 @@ async def _evaluate(bench: Bench, hold: Hold, call: EvaluateCall, bill: Bill) ->
 
 
 async def exercise(
-    bench: Bench, files: Mapping[str, str], threads: int, sizes: dict[str, int], *, profile: bool
+    executor: Executor,
+    files: Mapping[str, str],
+    threads: int,
+    sizes: dict[str, int],
+    *,
+    profile: bool,
 ) -> Performance:
-    return await bench.cache.use(
-        lambda hold: _exercise(bench, located(hold, files), threads, sizes, profile=profile)
+    return await executor.cache.use(
+        lambda hold: _exercise(executor, located(hold, files), threads, sizes, profile=profile)
     )
 
 
 async def _exercise(
-    bench: Bench, paths: dict[str, str], threads: int, sizes: dict[str, int], *, profile: bool
+    executor: Executor, paths: dict[str, str], threads: int, sizes: dict[str, int], *, profile: bool
 ) -> Performance:
-    threads, device = bench.threads(threads), bench.device
+    threads, device = executor.threads(threads), executor.device
     bill: Bill = []
     limits, profiled = (
         limits_for(paths.values(), Limits()),
@@ -280,24 +292,24 @@ async def _exercise(
     )
     with failing_as("the model does not run"):
         step = steps.Exercise(device.cpu, threads, paths, sizes, gpu=device.gpu)
-        done = await bench.perform(step, limits, bill, steps.Exercised)
+        done = await executor.perform(step, limits, bill, steps.Exercised)
         if profile:
             step = steps.Profile(
                 device.cpu, threads, paths, sizes, gpu=device.gpu, extensions=device.extensions
             )
-            profiled = await bench.perform(step, limits, bill, steps.Profiled)
-    await bench.settle(bill)
-    energy_mj, source = await energy_mj_of(bench, [[done.window]])
+            profiled = await executor.perform(step, limits, bill, steps.Profiled)
+    await executor.settle(bill)
+    energy_mj, source = await energy_mj_of(executor, [[done.window]])
     estimated = source is EnergySource.ESTIMATED and not device.gpu
     return Performance(
-        agent=bench.config.own_name(),
+        agent=executor.config.own_name(),
         device_class=device.device_class(threads),
         latency_ms=done.latency_ms,
         p99_ms=done.p99_ms,
         per_second=done.window.runs / (done.window.ended - done.window.began),
         energy_mj=energy_mj,
         energy_source=source,
-        energy_note="from watts_per_core" if estimated else bench.accountant.note,
+        energy_note="from watts_per_core" if estimated else executor.accountant.note,
         kernels=profiled.kernels,
         roofline=profiled.roofline,
         sizes=done.sizes,

@@ -68,7 +68,7 @@ def addresses_of(arrays: Sequence[Array]) -> Any:
     return (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
 
 
-class CpuRig:
+class CpuHarness:
     def __init__(
         self, workload: Workload, inputs: Sequence[Array], target: Target, footprint_bytes: int
     ) -> None:
@@ -115,7 +115,7 @@ class CpuRig:
         return functools.partial(self._run, kernel, arguments)
 
     def _run(self, kernel: Callable[[Any], None], arguments: Iterator[Any]) -> None:
-        """A method, so that a call keeps the rig's arrays alive."""
+        """A method, so that a call keeps the harness's arrays alive."""
         kernel(next(arguments))
 
     def calls(self, kernels: Sequence[Built]) -> list[timing.Call]:
@@ -130,7 +130,7 @@ class CpuRig:
         return self._out
 
 
-class GpuRig:
+class GpuHarness:
     def __init__(self, workload: Workload, inputs: Sequence[Array], target: Target) -> None:
         sandbox.forbid_processes()
         self._workload, self._inputs, self._target = workload, inputs, target
@@ -156,9 +156,9 @@ class GpuRig:
         return np.asarray(self._out.numpy())
 
 
-def rig_for(
+def harness_for(
     workload: Workload, inputs: Sequence[Array], target: Target, footprint_bytes: int = 0
-) -> CpuRig | GpuRig:
+) -> CpuHarness | GpuHarness:
     if target.gpu:
-        return GpuRig(workload, inputs, target)
-    return CpuRig(workload, inputs, target, footprint_bytes)
+        return GpuHarness(workload, inputs, target)
+    return CpuHarness(workload, inputs, target, footprint_bytes)

@@ -1,4 +1,4 @@
-"""One device, as a place where the workers perform steps and where those are paid for."""
+"""Has the workers perform steps on one device, and works out what the steps cost."""
 
 import contextlib
 import errno
@@ -15,7 +15,7 @@ from trimfleet.agent.devices import gpu_compiler
 from trimfleet.agent.meters.accountant import BaseAccountant
 from trimfleet.agent.workers import steps
 from trimfleet.agent.workers.client import Workers
-from trimfleet.agent.workers.steps import Ending, Reply, Timings, Window
+from trimfleet.agent.workers.steps import Ending, Reply, RunWindow, Timings
 from trimfleet.core.cost import Cost, EnergySource, Objective, Phase
 from trimfleet.core.device import Device, Gpu
 from trimfleet.core.errors import BadInputError, TrimfleetError, UnsuitableHostError, error_for
@@ -68,7 +68,7 @@ def lenient(limits: Limits) -> Limits:
     )
 
 
-class Bench:
+class Executor:
     """`host_faults` counts the steps that found something missing on the host."""
 
     def __init__(
@@ -94,7 +94,7 @@ class Bench:
     def capped(self, limits: Limits) -> Limits:
         return Limits(limits.timeout_s, min(limits.memory_bytes, int(self.config.memory or 2**62)))
 
-    async def _checked_reply(self, step: steps.Step, limits: Limits, bill: Bill) -> Reply:
+    async def _checked_reply(self, step: steps.AnyStep, limits: Limits, bill: Bill) -> Reply:
         """Raises if the cache or the host was at fault, so that the step is never blamed."""
         uuid = self.device.id if self.device.gpu and step.timed else ""
         reads, result = list(map(Path, dict.fromkeys(step.reads()))), step.result()
@@ -108,7 +108,7 @@ class Bench:
             raise UnsuitableHostError(f"{reply.message}. Check the disk of {self.cache.scratch}.")
         return reply
 
-    def _with_advice(self, reply: Reply, step: steps.Step, limits: Limits) -> str:
+    def _with_advice(self, reply: Reply, step: steps.AnyStep, limits: Limits) -> str:
         """The message of a step that failed, and what raises a limit that it passed."""
         if reply.ending is Ending.OUT_OF_MEMORY and self.capped(limits) != limits:
             return f"{reply.message}; `memory` in the agent's config raises the limit"
@@ -120,7 +120,7 @@ class Bench:
         return reply.message
 
     async def perform(
-        self, step: steps.Step, limits: Limits, bill: Bill, answer: type[Answer]
+        self, step: steps.AnyStep, limits: Limits, bill: Bill, answer: type[Answer]
     ) -> Answer:
         for _ in range(_MOST_KILLS):
             reply = await self._checked_reply(step, limits, bill)
@@ -149,7 +149,7 @@ class Bench:
         return sum(costs, Cost(build_s=shared[1] * sum(r.wall_s for r, timed in bill if not timed)))
 
     async def per_run(
-        self, windows: Sequence[Sequence[Window]]
+        self, windows: Sequence[Sequence[RunWindow]]
     ) -> list[tuple[float, float | None]]:
         """Seconds and joules for one run, from each list of windows."""
         await self.accountant.caught_up()

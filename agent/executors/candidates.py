@@ -3,10 +3,10 @@
 from pathlib import Path
 from types import NoneType
 
-from trimfleet.agent.benches.bench import Bench, Bill, StepFailedError, failing_as, lenient
 from trimfleet.agent.cache import DamageError, Hold
+from trimfleet.agent.executors.executor import Bill, Executor, StepFailedError, failing_as, lenient
 from trimfleet.agent.workers import steps
-from trimfleet.agent.workers.steps import Built, Timings, Window
+from trimfleet.agent.workers.steps import Built, RunWindow, Timings
 from trimfleet.core.device import Cpu, Gpu
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.history import Code
@@ -16,7 +16,7 @@ from trimfleet.core.system.seals import read_sealed
 from trimfleet.core.trial import Attempt, Limits, Measurement, Outcome, Purpose, Trial
 
 
-async def measure(bench: Bench, attempt: Attempt, prebuilt: str | None = None) -> Trial:
+async def measure(executor: Executor, attempt: Attempt, prebuilt: str | None = None) -> Trial:
     """Raises for the host's or the caller's faults; the candidate's make a failed trial.
 
     `prebuilt` is the digest of a blob with the candidate's kernel.
@@ -25,56 +25,58 @@ async def measure(bench: Bench, attempt: Attempt, prebuilt: str | None = None) -
     outcome, error = Outcome.OK, ""
 
     async def build_and_time(hold: Hold) -> Timings:
-        run = await _built_for_run(bench, hold, attempt, prebuilt, bill)
-        return await bench.time(run, attempt.limits, bill)
+        run = await _built_for_run(executor, hold, attempt, prebuilt, bill)
+        return await executor.time(run, attempt.limits, bill)
 
     try:
-        timings = await bench.cache.use(build_and_time)
+        timings = await executor.cache.use(build_and_time)
     except StepFailedError as failure:
         timings, outcome, error = Timings([]), failure.outcome, str(failure)
     return Trial(
         candidate=attempt.candidate,
         outcome=outcome,
         conditions=attempt.conditions,
-        limits=bench.capped(attempt.limits),
-        agent=bench.config.own_name(),
+        limits=executor.capped(attempt.limits),
+        agent=executor.config.own_name(),
         error=error,
-        measurements=(*timings.measurements, *await _energy(bench, timings.windows)),
+        measurements=(*timings.measurements, *await _energy(executor, timings.windows)),
         rival=attempt.rival,
-        cost=await bench.settle(bill),
+        cost=await executor.settle(bill),
         resources=timings.resources,
         flags=timings.flags,
     )
 
 
 async def _built_for_run(
-    bench: Bench, hold: Hold, attempt: Attempt, prebuilt: str | None, bill: Bill
+    executor: Executor, hold: Hold, attempt: Attempt, prebuilt: str | None, bill: Bill
 ) -> steps.Run:
     """Builds the candidate and its rival, and returns the step that checks and times them."""
     definition, limits, rival = attempt.definition, attempt.limits, None
-    threads = bench.threads(attempt.conditions.threads)
+    threads = executor.threads(attempt.conditions.threads)
     if prebuilt is not None:
         kernel = Built(attempt.candidate, str(hold.blob(prebuilt)))
     else:
-        kernel = await build(bench, hold, definition, attempt.candidate, threads, limits, bill)
+        kernel = await build(executor, hold, definition, attempt.candidate, threads, limits, bill)
     if attempt.rival:
-        rival = await build(bench, hold, definition, attempt.rival, threads, lenient(limits), bill)
+        rival = await build(
+            executor, hold, definition, attempt.rival, threads, lenient(limits), bill
+        )
     return steps.Run(
-        cpu=bench.device.cpu,
-        gpu=bench.device.gpu,
+        cpu=executor.device.cpu,
+        gpu=executor.device.gpu,
         threads=threads,
         definition=definition,
         kernel=kernel,
         rival=rival,
         footprint_bytes=attempt.conditions.footprint_bytes,
         reference=str(hold.entry("npy", definition)),
-        for_energy=bench.meters(attempt.conditions.objective),
+        for_energy=executor.meters(attempt.conditions.objective),
     )
 
 
-async def _energy(bench: Bench, windows: list[list[Window]]) -> list[Measurement]:
+async def _energy(executor: Executor, windows: list[list[RunWindow]]) -> list[Measurement]:
     """None at all unless the meter has a figure for the kernel, and for its rival if it has one."""
-    figures = await bench.per_run(windows) if windows else []
+    figures = await executor.per_run(windows) if windows else []
     known = [(seconds, joules) for seconds, joules in figures if joules]
     if not known or len(known) < len(figures):
         return []
@@ -85,7 +87,7 @@ async def _energy(bench: Bench, windows: list[list[Window]]) -> list[Measurement
 
 
 async def build(
-    bench: Bench,
+    executor: Executor,
     hold: Hold,
     definition: bytes,
     candidate: Candidate,
@@ -96,37 +98,37 @@ async def build(
     cpu: Cpu | None = None,
     gpu: Gpu | None = None,
 ) -> Built:
-    """Unless the cache has it. By default for the bench's own device."""
-    cpu, gpu = cpu or bench.device.cpu, gpu or bench.device.gpu
-    path = hold.entry("o", definition, candidate, cpu, gpu, threads, bench.compiler(gpu))
+    """Unless the cache has it. By default for the executor's own device."""
+    cpu, gpu = cpu or executor.device.cpu, gpu or executor.device.gpu
+    path = hold.entry("o", definition, candidate, cpu, gpu, threads, executor.compiler(gpu))
     built = Built(candidate, str(path))
     step = steps.Build(cpu, threads, definition, built, gpu=gpu)
-    await hold.make(path, lambda: bench.perform(step, limits, bill, NoneType))
+    await hold.make(path, lambda: executor.perform(step, limits, bill, NoneType))
     return built
 
 
-async def build_blob(bench: Bench, attempt: Attempt, cpu: Cpu, gpu: Gpu | None) -> str:
+async def build_blob(executor: Executor, attempt: Attempt, cpu: Cpu, gpu: Gpu | None) -> str:
     """For a device of any host. Returns the kernel's digest."""
     if cpu.isa not in INSTRUCTION_SETS:
         raise BadInputError(f"{cpu.isa!r} is none of {', '.join(INSTRUCTION_SETS)}")
-    threads = max(0, attempt.conditions.threads) or bench.device.threads
+    threads = max(0, attempt.conditions.threads) or executor.device.threads
 
     async def kernel(hold: Hold) -> bytes:
         what = (attempt.definition, attempt.candidate, threads, attempt.limits)
-        built = await build(bench, hold, *what, [], cpu=cpu, gpu=gpu)
+        built = await build(executor, hold, *what, [], cpu=cpu, gpu=gpu)
         if (data := read_sealed(Path(built.path))) is None:
             raise DamageError
         return data
 
-    digest = bench.cache.blobs.add(await bench.cache.use(kernel))
-    bench.cache.await_call(digest)
+    digest = executor.cache.blobs.add(await executor.cache.use(kernel))
+    executor.cache.await_call(digest)
     return digest
 
 
-async def code(bench: Bench, attempt: Attempt, gpu: Gpu | None) -> Code:
-    device, threads = bench.device, bench.threads(attempt.conditions.threads)
+async def code(executor: Executor, attempt: Attempt, gpu: Gpu | None) -> Code:
+    device, threads = executor.device, executor.threads(attempt.conditions.threads)
     step = steps.ShowCode(
         device.cpu, threads, attempt.definition, attempt.candidate, gpu=gpu or device.gpu
     )
     with failing_as("the candidate does not build"):
-        return await bench.cache.use(lambda _: bench.perform(step, Limits(), [], Code))
+        return await executor.cache.use(lambda _: executor.perform(step, Limits(), [], Code))

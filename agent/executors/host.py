@@ -1,14 +1,14 @@
-"""A bench for each of the agent's devices."""
+"""This host's hardware, and an executor for each of its devices."""
 
 import asyncio
 import functools
 from collections.abc import Callable, Sequence
 
-from trimfleet.agent.benches.bench import Bench
-from trimfleet.agent.benches.gpu_bench import GpuBench
 from trimfleet.agent.cache import Cache
 from trimfleet.agent.config import AgentConfig
 from trimfleet.agent.devices import configured_devices, gpu_device
+from trimfleet.agent.executors.executor import Executor
+from trimfleet.agent.executors.gpu_executor import GpuExecutor
 from trimfleet.agent.gpus import configured_cards
 from trimfleet.agent.meters.accountant import Accountant
 from trimfleet.agent.workers.client import Workers
@@ -23,7 +23,7 @@ class Hardware:
         self.cores = tuple(sorted(core for device in self.cpus for core in device.cores))
 
 
-class Benches:
+class Executors:
     def __init__(
         self,
         hardware: Hardware,
@@ -34,9 +34,9 @@ class Benches:
         config = hardware.config
         self.hardware, self.accountant = hardware, Accountant(config)
         shared = (workers, cache, self.accountant)
-        self.cpus = [Bench(config, device, *shared) for device in hardware.cpus]
+        self.cpus = [Executor(config, device, *shared) for device in hardware.cpus]
         self.gpus = [
-            GpuBench(
+            GpuExecutor(
                 config,
                 gpu_device(card, hardware.cores),
                 *shared,
@@ -49,5 +49,5 @@ class Benches:
 
     async def keep_watch(self) -> None:
         await asyncio.gather(
-            self.accountant.keep_sampling(), *(bench.keep_watch() for bench in self.gpus)
+            self.accountant.keep_sampling(), *(executor.keep_watch() for executor in self.gpus)
         )

@@ -1,4 +1,4 @@
-"""A GPU's bench. It keeps off a GPU that is in use or faulty, and repeats throttled timings."""
+"""A GPU's executor. It keeps off a GPU that is in use or faulty, and repeats throttled timings."""
 
 import asyncio
 import contextlib
@@ -10,9 +10,9 @@ from types import NoneType
 import psutil
 from msgspec.structs import replace
 
-from trimfleet.agent.benches.bench import Answer, Bench, Bill, StepFailedError
 from trimfleet.agent.cache import Cache, Hold
 from trimfleet.agent.config import AgentConfig
+from trimfleet.agent.executors.executor import Answer, Bill, Executor, StepFailedError
 from trimfleet.agent.gpus import Card
 from trimfleet.agent.meters.accountant import Accountant
 from trimfleet.agent.meters.gpu_accountant import GpuAccountant
@@ -29,6 +29,7 @@ _LOOKS_TO_LEAVE = 5
 _REPEATS, _COOL_DOWN_S = 2, 1.0
 _RECHECK_EVERY_S = 5.0
 _THROTTLED, _SHARED = "throttled", "shared"
+_OCCUPIED = "other processes hold the GPU; `share_gpus` would allow that"
 
 
 def _own_contexts(uuid: str) -> int:
@@ -40,7 +41,7 @@ def _own_contexts(uuid: str) -> int:
     return count
 
 
-class GpuBench(Bench):
+class GpuExecutor(Executor):
     """`tell` hears why the GPU takes no work whenever that changes, and "" when it does again."""
 
     accountant: GpuAccountant
@@ -70,7 +71,7 @@ class GpuBench(Bench):
         flags = {_THROTTLED: self._card.is_throttled(), _SHARED: self._strangers_seen > 1}
         self._looks.append((time.monotonic(), {flag for flag, holds in flags.items() if holds}))
         leave = self._strangers_seen >= _LOOKS_TO_LEAVE and not self.config.share_gpus
-        self._occupied = "other processes hold the GPU; `share_gpus` would allow that" * leave
+        self._occupied = _OCCUPIED if leave else ""
         self._update()
 
     def _update(self) -> None:
@@ -122,7 +123,7 @@ class GpuBench(Bench):
         return await super().calibrate()
 
     async def perform(
-        self, step: steps.Step, limits: Limits, bill: Bill, answer: type[Answer]
+        self, step: steps.AnyStep, limits: Limits, bill: Bill, answer: type[Answer]
     ) -> Answer:
         """A step that fails on a faulty GPU is not to blame, and waits for the GPU to recover."""
         while True:
@@ -136,7 +137,8 @@ class GpuBench(Bench):
 
     async def time(self, run: steps.Run, limits: Limits, bill: Bill) -> steps.Timings:
         # An energy window is long enough to reach the power cap, and is meant to.
-        for repeats_left in reversed(range(1 + _REPEATS * (not run.for_energy))):
+        repeats = 0 if run.for_energy else _REPEATS
+        for repeats_left in reversed(range(1 + repeats)):
             timings = await super().time(run, limits, bill)
             self._look()
             reply = bill[-1][0]

@@ -2,10 +2,10 @@
 
 from msgspec.structs import replace
 
-from trimfleet.agent.benches.bench import Bench, Bill, failing_as
-from trimfleet.agent.benches.models import energy_mj_of, limits_for, located
 from trimfleet.agent.cache import Hold
 from trimfleet.agent.clocks.clocks import Clocks
+from trimfleet.agent.executors.executor import Bill, Executor, failing_as
+from trimfleet.agent.executors.models import energy_mj_of, limits_for, located
 from trimfleet.agent.workers import steps
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.load import Lane, Load, Loaded
@@ -46,13 +46,13 @@ def _validate(load: Load, threads: int) -> None:
             )
 
 
-async def serve(bench: Bench, clocks: Clocks, load: Load, bill: Bill) -> Loaded:
-    _validate(load, bench.device.threads)
-    return await bench.cache.use(lambda hold: _serve(bench, hold, clocks, load, bill))
+async def serve(executor: Executor, clocks: Clocks, load: Load, bill: Bill) -> Loaded:
+    _validate(load, executor.device.threads)
+    return await executor.cache.use(lambda hold: _serve(executor, hold, clocks, load, bill))
 
 
-async def _serve(bench: Bench, hold: Hold, clocks: Clocks, load: Load, bill: Bill) -> Loaded:
-    device = bench.device
+async def _serve(executor: Executor, hold: Hold, clocks: Clocks, load: Load, bill: Bill) -> Loaded:
+    device = executor.device
     lanes = tuple(
         Lane(lane.threads, tuple(replace(t, files=located(hold, t.files)) for t in lane.tenants))
         for lane in load.lanes
@@ -66,7 +66,7 @@ async def _serve(bench: Bench, hold: Hold, clocks: Clocks, load: Load, bill: Bil
             device.cpu, device.threads, replace(load, lanes=lanes), held, gpu=device.gpu
         )
         with failing_as("the model does not run"):
-            done = await bench.perform(step, limits, bill, steps.ServedAll)
-    energy_mj, source = await energy_mj_of(bench, [[done.window]])
-    prices = (bench.accountant.price_per_hour, bench.config.price_per_kwh)
+            done = await executor.perform(step, limits, bill, steps.ServedAll)
+    energy_mj, source = await energy_mj_of(executor, [[done.window]])
+    prices = (executor.accountant.price_per_hour, executor.config.price_per_kwh)
     return Loaded(done.served, energy_mj, source, *prices)

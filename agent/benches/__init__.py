@@ -1,1 +1,0 @@
-"""A bench for each device, and the work that is done on one: candidates, models and loads."""
