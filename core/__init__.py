@@ -1,1 +1,1 @@
-"""The domain's types, which all other folders share."""
+"""The domain's types, and the helpers that all other folders share."""

@@ -12,10 +12,11 @@ def require_positive(**values: float | None) -> None:
 
 
 class Budget(Struct, frozen=True):
-    """A job stops at whichever comes first, or when gains end.
+    """The limits and goals that end a job.
 
-    The jobs of a group share the `limits`. `goal_ms` and `inferences` are each job's own.
-    `deadline_s` stops nothing: pools are sized to meet it.
+    A job stops at whichever comes first, or when gains end. The jobs of a group share the `limits`.
+    `goal_ms` and `inferences` are each job's own. `deadline_s` stops nothing: pools are sized to
+    meet it.
     """
 
     time_s: float | None = None

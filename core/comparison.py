@@ -15,6 +15,8 @@ _DIFFERENT, _EVEN = 1.005, 1.05
 
 
 class Verdict(StrEnum):
+    """How a model compares with ONNX Runtime, once the timing's noise is allowed for."""
+
     FASTER = auto()
     SLOWER = auto()
     EVEN = auto()
@@ -60,7 +62,7 @@ def _median_interval(values: Sequence[float]) -> tuple[float, float]:
 
 
 def compare(found: Evaluation) -> Comparison | None:
-    """None if ONNX Runtime was not timed."""
+    """The model's speedup with its noise, or None if ONNX Runtime was not timed."""
     if not (found.reference_ms and found.latency_ms):
         return None
     speedup = found.reference_ms / found.latency_ms

@@ -7,29 +7,37 @@ from enum import StrEnum, auto
 from msgspec import Struct
 from msgspec.structs import replace
 
-# A total stands if no more than this share of the CPU time has no figure.
+# An energy total is reported if at most this share of the CPU time has no energy figure.
 _NEGLIGIBLE = 0.02
 
 
 class EnergySource(StrEnum):
+    """Where an energy figure came from: a meter, an estimate, or nowhere."""
+
     ABSENT = auto()
     MEASURED = auto()
     ESTIMATED = auto()
 
 
 class Component(StrEnum):
+    """The hardware that used some energy."""
+
     GPU = auto()
     CPU_PACKAGE = auto()
     DRAM = auto()
 
 
 class Phase(StrEnum):
+    """The kind of work that used some energy."""
+
     BUILD = auto()
     RUN = auto()
     SEARCH = auto()
 
 
 class Objective(StrEnum):
+    """What tuning minimises."""
+
     LATENCY = auto()
     ENERGY = auto()
     EDP = auto()
@@ -37,7 +45,10 @@ class Objective(StrEnum):
 
 
 class Energy(Struct, frozen=True):
-    """`method` names the meter or the rule, such as "rapl"."""
+    """The joules that one component used in one phase, and where that figure came from.
+
+    `method` names the meter or the rule, such as "rapl".
+    """
 
     component: Component
     phase: Phase
@@ -56,10 +67,11 @@ def merged(entries: Iterable[Energy]) -> tuple[Energy, ...]:
 
 
 class Cost(Struct, frozen=True):
-    """Agents' work. `unmetered_s` is the part of `cpu_s` that `energy` has no figure for.
+    """The time, energy and money that some work took on agents.
 
-    `wall_s` adds the steps up; `device_s` counts a step that shares the device by its share.
-    `build_s` is the part of that which went into importing and compiling.
+    `unmetered_s` is the part of `cpu_s` that `energy` has no figure for. `wall_s` adds the steps
+    up; `device_s` counts a step that shares the device by its share. `build_s` is the part of that
+    which went into importing and compiling.
     """
 
     cpu_s: float = 0.0
@@ -106,7 +118,11 @@ class Usage(Struct):
     search_s: float = 0.0
 
     def payback(self, saved_ms: float, threads: int) -> int | None:
-        """In inferences. One has its device to itself, so both sides are in device seconds."""
+        """How many inferences repay this cost, if each saves `saved_ms`.
+
+        An inference has its device to itself, so the cost and the saving are both in device
+        seconds.
+        """
         cost_s = self.agents.device_s + self.search_s / threads
         return math.ceil(1e3 * cost_s / saved_ms) if saved_ms > 0 else None
 
@@ -120,4 +136,6 @@ class Usage(Struct):
             search_j = self.search_s * agents.joules / max(agents.cpu_s, 1e-9)
             where = (Component.CPU_PACKAGE, Phase.SEARCH, EnergySource.ESTIMATED)
             self.energy += (Energy(*where, "the job's mean rate", search_j),)
-            self.energy_j = agents.joules + search_j * (agents.source is EnergySource.ESTIMATED)
+            self.energy_j = agents.joules
+            if agents.source is EnergySource.ESTIMATED:
+                self.energy_j += search_j

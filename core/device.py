@@ -9,7 +9,10 @@ from trimfleet.core.system.host import class_prefix
 
 
 class Cpu(Struct, frozen=True):
-    """`isa` names an entry of `host.INSTRUCTION_SETS`. Cache sizes are one core's view."""
+    """A processor, as far as it matters to timings.
+
+    `isa` names an entry of `host.INSTRUCTION_SETS`. Cache sizes are one core's view.
+    """
 
     model: str
     isa: str
@@ -20,7 +23,11 @@ class Cpu(Struct, frozen=True):
 
 
 class Gpu(Struct, frozen=True):
-    """`arch` is such as "sm_90". The last four limit one block, and are equal on all of those."""
+    """An NVIDIA GPU, as far as it matters to timings.
+
+    `arch` is its architecture, such as "sm_90". The last four fields limit one thread block, and
+    are the same on every supported architecture.
+    """
 
     model: str
     arch: str
@@ -32,11 +39,12 @@ class Gpu(Struct, frozen=True):
     registers: int = 64 * 1024
 
 
-# Those of each architecture's usual server part. Only starts depend on the number.
+# The multiprocessors of each architecture's usual server GPU. Only starts depend on the number.
 _MULTIPROCESSORS = {"sm_75": 40, "sm_80": 108, "sm_86": 72, "sm_89": 58, "sm_90": 132}
 
 
 def absent_gpu(arch: str) -> Gpu:
+    """A stand-in for a GPU that the host lacks, so that a model can be built for it."""
     return Gpu("absent", arch, _MULTIPROCESSORS.get(arch, 148))
 
 
@@ -50,10 +58,11 @@ def gpu_class(gpu: Gpu, compiler: str) -> str:
 
 
 class Device(Struct, frozen=True):
-    """`threads` is below the number of cores where a CPU quota allows no more.
+    """What an agent measures on: a set of CPU cores, or one GPU.
 
-    A GPU's id is its UUID. It has one thread, and its `cpu` and `cores` are what builds for it.
-    `extensions` are the CPU's flags for narrow types. They are no part of its class.
+    `threads` is below the number of cores where a CPU quota allows no more. A GPU's id is its UUID.
+    It has one thread, and its `cpu` and `cores` are what builds for it. `extensions` are the CPU's
+    flags for narrow types. They are no part of its class.
     """
 
     id: str
@@ -78,5 +87,5 @@ class Device(Struct, frozen=True):
 
 
 def hardware_of(device_class: str) -> str:
-    """What stays the same when the compiler is upgraded."""
+    """The device class without its compiler part, which an upgrade would change."""
     return device_class.rpartition(".")[0]

@@ -20,7 +20,10 @@ _BRIEF = 600
 
 
 class TrimfleetError(Exception):
-    """`reason` is stable, travels over the API and is stored with failed jobs."""
+    """The base of all errors that a user may meet in normal use.
+
+    `reason` is stable, travels over the API and is stored with failed jobs.
+    """
 
     reason: ClassVar[str] = "failed"
 

@@ -12,7 +12,10 @@ PROTOCOL = 1
 
 
 class Versions(Struct, frozen=True):
-    """Agents with equal `sketches` make the same tasks from a model and read knobs alike."""
+    """The versions of an agent's software.
+
+    Agents with equal `sketches` make the same tasks from a model and read knobs alike.
+    """
 
     protocol: int = 0
     trimfleet: str = ""
@@ -22,10 +25,11 @@ class Versions(Struct, frozen=True):
 
 
 class Description(Struct, frozen=True):
-    """`instance` differs for each start. `problem` says why the agent cannot work, if so.
+    """What an agent tells the scheduler about itself.
 
-    `isolation` says which restraints were seen to hold in one of its children. `energy_note`
-    names its CPUs' meters, or says why it has none; `metered_gpus` are the GPUs that have one.
+    `instance` differs for each start. `problem` says why the agent cannot work, if so. `isolation`
+    says which restraints were seen to hold in one of its children. `energy_note` names its CPUs'
+    meters, or says why it has none; `metered_gpus` are the GPUs that have one.
     """
 
     name: str
@@ -43,6 +47,8 @@ class Description(Struct, frozen=True):
 
 
 class DeviceState(StrEnum):
+    """Whether a device can take work, and if not, why."""
+
     READY = auto()
     SET_ASIDE = auto()
     """Slow or noisy: it gets only work that no other device can do."""
@@ -53,6 +59,8 @@ class DeviceState(StrEnum):
 
 
 class DeviceStatus(Struct, frozen=True):
+    """One device, as the scheduler lists it."""
+
     id: str
     device_class: str
     state: DeviceState
@@ -62,7 +70,7 @@ class DeviceStatus(Struct, frozen=True):
 
 
 class AgentStatus(Struct, frozen=True):
-    """`state` is that of its most usable device."""
+    """One agent, as the scheduler lists it. Its `state` is that of its most usable device."""
 
     name: str
     address: str
@@ -73,9 +81,10 @@ class AgentStatus(Struct, frozen=True):
 
 
 class PoolStatus(Struct, frozen=True):
-    """`start_up_s` and `lifetime_s` are as observed, over the allocations that are remembered.
+    """One Slurm pool, as the scheduler lists it.
 
-    `money` is those allocations' time at the pool's price, and `reason` is in Slurm's words.
+    `start_up_s` and `lifetime_s` are as observed, over the allocations that are remembered. `money`
+    is those allocations' time at the pool's price, and `reason` is in Slurm's words.
     """
 
     name: str

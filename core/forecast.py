@@ -9,7 +9,7 @@ from trimfleet.core.text.units import format_joules, format_seconds
 
 
 class Range(Struct, frozen=True):
-    """Meant to hold the outcome four times in five."""
+    """An estimate with its bounds, which are meant to hold the outcome four times in five."""
 
     low: float
     likely: float
@@ -25,6 +25,8 @@ class Range(Struct, frozen=True):
 
 
 class Bottleneck(StrEnum):
+    """What can slow a job's trials down."""
+
     BUILDING = auto()
     RUNNING = auto()
     TRANSFER = auto()
@@ -34,7 +36,7 @@ class Bottleneck(StrEnum):
 
 
 class Shortfall(Struct, frozen=True):
-    """Trials come at only `share` of the rate that was forecast."""
+    """A warning that trials come at only `share` of the rate that was forecast."""
 
     bottleneck: Bottleneck
     share: float
@@ -44,7 +46,7 @@ class Shortfall(Struct, frozen=True):
 class Forecast(Struct, frozen=True):
     """What a running job still needs, on the devices that it has now.
 
-    `history` counts the past jobs like it, on its class, that this rests on.
+    `history` counts the past jobs like it, on its class, that the forecast rests on.
     """
 
     trials: int
@@ -63,7 +65,11 @@ def remaining(forecast: Forecast) -> str:
 
 
 class Mix(Struct, frozen=True):
-    """`agents` are by pool, and work beside the `fixed` devices. `money` is what the pools bill."""
+    """One way to do some jobs: so many agents of each pool, with the time and the price.
+
+    `agents` counts them by pool, and they work beside the `fixed` devices, which are in no pool.
+    `money` is what the pools bill.
+    """
 
     agents: dict[str, int]
     time_s: Range
@@ -75,7 +81,10 @@ class Mix(Struct, frozen=True):
 
 
 class Plan(Struct, frozen=True):
-    """For jobs that would share devices. The first of the `mixes` is the one recommended."""
+    """The forecast for jobs that would share devices, with the mixes of pools that could do them.
+
+    The first of the `mixes` is the one recommended.
+    """
 
     models: tuple[str, ...]
     deadline_s: float

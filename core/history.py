@@ -12,13 +12,18 @@ TRIAL_LINE_VERSION = 1
 
 
 class Grouping(StrEnum):
+    """What usage is added up by."""
+
     OWNER = auto()
     LABEL = auto()
     MODEL = auto()
 
 
 class UsageTotal(Struct):
-    """Of jobs in any state. `unmetered_s` is the agents' CPU time that has no energy figure."""
+    """What the jobs of one owner, label or model have cost, whatever their state.
+
+    `unmetered_s` is the agents' CPU time that has no energy figure.
+    """
 
     key: str
     jobs: int = 0
@@ -34,7 +39,7 @@ class UsageTotal(Struct):
 
 
 class JobTrial(Struct, frozen=True):
-    """`number` counts from 1 within the job."""
+    """A trial with the name of its task, and its `number`, which counts from 1 within the job."""
 
     number: int
     task: str
@@ -42,14 +47,14 @@ class JobTrial(Struct, frozen=True):
 
 
 def trial_line(each: JobTrial) -> bytes:
-    """As in trials.jsonl."""
+    """The trial as one line of trials.jsonl."""
     known = {"version": TRIAL_LINE_VERSION, "number": each.number, "task": each.task}
     line = known | {"latency_us": each.trial.latency_us} | msgspec.structs.asdict(each.trial)
     return msgspec.json.encode(line) + b"\n"
 
 
 class Code(Struct, frozen=True):
-    """`machine` is assembly for a CPU, and CUDA C for a GPU."""
+    """A kernel's generated code. `machine` is assembly for a CPU, and CUDA C for a GPU."""
 
     tir: str = ""
     machine: str = ""

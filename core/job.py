@@ -24,6 +24,8 @@ class JobState(StrEnum):
 
 
 class StopReason(StrEnum):
+    """Why a job stopped tuning."""
+
     TIME = auto()
     TRIALS = auto()
     GOAL = auto()
@@ -53,9 +55,11 @@ class Selector(Struct, frozen=True):
 
 
 class Filtering(Struct, frozen=True):
-    """Of the would-be drops that were `audited`, `audited_cold` turned out cold.
+    """What the candidate filter has done in a job.
 
-    `cpu_s` is the part of the job's CPU time that went into filtering and training.
+    `audited` counts the candidates that it would have dropped, but that were measured to check it;
+    `audited_cold` of them turned out cold. `cpu_s` is the part of the job's CPU time that went into
+    filtering and training.
     """
 
     dropped: int = 0
@@ -75,10 +79,11 @@ class Filtering(Struct, frozen=True):
 
 
 class Progress(Struct):
-    """`first_ms` is the model before tuning and `latency_ms` after the last epoch, as measured.
+    """How far a tuning job has come.
 
-    `measuring_s` is the CPU time of the epochs' measurements of the whole model. `dropped` has
-    the filter's count by workload.
+    `first_ms` is the model before tuning and `latency_ms` after the last epoch, as measured.
+    `measuring_s` is the CPU time of the epochs' measurements of the whole model. `dropped` has the
+    filter's count by workload.
     """
 
     tasks: int = 0
@@ -112,10 +117,11 @@ class Narrowed(Struct, frozen=True):
 
 
 class Result(Struct, frozen=True):
-    """`untuned` tasks were never measured; `fallbacks` had no candidate that worked.
+    """What a tuning job delivered, and why it stopped.
 
-    `payback` counts the inferences that save, against ONNX Runtime, the time that the job took.
-    It is None unless the model was clearly faster.
+    `untuned` tasks were never measured; `fallbacks` had no candidate that worked. `payback` counts
+    the inferences that save, against ONNX Runtime, the time that the job took. It is None unless
+    the model was clearly faster.
     """
 
     evaluation: Evaluation
@@ -130,6 +136,8 @@ class Result(Struct, frozen=True):
 
 
 class Failure(Struct, frozen=True):
+    """Why a job failed. `reason` is that of a `TrimfleetError`."""
+
     reason: str
     message: str
 
@@ -144,13 +152,14 @@ def _one_of(*kinds: Spec | None) -> Spec:
 
 
 class Job(Struct):
-    """One of `tune`, `throttle` and `colocate` is set, and has its outcome in `result`,
-    `throttled` or `colocated`. `activity` says in words what the job is doing or waiting for.
+    """One piece of work for the fleet: tuning a model, throttling one, or colocating several.
 
-    `group` is shared by the jobs of one submission. `pausing` holds until a pause takes effect.
-    A `racing` job is one of several in its group that tune one model, each with its own tuner.
-    `analysis` is the digest of a blob with its tasks, once the model is imported.
-    `narrowed` is set before that, if the job may narrow the model's layers.
+    One of `tune`, `throttle` and `colocate` is set, and has its outcome in `result`, `throttled` or
+    `colocated`. `activity` says in words what the job is doing or waiting for. `group` is shared by
+    the jobs of one submission. `pausing` holds until a pause takes effect. A `racing` job is one of
+    several in its group that tune one model, each with its own tuner. `analysis` is the digest of a
+    blob with its tasks, once the model is imported. `narrowed` is set before that, if the job may
+    narrow the model's layers.
     """
 
     id: str
@@ -183,14 +192,14 @@ class Job(Struct):
 
     @property
     def tuning(self) -> TuneSpec:
-        """For code that only a tuning job should reach."""
+        """The `TuneSpec`, for code that only a tuning job should reach."""
         if self.tune is None:
             raise BadInputError(f"job {self.id} does not tune a model")
         return self.tune
 
     @property
     def race(self) -> str:
-        """The same for the jobs of one race, and empty for a job that is in none."""
+        """A key that the jobs of one race share. It is empty for a job that is in none."""
         return f"{self.group} {self.selector} {self.name}" if self.racing else ""
 
     @property
@@ -207,8 +216,10 @@ class Member(Struct, frozen=True):
 
 
 class Submission(Struct, frozen=True):
-    """For each model and tuner, a job on each of `device_classes`, or with `every_class` on each
-    that is connected. All of them are one group, and share the limits of the budget. To
+    """A request for one or more jobs.
+
+    It gives a job for each model and tuner on each of `device_classes`, or with `every_class` on
+    each class that is connected. All of them are one group, and share the limits of the budget. To
     `throttle` or `colocate` is one job.
     """
 

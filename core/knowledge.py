@@ -6,6 +6,8 @@ from msgspec import Struct
 
 
 class FilterMode(StrEnum):
+    """Which candidate filter a job uses, if any."""
+
     ON = auto()
     OFF = auto()
     PUBLISHED = auto()
@@ -13,9 +15,10 @@ class FilterMode(StrEnum):
 
 
 class FilterVersion(Struct, frozen=True):
-    """Version 0 is the one that ships with trimfleet. `origin` says in words how it was made.
+    """One trained or imported network of the filter.
 
-    The newest that was `adopted` is in use. A training that made nothing better is not adopted.
+    Version 0 is the one that ships with trimfleet. `origin` says in words how it was made. The
+    newest that was `adopted` is in use. A training that made nothing better is not adopted.
     """
 
     number: int
@@ -43,7 +46,10 @@ class FilterQuality(Struct, frozen=True):
 
 
 class Imported(Struct, frozen=True):
-    """`known` records were there already. `problems` describes the first damaged lines."""
+    """The outcome of importing records.
+
+    `known` counts those that were there already. `problems` describes the first damaged lines.
+    """
 
     added: int = 0
     known: int = 0

@@ -11,17 +11,18 @@ CLOCKS = (GPU_CLOCK, MEMORY_CLOCK, POWER_LIMIT, CPU_CLOCK)
 
 
 class Control(Struct, frozen=True):
-    """`values` rise."""
+    """Something that throttling may set, such as a clock. Its `values` are in rising order."""
 
     name: str
     values: tuple[int, ...]
 
 
 class Tenant(Struct, frozen=True):
-    """A model, by blob digests. With no `rate`, each call follows the last.
+    """One model under load, and the calls that it gets.
 
-    `gaps` are between arrivals, in units of 1 / `rate`. Without them, arrivals are Poisson.
-    A model with ranges is called at the `sizes`, and at its heaviest usual size for the rest.
+    `files` has the model's blob digests. With no `rate`, each call follows the last. `gaps` are
+    between arrivals, in units of 1 / `rate`. Without them, arrivals are Poisson. A model with
+    ranges is called at the `sizes`, and at its heaviest usual size for the rest.
     """
 
     files: dict[str, str]
@@ -32,14 +33,14 @@ class Tenant(Struct, frozen=True):
 
 
 class Lane(Struct, frozen=True):
-    """Its tenants' calls wait in one queue, for cores of its own."""
+    """One queue of calls with cores of its own, which its tenants share."""
 
     threads: int
     tenants: tuple[Tenant, ...]
 
 
 class Load(Struct, frozen=True):
-    """`clocks` hold for as long as it runs."""
+    """One run of models on a device. The `clocks` are set for as long as it lasts."""
 
     lanes: tuple[Lane, ...]
     seconds: float
@@ -48,9 +49,10 @@ class Load(Struct, frozen=True):
 
 
 class Served(Struct, frozen=True):
-    """One tenant's calls. A latency runs from the intended arrival, also for an unanswered call.
+    """How one tenant's calls went in a run.
 
-    `service_ms` are the calls' own times, in order, without waiting.
+    A latency runs from the intended arrival, also for an unanswered call. `service_ms` are the
+    calls' own times, in order, without waiting.
     """
 
     calls: int
@@ -61,7 +63,10 @@ class Served(Struct, frozen=True):
 
 
 class Loaded(Struct, frozen=True):
-    """`energy_mj` is for one call, over all tenants. The prices are this device's."""
+    """What an agent measured in a `Load`.
+
+    `energy_mj` is for one call, over all tenants. The prices are this device's.
+    """
 
     served: tuple[Served, ...]
     energy_mj: float | None = None

@@ -40,7 +40,7 @@ ELEMENT_TYPES = {
     **{"float32": 1, "uint8": 2, "int8": 3, "uint16": 4, "int16": 5, "int32": 6, "int64": 7},
     **{"bool": 9, "float16": 10, "float64": 11, "uint32": 12, "uint64": 13},
 }
-"""Those of a native model's inputs and outputs, with their numbers in ONNX and in model.h."""
+"""The types of a native model's inputs and outputs, with their numbers in ONNX and in model.h."""
 STRING, NO_TENSOR = "string", "object"
 """Only a partitioned model has ports of these types. The second is a sequence or a map."""
 
@@ -56,18 +56,19 @@ class Port:
 
 @dataclass(frozen=True)
 class Manifest:
-    """`gpu` is the architecture of a CUDA model. One that is not `checked` has never run.
+    """A tuned model's manifest.json: its inputs and outputs, its files, and what it needs.
 
-    The host must have the `machine`, `cpu_flags` and `gpu`, and for format `version` 1 the
-    `tvm_version`. `source_sha256` is the digest of the ONNX file that was uploaded, which holds
-    those of any weights outside it.
+    `gpu` is the architecture of a CUDA model. One that is not `checked` has never run. The host
+    must have the `machine`, `cpu_flags` and `gpu`, and for format `version` 1 the `tvm_version`.
+    `source_sha256` is the digest of the ONNX file that was uploaded, which holds those of any
+    weights outside it.
 
     In format 2, `whole` says what runs the whole model without ONNX Runtime: a `PLAN`, TVM's
-    `VIRTUAL_MACHINE`, or nothing. A `partitioned` model is at its best inside ONNX Runtime.
-    Its `small_inputs` are the sample's, since a size or a speed among them decides what it does.
+    `VIRTUAL_MACHINE`, or nothing. A `partitioned` model is at its best inside ONNX Runtime. Its
+    `small_inputs` are the sample's, since a size or a speed among them decides what it does.
 
-    A model with `ranges` is of format 3. It takes every size in them, and was tuned for the
-    `usual` ones.
+    A model with `ranges` is of format 3. It takes every size in them, and was tuned for the `usual`
+    ones.
     """
 
     inputs: tuple[Port, ...]
@@ -109,7 +110,10 @@ def require_runnable(names: Collection[str]) -> None:
 
 
 def places_of(folder: Path, name: str) -> list[Path]:
-    """Where `HEADER` or `DROP_IN` may be. It takes the second if the user's own has the first."""
+    """The two paths that `HEADER` or `DROP_IN` may have in a folder.
+
+    The second is used if a file of the user's own is at the first.
+    """
     return [folder / name, folder / f"trimfleet_{name}"]
 
 
@@ -126,7 +130,7 @@ def drop_in_of(folder: Path, manifest: Manifest) -> Path:
 
 
 def batch_of(manifest: Manifest) -> int:
-    """The first size of its first input, unless that is a mere vector."""
+    """The batch size: the first size of the first input, or 1 if that has under two axes."""
     shape = manifest.inputs[0].shape if manifest.inputs else ()
     return shape[0] if len(shape) > 1 else 1
 

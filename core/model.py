@@ -11,6 +11,8 @@ from trimfleet.core.space import Candidate, Task
 
 
 class InputShape(Struct, frozen=True):
+    """The shape of one of a model's inputs."""
+
     name: str
     sizes: tuple[int, ...]
 
@@ -34,13 +36,14 @@ def numbered_key(number: int, name: str) -> str:
 
 
 class Source(Struct, frozen=True):
-    """`blob` is the digest of an ONNX file. Its external weights have one of the `weights`
-    digests as their location. `sample` is that of an .npz file with inputs for the check.
-    `calibration` is that of one with more inputs, each with a leading axis of samples. Samples
-    of different sizes are there one by one instead, under `numbered_key`.
+    """A model to tune, as the digests of its blobs, with the shapes of its inputs.
 
-    An `exposed` model has every node's result as an output. With `ranges`, the `shapes` are the
-    sample's, and tuning favours the `usual` sizes.
+    `blob` is the digest of an ONNX file. Its external weights have one of the `weights` digests as
+    their location. `sample` is that of an .npz file with inputs for the check. `calibration` is
+    that of one with more inputs, each with a leading axis of samples. Samples of different sizes
+    are there one by one instead, under `numbered_key`. An `exposed` model has every node's result
+    as an output. With `ranges`, the `shapes` are the sample's, and tuning favours the `usual`
+    sizes.
     """
 
     blob: str
@@ -58,6 +61,8 @@ class Source(Struct, frozen=True):
 
 
 class SpaceKind(StrEnum):
+    """Where candidates come from: trimfleet's own sketches, or TVM's MetaSchedule."""
+
     OWN = auto()
     METASCHEDULE = auto()
 
@@ -82,10 +87,11 @@ class Options(Struct, frozen=True):
 
 
 class Analysis(Struct, frozen=True):
-    """`plain_operators` have no sketch, and are compiled once with a plain parallel schedule.
+    """What importing a model finds: above all, its tasks.
 
-    One that was asked for `offers` has those, and no tasks. `ranged` says that the source's ranges
-    were heeded: an older agent would not know of them.
+    `plain_operators` have no sketch, and are compiled once with a plain parallel schedule. An
+    analysis that was asked for `offers` has those, and no tasks. `ranged` says that the source's
+    ranges were heeded: an older agent would not know of them.
     """
 
     tasks: tuple[Task, ...]
@@ -129,14 +135,14 @@ class SizeTiming(Struct, frozen=True):
 
 
 class Evaluation(Struct, frozen=True):
-    """Of the selections offered, `chosen` indexes the best; the rest describes that one.
+    """The outcome of building, checking and timing a whole model.
 
-    `problem` is empty unless a selection failed to build, to run or to match ONNX Runtime;
-    `wrong` says that it was the last.
-    `reference_ms`, `files` (name to blob digest) and the energy of one inference are set when
-    the model is delivered. An `unchecked` model was built for an absent GPU and never ran, so it
-    has no figures. `turn_speedups` has ONNX Runtime's time over the model's for each turn of the
-    delivery's timing. `parts` are a delivered CPU model's. One that was checked `by_region` has
+    Of the selections offered, `chosen` indexes the best; the rest describes that one. `problem` is
+    empty unless a selection failed to build, to run or to match ONNX Runtime; `wrong` says that it
+    was the last. `reference_ms`, `files` (name to blob digest) and the energy of one inference are
+    set when the model is delivered. An `unchecked` model was built for an absent GPU and never ran,
+    so it has no figures. `turn_speedups` has ONNX Runtime's time over the model's for each turn of
+    the delivery's timing. `parts` are a delivered CPU model's. One that was checked `by_region` has
     outputs that no two correct runs agree on.
 
     `left_out` names what should go back to ONNX Runtime. `attainable` is the share of ONNX
@@ -173,7 +179,7 @@ class Evaluation(Struct, frozen=True):
 
     @property
     def verdict(self) -> str:
-        """The check's, in words."""
+        """What the check of the outputs found, in words."""
         return f"matches {self.checked_against}{' region by region' if self.by_region else ''}"
 
     @property
@@ -186,12 +192,15 @@ class Evaluation(Struct, frozen=True):
 
     @property
     def saved_ms(self) -> float:
-        """By one inference, against ONNX Runtime."""
+        """The time that one inference saves against ONNX Runtime."""
         return (self.reference_ms or self.latency_ms) - self.latency_ms
 
 
 class Roofline(Struct, frozen=True):
-    """Measured peaks. Weights are read from memory as large as the model's, the rest from cache."""
+    """A device's measured peaks of arithmetic and bandwidth.
+
+    Weights are read from memory as large as the model's, the rest from cache.
+    """
 
     gflops: float
     weight_gb_per_s: float
@@ -208,7 +217,7 @@ class Roofline(Struct, frozen=True):
 
 
 class KernelTime(Struct, frozen=True):
-    """All of a kernel's calls in one inference.
+    """The time of all of a kernel's calls in one inference.
 
     `of_roofline` is the least time that its `bound`, "compute" or "memory", allows, over its own.
     """
@@ -222,10 +231,10 @@ class KernelTime(Struct, frozen=True):
 
 
 class Performance(Struct, frozen=True):
-    """A tuned model on one device. `energy_note` names the meter, or says why there is none.
+    """A tuned model's speed and energy, as measured on one device.
 
-    A profile also has the `kernels`, slowest first, and on a CPU the `roofline`.
-    A model with ranges was run at the `sizes`.
+    `energy_note` names the meter, or says why there is none. A profile also has the `kernels`,
+    slowest first, and on a CPU the `roofline`. A model with ranges was run at the `sizes`.
     """
 
     agent: str

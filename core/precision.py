@@ -11,7 +11,10 @@ DEFAULT_MAX_ERROR = 0.02
 
 
 class Precision(StrEnum):
-    """`OWN` keeps the model's own types. `AUTO` takes the fastest within the error bound."""
+    """The type in which layers multiply, or a way to choose it.
+
+    `OWN` keeps the model's own types. `AUTO` takes the fastest within the error bound.
+    """
 
     OWN = auto()
     FLOAT32 = auto()
@@ -66,7 +69,7 @@ class Layer(Struct, frozen=True):
 
 
 class Accuracy(Struct, frozen=True):
-    """A tuned model against its source, on samples that calibration did not see.
+    """A tuned model's error against its source, on samples that calibration did not see.
 
     `relative_error` is the relative RMS error of the worst float output. `top1_agreement` is the
     share of rows whose largest score is the same, if an output looks like a classifier's.

@@ -28,7 +28,7 @@ def is_number(term: str) -> bool:
 
 
 def ends_of(terms: Sequence[str], ranges: Sequence[Range]) -> Between:
-    """Of a sum, whose terms are numbers and the names of these ranges."""
+    """The lowest and highest value of a sum, whose terms are numbers and names of ranges."""
     named = {each.name: (each.low, each.high) for each in ranges}
     ends = [named.get(term) or (int(term), int(term)) for term in terms]
     return Between(sum(low for low, _ in ends), sum(high for _, high in ends))
@@ -48,7 +48,7 @@ def require_supported(ranges: Sequence[Range], options: Options) -> None:
 
 
 def require_heeded(source: Source, analysis: Analysis, agent: str) -> None:
-    """An older agent ignores the ranges, and would build a model for one size."""
+    """Refuses the analysis of an agent too old for ranges, which would build for one size."""
     if source.ranges and not analysis.ranged:
         raise UnsuitableHostError(
             f"{agent} is too old for ranges of sizes. Upgrade it, or give each size one value."
@@ -89,7 +89,7 @@ def _validate_terms(tied: Range, ranges: Sequence[Range]) -> None:
 
 
 def validate_ranges(ranges: Sequence[Range], shapes: Shapes) -> None:
-    """`shapes` must be one point within the ranges."""
+    """Checks the ranges, and that `shapes` are one point within them."""
     if len(ranges) > MAX_RANGES:
         raise BadInputError(
             f"there are {len(ranges)} ranges, and at most {MAX_RANGES} are supported. Fix some "
@@ -122,7 +122,7 @@ def validate_ranges(ranges: Sequence[Range], shapes: Shapes) -> None:
 
 
 def validate_usual(usual: Sequence[Usual], ranges: Sequence[Range]) -> None:
-    """Each may leave some ranges out."""
+    """Checks the usual sizes. Each of them may leave some ranges out."""
     if usual and not ranges:
         raise BadInputError(
             "--usual picks sizes within ranges, and no size has one. Give a range, as in "

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from trimfleet.core.errors import BadInputError
 
 Shapes = Mapping[str, tuple[int, ...]]
-"""Each input's, by its name."""
+"""Each input's shape, by the input's name."""
 
 
 @dataclass(frozen=True)
 class Axis:
+    """One axis of one of a model's inputs, counted from 0."""
+
     input: str
     index: int
 
@@ -31,19 +33,25 @@ class Range:
 
 @dataclass(frozen=True)
 class Usual:
-    """A size for each range without terms, and how often requests have these, beside others."""
+    """Sizes that requests commonly have: one for each range without terms.
+
+    `weight` says how often, relative to the model's other usual sizes.
+    """
 
     sizes: dict[str, int]
     weight: float = 1.0
 
 
 def free(ranges: Sequence[Range]) -> list[Range]:
-    """Those whose size can be chosen."""
+    """The ranges whose size can be chosen, since they are no sum of others."""
     return [each for each in ranges if not each.terms]
 
 
 def format_sizes(sizes: Mapping[str, int], ranges: Sequence[Range] = ()) -> str:
-    """As `--usual` takes them, in the order of any `ranges`, since a message's map loses it."""
+    """The sizes as `--usual` takes them.
+
+    They come in the order of `ranges`, if given, since a protobuf map loses its order.
+    """
     names = dict.fromkeys([*(each.name for each in ranges if each.name in sizes), *sizes])
     return ",".join(f"{name}={sizes[name]}" for name in names)
 
@@ -72,7 +80,7 @@ def sizes_of(ranges: Sequence[Range], shapes: Shapes) -> dict[str, int]:
 
 
 def require_within(ranges: Sequence[Range], shapes: Shapes) -> None:
-    """For shapes of the right ranks."""
+    """Refuses shapes that lie outside the ranges. They must have the right ranks."""
     sizes = sizes_of(ranges, shapes)
     for each in free(ranges):
         if not each.low <= sizes[each.name] <= each.high:

@@ -21,16 +21,21 @@ class Form(Struct, frozen=True):
 
 
 class Stage(StrEnum):
+    """What a job is doing, as the ranking sees it."""
+
     BUILDING = auto()
     """It needs only its final build, which goes first."""
     TUNING = auto()
     SUSPENDED = auto()
     WAITING = auto()
-    """For its first build, or for another job."""
+    """It waits for its first build, or for another job."""
 
 
 class Place(Struct, frozen=True):
-    """`score` is the weighted gain per device second; a job in its warm-up has none yet."""
+    """A job's place in the ranking of its device class.
+
+    `score` is the weighted gain per device second; a job in its warm-up has none yet.
+    """
 
     job: str
     name: str

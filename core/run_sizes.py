@@ -43,7 +43,7 @@ def sizes_for(
 
 
 def batch_range(manifest: Manifest, name: str = "") -> Range | None:
-    """The range of that name, or else the one of the first input's first axis, as in `batch_of`."""
+    """The named range, or else that of the first input's first axis, as in `batch_of`."""
     ranges = {each.name: each for each in free(manifest.ranges)}
     if name and name not in ranges:
         known = f"Its ranges are {listed([*map(repr, ranges)], len(ranges))}."
@@ -58,7 +58,7 @@ def batch_range(manifest: Manifest, name: str = "") -> Range | None:
 
 
 def leading_ranges(manifest: Manifest) -> list[str]:
-    """The free ranges that some input begins with, other than a mere vector."""
+    """The names of the free ranges on the first axis of an input with two axes or more."""
     firsts = {Axis(port.name, 0) for port in manifest.inputs if len(port.shape) > 1}
     return [each.name for each in free(manifest.ranges) if firsts.intersection(each.axes)]
 

@@ -31,9 +31,10 @@ class Variant(Struct, frozen=True):
 
 
 class ServedModel(Struct, frozen=True):
-    """Its `variants` differ in batch size or device class. `rate` is in calls a second.
+    """A model as it is served: its tuned variants, its SLO and its traffic.
 
-    `trace` is a blob of float64 gaps between arrivals, whose mean is 1. Without, they are Poisson.
+    Its `variants` differ in batch size or device class. `rate` is in calls a second. `trace` is a
+    blob of float64 gaps between arrivals, whose mean is 1. Without, they are Poisson.
     """
 
     name: str
@@ -63,7 +64,10 @@ class ServedModel(Struct, frozen=True):
 
 
 class Sampling(Struct, frozen=True):
-    """An SLO bounds this `percentile` of the latency. One measurement lasts about `seconds`."""
+    """How latency under load is measured.
+
+    An SLO bounds this `percentile` of the latency. One measurement lasts about `seconds`.
+    """
 
     percentile: float = 99.0
     seconds: float = 2.0
@@ -71,7 +75,7 @@ class Sampling(Struct, frozen=True):
 
     @property
     def least_calls(self) -> int:
-        """With fewer, the tail is merely the slowest call."""
+        """The calls that a run needs. With fewer, the percentile is merely the slowest call."""
         return round(100 / (100 - self.percentile))
 
     def validate(self) -> None:
@@ -97,7 +101,10 @@ def _blobs(*models: ServedModel) -> tuple[str, ...]:
 
 
 class ThrottleSpec(Struct, frozen=True):
-    """The budget's `trials` are settings to sample."""
+    """A request to find the setting that serves a model within its SLO on the least energy.
+
+    The budget's `trials` are settings to sample.
+    """
 
     model: ServedModel
     budget: Budget = field(default_factory=Budget)
@@ -120,7 +127,10 @@ class ThrottleSpec(Struct, frozen=True):
 
 
 class ColocateSpec(Struct, frozen=True):
-    """Without `device_classes`, it looks at every connected one."""
+    """A request to find the cheapest placement of several models within their SLOs.
+
+    Without `device_classes`, the job looks at every connected class.
+    """
 
     models: tuple[ServedModel, ...]
     device_classes: tuple[str, ...] = ()
@@ -164,11 +174,12 @@ class Point(Struct, frozen=True):
 
 
 class Throttled(Struct, frozen=True):
-    """`best` has the least energy within the SLO, or else the least latency.
+    """What a throttling job has found.
 
-    `left_out` says why a control was not searched. `saving` is a share of the `default`'s energy.
-    `apply` and `undo` are shell commands for the clocks; `folder` holds the model to load.
-    If that has ranges, `sizes` are those of the best setting, its batch included.
+    `best` has the least energy within the SLO, or else the least latency. `left_out` says why a
+    control was not searched. `saving` is a share of the `default`'s energy. `apply` and `undo` are
+    shell commands for the clocks; `folder` holds the model to load. If that has ranges, `sizes` are
+    those of the best setting, its batch included.
     """
 
     agent: str
@@ -239,9 +250,11 @@ class Placed(Struct, frozen=True):
 
 
 class Colocated(Struct, frozen=True):
-    """`cost` and `apart_cost`, for a device to each model, are an hour's if `priced`, else devices.
+    """What a colocating job has found.
 
-    The `placement` is empty while some model has no arrangement that meets its SLO.
+    `cost` is that of the placement, and `apart_cost` that of giving each model devices of its own.
+    Both are the price of an hour if `priced`, and otherwise a number of devices. The `placement` is
+    empty while some model has no arrangement that meets its SLO.
     """
 
     arrangements: tuple[Arrangement, ...] = ()

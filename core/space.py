@@ -15,6 +15,8 @@ _MAX_TASKS_NAMED = 4
 
 
 class Candidate(Struct, frozen=True):
+    """One way to compute a workload: a sketch, and a value for each of its knobs."""
+
     workload: str
     sketch: str
     version: int
@@ -35,23 +37,29 @@ class Candidate(Struct, frozen=True):
 
 
 class Knob(Struct, frozen=True):
-    """Neighbours in `values` behave alike, which is what local search relies on."""
+    """A named choice among a finite list of values.
+
+    Neighbours in `values` behave alike, which is what local search relies on.
+    """
 
     name: str
     values: tuple[int, ...]
 
 
 class Sketch(Struct, frozen=True):
+    """A schedule template as the search sees it: a name, a version and the knobs."""
+
     name: str
     version: int
     knobs: tuple[Knob, ...] = ()
 
 
 class Space(Struct, frozen=True):
-    """A task's candidates. `errors` has what each sketch raised that is left out for raising.
+    """A task's search space: its sketches, its likeliest candidates, and a fallback.
 
-    With `one_sketch`, a job searches only the sketch of the first start that it does not exclude.
-    The task shares packed weights with others, and each sketch packs them in its own way.
+    A sketch that raised an error is left out, and `errors` has its message. With `one_sketch`, a
+    job searches only the sketch of the first start that it does not exclude. The task shares packed
+    weights with others, and each sketch packs them in its own way.
     """
 
     sketches: tuple[Sketch, ...]
@@ -73,7 +81,7 @@ class Space(Struct, frozen=True):
         )
 
     def sketch_of(self, candidate: Candidate) -> Sketch | None:
-        """None for a candidate of a sketch or version that this space does not have."""
+        """The candidate's sketch, or None if this space lacks that sketch or version."""
         wanted = (candidate.sketch, candidate.version)
         return next((s for s in self.sketches if (s.name, s.version) == wanted), None)
 
@@ -86,8 +94,9 @@ class Space(Struct, frozen=True):
 
 
 class Task(Struct, frozen=True):
-    """`definition` is the workload itself, which only workers read; `workload` is its digest.
+    """One workload of a model to tune. Its `weight` is how often the model calls it.
 
+    `definition` is the workload itself, which only workers read; `workload` is its digest.
     `weight_bytes` is the part of `moved_bytes` that is constant. `precision` is the narrowest type
     that it may multiply in.
 

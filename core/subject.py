@@ -13,7 +13,10 @@ History = Sequence[tuple[Candidate, float | None]]
 
 
 class Subject(Struct, frozen=True):
-    """`isa` is an instruction set or a GPU's architecture. `starts` has each sketch's first."""
+    """A workload on a device class, as features that compare across both.
+
+    `isa` is an instruction set or a GPU's architecture. `starts` has each sketch's first.
+    """
 
     workload: str
     device_class: str
@@ -29,7 +32,10 @@ class Subject(Struct, frozen=True):
 
 
 def scaled(value: int) -> float:
-    """Sizes matter by their ratios. Zero and below are modes, which stay apart from them."""
+    """A size as its logarithm, since sizes matter by their ratios.
+
+    Values from zero down name modes, and are kept apart from the sizes.
+    """
     return 1 + math.log2(value) if value > 0 else max(value, -4)
 
 

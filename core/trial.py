@@ -9,6 +9,8 @@ from trimfleet.core.space import Candidate
 
 
 class Outcome(StrEnum):
+    """How a trial ended. `INVALID` means that the sketch declined the knobs' values."""
+
     OK = auto()
     INVALID = auto()
     COMPILE_ERROR = auto()
@@ -19,6 +21,8 @@ class Outcome(StrEnum):
 
 
 class Purpose(StrEnum):
+    """Why a measurement was taken."""
+
     SCREEN = auto()
     """A first short timing, enough to dismiss a clearly slow candidate."""
     CONFIRM = auto()
@@ -28,14 +32,20 @@ class Purpose(StrEnum):
 
 
 class Limits(Struct, frozen=True):
-    """These apply to a candidate's build and to its run, each by itself; never to waiting."""
+    """The time and memory that a candidate may take.
+
+    They apply to its build and to its run, each by itself; never to waiting.
+    """
 
     timeout_s: float = 30.0
     memory_bytes: int = 4 * 2**30
 
 
 class Conditions(Struct, frozen=True):
-    """Weights rotate through `footprint_bytes` of copies, to be as cold as inside the model."""
+    """How a candidate is timed.
+
+    Weights rotate through `footprint_bytes` of copies, to be as cold as inside the model.
+    """
 
     threads: int
     footprint_bytes: int = 0
@@ -54,9 +64,10 @@ class Attempt(Struct, frozen=True):
 
 
 class Measurement(Struct, frozen=True):
-    """`ratio` is the median over rounds of the candidate's time divided by the rival's.
+    """One timing of a candidate.
 
-    `energy_ratio` is the like for `energy_uj`, the measured energy of one call.
+    `ratio` is the median over rounds of the candidate's time divided by the rival's. `energy_ratio`
+    is the like for `energy_uj`, the measured energy of one call.
     """
 
     purpose: Purpose
@@ -75,8 +86,10 @@ class Calibration(Struct, frozen=True):
 
 
 class Trial(Struct, frozen=True):
-    """`resources` is what ptxas reports of a GPU kernel. `flags` name what may have disturbed
-    the timing: "throttled", or "shared" with another process.
+    """The result of an attempt: a candidate's outcome, measurements and cost.
+
+    `resources` is what ptxas reports of a GPU kernel. `flags` name what may have disturbed the
+    timing: "throttled", or "shared" with another process.
     """
 
     candidate: Candidate
@@ -96,7 +109,9 @@ class Trial(Struct, frozen=True):
         return self.measurements[-1].latency_us if self.measurements else None
 
     def holds_under(self, limits: Limits, objective: Objective = Objective.LATENCY) -> bool:
-        """A failure says nothing about higher limits, nor a success about another objective. A
+        """Whether a job with these limits and this objective can reuse the trial.
+
+        A failure says nothing about higher limits, nor a success about another objective. A
         candidate that no agent answered for may have had bad luck.
         """
         if self.outcome is Outcome.OK:

@@ -20,11 +20,15 @@ from trimfleet.core.trial import Limits
 
 
 class Strategy(StrEnum):
+    """How trials are divided among tasks: by their expected gain, or one task after another."""
+
     SURVEY = auto()
     SEQUENTIAL = auto()
 
 
 class StopRule(StrEnum):
+    """When gains count as ended: once more are unlikely, by the paper's rule too, or never."""
+
     AUTO = auto()
     PUBLISHED = auto()
     BUDGET = auto()
@@ -38,11 +42,12 @@ def _sketch_names(names: Iterable[str]) -> tuple[str, ...]:
 
 
 class Search(Struct, frozen=True):
-    """Several tuners, with commas between them, race. `retune` ignores what is known, and what
-    it measures takes the place of that.
+    """How a job searches: its tuner, filter, strategy and stopping rule.
 
-    `patience` is the sequential strategy's early stop, in trials without a gain, and `plateau`
-    that of a job which competes, in intervals. For both, 0 means the default.
+    `tuner` may name several, with commas between them, which then race. `retune` ignores known
+    trials, and what it measures takes their place. `patience` is the sequential strategy's early
+    stop, in trials without a gain, and `plateau` that of a job which competes, in intervals. For
+    both, 0 means the default.
 
     No candidate of a sketch in `exclude_sketches` is tried or delivered, whoever measured it.
     """
@@ -103,7 +108,7 @@ def validate_precision(options: Options, *, calibrated: bool) -> None:
 
 
 class TuneSpec(Struct, frozen=True):
-    """`threads` 0 means all that the device has."""
+    """A request to tune one model. `threads` 0 means all that the device has."""
 
     source: Source
     budget: Budget = field(default_factory=Budget)

@@ -67,7 +67,10 @@ def own_credentials(
 
 
 class Signals:
-    """The first SIGTERM or SIGINT asks a daemon to `stop`, and the second to `hurry`."""
+    """A daemon's stop signals, as asyncio events.
+
+    The first SIGTERM or SIGINT asks a daemon to `stop`, and the second to `hurry`.
+    """
 
     def __init__(self) -> None:
         self.stop, self.hurry = asyncio.Event(), asyncio.Event()
@@ -165,7 +168,10 @@ class Daemon:
 
 
 def run_embedded(serve: Coroutine[Any, Any, None]) -> None:
-    """The first line of output tells the parent `ready`, or the reason and the error."""
+    """Runs a daemon for the process that started it.
+
+    The first line of output tells the parent `ready`, or the reason and the error.
+    """
     systemd.configure_logs("error")
     try:
         asyncio.run(serve)

@@ -6,7 +6,10 @@ from msgspec import Struct
 
 
 class Order(Struct, frozen=True):
-    """`pems` are the TLS files by name. `config` is an agent's config file on the node."""
+    """The settings of an agent that runs in a Slurm allocation.
+
+    `pems` are the TLS files by name. `config` is an agent's config file on the node.
+    """
 
     allocation: str
     name: str

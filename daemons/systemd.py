@@ -21,7 +21,10 @@ def _to_journal() -> bool:
 
 
 def configure_logs(level: str) -> None:
-    """One logfmt line an event. The journal has its own clock, and reads <N> as the priority."""
+    """Logs each event as one logfmt line.
+
+    The journal has its own clock, and reads <N> as the priority.
+    """
     journal, render = (
         _to_journal(),
         structlog.processors.LogfmtRenderer(
@@ -56,7 +59,7 @@ def notify(state: str) -> None:
 
 
 async def feed_watchdog() -> None:
-    """Runs on the event loop, so the feeding stops if the loop is stuck."""
+    """Keeps telling systemd that the daemon is alive, which stops if the event loop is stuck."""
     if microseconds := int(os.environ.get("WATCHDOG_USEC") or 0):
         while True:
             notify("WATCHDOG=1")

@@ -13,7 +13,7 @@ FOREIGN_HOST = "This server answers only to localhost or a loopback address.\n"
 
 
 def require_private(address: str, key: str, *, exposed: bool) -> None:
-    """`key` is the setting that holds the address."""
+    """Refuses an address beyond this host unless `exposed`. `key` is the setting that holds it."""
     if address != OFF and not channels.is_local(address) and not exposed:
         raise BadInputError(
             f"will not serve `{key}` on {address}: it has no login and no TLS, so anyone who "
@@ -66,8 +66,10 @@ def url_of(listener: socket.socket) -> str:
 
 
 def answers_to(listener: socket.socket, host: str) -> bool:
-    """`host` is the Host header. Any site can point its own name at loopback, and would then read
-    this server through a visitor's browser. The port is free, for the sake of tunnels.
+    """Whether to answer a request whose Host header is `host`.
+
+    Any site can point its own name at loopback, and would then read this server through a visitor's
+    browser. Any port is accepted, for the sake of tunnels.
     """
     if isinstance(name := listener.getsockname(), str) or not channels.is_loopback(name[0]):
         return True

@@ -32,17 +32,20 @@ class CandidateFilter:
         """By workload, the keys of candidates that were passed over and never tried."""
         self._subjects, self._chance = subjects, random.Random(seed)
         self._batches: Counter[str] = Counter()
-        self._on_trial: dict[str, set[str]] = defaultdict(set)
+        self._auditing: dict[str, set[str]] = defaultdict(set)
         self._recent: deque[bool] = deque(maxlen=_RECENT_AUDITS)
 
     @property
     def stepped_back(self) -> bool:
-        """It then drops nothing, but goes on judging, and returns once it is right again."""
+        """Whether the filter has paused, since too many audited drops were not cold.
+
+        It then drops nothing, but goes on judging, and returns once it is right again.
+        """
         recent = self._recent
         return len(recent) >= _FEWEST_AUDITS and sum(recent) < _LEAST_PRECISION * len(recent)
 
     def take_news(self) -> Filtering:
-        """What it has done since the last call."""
+        """What the filter has done since the last call."""
         news, self._news = self._news, Filtering()
         return news + Filtering(stepped_back=self.stepped_back)
 
@@ -67,7 +70,7 @@ class CandidateFilter:
         count: int,
         spared: Collection[Candidate] = (),
     ) -> list[Candidate]:
-        """Always `count` of the pool, or all of a smaller one: no task is ever starved."""
+        """Picks `count` candidates of the pool, or all of a smaller one, so no task starves."""
         subject, began = self._subjects[workload], time.thread_time()
         if not pool or self.network is None or not self._has_opinion(subject):
             return list(pool[:count])
@@ -89,7 +92,7 @@ class CandidateFilter:
             chosen.append(at)
             if drop[at]:
                 audits -= 1
-                self._on_trial[workload].add(pool[at].key)
+                self._auditing[workload].add(pool[at].key)
         least_doubted = np.argsort(verdicts.doubt[passed_over], kind="stable")
         chosen += [passed_over[at] for at in least_doubted[: count - len(chosen)]]
         dropped, before = self.dropped[workload], len(self.dropped[workload])
@@ -99,7 +102,7 @@ class CandidateFilter:
         return [pool[at] for at in chosen]
 
     def _audit(self, workload: str, history: History) -> None:
-        waiting = self._on_trial[workload]
+        waiting = self._auditing[workload]
         if not waiting or len(history) < _FEWEST_TO_LABEL:
             return
         for (candidate, _), cold in zip(history, cold_labels(history).tolist(), strict=True):

@@ -32,9 +32,10 @@ def _appended(known: Sequence[str], counts: Counter[str], most: int) -> tuple[st
 
 
 class Vocabulary(Struct, frozen=True):
-    """A slot is a knob or a categorical feature, and a token one of its choices, as "rows=4".
+    """The names of the network's inputs.
 
-    It only ever grows at its ends, so that a trained network stays valid when it does.
+    A slot is a knob or a categorical feature, and a token one of its choices, as "rows=4". The
+    vocabulary only ever grows at its ends, so that a trained network stays valid when it does.
     """
 
     slots: tuple[str, ...] = ()
@@ -51,7 +52,8 @@ class Vocabulary(Struct, frozen=True):
                 categories = _categories(subject, candidate)
                 slots.update(categories.keys())
                 tokens.update(f"{slot}={choice}" for slot, choice in categories.items())
-                rows += [_knob_numbers(candidate)] * knob_numbers
+                if knob_numbers:
+                    rows.append(_knob_numbers(candidate))
             for name, value in (item for row in rows for item in row.items()):
                 values[name].append(value)
         seen = Counter({name: len(each) for name, each in values.items()})
@@ -66,7 +68,10 @@ class Vocabulary(Struct, frozen=True):
 
 
 class Encoder:
-    """Token 0 and the number 0 stand for whatever is absent or was never seen."""
+    """Turns candidates into the network's inputs.
+
+    Token 0 and the number 0 stand for whatever is absent or was never seen.
+    """
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._slots = {name: at for at, name in enumerate(vocabulary.slots)}
@@ -75,7 +80,10 @@ class Encoder:
         self._centres = np.array(vocabulary.centres, np.float32)
 
     def knows(self, subject: Subject, candidate: Candidate) -> bool:
-        """Another sketch or instruction set has other limits, of which nothing was learnt."""
+        """Whether the network was trained on this sketch and this instruction set.
+
+        Others have other limits, of which nothing was learnt.
+        """
         categories = _categories(subject, candidate)
         return all(f"{slot}={categories[slot]}" in self._tokens for slot in ("@sketch", "@isa"))
 

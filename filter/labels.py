@@ -26,7 +26,7 @@ def loess(x: Floats, y: Floats) -> Floats:
 
 
 def costs_of(history: History) -> Floats:
-    """NaN where the trial failed."""
+    """Each trial's cost, with NaN where it failed."""
     return np.array([cost for _, cost in history], float)
 
 

@@ -24,12 +24,17 @@ class _Format(msgspec.Struct):
 
 
 class _About(_Format):
+    """The JSON that an exported filter carries in its `about` tensor."""
+
     mode: FilterMode
     vocabulary: Vocabulary
 
 
 def shapes_of(vocabulary: Vocabulary, width: int) -> dict[str, tuple[int, ...]]:
-    """The first layer's weights are in two parts, so that each can grow at its end."""
+    """The shape of each weight.
+
+    The first layer's weights are in two parts, so that each can grow at its end.
+    """
     return {
         "embedding": (len(vocabulary.tokens) + 1, EMBEDDING),
         "first_of_slots": (len(vocabulary.slots) * EMBEDDING, width),
@@ -54,7 +59,11 @@ def forward(weights: Mapping[str, Any], embedded: Any, numbers: Any) -> tuple[An
 
 @dataclass(frozen=True)
 class Prediction:
-    """`direction` is the middle layer at unit length, so a product of two is their cosine."""
+    """The network's outputs, with a row for each candidate.
+
+    `failure` is a probability. `direction` is the middle layer at unit length, so a product of two
+    is their cosine.
+    """
 
     direction: Floats
     cost: Floats
@@ -62,6 +71,8 @@ class Prediction:
 
 
 class Network:
+    """A trained model that predicts a candidate's cost, and its chance of failing."""
+
     def __init__(
         self, mode: FilterMode, vocabulary: Vocabulary, weights: dict[str, Floats]
     ) -> None:

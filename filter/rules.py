@@ -18,7 +18,10 @@ _LIKELY_FAILURE, _KEPT_SHARE, _MARGIN = 0.5, 0.25, 0.05
 
 @dataclass(frozen=True)
 class Verdicts:
-    """For each proposal. Where too few are left, the least `doubt` is taken back first."""
+    """Whether to drop each proposal.
+
+    Where too few are left, the one with the least `doubt` is taken back first.
+    """
 
     drop: Mask
     doubt: Floats
@@ -27,7 +30,7 @@ class Verdicts:
 def _as_published(
     found: Prediction, history: History, updates: int, chance: random.Random
 ) -> Verdicts:
-    """Algorithm 1: with probability ε, drop what has only cold trials as its nearest."""
+    """The paper's Algorithm 1: with probability ε, drop one whose nearest trials are all cold."""
     measured, proposed = np.split(found.direction, [len(history)])
     nearest = np.argsort(-proposed @ measured.T, axis=1)[:, :_NEIGHBOURS]
     all_cold = cold_labels(history)[nearest].all(1) & (len(history) >= _NEIGHBOURS)
@@ -54,7 +57,7 @@ def judge(
     updates: int,
     chance: random.Random,
 ) -> Verdicts:
-    """`updates` counts the batches that the tuner has learnt from."""
+    """Decides which proposals to drop. `updates` counts the batches that the tuner has seen."""
     found = network.predict(subject, [*(candidate for candidate, _ in history), *proposals])
     if network.mode is FilterMode.PUBLISHED:
         verdicts = _as_published(found, history, updates, chance)

@@ -30,7 +30,10 @@ _SLOWEST, _FAILURE_WEIGHT, _FORGET = 2.0, 0.1, 0.15
 
 @dataclass(frozen=True)
 class Trained:
-    """The losses are on trials that were set aside: `before` is the earlier network's, if any."""
+    """A network that training has made.
+
+    The losses are on trials that were set aside: `before` is the earlier network's, if any.
+    """
 
     network: Network
     trials: int
@@ -46,7 +49,10 @@ def _targets(mode: FilterMode, costs: Floats) -> Floats:
 
 
 class _Data:
-    """Split 7:1:2 by a hash, so that no later training is judged on what an earlier one saw."""
+    """The trials as tensors, split 7:1:2 into training, validation and test rows.
+
+    A hash makes the split, so that no later training is judged on what an earlier one saw.
+    """
 
     def __init__(self, mode: FilterMode, encoder: Encoder, examples: Sequence[Example]) -> None:
         inputs = [encoder.encode(s, [c for c, _ in history]) for s, history in examples]
@@ -78,7 +84,10 @@ def _loss(mode: FilterMode, weights: Weights, data: _Data, rows: Any, forget: fl
 
 
 def _first_weights(mode: FilterMode, vocabulary: Vocabulary, earlier: Network | None) -> Weights:
-    """What the vocabulary gained since `earlier` changes no prediction until it is trained."""
+    """The weights that training starts from.
+
+    What the vocabulary gained since `earlier` changes no prediction until it is trained.
+    """
     width = len(earlier.weights["first_bias"]) if earlier else _WIDTH[mode]
     weights = {}
     for name, shape in shapes_of(vocabulary, width).items():
@@ -134,7 +143,10 @@ def train(
     earlier: Network | None = None,
     give_way: Callable[[], None] = lambda: None,
 ) -> Trained:
-    """Ours goes on from `earlier`. `give_way` is called often, and may wait for timed runs."""
+    """Trains a network. In the mode `ON`, training goes on from `earlier`.
+
+    `give_way` is called often, and may wait for timed runs.
+    """
     examples = [(subject, history) for subject, history in examples if history]
     trials = sum(len(history) for _, history in examples)
     if trials < FEWEST_TRIALS:

@@ -1,4 +1,4 @@
-"""Between `core`'s types and the messages that mirror them, field for field by name."""
+"""Converts between `core`'s types and the messages that mirror them, field for field by name."""
 
 from typing import Any, TypeVar
 

@@ -52,7 +52,7 @@ async def _abort(context: Any, raised: Exception) -> None:
 
 
 class Gate(grpc.aio.ServerInterceptor):
-    """Every call to our services passes here: `admit` may refuse it, and errors get their code."""
+    """Intercepts every call to our services: `admit` may refuse it, and errors get their code."""
 
     def __init__(self, admit: Callable[[str, Any], None]) -> None:
         self._admit = admit

@@ -11,7 +11,7 @@ from trimfleet.core.system import host
 
 
 def _tvm_version() -> str:
-    """Few models need TVM, which takes seconds to import."""
+    """Imports TVM only when asked: few models need it, and it takes seconds."""
     try:
         return str(importlib.import_module("tvm").__version__)
     except ImportError:
@@ -23,7 +23,7 @@ def _cuda() -> Any:
 
 
 def require_whole(manifest: Manifest, folder: Path) -> None:
-    """That this host can run the model without ONNX Runtime."""
+    """Raises unless this host can run the model without ONNX Runtime."""
     if not manifest.whole:
         raise UnsuitableHostError(
             f"{folder} needs ONNX Runtime, since parts of the model stay ONNX. Install it with "
@@ -55,7 +55,7 @@ def require_host(manifest: Manifest, folder: Path, gpu: int) -> None:
             raise UnsuitableHostError(f"{folder} is for a GPU: {error}") from None
 
 
-def _merit(manifest: Manifest, threads: int, gpu: int) -> tuple[int, ...]:
+def _preference(manifest: Manifest, threads: int, gpu: int) -> tuple[int, ...]:
     if manifest.gpu:
         model, levels = _cuda().gpu_device(gpu).device_name, [manifest.gpu]
         level = int(manifest.gpu.removeprefix("sm_"))
@@ -101,4 +101,4 @@ def choose(folder: Path, threads: int, gpu: int) -> tuple[Path, Manifest]:
         )
     if not fitting:
         raise UnsuitableHostError(f"no model in {folder} fits this host:{''.join(reasons)}")
-    return max(fitting, key=lambda each: _merit(each[1], threads, gpu))
+    return max(fitting, key=lambda each: _preference(each[1], threads, gpu))

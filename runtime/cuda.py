@@ -19,8 +19,10 @@ _DEFAULT_STREAM = 1
 
 @functools.cache
 def _load_libraries() -> None:
-    """TVM tries this as it is imported, but says nothing if it fails, nor looks where pip puts
-    CUDA's runtime.
+    """Loads CUDA's runtime, and TVM's support for it.
+
+    TVM tries this as it is imported, but says nothing if it fails, nor looks where pip puts CUDA's
+    runtime.
     """
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):
         try:
@@ -57,7 +59,10 @@ def _returning_to_device(function: Any, x: Any, *rest: Any) -> Any:
 
 @functools.cache
 def mend_host_operators() -> None:
-    """TVM computes these with numpy, and would leave their results in the host's memory."""
+    """Makes `nonzero` and `unique` return their results on their input's device.
+
+    TVM computes them with numpy, and would leave the results in the host's memory.
+    """
     for name in ("relax.run.nonzero", "relax.run.unique"):
         if function := tvm_ffi.get_global_func(name, allow_missing=True):
             mended = functools.partial(_returning_to_device, function)
@@ -65,7 +70,10 @@ def mend_host_operators() -> None:
 
 
 def require_arch(device: Any, arch: str) -> None:
-    """A binary runs on its own major version, from its own minor version up."""
+    """Refuses a GPU that cannot run code for `arch`.
+
+    A binary runs on its own major version, from its own minor version up.
+    """
     major, minor = map(int, device.compute_version.split("."))
     wanted = divmod(int(arch.removeprefix("sm_")), 10)
     if major != wanted[0] or minor < wanted[1]:

@@ -10,7 +10,10 @@ _SHORTEST_SLEEP_S = 5e-5
 
 
 def arrivals(rate: float, seed: int, gaps: Sequence[float] = ()) -> Iterator[float]:
-    """Seconds from the start, without end. The same seed at another rate only stretches them."""
+    """An endless series of arrival times, in seconds from the start.
+
+    The same seed at another rate only stretches them.
+    """
     chance = random.Random(seed)
     steps = itertools.cycle(gaps) if gaps else iter(lambda: chance.expovariate(1), None)
     return (moment / rate for moment in itertools.accumulate(steps))
@@ -24,9 +27,10 @@ def percentile(values: Sequence[float], share: float) -> float:
 def serve(
     requests: Sequence[tuple[float, Callable[[], object]]], began: float, until: float
 ) -> list[tuple[float, float | None]]:
-    """One server, in order of arrival. Times are `time.monotonic`'s, and arrivals from `began`.
+    """Runs the requests one at a time, in order of arrival.
 
-    Returns each request's latency, and its own seconds: None if `until` came first.
+    `began` and `until` are `time.monotonic`'s, and arrivals count from `began`. Returns each
+    request's latency, and the seconds of its call alone: None if `until` came first.
     """
     results: list[tuple[float, float | None]] = []
     for arrival_s, call in requests:

@@ -11,9 +11,10 @@ from trimfleet.core.text.units import format_shape
 
 
 class Model(ABC):
-    """Made by `load`. Several threads may call `run` at once; they share the weights.
+    """A tuned model that is ready to run, as `load` makes it.
 
-    `manifest` holds the folder's manifest.json, as attributes.
+    Several threads may call `run` at once; they share the weights. `manifest` holds the folder's
+    manifest.json, as attributes.
     """
 
     def __init__(self, manifest: Manifest) -> None:
@@ -48,7 +49,10 @@ class Model(ABC):
 
 
 def validated(port: Port, tensor: Any, ranges: Sequence[Range] = ()) -> Any:
-    """The sizes of axes that have `ranges` are left to `require_within`."""
+    """Returns the tensor, if it has the port's shape and type.
+
+    The sizes of axes that have `ranges` are left to `require_within`.
+    """
     shape: list[int | str] = list(port.shape)
     for each in ranges:
         for axis in (axis for axis in each.axes if axis.input == port.name):

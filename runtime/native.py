@@ -21,7 +21,7 @@ _libraries: dict[bytes, ctypes.CDLL] = {}
 
 
 class _Tensor(ctypes.Structure):
-    """`trimfleet_tensor` of c/model.h."""
+    """An input or output: `trimfleet_tensor` of c/model.h."""
 
     _fields_ = (
         ("name", ctypes.c_char_p),
@@ -40,7 +40,7 @@ class _Sizing(ctypes.Structure):
 
 
 class Plan(ctypes.Structure):
-    """`struct plan` of c/plan.h."""
+    """An execution plan: `struct plan` of c/plan.h."""
 
     _fields_ = (
         ("input_count", ctypes.c_size_t),
@@ -58,7 +58,7 @@ class Plan(ctypes.Structure):
     )
 
     def timed(self, seconds: Iterable[float]) -> list[tuple[str, float]]:
-        """With ranges, some calls are left out at each size."""
+        """Each call's name and seconds. With ranges, calls that did not run are left out."""
         calls = zip(map(os.fsdecode, self.call_names[: self.call_count]), seconds, strict=True)
         return [(name, took) for name, took in calls if took or not self.sizing]
 
@@ -87,19 +87,19 @@ def open_library(image: bytes, origin: Path) -> ctypes.CDLL:
 
 
 def function_of(library: ctypes.CDLL, name: str, result: Any, *args: Any) -> Any:
-    """ctypes releases the GIL while it runs."""
+    """A C function of the library. ctypes releases the GIL while it runs."""
     return ctypes.CFUNCTYPE(result, *args)((name, library))
 
 
 def plans_of(library: ctypes.CDLL) -> dict[str, Plan]:
-    """By their entries' names, in the order of their numbers."""
+    """The library's plans by their entries' names, in the order of their numbers."""
     entry = function_of(library, "trimfleet_entry_1", ctypes.POINTER(Plan), ctypes.c_size_t)
     pointers = itertools.takewhile(bool, map(entry, itertools.count()))
     return {pointer.contents.name.decode(): pointer.contents for pointer in pointers}
 
 
 def _plan_of(library: ctypes.CDLL, entry: str, manifest: Manifest, weights: Array) -> Plan:
-    """The arrays that a run passes are sized by the manifest, so that must agree with the plan."""
+    """The entry's plan, checked against the manifest, which sizes the arrays that a run passes."""
     plan = plans_of(library).get(entry, Plan())
     ports = plan.ports[: plan.input_count + plan.output_count]
     described = [
@@ -118,6 +118,8 @@ def _plan_of(library: ctypes.CDLL, entry: str, manifest: Manifest, weights: Arra
 
 
 class _LiveSizes:
+    """Works out the sizes of one run of a model with ranges, from its inputs' shapes."""
+
     def __init__(self, library: ctypes.CDLL, plan: Plan, manifest: Manifest) -> None:
         sizing, address = plan.sizing.contents, ctypes.c_void_p
         self._plan = ctypes.byref(plan)

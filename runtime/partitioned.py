@@ -24,7 +24,10 @@ _REMEMBERED = 1024
 def session_with(
     library: ctypes.CDLL, model: Path | bytes, options: onnxruntime.SessionOptions
 ) -> onnxruntime.InferenceSession:
-    """Given the name of a library that is loaded already, ONNX Runtime gets that very one."""
+    """An ONNX Runtime session with the library's operators.
+
+    Given the name of a library that is loaded already, ONNX Runtime gets that very one.
+    """
     options.register_custom_ops_library(library._name)
     try:
         return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
@@ -34,6 +37,8 @@ def session_with(
 
 
 class PartitionedModel(Model):
+    """A model that ONNX Runtime runs, with our regions as custom operators."""
+
     def __init__(self, manifest: Manifest, library: ctypes.CDLL, path: Path, threads: int) -> None:
         super().__init__(manifest)
         options = onnxruntime.SessionOptions()

@@ -15,7 +15,7 @@ def aligned_size(size: int) -> int:
 
 
 def aligned_bytes(size: int) -> Array:
-    """Uninitialised, and beginning on a cache line."""
+    """An uninitialised block that begins on a cache line."""
     block = np.empty(size + _ALIGNMENT, np.uint8)
     at = -block.ctypes.data % _ALIGNMENT
     return block[at : at + size]

@@ -17,7 +17,7 @@ _pool = threading.local()
 
 
 def use_threads(count: int) -> None:
-    """Cheap when the calling thread's pool is already set to `count`."""
+    """Sets the calling thread's pool to `count` threads. It is cheap if that is already so."""
     wanted = (os.getpid(), count)
     current = getattr(_pool, "setting", None)
     if current == wanted:

@@ -59,10 +59,12 @@ class _VmModel(Model):
 
     @abstractmethod
     def _run(self, values: Sequence[Any], main: Any = None) -> list[Any]:
-        """By default through the model's own entry."""
+        """Runs the model through `main`, or by default through its own entry."""
 
 
 class CpuModel(_VmModel):
+    """A model that TVM's virtual machine runs on the CPU."""
+
     def __init__(
         self, manifest: Manifest, library: Any, weights: Sequence[Array], threads: int
     ) -> None:
@@ -88,6 +90,8 @@ class CpuModel(_VmModel):
 
 
 class GpuModel(_VmModel):
+    """A model that TVM's virtual machine runs on a GPU."""
+
     # Calls take turns: a graph's memory is fixed, and capturing one forbids other allocations.
     _turn = threading.Lock()
 

@@ -101,7 +101,9 @@ class Authority:
 
     def sign(self, who: Identity, hosts: Sequence[str], days: float, key: Key) -> bytes:
         names = [x509.UniformResourceIdentifier(who.uri), *map(_host_name, hosts)]
-        uses = [ExtendedKeyUsageOID.CLIENT_AUTH, *[ExtendedKeyUsageOID.SERVER_AUTH] * bool(hosts)]
+        uses = [ExtendedKeyUsageOID.CLIENT_AUTH]
+        if hosts:
+            uses.append(ExtendedKeyUsageOID.SERVER_AUTH)
         signer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
         return (
             _draft(who.name, key, days, ca=False)
@@ -120,7 +122,10 @@ class Authority:
 
 
 def issue(authority: Path, who: Identity, hosts: Sequence[str], days: float, folder: Path) -> None:
-    """A renewal keeps the key, so only cert.pem changes and no reader meets a mismatched pair."""
+    """Writes a certificate, its key and the CA's certificate to `folder`.
+
+    A renewal keeps the key, so only cert.pem changes and no reader meets a mismatched pair.
+    """
     if not re.fullmatch(NAME_PATTERN, who.name):
         raise BadInputError(f"{who.name!r} cannot be a name: use letters, digits and . _ @ -")
     serves = who.role in (Role.AGENT, Role.SCHEDULER)

@@ -50,20 +50,25 @@ def socket_path(address: str) -> Path | None:
 
 
 def addresses_in(given: str | Sequence[str]) -> tuple[str, ...]:
-    """Several may stand in one text, with commas between them. A socket's path may have commas."""
+    """The distinct addresses given, each checked.
+
+    Several may stand in one text, with commas between them. A socket's path may have commas.
+    """
     found: list[str] = []
     for text in [given] if isinstance(given, str) else given:
         parts = text.split(",")
         if text.startswith("unix:") and not all(":" in part for part in parts):
             parts = [text]
         found += filter(None, (part.strip() for part in parts)) if len(parts) > 1 else parts
-    for address in found or [""] * bool(given):
+    if given and not found:
+        socket_path("")  # Nothing but commas is refused, as an empty address is.
+    for address in found:
         socket_path(address)
     return tuple(dict.fromkeys(found))
 
 
 def host_of(address: str) -> str:
-    """A Unix socket counts as localhost, which is also the name that TLS checks there."""
+    """The address's host. A Unix socket counts as localhost, the name that TLS checks there."""
     return "localhost" if socket_path(address) else address.rpartition(":")[0].strip("[]")
 
 
@@ -88,7 +93,7 @@ def reachable(listen: str) -> str:
 
 
 def _target(address: str) -> str:
-    """gRPC reads a target as a URI, in which `%`, `?` and `#` are special."""
+    """The address escaped for gRPC, which reads it as a URI with `%`, `?` and `#` special."""
     if socket_path(address) is None:
         return address
     return address.replace("%", "%25").replace("?", "%3F").replace("#", "%23")
@@ -97,7 +102,10 @@ def _target(address: str) -> str:
 def channel(
     address: str, credentials: Credentials | None = None, *, connect_s: float = 20
 ) -> grpc.Channel:
-    """A frozen daemon still accepts connections, so `connect_s` is how long it is waited for."""
+    """A blocking channel, which waits `connect_s` for a daemon to answer.
+
+    A frozen daemon still accepts connections, so only that limit ends the wait.
+    """
     options = [*_options(address), ("grpc.min_reconnect_backoff_ms", int(1000 * connect_s))]
     if credentials is None:
         return grpc.insecure_channel(_target(address), options)
@@ -107,7 +115,7 @@ def channel(
 def async_channel(
     address: str, credentials: Credentials | None = None, name: str = ""
 ) -> grpc.aio.Channel:
-    """`name` is the host in the peer's certificate, if that is not the address's."""
+    """An asyncio channel. `name` is the host in the peer's certificate, if not the address's."""
     if credentials is None:
         return grpc.aio.insecure_channel(_target(address), _CLIENT_OPTIONS)
     return grpc.aio.secure_channel(
@@ -116,12 +124,14 @@ def async_channel(
 
 
 def _options(address: str, name: str = "") -> list[tuple[str, Any]]:
-    name = name or "localhost" * bool(socket_path(address))
-    return [*_CLIENT_OPTIONS, *[("grpc.ssl_target_name_override", name)] * bool(name)]
+    options: list[tuple[str, Any]] = list(_CLIENT_OPTIONS)
+    if name or socket_path(address):
+        options.append(("grpc.ssl_target_name_override", name or "localhost"))
+    return options
 
 
 def connect(address: str, timeout_s: float) -> socket.socket:
-    """A plain connection, for what gRPC does not offer."""
+    """A bare socket connection, for what gRPC does not offer."""
     path = socket_path(address)
     if path is None:
         return socket.create_connection(
@@ -148,7 +158,7 @@ def owner_only() -> Iterator[None]:
 
 
 def _require_free(address: str) -> None:
-    """gRPC would take a Unix socket over from a living daemon."""
+    """Refuses a Unix socket that a living daemon serves, since gRPC would take it over."""
     if socket_path(address):
         with contextlib.suppress(OSError), connect(address, 1):
             raise BadInputError(f"cannot listen on {address}: another program is serving there")

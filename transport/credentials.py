@@ -28,9 +28,10 @@ def _denied_in(path: Path | None) -> frozenset[str]:
 
 
 class Credentials:
-    """Files that are broken, or half replaced, leave the last good ones in use.
+    """One party's certificate, key and trusted CAs, read again when their files change.
 
-    `also_trusted` is the certificate of one more CA.
+    Files that are broken, or half replaced, leave the last good ones in use. `also_trusted` is the
+    certificate of one more CA.
     """
 
     def __init__(self, tls: Tls, also_trusted: Path | None = None) -> None:
@@ -85,7 +86,7 @@ class Credentials:
 
     @property
     def generation(self) -> object:
-        """Differs after a renewal. A channel keeps the files that it was made with."""
+        """A value that changes on a renewal. A channel keeps the files that it was made with."""
         self.refresh()
         return self._pems
 

@@ -11,7 +11,10 @@ _TIMEOUT_S = 5
 
 
 def verified_peer(address: str, credentials: Credentials, role: Role, name: str = "") -> Identity:
-    """Blocks. Any certificate of the CA for that host would satisfy gRPC; this checks the role."""
+    """Who is at the address, if they have the `role`. This call blocks.
+
+    gRPC would accept any certificate of the CA for that host, whatever its role.
+    """
     try:
         peer = credentials.peer_on(
             channels.connect(address, _TIMEOUT_S), name or channels.host_of(address)

@@ -12,6 +12,8 @@ NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._@-]{0,63}"
 
 
 class Role(StrEnum):
+    """What the holder of a certificate is, which decides the calls that it may make."""
+
     AGENT = auto()
     SCHEDULER = auto()
     USER = auto()
@@ -20,6 +22,8 @@ class Role(StrEnum):
 
 @dataclass(frozen=True)
 class Identity:
+    """A caller's or a peer's role and name, as its certificate gives them."""
+
     role: Role
     name: str
     expires_at: float = float("inf")

@@ -26,7 +26,10 @@ def chunks(path: Path) -> Iterator[bytes]:
 
 
 def put_requests(path: Path, digest: str) -> Iterator[pb.PutBlobRequest]:
-    """If the file cannot be read, the upload ends short, and its receiver refuses it."""
+    """The messages that upload a file.
+
+    If the file cannot be read, the upload ends short, and its receiver refuses it.
+    """
     with contextlib.suppress(OSError, NotFoundError):
         yield pb.PutBlobRequest(digest=digest, size=path.stat().st_size)
         for chunk in chunks(path):
@@ -34,6 +37,8 @@ def put_requests(path: Path, digest: str) -> Iterator[pb.PutBlobRequest]:
 
 
 class BlobService(blobs_pb2_grpc.BlobServiceServicer):
+    """The gRPC service for uploading and downloading blobs."""
+
     def __init__(self, blobs: Blobs, max_bytes: int) -> None:
         self._blobs, self._max_bytes = blobs, max_bytes
 
@@ -88,7 +93,7 @@ class RemoteBlobs:
         self._sending = asyncio.Lock()
 
     async def push(self, blobs: Blobs, digest: str) -> bool:
-        """Returns whether it had to be sent."""
+        """Uploads the blob unless the other daemon has it. Returns whether it had to be sent."""
         async with self._sending:
             if (await self._stub.HasBlob(pb.HasBlobRequest(digest=digest))).present:
                 return False

@@ -31,7 +31,7 @@ def verified_write(path: Path, digest: str) -> Iterator[Callable[[bytes], None]]
 
 
 def blobs_in(folder: Path) -> list[Path]:
-    """Without whatever else is there."""
+    """The files in the folder that are named like a blob."""
     return [path for path in folder.glob("*") if _DIGEST.fullmatch(path.name)]
 
 
@@ -43,7 +43,10 @@ def is_sound_blob(path: Path) -> bool:
 
 
 class Blobs:
-    """One daemon owns the folder. A damaged blob counts as missing, and the next write mends it."""
+    """A folder of files, each named by its digest.
+
+    One daemon owns the folder. A damaged blob counts as missing, and the next write mends it.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -57,7 +60,10 @@ class Blobs:
         return self.folder / digest
 
     def has(self, digest: str) -> bool:
-        """Reads the whole blob. Marks it as used, since whoever asks is about to rely on it."""
+        """Whether the blob is there and undamaged, which takes reading all of it.
+
+        It is marked as used, since whoever asks is about to rely on it.
+        """
         path = self.path(digest)
         with contextlib.suppress(OSError):
             os.utime(path)

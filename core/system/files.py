@@ -41,7 +41,10 @@ def atomic_write(path: Path, *, durable: bool = False) -> Iterator[BinaryIO]:
 
 
 def try_lock(path: Path) -> BinaryIO | None:
-    """Held until the file is closed or its process dies; None if another holds it."""
+    """Locks the file, or returns None if another holds the lock.
+
+    The lock lasts until the file is closed or its process dies.
+    """
     file = path.open("ab")
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -14,7 +14,10 @@ SYSFS_CPU = Path("/sys/devices/system/cpu")
 
 @dataclass(frozen=True)
 class InstructionSet:
-    """`flags` are spelt as in /proc/cpuinfo; `lanes` counts float32 values in a register."""
+    """A level of CPU features that kernels are compiled for.
+
+    `flags` are spelt as in /proc/cpuinfo; `lanes` counts float32 values in a register.
+    """
 
     machine: str
     lanes: int
@@ -58,7 +61,10 @@ def cpu_info() -> dict[str, str]:
 
 
 def cpu_model() -> str:
-    """Virtual machines often give one name to several generations, so the numbers go in too."""
+    """The processor's name with its family and model numbers.
+
+    Virtual machines often give one name to several generations, so the name alone would not do.
+    """
     info = cpu_info()
     numbers = (info.get(key) for key in ("cpu family", "model", "CPU implementer", "CPU part"))
     return " ".join([info.get("model name", "Arm").split("@")[0].strip(), *filter(None, numbers)])
@@ -67,8 +73,8 @@ def cpu_model() -> str:
 @functools.lru_cache(1024)
 def class_prefix(model: str) -> str:
     """How a device class names this processor or GPU."""
-    plain = re.sub(r"\((r|tm)\)|cpu|processor|@.*", "", model.lower())
-    return "-".join(re.findall("[a-z0-9]+", plain))
+    name = re.sub(r"\((r|tm)\)|cpu|processor|@.*", "", model.lower())
+    return "-".join(re.findall("[a-z0-9]+", name))
 
 
 def cpu_flags() -> frozenset[str]:
@@ -105,7 +111,10 @@ def cpu_quota(root: Path = Path("/")) -> float:
 
 
 def usable_threads() -> int:
-    """A fractional quota rounds down: pool threads spin, and a throttled one stalls the rest."""
+    """How many threads the affinity and the CPU quota allow.
+
+    A fractional quota rounds down: pool threads spin, and a throttled one stalls the rest.
+    """
     return max(1, int(min(len(os.sched_getaffinity(0)), cpu_quota())))
 
 

@@ -21,7 +21,11 @@ def _open_pair(core: int) -> list[int]:
 
 
 class CoreLock:
-    """Whoever waits holds the turnstile, so a busy neighbour cannot take the lock back at once."""
+    """A host-wide lock on some cores, shared or exclusive.
+
+    Each core has a second lock, its turnstile. Whoever waits for a core holds the turnstile, so a
+    busy neighbour cannot take the core back at once.
+    """
 
     def __init__(self, cores: Iterable[int], *, exclusive: bool) -> None:
         self._mode = fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH
@@ -50,7 +54,7 @@ class CoreLock:
 
 
 class GpuLock(CoreLock):
-    """The GPU alone, and a share of the cores that launch its kernels."""
+    """An exclusive lock on a GPU, with a shared one on the cores that launch its kernels."""
 
     def __init__(self, cores: Iterable[int], uuid: str) -> None:
         super().__init__(cores, exclusive=False)

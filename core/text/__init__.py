@@ -1,1 +1,1 @@
-"""Reads what people type: quantities, dates, sizes and TOML files."""
+"""Reads what people type, and formats it for them: quantities, dates, sizes and TOML files."""

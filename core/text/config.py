@@ -17,30 +17,33 @@ from trimfleet.core.text import units
 from trimfleet.core.text.user_text import read_text
 
 VERSION = 1
-"""Of config files and job files."""
+"""The format version of config files and job files."""
 
 
 class Seconds(float):
-    """Written with a unit, as "90s"."""
+    """A duration, which a file writes with a unit, as "90s"."""
 
 
 class Bytes(int):
-    """Written with a unit, as "4GiB"."""
+    """A size, which a file writes with a unit, as "4GiB"."""
 
 
 class Cores(tuple[int, ...]):
-    """Written as "0-3,8"."""
+    """A list of cores, which a file writes as "0-3,8"."""
 
 
 Price = Annotated[float, Meta(ge=0, le=1e12)]
 
 
 class Section(Struct, frozen=True, forbid_unknown_fields=True):
-    pass
+    """A table of a TOML file. It refuses unknown keys."""
 
 
 class Tls(Section, frozen=True):
-    """PEM files. `deny` lists identities to refuse, one a line. All are read again on change."""
+    """The paths of one party's PEM files.
+
+    `deny` lists identities to refuse, one a line. All are read again when they change.
+    """
 
     ca: Path
     cert: Path
@@ -55,6 +58,8 @@ class Tls(Section, frozen=True):
 
 
 class DaemonConfig(Section, frozen=True):
+    """The settings that the scheduler and the agent both have."""
+
     version: Literal[1] = 1
     listen: str = ""
     state: Path | None = None
@@ -87,11 +92,11 @@ def _syntax_advice(error: tomllib.TOMLDecodeError, text: str) -> str:
     ):
         if re.search(sign, line) and "overwrite" not in str(error):
             return f": {line[:120]!r}. {advice}."
-    return f": {line[:120]!r}" * bool(line)
+    return f": {line[:120]!r}" if line else ""
 
 
 def _keys_at(kind: type, place: str) -> list[str]:
-    """Those of the table at a place such as `model[0]`."""
+    """The keys that the table at a place such as `model[0]` may have."""
     table: Any = msgspec.inspect.type_info(kind)
     for key in re.findall(r"(?:^|\.)(\w+)", place):
         table = next(field.type for field in table.fields if field.encode_name == key)
@@ -129,7 +134,7 @@ def _path(value: object, file: Path) -> Path:
 
 
 def _require_version(table: Mapping[str, object], path: Path) -> None:
-    """Before anything else, since a later version's keys would be taken for misspelt ones."""
+    """Refuses a later version's file, before its new keys are taken for misspelt ones."""
     version = str(table.get("version", VERSION))
     if version.isdecimal() and float(version) > VERSION:
         raise BadInputError(
@@ -165,7 +170,7 @@ def read_config(kind: type[C], path: Path | None, flags: Mapping[str, Any]) -> C
     """Flags that were given replace the file's values."""
     config = read_toml(kind, path) if path else kind()
     given = {key: value for key, value in flags.items() if value}
-    if config.tls and "tls" in given:  # Other certificates do not pardon those who are denied.
+    if config.tls and "tls" in given:  # The deny list holds for other certificates too.
         given["tls"] = msgspec.structs.replace(given["tls"], deny=config.tls.deny)
     config = msgspec.structs.replace(config, **given)
     if not config.listen:

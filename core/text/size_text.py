@@ -27,7 +27,7 @@ class Between:
 
 @dataclass(frozen=True)
 class Sum:
-    """Of other sizes. Each term is a size's name or a number."""
+    """A size that is the sum of others. Each term is a size's name or a number."""
 
     terms: tuple[str, ...]
 
@@ -40,7 +40,7 @@ Dim = Size | Sum
 
 
 def between(low: int, high: int) -> Size:
-    """A range of one size is that size."""
+    """The checked range from `low` to `high`, or just the size if the two are equal."""
     if min(low, high) < 0:
         raise BadInputError(f"the range {low}..{high} has a negative end. Sizes start from 0.")
     if low > high:
@@ -60,7 +60,7 @@ def sum_in(text: str) -> Sum:
 
 
 def parse_size(text: str) -> Size:
-    """8 or 1..256."""
+    """Reads a size or a range, such as 8 or 1..256."""
     if re.fullmatch(_SIZE, text.strip()):
         return int(text)
     if ends := re.fullmatch(r"(-?[0-9]{1,30})\s*\.\.\s*(-?[0-9]{1,30})", text.strip()):
@@ -80,7 +80,7 @@ def parse_sizes(text: str) -> tuple[Size, ...]:
 
 
 def parse_shape(text: str) -> tuple[str, tuple[Size, ...]]:
-    """NAME=1x3x224x224. ONNX names may hold any character, so the last `=` divides."""
+    """Reads NAME=1x3x224x224. ONNX names may hold any character, so the last `=` divides."""
     name, _, sizes = (part.strip() for part in text.rpartition("="))
     if not name:
         raise BadInputError(f"{text!r} is not a name and positive sizes, such as x=1x3x224x224")
@@ -91,7 +91,7 @@ def parse_shape(text: str) -> tuple[str, tuple[Size, ...]]:
 
 
 def parse_dim_value(text: str) -> Dim:
-    """8, 1..256 or past+length."""
+    """Reads a size, a range or a sum, such as 8, 1..256 or past+length."""
     if ".." in text or not any(map(str.isalpha, text)):
         return parse_size(text)
     if not all((found := sum_in(text)).terms):
@@ -122,7 +122,7 @@ def require_weight(weight: object) -> float:
 
 
 def parse_named_sizes(text: str) -> dict[str, int]:
-    """batch=1,length=24."""
+    """Reads text such as batch=1,length=24."""
     return _named_sizes(text, text, "such as batch=1,length=24")
 
 
@@ -139,7 +139,10 @@ def _named_sizes(pairs: str, text: str, example: str) -> dict[str, int]:
 
 
 def parse_usual(text: str) -> Usual:
-    """batch=1,length=24:5. A name may hold a colon, so only one after the last `=` divides."""
+    """Reads sizes with an optional weight, such as batch=1,length=24:5.
+
+    A name may hold a colon, so only one after the last `=` starts the weight.
+    """
     head, equals, tail = text.rpartition("=")
     last, colon, weight = tail.partition(":")
     sizes = _named_sizes(f"{head}{equals}{last}", text, _USUAL)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from trimfleet.core.errors import BadInputError
 
 TRACE_UNITS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
-"""Seconds in each."""
+"""The seconds in each unit."""
 _SPELLINGS = {
     "ns": r"ns|nsecs?|nanos|nanoseconds?",
     "us": r"[uµμ]s|[uµμ]secs?|micros|microseconds?",

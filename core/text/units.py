@@ -1,4 +1,4 @@
-"""Quantities as people type them."""
+"""Reads quantities as people type them, and formats them for people."""
 
 import contextlib
 import math
@@ -62,12 +62,12 @@ def parse_number(text: str) -> float:
 
 
 def parse_ratio(text: str) -> float:
-    """1.5 or 1.5x."""
+    """Reads 1.5 or 1.5x."""
     return parse_number(re.sub(r"(?<=[0-9])\s*[xX×]\s*$", "", text))
 
 
 def parse_share(text: str) -> float:
-    """0.02 or 2%."""
+    """Reads 0.02 or 2%."""
     number = text.strip().removesuffix("%")
     with contextlib.suppress(BadInputError):
         return parse_number(number) / (100 if "%" in text else 1)
@@ -82,7 +82,7 @@ def parse_precision(text: str) -> str:
 
 
 def parse_percentile(text: str) -> float:
-    """99, p99 or 99.9%."""
+    """Reads 99, p99 or 99.9%."""
     return parse_number(re.sub(r"^\s*[pP]|%\s*$", "", text))
 
 
@@ -95,9 +95,9 @@ def parse_rate(text: str) -> float:
 
 
 def parse_count(text: str) -> int:
-    """1000000, 1,000,000, 1e6 or 1M."""
-    plain = re.sub(r"(?<=[0-9])[,_ ](?=[0-9]{3}(?![0-9]))", "", text.strip().lower())
-    found = re.fullmatch(rf"({_DECIMAL}(?:e\+?[0-9]{{1,2}})?)\s*([kmbg]?)", plain)
+    """Reads 1000000, 1,000,000, 1e6 or 1M."""
+    ungrouped = re.sub(r"(?<=[0-9])[,_ ](?=[0-9]{3}(?![0-9]))", "", text.strip().lower())
+    found = re.fullmatch(rf"({_DECIMAL}(?:e\+?[0-9]{{1,2}})?)\s*([kmbg]?)", ungrouped)
     if not found or not 1 <= (count := float(found[1]) * _COUNTS[found[2]]) < _LARGEST:
         raise BadInputError(f"{text!r} is not a count from 1, such as 50000, 1e6 or 20M")
     return round(count)
@@ -122,7 +122,7 @@ def parse_label(text: str) -> tuple[str, str]:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def format_shape(shape: tuple[object, ...]) -> str:

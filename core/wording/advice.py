@@ -1,4 +1,4 @@
-"""Advice in words, for events, the command line and reports alike."""
+"""Advice on serving in words, for events, the command line and reports alike."""
 
 from collections.abc import Mapping, Sequence
 
@@ -30,14 +30,14 @@ def control_in_words(name: str) -> str:
 
 
 def setting_in_words(setting: Mapping[str, int], controls: Sequence[Control]) -> str:
-    """Without the controls that had no choice."""
+    """A setting such as "threads 2, batch 4", without controls that have only one value."""
     names = [control.name for control in controls if len(control.values) > 1]
     parts = (f"{control_in_words(n)} {setting[n]}{CONTROLS.get(n, ('', ''))[1]}" for n in names)
     return ", ".join(parts) or "the default"
 
 
 def sizes_in_words(sizes: Mapping[str, int]) -> str:
-    """By name, since the protocol's maps have no order."""
+    """The sizes sorted by name, since the protocol's maps have no order."""
     return format_sizes(dict(sorted(sizes.items())))
 
 
