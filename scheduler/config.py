@@ -35,7 +35,7 @@ class SchedulerConfig(DaemonConfig, frozen=True):
         return channels.reachable(self.listen)
 
     def site_addresses(self) -> tuple[str, ...]:
-        """Where pools' agents register."""
+        """The addresses at which the pools' agents register."""
         return channels.addresses_in(self.schedulers) or (self.own_address(),)
 
     def validate(self) -> None:

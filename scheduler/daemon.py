@@ -63,7 +63,7 @@ def _http(
 
 @dataclass(frozen=True)
 class _Scheduler:
-    """What lasts from one term of leading to the next."""
+    """The parts of a scheduler that last from one term as the leader to the next."""
 
     config: SchedulerConfig
     places: Places
@@ -125,9 +125,8 @@ class _Scheduler:
             leading = asyncio.create_task(store.keep_lead())
             working = asyncio.create_task(self._work(store, listener))
             try:
-                await asyncio.wait(
-                    [working, *[leading] * bool(term)], return_when="FIRST_COMPLETED"
-                )
+                watched = [working, leading] if term else [working]
+                await asyncio.wait(watched, return_when="FIRST_COMPLETED")
             finally:
                 for task in (leading, working):
                     task.cancel()
@@ -138,6 +137,7 @@ class _Scheduler:
             await store.resign()
 
     async def take_turns(self, url: str) -> None:
+        """Stands by and leads in turns, among the schedulers on one PostgreSQL database."""
         config, holder = self.config, f"{socket.gethostname()}:{self.folder}"
         with contextlib.closing(Claim(url, holder, config.own_address(), config.lease)) as claim:
             if claim.never_led:
@@ -154,7 +154,10 @@ class _Scheduler:
 
 
 def use_one_thread() -> None:
-    """Its matrices are tiny, and idle threads would spin on cores that are being timed."""
+    """Limits the numerical libraries to one thread.
+
+    The scheduler's matrices are tiny, and idle threads would spin on cores that are being timed.
+    """
     threadpoolctl.threadpool_limits(1)
     # For libraries that load later, such as scipy's own BLAS.
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")

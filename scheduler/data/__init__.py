@@ -1,1 +1,1 @@
-"""Plain types that several of the scheduler's layers share."""
+"""The data types that several of the scheduler's layers share."""

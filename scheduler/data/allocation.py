@@ -14,6 +14,8 @@ _RECENT, _NEVER = 20, 1e18
 
 
 class Ending(StrEnum):
+    """How an allocation ended."""
+
     LEFT = auto()
     """It was idle, released, or at its time limit."""
     REVOKED = auto()
@@ -21,8 +23,9 @@ class Ending(StrEnum):
 
 
 class Allocation(Struct):
-    """Times are the scheduler's. `shape` is a digest of what its pool asked Slurm for.
+    """One Slurm job that runs an agent.
 
+    Times are by the scheduler's clock. `shape` is a digest of what its pool asked Slurm for.
     `reason` says why it waits, why its state is unknown, or why it ended.
     """
 
@@ -47,7 +50,7 @@ class Allocation(Struct):
 
     @property
     def counts(self) -> bool:
-        """Towards the size of its pool."""
+        """Whether it counts towards the size of its pool."""
         return self.live and self.released_at is None
 
     @property
@@ -63,7 +66,11 @@ class Allocation(Struct):
 
 @dataclass(frozen=True)
 class Past:
-    """`failures` counts the latest requests in a row that failed, those made together as one."""
+    """What a pool's allocations have shown so far.
+
+    `failures` counts the latest requests in a row that failed. Requests that were made together
+    count as one.
+    """
 
     ran_s: float
     revocations: int
@@ -75,16 +82,16 @@ class Past:
 
     @property
     def lifetime_s(self) -> float | None:
-        """Allocations that were never revoked count too, for as long as they ran."""
+        """The mean time to a revocation. Allocations that were never revoked add their time too."""
         return self.ran_s / self.revocations if self.revocations else None
 
     def expected_lifetime_s(self, guess_s: float) -> float:
-        """The guess weighs as much as one revocation."""
+        """As `lifetime_s`, with a prior guess that weighs as much as one revocation."""
         return (self.ran_s + guess_s) / (self.revocations + 1)
 
 
 def past_of(allocations: Sequence[Allocation], now: float) -> Past:
-    """Of one pool's allocations, oldest first."""
+    """Sums up one pool's allocations, which are given oldest first."""
     failed: list[Allocation] = []
     for each in allocations:
         if each.ending is Ending.FAILED:

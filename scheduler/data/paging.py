@@ -23,7 +23,7 @@ def offset_of(token: str) -> int | None:
 
 
 def page_of(items: Sequence[T], token: str, asked: int) -> tuple[Sequence[T], str]:
-    """With the next page's token, which is empty after the last."""
+    """One page of the items, and the next page's token, which is empty after the last."""
     after = offset_of(token) or 0
     end = after + page_size(asked)
     return items[after:end], str(end) if len(items) > end else ""

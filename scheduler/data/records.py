@@ -16,7 +16,10 @@ _SMALLEST, _LARGEST = 1e-9, 1e12
 
 
 class Record(msgspec.Struct, frozen=True):
-    """Each stands alone, so a damaged line costs only itself. `id` is its attempt's."""
+    """A trial with its subject, as one line of an export.
+
+    Each stands alone, so a damaged line costs only itself. `id` is its attempt's.
+    """
 
     id: str
     at: float

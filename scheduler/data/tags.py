@@ -30,8 +30,7 @@ def tags_of(agent: Description, device: Device) -> frozenset[str]:
     metered = agent.energy_source is EnergySource.MEASURED
     if device.gpu:
         metered = device.id in agent.metered_gpus
-    return asked_tags(agent.labels) | {
-        *map(class_tag, classes),
-        *map(target_tag, device.targets),
-        *[METER_TAG] * metered,
-    }
+    tags = {*map(class_tag, classes), *map(target_tag, device.targets)}
+    if metered:
+        tags.add(METER_TAG)
+    return asked_tags(agent.labels) | tags

@@ -11,7 +11,7 @@ from trimfleet.core.trial import Trial
 
 @dataclass(frozen=True)
 class ClassChosen:
-    """The job has a device class."""
+    """The job has been given a device class."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class SchedulerBusy:
 
 @dataclass(frozen=True)
 class DeviceBusy:
-    """A device worked on the job since its last answer. Without a `trial`, that gave nothing."""
+    """A device worked on the job since its last answer. `trial` is None if that gave no result."""
 
     agent: str
     seconds: float
@@ -66,6 +66,8 @@ class ModelImported:
 
 @dataclass(frozen=True)
 class Delivered:
+    """The job has delivered its model."""
+
     reason: StopReason
 
 
@@ -76,8 +78,10 @@ Milestone = ModelImported | Delivered
 
 
 class Observer(Protocol):
+    """Something that follows a job's timeline."""
+
     def see(self, job: Job, event: TimelineEvent) -> None:
-        """Must be quick: some events come with every trial."""
+        """Hears of an event. It must be quick, since some events come with every trial."""
 
     async def reach(self, job: Job, milestone: Milestone) -> None:
-        """May use the store. The job waits for it."""
+        """Hears of a milestone. It may use the store, and the job waits for it."""

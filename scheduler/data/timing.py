@@ -11,13 +11,13 @@ IMPORTING, CHECKING, MEASURING, DELIVERING = "importing", "checking", "measuring
 
 
 def family_of(spec: TuneSpec, device_class: str) -> str:
-    """Jobs whose trials cost alike."""
+    """The key of a family: jobs whose trials cost about the same."""
     key = f"{device_class} {spec.options.space} {spec.objective} {spec.search.tuner}"
     return f"{key} {spec.options.precision}" if spec.options.precision.narrows else key
 
 
 class Size(Struct, frozen=True, array_like=True):
-    """Of a task, or of a whole model. `activation_bytes` are those that are not constant."""
+    """The size of a task or of a model. `activation_bytes` are those that are not constant."""
 
     kind: str
     tasks: int
@@ -44,9 +44,10 @@ class Size(Struct, frozen=True, array_like=True):
 
 
 class TaskTiming(Struct, array_like=True):
-    """Device seconds of all its trials. `wait_s` is what the scheduler saw beyond the agent's.
+    """The device seconds of all of one task's trials.
 
-    `first` says that one of them had no rival, and needed no build.
+    `wait_s` is what the scheduler saw beyond the agent's own time. `first` says that one of the
+    trials had no rival, and needed no build.
     """
 
     size: Size
@@ -62,10 +63,11 @@ class TaskTiming(Struct, array_like=True):
 
 
 class Timing(Struct, frozen=True):
-    """`phases` are the seconds outside trials, by name; a resumed job has none.
+    """Where one finished job's time went. Forecasts are fitted on these.
 
-    A job that was not `alone` had to wait for others, so its phases are only its device seconds.
-    `trials_a_task` is set if it ran until its gains ended.
+    `phases` are the seconds outside trials, by name; a resumed job has none. A job that was not
+    `alone` had to wait for others, so its phases are only its device seconds. `trials_a_task` is
+    set if it ran until its gains ended.
     """
 
     family: str

@@ -56,7 +56,10 @@ async def _run_trainer(request: trainer.Request) -> trainer.Answer:
 
 
 class Learner:
-    """`retrain_every` is in trials; 0 leaves training to the operator."""
+    """Keeps the filter's networks, and retrains them as trials come in.
+
+    `retrain_every` is in trials; 0 leaves training to the operator.
+    """
 
     def __init__(self, store: Store, retrain_every: int) -> None:
         self._store, self._retrain_every = store, retrain_every
@@ -73,7 +76,7 @@ class Learner:
         return next((v.number for v in await self.versions() if v.mode is mode and v.adopted), None)
 
     async def weights(self, mode: FilterMode, number: int | None) -> tuple[int, bytes]:
-        """That version, or else the one in use."""
+        """The number and the weights of version `number`, or without one of the version in use."""
         number = await self._in_use(mode) if number is None else number
         if number is None:
             raise WrongStateError("no such filter is trained yet. See `trimfleet filter train`.")
@@ -83,7 +86,7 @@ class Learner:
         return number, await self._store.filters.weights(number)
 
     async def network(self, mode: FilterMode) -> Network | None:
-        """None while there is none to use. A job is then slower, but must not fail."""
+        """The network in use, or None while there is none. A job is then slower, but goes on."""
         if mode not in self._networks:
             try:
                 self._networks[mode] = Network.from_bytes((await self.weights(mode, None))[1])
@@ -143,7 +146,10 @@ class Learner:
             log.warning("the filter was not retrained", reason=str(error))
 
     def consider_training(self, mode: FilterMode, *, ignorant: bool) -> None:
-        """Returns at once. `ignorant` says that the network has nothing to say about a job."""
+        """Starts a training in the background, if one is due.
+
+        `ignorant` says that the network has nothing to say about a job, which brings that forward.
+        """
         busy = self._background and not self._background.done()
         if self._retrain_every and not busy and time.monotonic() > self._rests_until:
             every = self._retrain_every // (_SOONER if ignorant else 1)

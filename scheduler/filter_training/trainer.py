@@ -21,6 +21,8 @@ _PR_SET_PDEATHSIG, _LOOK_EVERY_S = 1, 0.005
 
 
 class Request(msgspec.Struct):
+    """What to train on. `earlier` is the network to go on from, if any."""
+
     mode: FilterMode
     examples: list[Example]
     earlier: bytes | None
@@ -37,8 +39,8 @@ class Answer(msgspec.Struct):
     problem: str = ""
 
 
-class _Turns:
-    """Training counts as a build: it never runs beside a timed run on this host."""
+class _CoreShare:
+    """Shares the cores as a build does, so that training never runs beside a timed run."""
 
     def __init__(self) -> None:
         self._lock = CoreLock((), exclusive=False)
@@ -50,12 +52,12 @@ class _Turns:
             time.sleep(_LOOK_EVERY_S)
 
 
-def _carry_out(request: Request, turns: _Turns) -> Answer:
+def _carry_out(request: Request, cores: _CoreShare) -> Answer:
     try:
         from trimfleet.filter.training import train
 
         earlier = Network.from_bytes(request.earlier) if request.earlier else None
-        made = train(request.mode, request.examples, earlier, turns.give_way)
+        made = train(request.mode, request.examples, earlier, cores.give_way)
     except ModuleNotFoundError as error:
         return Answer(problem=f"training needs {error.name}. Install it beside the scheduler.")
     except TrimfleetError as error:
@@ -66,9 +68,9 @@ def _carry_out(request: Request, turns: _Turns) -> Answer:
 if __name__ == "__main__":
     # A scheduler that died before this line has left the request unfinished, which ends us too.
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    message, own_turns = sys.stdin.buffer.read(), _Turns()
-    own_turns.give_way()
-    answer = _carry_out(msgspec.msgpack.decode(message, type=Request), own_turns)
+    message, own_cores = sys.stdin.buffer.read(), _CoreShare()
+    own_cores.give_way()
+    answer = _carry_out(msgspec.msgpack.decode(message, type=Request), own_cores)
     sys.stdout.buffer.write(msgspec.msgpack.encode(answer))
     sys.stdout.flush()
     os._exit(0)  # Unloading torch would take another half second.

@@ -29,6 +29,8 @@ log = structlog.get_logger()
 
 
 class Journal:
+    """Saves one running job with its events and trials, and tells observers what happens."""
+
     def __init__(self, job: Job, store: Store, tab: CpuTab, inventories: Inventories) -> None:
         self._inventories, self._inventory = inventories, Inventory.of(job)
         self._inventory_is_written = False
@@ -64,7 +66,7 @@ class Journal:
 
     @contextlib.contextmanager
     def timing(self, part: Bottleneck) -> Iterator[None]:
-        """Around work of the scheduler's own, which the job's devices wait for."""
+        """Times work of the scheduler's own, which the job's devices wait for."""
         began = time.monotonic()
         try:
             yield
@@ -86,7 +88,7 @@ class Journal:
         return self.job
 
     async def _save(self, records: Sequence[Record] = (), events: Sequence[Event] = ()) -> None:
-        """The job's blobs are listed in an inventory before the store names them.
+        """Commits the job. Its blobs are listed in an inventory before the store names them.
 
         Nothing is awaited before the write begins, so that it goes through even after a cancel.
         """
@@ -117,7 +119,7 @@ class Journal:
         return known | {name: value for name, value in metered.items() if value is not None}
 
     def add(self, kind: str, message: str, figures: Mapping[str, float] | None = None) -> None:
-        """An event that is committed with the next note."""
+        """Queues an event, which is committed with the next `note`."""
         self._events.append(Event(0, time.time(), kind, message, dict(figures or {})))
 
     async def note(

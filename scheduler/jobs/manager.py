@@ -37,6 +37,8 @@ def asked_blobs(asked: Submission) -> set[str]:
 
 @dataclass(frozen=True)
 class _Running:
+    """A running job's journal, its runner, and the task that runs it."""
+
     journal: Journal
     runner: Runner
     task: asyncio.Task[None]
@@ -67,7 +69,7 @@ class Jobs:
             await self._end_idle(job, JobState.PAUSED, "its scheduler stopped")
 
     async def _end_idle(self, job: Job, state: JobState, message: str) -> None:
-        """For a job that has no runner."""
+        """Puts a job that has no runner into `state`, and commits that."""
         journal = self._journal(job)
         journal.end(state)
         await journal.note(state.value, message)
@@ -79,7 +81,7 @@ class Jobs:
         await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _start(self, jobs: Sequence[Job], fresh: Sequence[Job] = ()) -> list[Job]:
-        """Jobs of one group. Returns copies, as they are at their start."""
+        """Starts jobs of one group. Returns copies, as they are at their start."""
         journals = [self._journal(job) for job in jobs]
         for journal in journals:
             job, kind = journal.job, "started" if journal.job in fresh else "resumed"
@@ -185,7 +187,11 @@ class Jobs:
         ]
 
     async def best_so_far(self, job_id: str, caller: Identity) -> Job:
-        """Building it spends the job's budget, so others get the last that was built."""
+        """The job, with its best model so far.
+
+        Building that spends the job's budget, so only its owner or an admin gets a new one. Others
+        get the last that was built.
+        """
         if (running := self._running.get(job_id)) and isinstance(tuning := running.runner, Tuning):
             if caller.role is Role.ADMIN or running.journal.job.owner == caller.name:
                 await tuning.snapshot()
@@ -231,7 +237,7 @@ class Jobs:
         return await asyncio.shield(self._change(job_id, caller, JobState.CANCELLED))
 
     async def watch(self, job_id: str, after_event: int) -> AsyncIterator[tuple[Job, list[Event]]]:
-        """Reads the store, so a watcher sees only what is committed."""
+        """Yields the job and its new events from the store, so only what is committed shows."""
         last, sent_at = None, 0.0
         while True:
             job = await self.get(job_id)

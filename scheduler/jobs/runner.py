@@ -38,7 +38,7 @@ class Runner(ABC):
         self._journal.emit(Left())
 
     def leave(self) -> None:
-        """Also for a job that was cancelled before it ran."""
+        """Releases what the job holds, once. It also serves a job cancelled before it ran."""
         if not self._has_left:
             self._has_left = True
             self._release()

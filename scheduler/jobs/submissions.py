@@ -23,6 +23,8 @@ _KINDS = {TuneSpec: "tune", ThrottleSpec: "throttle", ColocateSpec: "colocate"}
 
 @dataclass(frozen=True)
 class Wanted:
+    """One job that a submission asks for, before it has an id."""
+
     name: str
     spec: Spec
     selector: Selector
@@ -146,6 +148,6 @@ def is_repeat(asked: Submission, known: Sequence[Job]) -> bool:
 
 
 def describe(wanted: Sequence[Wanted], jobs: Sequence[Job]) -> bool:
-    """Whether those are the jobs. A group may hold a failed one beside its second try."""
+    """Whether `jobs` are the wanted ones. A group may hold a failed job beside its second try."""
     matches = [[each.describes(job) for job in jobs] for each in wanted]
     return all(map(any, matches)) and all(map(any, zip(*matches, strict=True)))

@@ -13,7 +13,10 @@ from trimfleet.scheduler.jobs.runner import PausedError
 
 
 class JobCaller(Caller):
-    """A job's caller. It gives up after waiting `wait_for_agent` seconds since the last answer."""
+    """Waits for devices and calls them, for one job.
+
+    It gives up after waiting `wait_for_agent` seconds since the last answer.
+    """
 
     def __init__(self, fleet: Fleet, journal: Journal) -> None:
         super().__init__(fleet)

@@ -30,7 +30,10 @@ class Swept:
 
 
 def needed_by(job: Job, results_since: float = 0.0) -> set[str]:
-    """An ended job needs no source, and no model if it is from before `results_since`."""
+    """The digests of the blobs that the job needs.
+
+    An ended job needs no source, and no model if it is from before `results_since`.
+    """
     unfinished, needed = job.state in UNFINISHED, {job.analysis}
     if unfinished:
         needed.update(job.spec.blobs)
@@ -46,7 +49,7 @@ def _unexplained(folder: Path, own: list[Inventory]) -> set[str]:
 
 
 async def take_inventories(folder: Path, store: Store) -> None:
-    """Writes those that the store's jobs lack.
+    """Writes an inventory for each of the store's jobs that lacks one.
 
     A folder that has none, as 0.1.0 left it, may hold another store's models. They get one too.
     """
@@ -72,7 +75,10 @@ async def sweep(
     dry_run: bool = False,
     unknown_too: bool = False,
 ) -> Swept:
-    """Spares the blobs of jobs that the store does not have, unless told `unknown_too`."""
+    """Deletes the blobs that no job needs.
+
+    It spares those of jobs that the store does not have, unless told `unknown_too`.
+    """
     before, inventories = time.time() - _SPARED_S, Inventories(folder)
     needed, own = set[str](), list[Inventory]()
     async for job in store.all_jobs():
@@ -85,7 +91,9 @@ async def sweep(
         others = inventories.names() - {inventory.name for inventory in own}
         if not unknown_too:
             return inventories.digests_of(others)
-        for name in () if dry_run else others:
+        if dry_run:
+            return set()
+        for name in others:
             with contextlib.suppress(FileNotFoundError):
                 if (inventories.folder / name).stat().st_mtime < before:  # Or its job may be new.
                     inventories.remove(name)

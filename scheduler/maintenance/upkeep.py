@@ -35,6 +35,8 @@ class Loss(Struct, frozen=True):
 
 
 class Copied(Struct, frozen=True):
+    """What a backup or a move has copied. `rows` are counted by table."""
+
     rows: dict[str, int]
     blobs: int
     blob_bytes: int
@@ -43,7 +45,10 @@ class Copied(Struct, frozen=True):
 
 
 class Freed(Struct, frozen=True):
-    """`unknown_blobs` were kept, for jobs that the store does not have."""
+    """The space that `collect` has freed.
+
+    `unknown_blobs` were kept, for jobs that the store does not have.
+    """
 
     blobs: int
     blob_bytes: int
@@ -97,7 +102,10 @@ def _unused(places: Places) -> Iterator[bool]:
 
 
 def _copy_blob(path: Path, to: Path) -> None:
-    """Raises `BadInputError` if it is damaged, and `NotFoundError` if it was swept meanwhile."""
+    """Copies one blob, and checks its digest.
+
+    Raises `BadInputError` if it is damaged, and `NotFoundError` if it was swept meanwhile.
+    """
 
     def readable_chunks() -> Iterator[bytes]:
         try:
@@ -144,7 +152,10 @@ def _jobs_needing(connection: sa.Connection) -> dict[str, list[str]]:
 
 
 def _copy(source: Places, to: Places) -> Copied:
-    """The rows are committed last, so a copy that breaks off leaves no store behind."""
+    """Copies a store and its blobs.
+
+    The rows are committed last, so a copy that breaks off leaves no store behind.
+    """
     try:
         with _reading(source) as origin, _transaction(to.store) as target:
             rows = copy_rows(origin, source.store, target, to.store)
@@ -166,7 +177,7 @@ def _copy(source: Places, to: Places) -> Copied:
 
 
 def back_up(source: Places, folder: Path) -> Copied:
-    """While schedulers run. The folder is a state folder, on SQLite."""
+    """Copies a site into a new state folder, on SQLite. Schedulers may run meanwhile."""
     try:
         if folder.exists() and any(folder.iterdir()):
             raise BadInputError(
@@ -210,7 +221,10 @@ def _compact(path: Path) -> int:
 def collect(
     places: Places, older_than_s: float | None, *, dry_run: bool, unknown_too: bool = False
 ) -> Freed:
-    """SQLite's file shrinks only while no scheduler runs. PostgreSQL looks after its own."""
+    """Deletes the blobs that no job needs, and compacts the store.
+
+    SQLite's file shrinks only while no scheduler runs. PostgreSQL looks after its own.
+    """
 
     async def swept() -> Swept:
         with contextlib.closing(Store(places.store, reader=True)) as store:

@@ -18,14 +18,11 @@ async def report_of(
     live: bool = False,
     trials: Sequence[Trial] | None = None,
 ) -> bytes:
-    """One HTML file. Another thread reads `job`, so a running one must be a copy."""
+    """A job's report as one HTML file. Another thread reads `job`, so copy a running one."""
     trials = await store.trials.by(job.id) if trials is None else trials
     events = await store.events(job.id, 0)
-    rivals = [
-        job if each.id == job.id else each
-        for each in (await store.group(job.group) if job.racing else ())
-        if each.race == job.race
-    ]
+    group = await store.group(job.group) if job.racing else []
+    rivals = [job if each.id == job.id else each for each in group if each.race == job.race]
 
     def write() -> bytes:
         # Imported here, so that a scheduler starts without the templates and the charts.

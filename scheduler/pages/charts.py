@@ -51,7 +51,7 @@ def _svg(chart: Any, summary: str) -> Markup:
 def latency_against_cost(
     points: Sequence[Point], delivered: Point | None, reference_ms: float | None
 ) -> Markup | None:
-    """Points are CPU seconds and milliseconds."""
+    """The chart of latency over the course of tuning. Points are CPU seconds and milliseconds."""
     if not (every := [*points, *filter(None, [delivered])]):
         return None
     right = 1.02 * max(x for x, _ in every) or 1.0

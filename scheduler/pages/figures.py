@@ -15,7 +15,10 @@ def number(value: float | None) -> str:
 
 
 def _scaled(value: float | None, *units: tuple[float, float, str]) -> str:
-    """Each unit has the least value that it is for, and its size; the last takes the rest."""
+    """The value in the first unit that suits it.
+
+    Each unit has the least value that it is for, and its size; the last takes the rest.
+    """
     if value is None:
         return ABSENT
     _, size, name = next((unit for unit in units if value >= unit[0]), units[-1])

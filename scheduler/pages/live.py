@@ -15,6 +15,8 @@ from trimfleet.transport.credentials import Credentials
 
 @dataclass(frozen=True)
 class Sources:
+    """The parts of the scheduler that the live page reads."""
+
     store: Store
     fleet: Fleet
     jobs: Jobs

@@ -29,6 +29,19 @@ class Snapshot:
     places: Sequence[Place]
     pools: Sequence[PoolStatus] = ()
 
+    def _pool_gauges(self) -> Iterator[Metric]:
+        for name, said in (
+            ("wanted", "Agents that the plan asks of a pool."),
+            ("starting", "A pool's allocations that have no agent yet."),
+            ("ready", "A pool's connected agents."),
+            ("retry_in_s", "How long a failing pool still backs off."),
+        ):
+            family = GaugeMetricFamily(
+                f"trimfleet_pool_{name.replace('_in_s', '_seconds')}", said, labels=["pool"]
+            )
+            values = {pool.name: getattr(pool, name) for pool in self.pools}
+            yield _by(family, values, values)
+
     def collect(self) -> Iterator[Metric]:
         totals, devices = self.totals, [each for agent in self.agents for each in agent.devices]
         states = (
@@ -45,21 +58,8 @@ class Snapshot:
             ("queued_attempts", "Work that devices hold.", sum(each.queued for each in devices)),
         ):
             yield GaugeMetricFamily(f"trimfleet_{name}", said, count)
-        for name, said in (
-            (
-                ("wanted", "Agents that the plan asks of a pool."),
-                ("starting", "A pool's allocations that have no agent yet."),
-                ("ready", "A pool's connected agents."),
-                ("retry_in_s", "How long a failing pool still backs off."),
-            )
-            if self.pools
-            else ()
-        ):
-            family = GaugeMetricFamily(
-                f"trimfleet_pool_{name.replace('_in_s', '_seconds')}", said, labels=["pool"]
-            )
-            values = {pool.name: getattr(pool, name) for pool in self.pools}
-            yield _by(family, values, values)
+        if self.pools:
+            yield from self._pool_gauges()
         trials = CounterMetricFamily("trimfleet_trials", "Trials by outcome.", labels=["outcome"])
         yield _by(trials, totals.trials, Outcome)
         energy = CounterMetricFamily("trimfleet_energy_joules", "Agents' work.", labels=["source"])

@@ -22,8 +22,11 @@ _SLOWEST = 4.0
 
 @dataclass
 class Operator:
-    """`marks` has each trial's heat, and its cost over the best. `speedup` is the first timed
-    candidate's cost over the best, which for a task with a past is the winner that it began from.
+    """One task's row in a report.
+
+    `marks` has each trial's heat (hot, cold or failed), and its cost over the best. `speedup` is
+    the first timed candidate's cost over the best. For a task that was tuned before, that candidate
+    is the winner that it began from.
     """
 
     name: str
@@ -40,7 +43,10 @@ class Operator:
         return sum(each == heat for each, _ in self.marks)
 
     def dots(self, heat: str) -> str:
-        """An SVG path. Trials that fall on one pixel share a dot, which bounds its size."""
+        """The trials of one heat as an SVG path.
+
+        Trials that fall on one pixel share a dot, which bounds the path's size.
+        """
         step, places = min(_STEP, _WIDTH / max(len(self.marks), 1)), set()
         for number, (each, over_best) in enumerate(self.marks):
             if each == heat:
@@ -89,7 +95,7 @@ def _fill(operator: Operator, trials: Sequence[Trial]) -> None:
 def operators_of(
     tasks: Mapping[str, Task], trials: Iterable[Trial], dropped: Mapping[str, int]
 ) -> list[Operator]:
-    """Those that take most of an inference first."""
+    """A row for each task, starting with those that take most of an inference."""
     by_workload: dict[str, list[Trial]] = {workload: [] for workload in tasks}
     for trial in trials:
         by_workload.setdefault(trial.candidate.workload, []).append(trial)

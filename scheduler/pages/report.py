@@ -22,7 +22,10 @@ _CHANGES = ("task_suspended", "task_woken")
 
 
 def _is_final(job: Job) -> bool:
-    """A job that was resumed, or built its best so far, has a result that it has gone beyond."""
+    """Whether the job's result is its last.
+
+    A job that was resumed, or built its best so far, has a result that it has gone beyond.
+    """
     ended = job.state in (JobState.DONE, JobState.PAUSED)
     return ended and job.result is not None and job.result.stop_reason != StopReason.UNFINISHED
 
@@ -47,7 +50,7 @@ def _latency_chart(job: Job, events: Sequence[Event], *, final: bool) -> Markup 
 
 
 def _phases(job: Job, operators: Sequence[Operator]) -> dict[str, float]:
-    """CPU seconds, which add up to the job's."""
+    """The job's CPU seconds by phase, which add up to its total."""
     usage, progress = job.usage, job.progress
     trials_s = sum(operator.cost.cpu_s for operator in operators)
     filter_s = min(progress.filtering.cpu_s, usage.search_s)
@@ -89,7 +92,10 @@ def report(
     *,
     live: bool = False,
 ) -> bytes:
-    """`rivals` are the jobs of its race. A `live` one links to the live page, and refreshes."""
+    """A tuning job's report.
+
+    `rivals` are the jobs of its race. A `live` report links to the live page, and refreshes.
+    """
     operators = operators_of(tasks, trials, job.progress.dropped)
     phases, stop = _phases(job, operators), _stop_of(events)
     final = _is_final(job) and stop is not None

@@ -13,7 +13,10 @@ from trimfleet.scheduler.store import UNFINISHED, Store
 
 @dataclass
 class Totals:
-    """`joules` are the agents', by source. A source that never gave a figure is not among them."""
+    """Counts and costs, added up over jobs.
+
+    `joules` are the agents', by source. A source that never gave a figure is not among them.
+    """
 
     jobs: Counter[JobState] = field(default_factory=Counter)
     trials: Counter[str] = field(default_factory=Counter)
@@ -41,6 +44,8 @@ class Totals:
 
 
 class Tally:
+    """Keeps the `Totals` of the store's jobs up to date."""
+
     def __init__(self, store: Store) -> None:
         self._store, self._lock = store, asyncio.Lock()
         self._ended = Totals()

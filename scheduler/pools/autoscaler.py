@@ -47,7 +47,10 @@ def _shape(pool: Pool) -> str:
 
 
 class Autoscaler:
-    """An allocation is stored before Slurm hears of it, and is found again by its job's name."""
+    """Launches, tracks and releases the pools' allocations.
+
+    An allocation is stored before Slurm hears of it, and is found again by its job's name.
+    """
 
     def __init__(
         self, store: Store, fleet: Fleet, orders: Orders, needs: Callable[[], Sequence[Need]]
@@ -66,7 +69,10 @@ class Autoscaler:
         self._saved = copy.deepcopy(self._allocations)
 
     def _of(self, pool: Pool, *, alike: bool = False) -> list[Allocation]:
-        """With `alike`, without ended ones from before the pool was changed in the config."""
+        """The pool's allocations.
+
+        `alike` leaves out those that have ended, and are from before the pool's config changed.
+        """
         found, shape = (a for a in self._allocations.values() if a.pool == pool.name), _shape(pool)
         return [each for each in found if each.live or each.shape == shape or not alike]
 
@@ -187,18 +193,22 @@ class Autoscaler:
                 return
             log.info("allocation submitted", pool=pool.name, slurm_id=allocation.slurm_id)
 
+    async def _resize(self, sizer: Sizer, wanted: int) -> None:
+        now = time.time()
+        resize = sizer.resize(wanted, self._of(sizer.pool, alike=True), now)
+        for allocation in resize.release:
+            allocation.released_at = now
+        await self._save()
+        await slurm.cancel([each.slurm_id for each in resize.release if each.slurm_id])
+        await self._launch(sizer.pool, resize.launch, now)
+
     async def _step(self) -> None:
         if self._live() or self._strays_possible:
             await self._track()
         sizes = await asyncio.to_thread(self.market().sizes, self._needs())
-        for name, sizer in () if self._fleet.stopping else self._sizers.items():
-            now = time.time()
-            resize = sizer.resize(sizes[name], self._of(sizer.pool, alike=True), now)
-            for allocation in resize.release:
-                allocation.released_at = now
-            await self._save()
-            await slurm.cancel([each.slurm_id for each in resize.release if each.slurm_id])
-            await self._launch(sizer.pool, resize.launch, now)
+        if not self._fleet.stopping:
+            for name, sizer in self._sizers.items():
+                await self._resize(sizer, sizes[name])
         await self._save()
 
     async def keep_sized(self) -> None:
@@ -215,7 +225,7 @@ class Autoscaler:
     # What users ask.
 
     def market(self) -> Market:
-        """As things stand now. Another thread may use it."""
+        """A snapshot of the devices and the pools, which another thread may use."""
         now, supplies, pooled = time.time(), [], {each.address for each in self._live()}
         for sizer in self._sizers.values():
             allocations = list(map(copy.copy, self._of(sizer.pool, alike=True)))
@@ -260,7 +270,7 @@ class Autoscaler:
         return [self._status(sizer, now) for sizer in self._sizers.values()]
 
     def _summary(self) -> list[str]:
-        """For a job that waits."""
+        """What the pools are doing, in words for a job that waits."""
         return [
             f"pool {pool.name} is starting {pool.starting}{pool.reason and f': {pool.reason}'}"
             for pool in self.statuses()

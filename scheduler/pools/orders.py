@@ -14,11 +14,16 @@ def allocation_of(who: Identity) -> str | None:
 
 
 def host_of(allocation: str) -> str:
-    """Slurm picks the node, so the certificate names the allocation in place of a host."""
+    """The host name in a pool agent's certificate.
+
+    Slurm picks the node, so the certificate names the allocation in place of a host.
+    """
     return f"{allocation}.pool.invalid"
 
 
 class Orders:
+    """Writes the `Order` for each agent that a pool starts."""
+
     def __init__(self, config: SchedulerConfig) -> None:
         self._config, self.authority = config, None
         if config.tls and config.pool_ca:

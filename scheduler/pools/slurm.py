@@ -29,7 +29,10 @@ log = structlog.get_logger()
 
 
 async def _run(*command: str, given: bytes = b"") -> str:
-    """Raises `UnavailableError` if it may or may not have been done."""
+    """Runs a command, and returns its output.
+
+    It raises `UnavailableError` if the command may or may not have taken effect.
+    """
     environment = {name: value for name, value in os.environ.items() if _PASSED.fullmatch(name)}
     try:
         process = await asyncio.create_subprocess_exec(
@@ -69,7 +72,10 @@ def flags_for(pool: Pool) -> list[str]:
 
 
 def _default_memory(pool: Pool) -> str:
-    """Slurm grants a whole node's memory only for `--mem=0`, even with `--exclusive`."""
+    """The memory flag for a pool that sets none.
+
+    Slurm grants a whole node's memory only for `--mem=0`, even with `--exclusive`.
+    """
     if not pool.cores:
         return "--mem=0"
     return _mem_flag(_BASE_MEMORY_BYTES + _MEMORY_BYTES_A_CORE * pool.cores)
@@ -92,10 +98,10 @@ async def submit(pool: Pool, name: str, order: Order) -> str:
         *("--no-requeue", "--nodes=1", "--ntasks=1", "--chdir=/"),
         f"--time={math.ceil(pool.time / 60)}",
         f"--output={pool.logs}/%x.log" if pool.logs else "--output=/dev/null",
-        *[f"--signal=B:TERM@{_WARNING_S}"] * (pool.time > 4 * _WARNING_S),
-        *flags_for(pool),
-        f"--job-name={name}",
     ]
+    if pool.time > 4 * _WARNING_S:
+        flags.append(f"--signal=B:TERM@{_WARNING_S}")
+    flags += [*flags_for(pool), f"--job-name={name}"]
     if not (pool.memory or pool.has_memory_option):
         try:
             return await _sbatch(_default_memory(pool), *flags, script=script)
@@ -117,7 +123,7 @@ async def queue() -> dict[str, SlurmJob]:
 
 
 async def accounted(job_ids: Sequence[str]) -> dict[str, SlurmJob]:
-    """By name, jobs that have left the queue. Accounting may lag, or be switched off."""
+    """The jobs that have left the queue, by name. Accounting may lag, or be switched off."""
     shown = "--format=" + ",".join(listing.SACCT_FIELDS)
     flags = ("--noheader", "--allocations", "--parsable2", shown, f"--jobs={','.join(job_ids)}")
     with contextlib.suppress(TrimfleetError):
@@ -126,6 +132,6 @@ async def accounted(job_ids: Sequence[str]) -> dict[str, SlurmJob]:
 
 
 async def cancel(job_ids: Sequence[str]) -> None:
-    """A running agent gets SIGTERM, and Slurm's `KillWait` to leave in."""
+    """Cancels the jobs. A running agent gets SIGTERM, and Slurm's `KillWait` to leave in."""
     if job_ids:
         await _run("scancel", "--quiet", *job_ids)

@@ -21,7 +21,7 @@ def _ending(allocation: Allocation, job: SlurmJob) -> Ending:
 def _end(
     allocation: Allocation, pool: Pool | None, now: float, ending: Ending, reason: str = ""
 ) -> None:
-    """One that ended while no scheduler looked did not run past its time limit."""
+    """Ends the allocation. If no scheduler saw it end, it still ran only up to its time limit."""
     if pool and allocation.started_at is not None:
         now = min(now, allocation.started_at + pool.time)
     allocation.end(now, ending, reason)
@@ -35,7 +35,10 @@ def track(
     problem: str = "",
     silent_s: float = 0.0,
 ) -> None:
-    """`problem` is why the scheduler cannot use its agent, which has been so for `silent_s`."""
+    """Updates the allocation from its Slurm `job`, which is None if Slurm does not list it.
+
+    `problem` is why the scheduler cannot use its agent, which has been so for `silent_s`.
+    """
     if job is None:
         if allocation.ready_at or allocation.released_at:
             _end(allocation, pool, now, Ending.LEFT)
@@ -54,8 +57,9 @@ def track(
     if not (waiting or job.ended) and allocation.started_at is None:
         allocation.started_at = now
     if job.ended or job.state in _TAKEN_BACK:
-        silent = job.state == "COMPLETED" and allocation.ready_at is None
-        why = f", and its agent never connected ({problem or 'check `schedulers`'})" * silent
+        why = ""
+        if job.state == "COMPLETED" and allocation.ready_at is None:
+            why = f", and its agent never connected ({problem or 'check `schedulers`'})"
         _end(allocation, pool, now, _ending(allocation, job), f"{job}{why}")
     elif job.unreadable and allocation.released_at is not None:
         _end(allocation, pool, now, Ending.LEFT)  # Its job is cancelled as a stray.

@@ -19,6 +19,8 @@ from trimfleet.transport.transfer import BlobService
 
 
 class GuardedBlobService(BlobService):
+    """The scheduler's blob service, which checks each caller's right to a blob."""
+
     def __init__(self, blobs: Blobs, max_bytes: int, store: Store, guard: Guard) -> None:
         super().__init__(blobs, max_bytes)
         self._store, self._caller, self._receipts = store, guard.caller, Receipts(blobs.folder)

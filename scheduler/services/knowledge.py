@@ -21,7 +21,9 @@ FOR_ADMINS = ("ImportRecords", "PruneRecords", "TrainFilter", "ImportFilter")
 _LINES_AT_ONCE, _MOST_PROBLEMS, _CHUNK_BYTES, _LARGEST_FILTER = 1000, 20, 2**20, 2**21
 
 
-class _Which(msgspec.Struct):
+class _FilterChoice(msgspec.Struct):
+    """The fields of a request that say which filter it means."""
+
     published: bool = False
     version: int | None = None
 
@@ -90,20 +92,20 @@ class KnowledgeService(knowledge_pb2_grpc.KnowledgeServiceServicer):
     async def TrainFilter(
         self, request: pb.TrainFilterRequest, context: Any
     ) -> pb.TrainFilterResponse:
-        version = await self._learner.train(parse(request, _Which).mode, fresh=request.fresh)
+        version = await self._learner.train(parse(request, _FilterChoice).mode, fresh=request.fresh)
         return message(pb.TrainFilterResponse, version=version)
 
     async def EvaluateFilter(
         self, request: pb.EvaluateFilterRequest, context: Any
     ) -> pb.EvaluateFilterResponse:
-        which = parse(request, _Which)
+        which = parse(request, _FilterChoice)
         quality = await self._learner.evaluate(which.mode, which.version)
         return message(pb.EvaluateFilterResponse, quality=quality)
 
     async def ExportFilter(
         self, request: pb.ExportFilterRequest, context: Any
     ) -> pb.ExportFilterResponse:
-        which = parse(request, _Which)
+        which = parse(request, _FilterChoice)
         version, weights = await self._learner.weights(which.mode, which.version)
         return pb.ExportFilterResponse(version=version, weights=weights)
 

@@ -88,8 +88,10 @@ class SchedulerService(scheduler_pb2_grpc.SchedulerServiceServicer):
                 f"job {job.id} gives advice, and no model. See `trimfleet watch` or `report`."
             )
         if job.result is None:
-            way = "Its owner can have one once it is first built." * (job.state is JobState.RUNNING)
-            raise WrongStateError(f"job {job.id} is {job.state} and has no model. {way}".strip())
+            said = f"job {job.id} is {job.state} and has no model."
+            if job.state is JobState.RUNNING:
+                said += " Its owner can have one once it is first built."
+            raise WrongStateError(said)
         files = job.result.evaluation.files
         blobs = self._fleet.blobs
         for name, digest in files.items():

@@ -35,13 +35,17 @@ from trimfleet.scheduler.services.blobs import GuardedBlobService
 _REMEMBERED = 1000
 
 
-class _Asked(Struct):
+class _AnalyzeRequest(Struct):
+    """The fields of an `AnalyzeModel` request."""
+
     source: Source
     options: Options = Options()
     limits: Limits = Limits()
 
 
-class _Planned(Struct):
+class _PlanRequest(Struct):
+    """The fields of a `PlanJobs` request."""
+
     submission: Submission
     analyses: tuple[Analysis, ...]
 
@@ -82,7 +86,7 @@ class SiteService(site_pb2_grpc.SiteServiceServicer):
     async def AnalyzeModel(
         self, request: pb.AnalyzeModelRequest, context: Any
     ) -> pb.AnalyzeModelResponse:
-        asked, fleet = parse(request, _Asked), self._fleet
+        asked, fleet = parse(request, _AnalyzeRequest), self._fleet
         TuneSpec(asked.source, options=asked.options, limits=asked.limits).validate()
         await self._require_access(asked.source.blobs, context)
         link, options = await self._importer(asked.options)
@@ -140,7 +144,7 @@ class SiteService(site_pb2_grpc.SiteServiceServicer):
         )
 
     async def PlanJobs(self, request: pb.PlanJobsRequest, context: Any) -> pb.PlanJobsResponse:
-        planned = parse(request, _Planned)
+        planned = parse(request, _PlanRequest)
         asked = replace(planned.submission, request_id="plan")
         await submissions.validate(asked)
         if not asked.tune or len(planned.analyses) != len(asked.members):

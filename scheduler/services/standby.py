@@ -58,11 +58,11 @@ async def stand_by(
     guard: Guard,
     signals: Signals,
 ) -> Term | None:
-    """None if it is told to stop first."""
+    """Refuses calls until this scheduler leads. Returns its term, or None if it is stopped."""
 
     def refuse(method: str, context: Any) -> None:
         guard.admit(method, context)
-        leader = f" for {claim.leader}" * (claim.leader not in ("", config.own_address()))
+        leader = "" if claim.leader in ("", config.own_address()) else f" for {claim.leader}"
         raise StandbyError(f"the scheduler at {config.own_address()} stands by{leader}")
 
     server = channels.server(config.listen, Gate(refuse), credentials, insecure=config.insecure)

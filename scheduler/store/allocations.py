@@ -14,6 +14,8 @@ REMEMBERED = 200
 
 
 class Allocations:
+    """The store's table of Slurm allocations."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 

@@ -18,7 +18,7 @@ def save_analysis(blobs: Blobs, analysis: Analysis) -> str:
 
 
 def load_analysis(blobs: Blobs, job: Job) -> Analysis:
-    """One without tasks if the model was never imported, or the blob is gone."""
+    """The job's analysis. It has no tasks if the model was never imported, or the blob is gone."""
     try:
         data = blobs.existing(job.analysis).read_bytes() if job.analysis else b""
         return msgspec.json.decode(data, type=Analysis)
@@ -27,7 +27,10 @@ def load_analysis(blobs: Blobs, job: Job) -> Analysis:
 
 
 def numbered(trials: Iterable[Trial], tasks: Iterable[Task]) -> list[JobTrial]:
-    """A workload from before an upgrade has no task any more, and goes by its digest."""
+    """Gives each trial its number and its task's name.
+
+    A workload from before an upgrade has no task any more, and goes by its digest.
+    """
     names = {task.workload: task.name for task in tasks}
     return [
         JobTrial(number, names.get(trial.candidate.workload, trial.candidate.workload), trial)
@@ -36,5 +39,5 @@ def numbered(trials: Iterable[Trial], tasks: Iterable[Task]) -> list[JobTrial]:
 
 
 def tasks_of(blobs: Blobs, job: Job) -> dict[str, Task]:
-    """By workload, in the model's order."""
+    """The job's tasks by workload, in the model's order."""
     return {task.workload: task for task in load_analysis(blobs, job).tasks}

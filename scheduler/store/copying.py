@@ -17,7 +17,7 @@ _BOOKKEEPING = ("alembic_version", schema.leader.name)
 
 
 def _tables(connection: sa.Connection) -> list[sa.Table]:
-    """As they are there, parents first, without any that another program keeps beside them."""
+    """Our tables as that database has them, parents first, without any other program's."""
     found = sa.MetaData()
     found.reflect(connection, only=lambda name, _: name in schema.metadata.tables)
     return [table for table in found.sorted_tables if table.name not in _BOOKKEEPING]

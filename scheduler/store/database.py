@@ -44,8 +44,9 @@ def _failure(error: sa.exc.DBAPIError) -> TrimfleetError:
 
 
 class Database:
-    """A write is durable when its call returns, and goes through if the caller is cancelled.
+    """Runs the store's transactions, on one thread of its own.
 
+    A write is durable when its call returns, and goes through if the caller is cancelled.
     PostgreSQL needs a `term` to write. Calls then wait while the server is away; and once the term
     is over they wait until `close`, so that no job takes the change of leaders for its own failure.
     """
@@ -119,7 +120,10 @@ class Database:
             raise DeposedError(str(error)) from None
 
     async def keep_lead(self) -> None:
-        """Raises `DeposedError` when the term is over. No long read holds its beats up."""
+        """Keeps renewing the lease, and raises `DeposedError` when the term is over.
+
+        It has its own connection, so that no long read holds a renewal up.
+        """
         if term := self._term:
             with contextlib.closing(Database(self._location, term)) as own:
                 while True:
@@ -127,6 +131,6 @@ class Database:
                     await asyncio.sleep(term.lease_s / _RENEWALS)
 
     async def resign(self) -> None:
-        """After the writes that are on their way, so that a standby takes over at once."""
+        """Gives up the lead after the pending writes, so that a standby takes over at once."""
         if self._term:
             await self._in_term(self._term, lease.vacate, writes=True)

@@ -30,7 +30,7 @@ _MIGRATION_LOCK = 0x7472696D
 
 
 def _settings(url: str) -> dict[str, Any]:
-    """No message repeats the URL, which may hold a password."""
+    """A PostgreSQL URL's settings. No message repeats the URL, which may hold a password."""
     import psycopg  # Not loaded by a scheduler on SQLite.
 
     with contextlib.suppress(psycopg.Error):
@@ -47,9 +47,10 @@ def _settings(url: str) -> dict[str, Any]:
 
 
 def _primary_only(settings: dict[str, Any]) -> dict[str, str]:
-    """Of several hosts, libpq would take the first that answers, though it is a replica.
+    """The setting that makes libpq pick the primary.
 
-    One host is taken as it is: a backup may read a replica, and a standby may wait on one.
+    Of several hosts, libpq would take the first that answers, though it is a replica. One host is
+    taken as it is: a backup may read a replica, and a standby may wait on one.
     """
     hosts = (settings.get(key) or os.getenv(f"PG{key.upper()}", "") for key in ("host", "hostaddr"))
     return {"target_session_attrs": "read-write"} if "," in "".join(hosts) else {}
@@ -82,7 +83,10 @@ def _sqlite(path: Path, begin: str) -> sa.Engine:
 def engine_for(
     location: Location, session: str = "trimfleet", *, snapshot: bool = False
 ) -> sa.Engine:
-    """A `snapshot` only reads: each transaction sees one moment, and holds no writer up."""
+    """An SQLAlchemy engine for the store.
+
+    A `snapshot` only reads: each transaction sees one moment, and holds no writer up.
+    """
     if isinstance(location, Path):
         # A transaction that begins as a read fails, without waiting, when it comes to write.
         return _sqlite(location, "BEGIN" if snapshot else "BEGIN IMMEDIATE")
@@ -119,7 +123,7 @@ def _config() -> Config:
 
 
 def revision_of(connection: sa.Connection, location: Location) -> str | None:
-    """None for an empty database. Refuses one that this release does not know."""
+    """The schema's revision, or None for an empty database. Refuses one that is unknown here."""
     revision = MigrationContext.configure(connection).get_current_revision()
     known = (each.revision for each in ScriptDirectory.from_config(_config()).walk_revisions())
     if revision and revision not in known:

@@ -14,6 +14,8 @@ _KEPT = 20
 
 
 class Filters:
+    """The store's table of the filter's versions."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -42,7 +44,10 @@ class Filters:
     async def add(
         self, mode: FilterMode, origin: str, weights: bytes, last_trial: int, *, adopted: bool
     ) -> FilterVersion:
-        """Keeps the newest few of each mode, adopted and not, so the one in use always stays."""
+        """Stores a new version.
+
+        Keeps the newest few of each mode, adopted and not, so the one in use always stays.
+        """
         at, alike = time.time(), (_COLUMNS.mode == mode.value, _COLUMNS.adopted == adopted)
         row = {"mode": mode.value, "at": at, "origin": origin, "adopted": adopted}
         insert = schema.filters.insert().values(**row, weights=weights, last_trial=last_trial)

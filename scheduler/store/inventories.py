@@ -18,7 +18,10 @@ FOLDER = "inventories"
 
 
 class Inventory(Struct, frozen=True):
-    """The name depends on the digests, so that a job's earlier self, in a backup, has another."""
+    """The list of one job's blobs.
+
+    The name depends on the digests, so that a job's earlier self, in a backup, has another.
+    """
 
     name: str
     digests: tuple[str, ...]
@@ -40,6 +43,8 @@ def job_outputs(job: Job) -> list[str]:
 
 
 class Inventories:
+    """The folder of inventories among the blobs."""
+
     def __init__(self, blobs: Path) -> None:
         self.folder = blobs / FOLDER
 

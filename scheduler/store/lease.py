@@ -27,6 +27,8 @@ class DeposedError(Exception):
 
 @dataclass(frozen=True)
 class Term:
+    """One scheduler's time as the leader. Each new term has a higher `epoch`."""
+
     epoch: int
     lease_s: float
 
@@ -42,7 +44,10 @@ def is_outage(error: sa.exc.DBAPIError) -> bool:
 
 
 def fence(connection: sa.Connection, term: Term, number: int) -> bool:
-    """Holds the row until the transaction ends. False if write `number` is committed already."""
+    """Checks that the term still holds, and locks the leader's row until the transaction ends.
+
+    Returns False if write `number` is committed already.
+    """
     ours = leader.c.epoch == term.epoch
     counting = leader.update().where(ours, leader.c.writes < number).values(writes=number)
     if connection.execute(counting).rowcount:
@@ -96,7 +101,7 @@ class Claim:
         return bool(lapsed or not row.holder or row.epoch == self._own_epoch)
 
     def _evict(self, epoch: int) -> None:
-        """A leader that froze within a transaction still holds the row."""
+        """Ends the last leader's sessions. One that froze in a transaction holds the row."""
         sessions = sa.text(
             "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
             "WHERE datname = current_database() AND application_name = :name"

@@ -18,6 +18,8 @@ _MARK = "site"
 
 @dataclass(frozen=True)
 class Places:
+    """The location of a scheduler's store, and its folder of blobs."""
+
     store: Location
     blobs: Path
 
@@ -59,7 +61,7 @@ class Places:
             )
 
     def require_unclaimed(self) -> None:
-        """For a new store, which has none of the jobs that blobs there belong to."""
+        """Refuses a folder with blobs for a new store, which has none of their jobs."""
         if not self._is_marked() and blobs_in(self.blobs):
             raise BadInputError(
                 f"{self.blobs} holds another store's blobs, and {name_of(self.store)} is new. To "
@@ -68,7 +70,10 @@ class Places:
             )
 
     def require_site(self, site: str, *, new: bool) -> None:
-        """Any other folder, such as a standby's own, would lack the store's models."""
+        """Requires the folder of blobs to be marked as this site's, and marks a `new` site's.
+
+        Any other folder, such as a standby's own, would lack the store's models.
+        """
         mark = self.blobs / _MARK
         with self._using_blobs():
             if new and not mark.exists():

@@ -23,7 +23,7 @@ class Receipts:
         return os.path.exists(self._path(digest, user))
 
     def sweep(self) -> None:
-        """Deletes those whose blob is gone."""
+        """Deletes the receipts whose blob is gone."""
         for path in self._folder.glob("*"):
             if not (self._blobs / path.name.partition("-")[0]).exists():
                 path.unlink(missing_ok=True)

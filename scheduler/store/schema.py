@@ -25,7 +25,10 @@ UNFINISHED = (JobState.RUNNING, JobState.PAUSED)
 
 
 class Text(TypeDecorator[str]):
-    """PostgreSQL refuses a NUL, which users' names and compilers' messages may hold."""
+    """A text column that replaces NUL characters.
+
+    PostgreSQL refuses a NUL, which users' names and compilers' messages may hold.
+    """
 
     impl, cache_ok = types.Text, True
 

@@ -25,7 +25,10 @@ def _jobs_in(rows: Sequence[Any]) -> list[Job]:
 
 
 class Store:
-    """A `reader` may be opened beside a running scheduler, and migrates nothing."""
+    """The scheduler's database, on SQLite or PostgreSQL.
+
+    A `reader` may be opened beside a running scheduler, and migrates nothing.
+    """
 
     def __init__(
         self, location: Location, term: Term | None = None, *, reader: bool = False
@@ -76,7 +79,7 @@ class Store:
                 yield job
 
     async def jobs_since(self, mark: int) -> tuple[list[Job], int]:
-        """The next few that were added after `mark`, which is 0 at first; and the next mark."""
+        """The next few jobs added after `mark`, which is 0 at first; and the next mark."""
         number = schema.jobs.c.number
         query = sa.select(schema.jobs).where(number > mark).order_by(number).limit(_PAGE)
         rows = await self._database.rows(query)
@@ -131,7 +134,7 @@ class Store:
         records: Sequence[Record] = (),
         events: Sequence[Event] = (),
     ) -> None:
-        """The job as it is now, with new trials and new events, which it numbers."""
+        """Commits the job as it is now, with new trials and new events, which it numbers."""
         update = schema.jobs.update().where(schema.jobs.c.id == job.id)
         values = {"state": job.state.value, "body": encode(job)}
         replaces = job.state is JobState.DONE and job.tune and job.tune.search.retune

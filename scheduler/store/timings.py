@@ -11,18 +11,20 @@ _KEPT = 100
 
 
 class Timings:
+    """The store's table of finished jobs' timings."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     async def latest(self, family: str = "") -> list[Timing]:
-        """Of that family, or of any."""
+        """The latest timings of that family, or of any, oldest first."""
         query = sa.select(schema.timings).order_by(_COLUMNS.number.desc()).limit(_KEPT)
         query = query.where(_COLUMNS.family == family) if family else query
         rows = await self._database.rows(query)
         return [found for row in rows[::-1] if (found := decoded(row.body, Timing, row.number))]
 
     async def add(self, timing: Timing) -> None:
-        """Keeps the newest few of each family."""
+        """Stores a timing, and keeps only the newest few of its family."""
         alike = _COLUMNS.family == timing.family
         kept = sa.select(_COLUMNS.number).where(alike).order_by(_COLUMNS.number.desc()).limit(_KEPT)
 

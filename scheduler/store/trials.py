@@ -78,7 +78,7 @@ def supersede(connection: sa.Connection, job: Job) -> None:
 
 
 def _reinstated(among: Any) -> Any:
-    """Trials count again once those that took their place are gone."""
+    """The statement that makes trials count again, once those that took their place are gone."""
     later = schema.trials.alias().c
     replaced = sa.exists().where(
         later.device_class == _TRIALS.device_class,
@@ -100,6 +100,8 @@ def _records(rows: Iterable[Any]) -> list[Record]:
 
 
 class Trials:
+    """The store's tables of trials and subjects."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -113,7 +115,10 @@ class Trials:
     async def of(
         self, device_class: str, workloads: Sequence[str], job_id: str = ""
     ) -> list[tuple[str | None, Trial]]:
-        """Oldest first, each with its job's id. Superseded ones count only for their own job."""
+        """The workloads' trials on the class, oldest first, each with its job's id.
+
+        Superseded ones count only for their own job.
+        """
         return await self._where(
             _TRIALS.device_class == device_class,
             _TRIALS.workload.in_(workloads),
@@ -124,7 +129,10 @@ class Trials:
         return [trial for _, trial in await self._where(_TRIALS.job_id == job_id)]
 
     async def subjects_like(self, subjects: Sequence[Subject]) -> list[Subject]:
-        """The same workloads on any class, and the newest of each kind: a bounded search."""
+        """A bounded set of subjects in which to look for similar ones.
+
+        It has the same workloads on any class, and the newest subjects of each kind.
+        """
         newest = sa.select(schema.subjects).order_by(_SUBJECTS.number.desc())
         queries = [newest.where(_SUBJECTS.workload.in_([each.workload for each in subjects]))]
         for kind in sorted({each.kind for each in subjects}):
@@ -133,7 +141,7 @@ class Trials:
         return [found for n, row in rows.items() if (found := decoded(row.body, Subject, n))]
 
     async def known(self, device_class: str, workloads: Sequence[str]) -> set[str]:
-        """Those of the workloads that have trials on the class."""
+        """The workloads, among those given, that have trials on the class."""
         there = (_SUBJECTS.device_class == device_class, _SUBJECTS.workload.in_(workloads))
         return {
             name
@@ -161,7 +169,7 @@ class Trials:
         return self._pages(newest_first=False)
 
     async def latest(self, count: int) -> list[Record]:
-        """Oldest first."""
+        """The latest `count` records, oldest first."""
         records: list[Record] = []
         async for page in self._pages(newest_first=True):
             records += page
@@ -170,7 +178,7 @@ class Trials:
         return records[:count][::-1]
 
     async def add(self, records: Sequence[Record]) -> int:
-        """Returns how many of them were new, or had been superseded and now count again."""
+        """Stores records. Returns how many were new, or had been superseded and now count again."""
 
         def write(connection: sa.Connection) -> int:
             new = {record.id: record for record in records}
@@ -185,9 +193,10 @@ class Trials:
         return await self._database.transact(write)
 
     async def prune(self, older_than_s: float | None, agent: str, *, dry_run: bool) -> int:
-        """Those that meet every condition given. A job that may still go on keeps its own.
+        """Deletes the trials that meet every condition given, and returns their number.
 
-        By age alone a subject's trials go together, since each is timed against an older one.
+        A job that may still go on keeps its own. By age alone a subject's trials go together, since
+        each is timed against an older one.
         """
         unfinished = sa.select(schema.jobs.c.id).where(
             schema.jobs.c.state.in_([state.value for state in schema.UNFINISHED])

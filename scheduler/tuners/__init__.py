@@ -22,7 +22,7 @@ def tuner_names() -> list[str]:
 
 
 def tuner_named(name: str) -> type[Tuner]:
-    """Imports it only now, since some bring large libraries."""
+    """The tuner's class. It is imported only now, since some tuners bring large libraries."""
     if name in _BUILT_IN:
         entry = EntryPoint(name, f"{__name__}.{_BUILT_IN[name]}", GROUP)
     elif name in tuner_names():

@@ -21,7 +21,10 @@ _ROUNDS = 20
 
 
 class Annealing(Tuner):
-    """Points are rows of one length here: a sketch with fewer knobs has zeros at its end."""
+    """A tuner that searches a learnt cost model by simulated annealing.
+
+    Points are rows of one length here: a sketch with fewer knobs has zeros at its end.
+    """
 
     def __init__(self, space: Space, seed: int) -> None:
         super().__init__(space, seed)
@@ -35,7 +38,7 @@ class Annealing(Tuner):
         return np.array([[*p, *[0] * (self._width + 1 - len(p))] for p in points])
 
     def _fit(self, standings: Standings) -> Any:
-        """To speed as a share of the best's, and zero for a failure."""
+        """Fits trees to each trial's speed as a share of the best's, or zero for a failure."""
         rows = self._rows(self.lattice.point(each) for each, _ in standings.history)
         speeds = [standings.best_us / cost if cost else 0 for _, cost in standings.history]
         return xgboost.train(_TREES, xgboost.DMatrix(rows, speeds, nthread=1), _ROUNDS)

@@ -21,7 +21,10 @@ class Tuner(ABC):
         self.space, self.seed, self.lattice = space, seed, Lattice(space)
 
     def chance(self, standings: Standings) -> random.Random:
-        """Other draws after every trial, so that what the filter dropped does not keep coming."""
+        """A random generator for the next proposals.
+
+        It differs after every trial, so that what the filter dropped does not keep coming.
+        """
         return random.Random(f"{self.seed} {self.space.fallback.workload} {len(standings.tried)}")
 
     @abstractmethod

@@ -11,7 +11,10 @@ class RandomSearch(Tuner):
 
 
 class GridSearch(Tuner):
-    """Goes on after the farthest trial, and comes round to what the filter dropped at the end."""
+    """A tuner that takes the candidates in order.
+
+    It goes on after the farthest trial, and comes round to what the filter dropped at the end.
+    """
 
     def propose(self, standings: Standings, count: int) -> list[Candidate]:
         lattice = self.lattice

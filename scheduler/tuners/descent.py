@@ -19,7 +19,7 @@ _OPTIMISM, _PER_STEP = 1.0, 0.02
 
 
 def _covariance(a: NDArray[np.int64], b: NDArray[np.int64]) -> NDArray[np.float64]:
-    """Neighbouring values of a knob behave alike."""
+    """The Gaussian process's kernel, in which neighbouring values of a knob behave alike."""
     steps = abs(a[:, None] - b[None])
     alike = np.where(steps == 0, 1.0, 0.7**steps / 1.4)
     together: NDArray[np.float64] = (0.5 + 0.5 * alike).prod(2)
@@ -27,10 +27,12 @@ def _covariance(a: NDArray[np.int64], b: NDArray[np.int64]) -> NDArray[np.float6
 
 
 class Descent(Tuner):
+    """A tuner that tries the starts, and then searches around the best candidate."""
+
     uses_starts = True
 
     def _around(self, centre: Point) -> list[Point]:
-        """One knob anywhere, or two knobs a step away each."""
+        """The points that differ in one knob by any amount, or in two knobs by a step each."""
         extents = enumerate(self.lattice.extents[centre[0]], 1)
         single = [(at, n) for at, extent in extents for n in range(extent) if n != centre[at]]
         steps = [(at, n) for at, n in single if abs(n - centre[at]) == 1]
@@ -39,7 +41,7 @@ class Descent(Tuner):
         return [tuple(change.get(at, n) for at, n in enumerate(centre)) for change in changes]
 
     def _neighbours(self, centre: Candidate, standings: Standings) -> Iterator[Candidate]:
-        """By a Gaussian process's hopeful estimate, which counts each one as tried in its turn."""
+        """The centre's untried neighbours, best first by a Gaussian process's optimistic guess."""
         origin = self.lattice.point(centre)
         alike = [(c, cost) for c, cost in standings.history if c.sketch == centre.sketch]
         tried = {self.lattice.point(candidate): cost for candidate, cost in alike}

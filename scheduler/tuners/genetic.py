@@ -15,6 +15,8 @@ _TRIES_FOR_EACH = 8
 
 
 class Genetic(Tuner):
+    """A tuner that breeds new candidates from the fastest so far."""
+
     def _children(self, fitness: dict[Point, float], chance: random.Random) -> Iterator[Point]:
         parents, weights = list(fitness), list(fitness.values())
         while True:

@@ -12,6 +12,8 @@ Point = tuple[int, ...]
 
 
 class Lattice:
+    """Converts between a space's candidates, their points, and the points' indices."""
+
     def __init__(self, space: Space) -> None:
         self._space = space
         self.extents = [tuple(len(knob.values) for knob in s.knobs) for s in space.sketches]
@@ -24,7 +26,7 @@ class Lattice:
         return Candidate(self._space.fallback.workload, sketch.name, sketch.version, knobs)
 
     def point(self, candidate: Candidate) -> Point:
-        """The nearest, for a candidate of any version of a sketch that the space has."""
+        """The nearest point, for a candidate of any version of a sketch that the space has."""
         number = [sketch.name for sketch in self._space.sketches].index(candidate.sketch)
         point = [number]
         for knob in self._space.sketches[number].knobs:
@@ -35,7 +37,7 @@ class Lattice:
         return tuple(point)
 
     def point_at(self, index: int) -> Point:
-        """In the order in which the last knob turns fastest."""
+        """The point with that index, in the order in which the last knob turns fastest."""
         number = 0
         while index >= self._sizes[number]:
             index, number = index - self._sizes[number], number + 1

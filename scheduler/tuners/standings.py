@@ -22,10 +22,11 @@ def _against_rival(trial: Trial) -> tuple[float | None, bool]:
 
 
 class Standings:
-    """A host's speed drifts, so times from different moments are never compared.
+    """One task's trials so far, with each candidate's cost and the best of them.
 
-    A candidate's cost is its rival's times the ratio that the two showed in turns. The
-    first one's is its latency, also under an energy objective, where that only sets the scale.
+    A host's speed drifts, so times from different moments are never compared. A candidate's cost is
+    its rival's times the ratio that the two showed in turns. The first one's is its latency, also
+    under an energy objective, where that only sets the scale.
     """
 
     def __init__(self) -> None:
@@ -52,7 +53,10 @@ class Standings:
         self.gains, self.device_s = [], 0.0
 
     def can_place(self, trial: Trial) -> bool:
-        """A ratio says nothing once its rival's own trial is pruned or outdated."""
+        """Whether the trial can be compared with the others.
+
+        Its ratio says nothing once its rival's own trial is pruned or outdated.
+        """
         rival = trial.rival
         return trial.outcome is not Outcome.OK or rival is None or rival.key in self._cost_us
 

@@ -131,7 +131,7 @@ class Forecaster:
         return self._forecasts.get(job_id)
 
     def backlog_s(self, device_class: str) -> float:
-        """Until the jobs that run on the class now are done."""
+        """The likely time until the jobs that run on the class now are done."""
         jobs = [each.job for each in self._on_class(device_class)]
         self._refresh()
         return max(
@@ -140,7 +140,10 @@ class Forecaster:
         )
 
     def needs(self) -> list[Need]:
-        """A job with no deadline of its own is never so late as to call for every machine."""
+        """Each running job's remaining work and when it is due, for sizing the pools.
+
+        A job with no deadline of its own is never so late as to call for every machine.
+        """
         now, usual_s, needs = time.time(), self._fleet.config.usual_deadline, []
         members = Counter(each.job.group for each in self._running.values())
         for running in self._running.values():

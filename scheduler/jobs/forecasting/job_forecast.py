@@ -52,11 +52,17 @@ class JobForecast:
         self._phases[name] = (wall_s + now[0] - since[0], device_s + now[1] - since[1])
 
     def note_company(self) -> None:
-        """Jobs that share a class hold each other up, so their phases say less about the next."""
+        """Notes that another job shares the class.
+
+        Such jobs hold each other up, so the wall time of their phases says less about later jobs.
+        """
         self._alone = False
 
     def begin(self, estimate: Estimate, *, uploaded: bool) -> None:
-        """Once the model is imported. Unless it had to be `uploaded`, the agent had that cached."""
+        """Starts forecasting, once the model is imported.
+
+        The import is timed only if the model was `uploaded`: otherwise the agent had it cached.
+        """
         self._whole = self._whole and self._estimate is None  # Not after an upgrade.
         self._estimate, self._delivering_since, self._imported = estimate, None, self._so_far()
         self._phases = {IMPORTING: self._imported} if uploaded else {}
@@ -92,7 +98,7 @@ class JobForecast:
         return Work(max(left_s, 0.1 * whole.serial_s), spread=whole.spread)
 
     def _affordable_s(self, members: int) -> float:
-        """The device seconds that its part of the energy and the money still buys."""
+        """The device seconds that the job's part of the energy and the money still buys."""
         budget, usage = self.job.tuning.budget, self.job.usage
         spent = (usage.energy_j or 0, usage.agents.money or 0)
         limits = zip((budget.energy_j, budget.money), spent, rates_of(usage), strict=True)
@@ -107,7 +113,10 @@ class JobForecast:
         return dataclasses.replace(work, trials_s=min(work.trials_s, most_s))
 
     def forecast(self, work: Work, time_s: float, devices: int, members: int) -> Forecast | None:
-        """`time_s` is what `work` takes beside the other jobs. The budget may end it sooner."""
+        """The job's forecast, or None before its model is imported.
+
+        `time_s` is what `work` takes beside the other jobs. The budget may end it sooner.
+        """
         if (estimate := self._estimate) is None:
             return None
         budget, progress, rates = (
@@ -120,7 +129,9 @@ class JobForecast:
         endless = estimate.tireless and budget.trials is None and work.trials_s and most < math.inf
         shares = Range(*(most if endless else min(most, n) for n in (shares.low, 1, shares.high)))
         energy_j, money = (shares.times(rate * work.device_s) if rate else None for rate in rates)
-        trials = estimate.trials_left(progress.trials, progress.active_tasks) * bool(work.trials_s)
+        trials = (
+            estimate.trials_left(progress.trials, progress.active_tasks) if work.trials_s else 0
+        )
         return Forecast(
             trials=round(trials * shares.likely),
             time_s=shares.times(time_s),

@@ -40,7 +40,7 @@ class SpentError(Exception):
 
 
 def variants_for(model: ServedModel, link: Link) -> list[Variant]:
-    """Those that were tuned on such hardware, or else all for its kind of device."""
+    """The model's variants that were tuned on such hardware, or else all for its kind of device."""
     device = link.device
     usable = [each for each in model.variants if each.gpu == bool(device.gpu)]
     own = {hardware_of(device.device_class(each.threads)) for each in usable}
@@ -97,7 +97,10 @@ class Advising(Runner):
     # Devices.
 
     async def _links(self, device_class: str = "") -> list[Link]:
-        """Those that could run one of its models, the least busy first. It waits for some."""
+        """The devices that could run one of the job's models, the least busy first.
+
+        It waits until there is one.
+        """
         fleet, labels = self._fleet, self._job.selector.labels
         wanted = str(Selector(device_class, labels))
         kind = f"an agent that can run the model{wanted and f', with {wanted}'}"
@@ -130,7 +133,7 @@ class Advising(Runner):
             raise SpentError(StopReason.TIME.value)
 
     async def _on(self, link: Link, call: Awaitable[T]) -> T:
-        """Gives the call up if the device backs off, since its figures would be off."""
+        """Awaits the call, but gives up if the device backs off, which would spoil the figures."""
         return await self._caller.unless_lost(link, call, self._require_time)
 
     def _require_room(self, seconds: float, reserve_s: float) -> None:
@@ -143,7 +146,7 @@ class Advising(Runner):
                 raise SpentError(kind.value)
 
     async def _serve(self, link: Link, load: Load, reserve_s: float = 0.0) -> Loaded:
-        """Only if the budget then still covers runs of `reserve_s`."""
+        """Runs the load, provided that the budget then still covers runs of `reserve_s`."""
         self._require_room(load.seconds + self._loading_s, reserve_s)
         if not link.usable or self._fleet.stopping:
             raise UnavailableError(f"{link.agent.name} takes no more work")

@@ -36,6 +36,8 @@ def _layout(arrangement: Arrangement) -> Layout:
 
 
 class Colocating(Loading):
+    """The runner of a colocating job."""
+
     def __init__(self, journal: Journal, fleet: Fleet, spec: ColocateSpec) -> None:
         super().__init__(journal, fleet, spec)
         self._classes, self._names = spec.device_classes, [model.name for model in spec.models]
@@ -65,7 +67,7 @@ class Colocating(Loading):
         return [self._option(layout, each.scale) for layout, each in self._measured().items()]
 
     def _keep(self, arrangement: Arrangement) -> None:
-        """And places the models anew, on what has been measured."""
+        """Records the arrangement, and places the models anew on what has been measured."""
         arrangements = self._measured() | {_layout(arrangement): arrangement}
         priced = all(each.price_per_hour for each in arrangements.values())
         self._found = replace(self._found, arrangements=(*arrangements.values(),), priced=priced)
@@ -95,7 +97,7 @@ class Colocating(Loading):
         )
 
     async def _explore(self, layout: Layout, guess: float | None) -> None:
-        """One that cannot run, as for want of memory, costs only itself."""
+        """Measures a layout. One that cannot run, as for want of memory, is noted and skipped."""
         if layout in self._measured():
             return
         words = shares_in_words(layout.shares)
@@ -113,6 +115,7 @@ class Colocating(Loading):
         )
 
     async def _alone(self) -> None:
+        """Measures each model alone on each device class."""
         links = [(await self._links(name))[0] for name in self._classes] or await self._links()
         for link in {link.device_class: link for link in links}.values():
             for model in (each for each in self._models if variants_for(each, link)):
@@ -126,7 +129,7 @@ class Colocating(Loading):
             )
 
     def _guess_on(self, device_class: str, alone: Sequence[Arrangement]) -> None:
-        """Every way to share, from each model's time alone and with Poisson arrivals."""
+        """Estimates every way to share, from each model's time alone and with Poisson arrivals."""
         models, threads = self._named, alone[0].shares[0].threads
         times = {name: ms for each in alone for name, ms in each.service_ms.items()}
 
@@ -146,7 +149,7 @@ class Colocating(Loading):
             self._guess_on(name, [each for each in alone if each.device_class == name])
 
     async def _share(self) -> None:
-        """Measures what the cheapest placement would use, until that has nothing unmeasured."""
+        """Picks the cheapest placement, and measures an estimate in it, until none is left."""
         while True:
             measured = self._measured()
             guessed = [
@@ -164,6 +167,7 @@ class Colocating(Loading):
             await self._explore(hoped[0].layout, hoped[0].scale)
 
     async def _pairs(self) -> None:
+        """Measures the most promising layout of each pair of models."""
         pairs = sorted(
             (x for x in self._guesses if len(x.models) == 2),
             key=lambda x: (x.device_class, sorted(x.models)),
@@ -173,7 +177,10 @@ class Colocating(Loading):
                 await self._explore(best, self._guesses[best])
 
     async def _confirm_one(self, number: int, placed: Placed) -> bool:
-        """If it fails, it is taken to carry less, and the models are placed anew."""
+        """Checks one part of the placement in a long run, and returns whether it met the SLOs.
+
+        If not, its arrangement is taken to carry less, and the models are placed anew.
+        """
         layout, scale = _layout(placed.arrangement), 1 / placed.devices
         run = placed.confirmation or await self._confirmation(layout, scale)
         verdict = "meets" if run.meets_slo else "misses"
@@ -207,8 +214,10 @@ class Colocating(Loading):
                     break
             else:
                 break
+        if not self._found.confirmed:
+            return
         placement = list(self._found.placement)
-        for number, placed in enumerate(placement) if self._found.confirmed else ():
+        for number, placed in enumerate(placement):
             if placed.measured_scale is None:
                 most = await self._limit(_layout(placed.arrangement), placed.arrangement.scale)
                 placement[number] = replace(placed, measured_scale=max(most, 1 / placed.devices))
@@ -240,7 +249,5 @@ class Colocating(Loading):
             self._note(said)
             return said
         devices = sum(each.devices for each in placement)
-        return (
-            f"placed on {devices} "
-            f"device{'s' * (devices > 1)}{', unconfirmed' * (not self._found.confirmed)}"
-        )
+        said = f"placed on {devices} {'devices' if devices > 1 else 'device'}"
+        return said if self._found.confirmed else f"{said}, unconfirmed"

@@ -46,7 +46,7 @@ def read_trace(blobs: Blobs, digest: str) -> Floats:
 
 
 def _money(loaded: Loaded) -> float | None:
-    """For a million calls."""
+    """The price of a million calls, or None if the device has no price."""
     calls_an_hour, charges = 3600 * sum(each.per_second for each in loaded.served), []
     if loaded.price_per_hour is not None and calls_an_hour:
         charges.append(loaded.price_per_hour / calls_an_hour)
@@ -56,6 +56,8 @@ def _money(loaded: Loaded) -> float | None:
 
 
 class Loading(Advising):
+    """The part of a colocating job that runs models under load."""
+
     def __init__(self, journal: Journal, fleet: Fleet, spec: ColocateSpec) -> None:
         super().__init__(journal, fleet, spec)
         self._named = {model.name: model for model in spec.models}
@@ -80,10 +82,16 @@ class Loading(Advising):
         )
 
     async def _run(self, layout: Layout, scale: float, *, long: bool = False) -> tuple[Run, Loaded]:
-        """At a scale of 0, calls follow each other. A long run has arrivals of its own."""
+        """Runs the layout at `scale` times the models' rates.
+
+        At a scale of 0, calls follow each other. A long run has other random arrivals than a short
+        one.
+        """
         seconds = self._seconds(layout, scale, _LONG if long else _SHORT)
         names = [n for s in layout.shares for n in s.models]
-        seed = 2 * len(self._named) * (self._sampling.seed % 2**48) + len(self._named) * long
+        seed = 2 * len(self._named) * (self._sampling.seed % 2**48)
+        if long:
+            seed += len(self._named)
 
         async def least_busy(_: Sequence[Link]) -> Link:
             return (await self._links(layout.device_class))[0]
@@ -118,7 +126,10 @@ class Loading(Advising):
         ), loaded
 
     async def _simulated(self, layout: Layout, loads: Sequence[Loaded]) -> float:
-        """With the calls' own times in each of those runs. The median passes over a slow spell."""
+        """The scale that a simulation finds, from the calls' own times in each of the `loads`.
+
+        It takes the median over them, which passes over a slow spell.
+        """
 
         def scale_in(loaded: Loaded) -> float:
             times = (each.service_ms for each in loaded.served)
@@ -131,9 +142,10 @@ class Loading(Advising):
         return await asyncio.to_thread(lambda: statistics.median(map(scale_in, loads)))
 
     async def _arrangement(self, layout: Layout, guess: float | None) -> Arrangement:
-        """Real runs close in on the limit, led by a simulation of the queues.
+        """Measures how much load the layout carries.
 
-        Short runs meet or miss bursts by luck, so the simulation has the last word, up to a point.
+        Real runs close in on the limit, led by a simulation of the queues. Short runs meet or miss
+        bursts by luck, so the simulation has the last word, up to a point.
         """
         tried = [await self._run(layout, 0.85 * guess if guess else 0)]
         loaded_runs = tried[:] if guess else []
@@ -155,7 +167,7 @@ class Loading(Advising):
         runs = sorted(loaded_runs or tried, key=lambda each: each[0].scale)
         run, loaded = next((each for each in reversed(runs) if each[0].meets_slo), runs[0])
         simulated = await self._simulated(layout, [each for _, each in runs])
-        scale = min(simulated or run.scale / 2, _BEYOND_RUNS * run.scale) * run.meets_slo
+        scale = min(simulated or run.scale / 2, _BEYOND_RUNS * run.scale) if run.meets_slo else 0.0
         times = (statistics.median(each.service_ms or [each.median_ms]) for each in loaded.served)
         return Arrangement(
             layout.device_class,

@@ -29,6 +29,8 @@ _LONGER, _MOST_CONFIRMED = 5, 4
 
 
 class _Offered(Struct):
+    """An agent's answer to `ListControls`."""
+
     controls: tuple[Control, ...]
     left_out: dict[str, str]
     energy_source: EnergySource
@@ -36,12 +38,14 @@ class _Offered(Struct):
 
 
 def _thread_counts(most: int, tuned: int) -> tuple[int, ...]:
-    """About evenly by ratio."""
+    """The thread counts to try: up to `most`, spaced about evenly by ratio, and `tuned`."""
     steps = (n for power in range(most.bit_length()) for n in (2**power, 3 * 2**power))
     return tuple(sorted({n for n in steps if n < most} | {most, tuned}))
 
 
 class Throttling(Advising):
+    """The runner of a throttling job."""
+
     def __init__(self, journal: Journal, fleet: Fleet, spec: ThrottleSpec) -> None:
         super().__init__(journal, fleet, spec)
         self._model, self._samples = spec.model, spec.budget.trials or SAMPLES
@@ -54,11 +58,11 @@ class Throttling(Advising):
 
     def _left(self) -> tuple[int, float]:
         confirmed = sum(point.confirmed for point in self._points)
-        samples = max(0, self._samples - len(self._points)) * (not confirmed)
+        samples = 0 if confirmed else max(0, self._samples - len(self._points))
         longer = max(1, 2 - confirmed)
         return samples + longer, self._sampling.seconds * (samples + _LONGER * longer)
 
-    def _merit(self, link: Link) -> tuple[bool, ...]:
+    def _preference(self, link: Link) -> tuple[bool, ...]:
         tuned_on = {hardware_of(each.device_class) for each in self._model.variants}
         own = any(
             hardware_of(link.device.device_class(v.threads)) in tuned_on
@@ -77,9 +81,9 @@ class Throttling(Advising):
     async def _best_link(self, _: Sequence[Link]) -> Link:
         job = self._job
         links = await self._links(job.device_class if self._points else job.selector.device_class)
-        return max(links, key=self._merit)
+        return max(links, key=self._preference)
 
-    async def _settle(self, link: Link) -> dict[str, int]:
+    async def _choose_controls(self, link: Link) -> dict[str, int]:
         """Chooses the device's controls. Returns the default setting."""
         job, self._link = self._job, link
         request = pb.ListControlsRequest(device=link.device.id)
@@ -167,9 +171,10 @@ class Throttling(Advising):
         job.throttled = judged(found, self._model.slo_ms, self._variants, self._link.device)
         said = f"{words}: {point.tail_ms:.3g} ms, {point.energy_mj:.3g} mJ"
         figures = {"tail_ms": point.tail_ms, "energy_mj": point.energy_mj}
-        await self._journal.note(
-            "confirmed" if confirming else "sampled", "confirming " * confirming + said, figures
-        )
+        if confirming:
+            await self._journal.note("confirmed", f"confirming {said}", figures)
+        else:
+            await self._journal.note("sampled", said, figures)
 
     async def _search(self, default: Mapping[str, int]) -> None:
         assert self._job.throttled is not None
@@ -194,7 +199,10 @@ class Throttling(Advising):
             await self._measure(setting)
 
     async def _confirm(self) -> None:
-        """The best sample may have been lucky. Its saving needs as good a figure of the default."""
+        """Measures the best setting and the default again, in longer runs.
+
+        The best sample may have been lucky, and its saving needs as good a figure of the default.
+        """
         while sum(point.confirmed for point in self._points) < _MOST_CONFIRMED:
             if (best := by_merit(self._points, self._model.slo_ms)[0]).confirmed:
                 break
@@ -204,7 +212,7 @@ class Throttling(Advising):
 
     async def _try(self, link: Link) -> None:
         with contextlib.suppress(SpentError):
-            default = await self._settle(link)
+            default = await self._choose_controls(link)
             with contextlib.suppress(SpentError):  # A part of the budget is kept for what follows.
                 await self._search(default)
             if self._points:
@@ -217,7 +225,8 @@ class Throttling(Advising):
         found = self._job.throttled
         assert found is not None and found.best is not None
         words = setting_in_words(found.best.setting, found.controls)
-        words += ", unconfirmed" * (not found.best.confirmed)
+        if not found.best.confirmed:
+            words += ", unconfirmed"
         return (
             f"the least energy is at {words}"
             if found.meets_slo

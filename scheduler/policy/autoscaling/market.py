@@ -24,6 +24,7 @@ _AIM = 0.97
 
 
 def due_in(deadline_s: float, elapsed_s: float) -> float:
+    """The seconds to plan for: those left until a little before the deadline."""
     return _AIM * deadline_s - elapsed_s
 
 
@@ -45,7 +46,10 @@ class Want:
         return Want(tags, spec.threads, placed_on or selector.device_class, target != "cpu")
 
     def class_on(self, device: Device, tags: frozenset[str]) -> str:
-        """Empty if it does not fit. Another compiler will do, as a job begins again on that."""
+        """The class that the job would have on the device, or "" if it does not fit there.
+
+        Another compiler will do, as a job begins again on that.
+        """
         if not self.tags <= tags or self.threads > device.threads:
             return ""
         if not self.device_class:
@@ -53,19 +57,23 @@ class Want:
         classes = map(
             device.device_class, [self.threads] if self.threads else range(1, device.threads + 1)
         )
-        return self.device_class * (hardware_of(self.device_class) in map(hardware_of, classes))
+        fits = hardware_of(self.device_class) in map(hardware_of, classes)
+        return self.device_class if fits else ""
 
 
 @dataclass(frozen=True)
 class Supply:
-    """`seen` are the kinds of agents that the pool has given so far."""
+    """A pool as a source of devices. `seen` are the kinds of agents that it has given so far."""
 
     pool: Pool
     seen: Sequence[Description]
     offer: Callable[[int], PoolOffer]
 
     def fit(self, want: Want) -> tuple[str, int] | None:
-        """The class, and an agent's devices of it. A pool that was never seen gets its chance."""
+        """The class that the pool's agents would give the job, and how many such devices each has.
+
+        None if they do not fit. A pool that has given no agent yet is judged by its settings.
+        """
         pool = self.pool
         if pool.has_gpus != want.gpu:
             return None
@@ -84,7 +92,7 @@ class Supply:
 
 @dataclass(frozen=True)
 class Choice:
-    """A class on which jobs could run."""
+    """A class on which jobs could run, with its devices outside pools and the pools' offers."""
 
     device_class: str
     fixed: int
@@ -93,13 +101,18 @@ class Choice:
 
 @dataclass(frozen=True)
 class Need:
+    """A job's remaining work, the devices that can do it, and the seconds until it is due."""
+
     want: Want
     work: Work
     due_s: float
 
 
 class Market:
-    """`fixed` are the usable devices outside any pool, each with its tags."""
+    """The devices and the pools that jobs could run on.
+
+    `fixed` are the usable devices outside any pool, each with its tags.
+    """
 
     def __init__(
         self, fixed: Sequence[tuple[Device, frozenset[str]]], supplies: Sequence[Supply]

@@ -43,7 +43,7 @@ class PoolOffer:
         return 1 / (1 + self.downtime_s / self.lifetime_s)
 
     def delays(self, agents: int) -> list[tuple[int, float]]:
-        """How many of so many agents begin to work when."""
+        """For so many agents, pairs of a count and the seconds until those begin to work."""
         ready = min(agents, self.ready)
         starting = min(agents - ready, self.starting)
         counts = (ready, starting, agents - ready - starting)
@@ -55,7 +55,10 @@ Counts = Mapping[PoolOffer, int]
 
 
 class Planner:
-    """`fixed` devices cost nothing more, and are free for this work after `backlog_s`."""
+    """Compares mixes of pools for some jobs' work, by time and price.
+
+    `fixed` devices cost nothing more, and are free for this work after `backlog_s`.
+    """
 
     def __init__(self, works: Sequence[Work], fixed: int = 0, backlog_s: float = 0.0) -> None:
         self._fixed, self._backlog_s = fixed, backlog_s
@@ -73,9 +76,13 @@ class Planner:
         }
 
     def _time_s(self, counts: Counts, deviations: float = 0.0) -> float:
-        """So many standard deviations above the median, in both the work and the revocations."""
+        """The time that the work takes with these agents.
+
+        It is so many standard `deviations` above the median, in both the work and the revocations.
+        """
         scale = math.exp(deviations * self._spread)
-        supplies = [(float(self._fixed), self._backlog_s)] * bool(self._fixed) + [
+        supplies = [(float(self._fixed), self._backlog_s)] if self._fixed else []
+        supplies += [
             (n * offer.devices * offer.uptime, delay_s)
             for offer, agents in counts.items()
             for n, delay_s in offer.delays(agents)
@@ -123,7 +130,10 @@ class Planner:
         return {o: max(0, min(o.most, agents - n)) for o, n in zip(order, before, strict=False)}
 
     def _fewest(self, order: Sequence[PoolOffer], deadline_s: float) -> Counts:
-        """Each pool is full before the next is used. More agents only add start-ups to the bill."""
+        """The fewest agents that meet the deadline, or else are nearly as fast as any.
+
+        Each pool is full before the next is used. More agents only add start-ups to the bill.
+        """
         sizes = range(min(sum(offer.most for offer in order), 2 * self._width) + 1)
 
         def high_s(agents: int) -> float:
@@ -144,7 +154,7 @@ class Planner:
         yield from itertools.permutations(ranked[:_PAIRED], 2)
 
     def mixes(self, offers: Sequence[PoolOffer], deadline_s: float) -> list[Mix]:
-        """Best first. Empty if there is nothing to do the work."""
+        """The mixes worth comparing, best first. Empty if there is nothing to do the work."""
         found = (
             self.mix(self._fewest(order, deadline_s), deadline_s)
             for order in dict.fromkeys(map(tuple, self._orders(offers)))
@@ -154,7 +164,7 @@ class Planner:
 
 
 def ranked(mixes: Sequence[Mix]) -> list[Mix]:
-    """Those that meet the deadline by price; then those that miss it, the nearest first."""
+    """The mixes that meet the deadline, cheapest first; then the others, the nearest first."""
     fastest_s = min((mix.time_s.high for mix in mixes), default=0.0)
 
     def order(mix: Mix) -> tuple[bool, float, float, int]:

@@ -13,6 +13,8 @@ _AT_ONCE = 100
 
 @dataclass(frozen=True)
 class Resize:
+    """A change to a pool: how many allocations to launch, and which to release."""
+
     launch: int = 0
     release: tuple[Allocation, ...] = ()
 
@@ -20,7 +22,10 @@ class Resize:
 def offer_of(
     pool: Pool, allocations: Sequence[Allocation], now: float, devices: int = 1
 ) -> PoolOffer:
-    """A pool that is slow to start agents now, or is failing, offers them that much later."""
+    """What the pool can give, judging by its allocations.
+
+    A pool that is slow to start agents now, or is failing, offers them that much later.
+    """
     past, counted = past_of(allocations, now), [each for each in allocations if each.counts]
     ages = [now - each.submitted_at for each in counted if each.ready_at is None]
     usual_s, oldest_s = past.start_up_s or float(pool.start_up), max(ages, default=0.0)
@@ -43,7 +48,10 @@ def offer_of(
 
 
 class Sizer:
-    """Grows at once. It shrinks only after `idle`, since the next plan may want them back."""
+    """Decides when one pool launches and releases allocations.
+
+    It grows at once. It shrinks only after `idle`, since the next plan may want the agents back.
+    """
 
     def __init__(self, pool: Pool) -> None:
         self.pool, self.wanted = pool, 0
@@ -61,7 +69,7 @@ class Sizer:
                 room = min(room, int(now >= past.retry_at and not trying))
             return Resize(launch=max(0, min(self.wanted - len(counted), room, _AT_ONCE)))
         self._surplus_since = min(self._surplus_since, now)
-        # Those that work already are kept first, and the oldest have waited longest in the queue.
+        # Working agents are kept first; then the oldest requests, which have queued the longest.
         counted.sort(key=lambda each: (each.ready_at is None, each.started_at is None))
         surplus = counted[self.wanted :]
         if now - self._surplus_since < pool.idle:

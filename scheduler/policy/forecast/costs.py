@@ -23,7 +23,7 @@ from trimfleet.scheduler.data.timing import (
 
 Features = dict[str, float]
 _Row = tuple[Features, float, float]
-"""With the seconds that were seen, and the relative error to expect of them."""
+"""One observation: its features, the seconds that were seen, and their likely relative error."""
 
 _BUILD, _RUN, _WAIT = "build_s", "run_s", "wait_s"
 _SHIPPED: dict[str, Features] = {
@@ -58,7 +58,10 @@ def _sized(size: Size) -> Features:
 
 
 def _of_trial(part: str, task: Size, first: float) -> Features:
-    """A task's `first` trial computes its reference output, and was built with the first check."""
+    """The regression's features for one part of a trial.
+
+    A task's `first` trial computes its reference output, and was built with the first check.
+    """
     if part != _RUN:
         return {f"kind {task.kind}": 1 - first}
     # A long kernel is timed fewer times than a short one, so the cost grows by less than its size.
@@ -73,7 +76,7 @@ def _of_phase(model: Size, trials: float, trials_s: float) -> Features:
 
 
 def _coefficient(line: Features, name: str) -> float:
-    """A kind that has none of its own gets that of all kinds."""
+    """A feature's coefficient. A kind of task that has none of its own gets that of all kinds."""
     return line.get(name, line.get(name.partition(" ")[0], 0.0))
 
 
@@ -119,7 +122,7 @@ def _rows(name: str, timing: Timing) -> list[_Row]:
                 math.hypot(_ROW_ERROR, _TRIAL_ERROR / math.sqrt(t.trials)),
             )
             for t in timing.tasks
-            if t.trials > t.first * (name != _RUN)
+            if t.trials > (0 if name == _RUN else t.first)
         ]
     features = _of_phase(timing.size, timing.trials, _trials_s(timing.tasks))
     error = _ROW_ERROR * (1 if timing.alone else 3)
@@ -128,7 +131,10 @@ def _rows(name: str, timing: Timing) -> list[_Row]:
 
 @dataclass(frozen=True)
 class Costs:
-    """`search_s` and `store_s` are for one trial. `spread` is that of a whole job's forecast."""
+    """A fitted model of how long trials and a job's other phases take.
+
+    `search_s` and `store_s` are for one trial. `spread` is that of a whole job's forecast.
+    """
 
     lines: dict[str, Features] = field(default_factory=lambda: _SHIPPED)
     search_s: float = 0.005
@@ -179,7 +185,7 @@ class Costs:
         )
 
     def of_site(self, timings: Sequence[Timing]) -> "Costs":
-        """For a family that has no jobs of its own yet."""
+        """These costs refitted on other families' jobs, for a family that has none yet."""
         return (
             replace(self._refitted(timings), spread=_FOREIGN_SPREAD, watts=None)
             if timings
@@ -187,11 +193,15 @@ class Costs:
         )
 
     def of_family(self, timings: Sequence[Timing], folds: int = 4) -> "Costs":
-        """The spread is that of forecasts for jobs which the fit had not seen."""
+        """These costs refitted on a family's own jobs.
+
+        The spread is cross-validated: it is that of forecasts for jobs which the fit had not seen.
+        """
         misses = []
-        for fold in range(min(folds, len(timings))) if len(timings) > 1 else ():
-            without = self._refitted([t for n, t in enumerate(timings) if n % folds != fold])
-            misses += [without._miss(timing) for timing in timings[fold::folds]]
+        if len(timings) > 1:
+            for fold in range(min(folds, len(timings))):
+                without = self._refitted([t for n, t in enumerate(timings) if n % folds != fold])
+                misses += [without._miss(timing) for timing in timings[fold::folds]]
         variance = (sum(miss**2 for miss in misses) + (self.spread / 2) ** 2) / (len(misses) + 1)
         spread = max(_LEAST_SPREAD, math.sqrt(variance))
         return (

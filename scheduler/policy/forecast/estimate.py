@@ -23,7 +23,10 @@ _FLOPS, _BYTES = 1e11, 2e10
 
 
 class Estimate:
-    """The job is one of `members` that share a budget. `known` workloads have had trials."""
+    """Predicts one job's trials and device time.
+
+    The job is one of `members` that share a budget. `known` workloads have had trials.
+    """
 
     def __init__(
         self,
@@ -47,7 +50,7 @@ class Estimate:
         self._later_s = self._usual_trial_s(tasks or analysis.tasks) if analysis.tasks else 0.0
 
     def _usual_trial_s(self, tasks: Sequence[Task]) -> float:
-        """With the tasks weighed as the survey sizes their batches."""
+        """The mean time of a trial, with the tasks weighted as the survey sizes their batches."""
         seconds = [self.costs.trial(self.sizes[task.workload]).seconds for task in tasks]
         worth = [
             math.sqrt(
@@ -62,7 +65,7 @@ class Estimate:
 
     def trials_left(self, done: int, active: int) -> float:
         if self._exact:
-            return max(0.0, self._limit - done) * bool(active)
+            return max(0.0, self._limit - done) if active else 0.0
         usual = self.costs.trials_a_task
         each = max(usual - done / (self._tasks or 1), usual / 3)
         return max(0.0, min(self._limit - done, active * each))
@@ -74,16 +77,18 @@ class Estimate:
         active: int | None = None,
         seen: tuple[float, float] = (0, 0),
     ) -> Work:
-        """These `phases`, the trials that are left, and the delivery.
+        """The work of these `phases`, the trials that are left, and the delivery.
 
-        `seen` has the seconds that its trials took so far, and their forecast.
+        `seen` has the seconds that the job's trials took so far, and their forecast.
         """
         costs, active = self.costs, self._tasks if active is None else active
         trials, prior_s = self.trials_left(done, active), _PRIOR_TRIALS * self._later_s or 1
         firsts = min(trials, max(0, self._firsts - done))
         trials_s = firsts * self._first_s + (trials - firsts) * self._later_s
         trials_s *= (seen[0] + prior_s) / (seen[1] + prior_s)
-        phases = (*phases, DELIVERING, *[MEASURING] * (trials > firsts))
+        phases = [*phases, DELIVERING]
+        if trials > firsts:
+            phases.append(MEASURING)
         serial_s = sum(costs.phase_s(name, self.size, trials, trials_s) for name in phases)
         doubt = math.hypot(costs.spread, 0 if self._exact or not trials else _STOPPING_SPREAD)
         return Work(serial_s, trials_s, max(1, min(math.ceil(trials), BATCH * active // 2)), doubt)

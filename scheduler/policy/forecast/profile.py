@@ -32,9 +32,10 @@ def _parts(*seconds: float) -> dict[Bottleneck, float]:
 
 @dataclass(frozen=True)
 class _Span:
-    """Seconds of an `agent`'s device, and those that were `due` for the trial that it gave, if any.
+    """A stretch of a job's time, by cause.
 
-    Without an agent they are the scheduler's, during which every device waits.
+    `seconds` are those of an `agent`'s device, and `due` is what was forecast for the trial that it
+    gave, if any. Without an agent they are the scheduler's, during which every device waits.
     """
 
     seconds: Mapping[Bottleneck, float]
@@ -75,7 +76,10 @@ class JobProfile:
         self._recent.append(_Span(took, agent, _parts(due.build_s, due.run_s, due.wait_s)))
 
     def task_timings(self) -> tuple[TaskTiming, ...]:
-        """The waits are shared out among the trials that were built, as they belong to no one."""
+        """Each task's timing.
+
+        Waits belong to no one trial, so they are shared out among the trials that were built.
+        """
         tasks = [task for task in self._tasks.values() if task.trials]
         wait_s = max(0.0, self.seen_s - sum(task.seconds for task in tasks))
         built = sum(task.trials - task.first for task in tasks) or 1
@@ -99,7 +103,10 @@ class JobProfile:
         return f"the agent {worst} {how}" if slower > _SLOWER else ""
 
     def shortfall(self, devices: int) -> Shortfall | None:
-        """Over its latest trials. Time that other jobs had the devices does not count."""
+        """What slows the job down, if its latest trials came well below the forecast rate.
+
+        Time in which other jobs had the devices does not count.
+        """
         if (trials := sum(bool(span.due) for span in self._recent)) < _LEAST_TRIALS:
             return None
         costs = self._costs

@@ -15,6 +15,8 @@ _MOST_LANES = 4
 
 @dataclass(frozen=True)
 class Layout:
+    """Which models share which threads of one device."""
+
     device_class: str
     shares: tuple[Share, ...]
 
@@ -25,7 +27,10 @@ class Layout:
 
 @dataclass(frozen=True)
 class Option:
-    """`price` is one device's."""
+    """A layout that a placement may use.
+
+    One device carries `scale` times the models' rates, and costs `price`.
+    """
 
     layout: Layout
     scale: float
@@ -41,7 +46,10 @@ class Option:
 
 
 def ways_to_share(loads: Mapping[str, float], threads: int) -> Iterator[tuple[Share, ...]]:
-    """All in one queue; then in ever more lanes, with the loads and the threads spread evenly."""
+    """Ways to put the models on one device: all in one queue, then in ever more lanes.
+
+    The loads and the threads are spread evenly over the lanes.
+    """
     for count in range(1, min(len(loads), threads, _MOST_LANES) + 1):
         lanes: list[list[str]] = [[] for _ in range(count)]
 
@@ -59,7 +67,10 @@ def ways_to_share(loads: Mapping[str, float], threads: int) -> Iterator[tuple[Sh
 
 
 def cheapest(models: Sequence[str], options: Sequence[Option]) -> tuple[Option, ...]:
-    """Of equally cheap ones, that with the fewest devices and most room. Empty if there is none."""
+    """The cheapest options that together serve each model once. Empty if there are none.
+
+    A tie goes to the placement with the fewest devices, and then the most spare capacity.
+    """
 
     def merit(placement: tuple[Option, ...]) -> tuple[float, int, float]:
         room = min((each.devices * each.scale for each in placement), default=0)
@@ -91,6 +102,6 @@ def cheapest(models: Sequence[str], options: Sequence[Option]) -> tuple[Option, 
 
 
 def groups_of(models: Sequence[str]) -> Iterator[tuple[str, ...]]:
-    """Of two or more."""
+    """Every subset of two or more models."""
     sizes = range(2, len(models) + 1)
     return itertools.chain.from_iterable(itertools.combinations(models, size) for size in sizes)

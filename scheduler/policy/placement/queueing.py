@@ -56,12 +56,15 @@ def _lane_scale(streams: Sequence[Stream], percentile: float, calls: int) -> flo
 def simulated_scale(
     lanes: Sequence[Sequence[Stream]], percentile: float, calls: int = _CALLS
 ) -> float:
-    """The most times their rates at which every stream meets its SLO; 0 if there is none."""
+    """The highest multiple of their rates at which all streams meet their SLOs; 0 if none."""
     return min(_lane_scale(streams, percentile, calls) for streams in lanes)
 
 
 def next_scale(runs: Sequence[tuple[float, bool]], guess: float, precision: float) -> float | None:
-    """`runs` have a scale, and whether it met the SLOs. None once the limit is between two."""
+    """The scale to try next, or None once two runs bracket the limit within `precision`.
+
+    Each of the `runs` has a scale, and whether it met the SLOs.
+    """
     high = min((scale for scale, met in runs if not met), default=math.inf)
     low = max((scale for scale, met in runs if met and scale < high), default=0.0)
     if high <= low * precision:

@@ -6,14 +6,17 @@ from trimfleet.scheduler.policy.ranking.budget import Account, Status
 
 
 def _joules(job: Job) -> float:
-    """Work on agents that have no figure counts at the rate of those that have."""
+    """The job's energy. Work on agents without a figure counts at the rate of those with one."""
     agents = job.usage.agents
     metered_s = agents.cpu_s - agents.unmetered_s
     return job.usage.energy_j or (agents.joules * agents.cpu_s / metered_s if metered_s > 0 else 0)
 
 
 def require_figures(job: Job) -> None:
-    """After the job's first work on an agent: a limit on what nothing counts would never hold."""
+    """Refuses a limit on energy or money that nothing counts, and that would never hold.
+
+    Call it after the job's first work on an agent.
+    """
     if job.spec.budget.energy_j and not _joules(job):
         raise BadInputError(
             "--energy needs an energy figure, and the agent has none. Give it a meter, or "
@@ -29,7 +32,7 @@ def require_figures(job: Job) -> None:
 def account_of(
     job: Job, status: Status, out: int = 0, trial_s: float = 0.0, delivery_s: float = 0.0
 ) -> Account:
-    """What is still to come is priced at the job's own rates for a device second."""
+    """The job's account. What is still to come is priced at its own rates for a device second."""
     spent = {StopReason.ENERGY: _joules(job), StopReason.MONEY: job.usage.agents.money or 0.0}
     device_s = job.usage.agents.device_s or 1
     rates = {kind: amount / device_s for kind, amount in spent.items()} | {StopReason.TIME: 1.0}

@@ -10,7 +10,7 @@ from trimfleet.core.job import StopReason
 from trimfleet.scheduler.policy.survey import Stop
 
 Amounts = dict[StopReason, float]
-"""By the limit that they count against. Those for time are device seconds."""
+"""Amounts by the limit that they count against. Time is in device seconds."""
 
 UNITS = {
     StopReason.TIME: "s",
@@ -98,7 +98,11 @@ class GroupBudget:
         return sum(account.spent.get(kind, 0) for account in self._accounts.values())
 
     def _kept(self, job: str, kind: StopReason, *, for_good: bool) -> Iterator[float]:
-        """Trials kept for a job at work may soon be free again, so they are worth waiting for."""
+        """What is reserved for each other job that has not had its warm-up yet.
+
+        Trials kept for a job at work may soon be free again, so they are worth waiting for. With
+        `for_good` they are left out.
+        """
         even = self.limits[kind] / self.members
         for name, other in self._accounts.items():
             absent = other.status is Status.UNPLACED or name in self.stranded
@@ -110,12 +114,15 @@ class GroupBudget:
                 yield max(0, max(min(1, int(even)), int(_KEPT * even)) - other.committed(kind))
 
     def left(self, job: str, kind: StopReason, *, for_good: bool = False) -> float:
-        """For the job's further trials. Not for time, which passes for all jobs at once."""
+        """What is left of a limit for the job's further trials.
+
+        It is not for time, which passes for all jobs at once.
+        """
         committed = sum(account.committed(kind) for account in self._accounts.values())
         return self.limits[kind] - committed - sum(self._kept(job, kind, for_good=for_good))
 
     def time_left(self, job: str, elapsed_s: float) -> float:
-        """Until tuning must stop, for all that share its devices to deliver one after another."""
+        """The seconds until tuning must stop, for the jobs on its class to deliver one by one."""
         device_class = self._accounts[job].device_class
         reserve_s = sum(
             other.delivery.get(StopReason.TIME, 0)
@@ -139,7 +146,7 @@ class GroupBudget:
         return Stop(kind, why, {"limit": limit, "spent": spent})
 
     def stop(self, job: str, elapsed_s: float) -> Stop | None:
-        """Whether the job can afford no further trial."""
+        """Why the job must stop, if it can afford no further trial."""
         for kind, trials in self._affordable(job, for_good=True).items():
             if trials < 1:
                 return self._stop(kind, self.spent(kind))
@@ -148,7 +155,7 @@ class GroupBudget:
         )
 
     def overdrawn(self, job: str) -> bool:
-        """Whether the trials that it has out, dearer than was thought, must be called back."""
+        """Whether the job's running trials cost more than was thought, and must be called back."""
         account = self._accounts[job]
         return any(
             self.left(job, kind) + account.out * account.trial.get(kind, 0) <= 0
@@ -167,7 +174,7 @@ class GroupBudget:
         return max(_SHORTEST_TIMEOUT_S, longest_s)
 
     def affords_delivery(self, job: str) -> bool:
-        """One more than the final one."""
+        """Whether the budget covers one more delivery, beside the final one."""
         delivery = self._accounts[job].delivery
         return all(self.left(job, k) >= delivery.get(k, 0) for k in self._metered)
 
@@ -178,7 +185,9 @@ class GroupBudget:
             part = trials / tuning * (1 if kind is StopReason.TRIALS else _AT_ONCE)
             rooms.append(min(math.floor(trials), math.ceil(part)))
         building = {other.device_class for other in self._in(Status.FIRST_BUILD)}
-        for kind in self.limits.keys() - {StopReason.TRIALS} if building else ():
+        for kind in self.limits:
+            if not building or kind is StopReason.TRIALS:
+                continue
             if kind is StopReason.TIME and self._accounts[job].device_class not in building:
                 continue
             risked = sum(

@@ -30,7 +30,10 @@ Devices = frozenset[str]
 
 
 def plateau_of(search: Search) -> int | None:
-    """A job that asked for another way to stop takes its turns, but is never ended by them."""
+    """The `plateau` of a `RankedJob` with this search.
+
+    A job that asked for another way to stop takes its turns, but is never ended by them.
+    """
     judged = search.strategy is Strategy.SURVEY and search.stop is StopRule.AUTO
     return search.plateau or (None if judged else 0)
 
@@ -51,12 +54,14 @@ class RankedJob:
 
 @dataclass
 class _Entry:
+    """The ranking's state for one job."""
+
     ranked: RankedJob
     form: Form
     stage: Stage = Stage.WAITING
     since: float = 0.0
     passed_over: int = 0
-    barged_in: bool = False
+    jumped_queue: bool = False
     devices: Devices = field(default_factory=frozenset)
 
 
@@ -88,9 +93,12 @@ class Ranking:
         return self._entries[job].stage
 
     def move(self, job: str, stage: Stage, now: float) -> None:
-        """To ask for a turn, a job moves to `SUSPENDED`. Only `decide` gives it one."""
+        """Sets a job's stage.
+
+        To ask for a turn, a job moves to `SUSPENDED`. Only `decide` gives it one.
+        """
         entry = self._entries[job]
-        entry.stage, entry.since, entry.barged_in = stage, now, stage is Stage.BUILDING
+        entry.stage, entry.since, entry.jumped_queue = stage, now, stage is Stage.BUILDING
 
     def _behind(self, ranked: RankedJob) -> float:
         """The share of its time by which a racer trails the leader."""
@@ -115,7 +123,10 @@ class Ranking:
         )
 
     def stop(self, job: str) -> Stop | None:
-        """A job that has had the devices to itself is left to its own rule."""
+        """Why the job should end, if it has plateaued or lost its race.
+
+        A job that has had the devices to itself is left to its own stopping rule.
+        """
         ranked, form = self._entries[job].ranked, self._entries[job].form
         judged = (form.competed or ranked.race) and form.intervals >= WARM_UP
         behind = self._behind(ranked)
@@ -133,13 +144,19 @@ class Ranking:
         return Stop(StopReason.PLATEAU, why, figures)
 
     def weights(self) -> dict[str, float]:
-        """Traffic counts against that of the other jobs that state theirs."""
-        termss = [entry.ranked for entry in self._entries.values()]
-        usual = statistics.geometric_mean([e.inferences for e in termss if e.inferences] or [1])
-        return {e.job: e.priority * (e.inferences or usual) / usual for e in termss}
+        """Each job's priority, scaled by its traffic.
+
+        A job's `inferences` count relative to the geometric mean of the jobs that state theirs.
+        """
+        jobs = [entry.ranked for entry in self._entries.values()]
+        usual = statistics.geometric_mean([e.inferences for e in jobs if e.inferences] or [1])
+        return {e.job: e.priority * (e.inferences or usual) / usual for e in jobs}
 
     def scores(self) -> dict[str, float | None]:
-        """Best first: those that only build, those in their warm-up, then the rest."""
+        """Each job's weighted gain per device second, or None during its warm-up.
+
+        The best come first: jobs that only build, then those in their warm-up, then the rest.
+        """
         weights, scores = self.weights(), dict[str, float | None]()
         for job, entry in self._entries.items():
             score = weights[job] * entry.form.gain / max(entry.form.cost_s, 1e-9)
@@ -185,7 +202,7 @@ class Ranking:
                 entry.stage, entry.since, entry.passed_over = Stage.TUNING, now, 0
                 holding[Stage.TUNING][entry.devices] += 1
                 chosen.append(entry)
-        for entry in (*chosen, *(each for each in entries if each.barged_in)):
-            entry.barged_in = False
+        for entry in (*chosen, *(each for each in entries if each.jumped_queue)):
+            entry.jumped_queue = False
             self._pass_over(entry)
         return [entry.ranked.job for entry in chosen]

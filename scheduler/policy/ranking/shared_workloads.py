@@ -33,13 +33,13 @@ class SharedWorkloads:
         }
 
     def busy(self, job: str, stranded: frozenset[str]) -> frozenset[str]:
-        """The claims of a job that has lost its devices hold nobody up."""
+        """The workloads that other jobs have claimed, except jobs that have lost their devices."""
         return frozenset().union(
             *(self._claims[other] for other in self._others(job).keys() - stranded)
         )
 
     def claim(self, job: str, workloads: Iterable[str]) -> None:
-        """In place of what it had claimed before."""
+        """Claims these workloads for the job, in place of what it had claimed before."""
         self._claims[job] = frozenset(workloads)
 
     def publish(self, job: str, trial: Trial) -> None:
@@ -48,5 +48,6 @@ class SharedWorkloads:
                 self._news[other].append(trial)
 
     def take_news(self, job: str) -> list[Trial]:
+        """The trials of the job's workloads that other jobs have made since the last call."""
         news, self._news[job] = self._news[job], []
         return news

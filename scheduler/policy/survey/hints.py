@@ -58,7 +58,10 @@ def _carried_over(task: Task, source: Subject, winner: Candidate) -> Iterator[Ca
 
 
 def with_hints(task: Task, winners: Iterable[tuple[Subject, Candidate]]) -> Task:
-    """The first start stays first: unlike a hint it is sure to build, so it can go in untried."""
+    """The task, with the winners of similar subjects among its starts.
+
+    The first start stays first: unlike a hint it is sure to build, so it can go in untried.
+    """
     if not task.space.starts:
         return task
     first, *others = task.space.starts

@@ -12,9 +12,10 @@ _MEASURING_SHARE = 0.12
 
 @dataclass(frozen=True)
 class Interval:
-    """`gain` is the share of the model's time that the job's trials saved, beyond noise.
+    """What a job gained and spent in one epoch, as the ranking sees it.
 
-    `tasks_us` adds up the tasks' best times, once all have one.
+    `gain` is the share of the model's time that the job's trials saved, beyond noise. `tasks_us`
+    adds up the tasks' best times, once all have one.
     """
 
     gain: float
@@ -23,12 +24,14 @@ class Interval:
 
 
 class Pace:
+    """The rate at which each epoch lowered the model's latency, for the paper's stopping rule."""
+
     def __init__(self) -> None:
         self._latencies_ms: list[float] = []
         self._rates: list[float] = []
 
     def add(self, latency_ms: float, cost_s: float) -> None:
-        """The first epoch gives every task its first timing, so it only sets the scale."""
+        """Records an epoch. The first only sets the scale, as it gives each task a timing."""
         if self._latencies_ms:
             self._rates.append((self._latencies_ms[-1] - latency_ms) / max(cost_s, 1e-9))
         self._latencies_ms.append(latency_ms)

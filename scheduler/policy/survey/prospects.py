@@ -21,10 +21,11 @@ _DRIFT, _CALL_US = 0.5, 200
 
 @dataclass(frozen=True)
 class Prospect:
-    """`share` is of the model's time. `headroom` and `gain` are shares of the task's own.
+    """What one task's next trial is likely to gain, and to cost.
 
-    `worth` is the gain for its cost, scaled so that it equals `gain` for an average task. An
-    operator's versions make one task between them, or ranges would lower the bar for every trial.
+    `share` is of the model's time. `headroom` and `gain` are shares of the task's own. `worth` is
+    the gain for its cost, scaled so that it equals `gain` for an average task. An operator's
+    versions make one task between them, or ranges would lower the bar for every trial.
     """
 
     search: TaskSearch
@@ -50,7 +51,10 @@ def _headroom(task: Task, best_us: float, roofline: Roofline | None) -> float:
 
 
 def _gain(search: TaskSearch, headroom: float) -> float:
-    """The nth trial of a search sets a record about once in n, so gains thin out by that."""
+    """The share of the task's time that its next trial is likely to save.
+
+    The nth trial of a search sets a record about once in n, so gains thin out by that.
+    """
     standings, limit_factor = search.standings, search.limit_factor
     age = len(standings.gains)
     recent = min(headroom, sum(standings.gains[age // 2 :]))
@@ -68,7 +72,10 @@ def usual_trial_s(searches: Collection[TaskSearch]) -> float:
 def prospects(
     searches: Sequence[TaskSearch], roofline: Roofline | None, model_us: float
 ) -> list[Prospect]:
-    """Until a task is timed, it is taken to have its share of the model's arithmetic."""
+    """Each task's prospect.
+
+    Until a task is timed, its share of the time is taken to be its share of the arithmetic.
+    """
     work = [each.task.scaled_weight * each.task.flops for each in searches]
     flops = sum(work) or 1
     times = [e.time_us or model_us * own / flops for e, own in zip(searches, work, strict=True)]

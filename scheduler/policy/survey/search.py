@@ -21,6 +21,8 @@ def limit_factor_of(tuner: type[Tuner]) -> int:
 
 
 class TaskSearch:
+    """One task's search: its tuner, and its trials so far."""
+
     def __init__(
         self, task: Task, tuner: type[Tuner], seed: int, candidate_filter: CandidateFilter | None
     ) -> None:
@@ -55,7 +57,7 @@ class TaskSearch:
 
     @property
     def limit_factor(self) -> int:
-        """An inherited search needs no extra trials to get going."""
+        """The multiplier of the limits on trials. An inherited search needs no extra trials."""
         return 1 if self.inherited else self._limit_factor
 
     def forced(self) -> int | None:
@@ -72,6 +74,7 @@ class TaskSearch:
 
     @property
     def worn_out(self) -> bool:
+        """Whether the task has had the most trials that a task gets."""
         standings, limit_factor = self.standings, self.limit_factor
         return (
             standings.timed >= limit_factor * _MOST_TIMED

@@ -7,6 +7,8 @@ from trimfleet.core.job import StopReason
 
 @dataclass(frozen=True)
 class Stop:
+    """A decision to stop: the reason, the same in words, and the figures behind it."""
+
     reason: StopReason
     why: str
     figures: dict[str, float] = field(default_factory=dict)

@@ -42,7 +42,10 @@ def by_worth(prospects: Sequence[Prospect], *, tireless: bool) -> Allotment:
 def one_by_one(
     prospects: Sequence[Prospect], patience: int, trials: int | None, *, tireless: bool
 ) -> Allotment:
-    """In the model's order. Of `trials`, each task may have an even part of what is left."""
+    """The sequential strategy's batches, in the model's order of tasks.
+
+    Of `trials`, each task may have an even part of what is left.
+    """
     allotment = []
     for number, prospect in enumerate(prospects):
         search = prospect.search

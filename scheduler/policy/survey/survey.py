@@ -28,6 +28,8 @@ _GIVES_UP = 12
 
 @dataclass(frozen=True)
 class Proposal:
+    """A candidate to measure, with the task's best so far as its rival."""
+
     task: Task
     candidate: Candidate
     rival: Candidate | None
@@ -35,6 +37,8 @@ class Proposal:
 
 @dataclass(frozen=True)
 class TaskChange:
+    """The news that a task was suspended or woken."""
+
     suspended: bool
     message: str
     figures: dict[str, float]
@@ -72,14 +76,17 @@ class Survey:
         self._saved_us = self._spent_s = 0.0
 
     def record(self, trial: Trial, *, own: bool) -> None:
-        """Other jobs' trials inform the search, but count neither as its gain nor as its cost."""
+        """Adds a trial.
+
+        Other jobs' trials inform the search, but count neither as its gain nor as its cost.
+        """
         search = self._searches[trial.candidate.workload]
         before_us = search.time_us
         search.record(trial, own=own)
         if own and search.time_us < before_us:
             self._saved_us += before_us * search.standings.gains[-1]
-        self._spent_s += own * trial.cost.device_s
         if own:
+            self._spent_s += trial.cost.device_s
             self._outcomes[trial.outcome] += 1
             known = self._first_error
             if trial.outcome is not Outcome.OK and (
@@ -89,7 +96,7 @@ class Survey:
                 self._first_error = trial
 
     def hear_of(self, trial: Trial) -> None:
-        """One that another job has just made, in a search that this one may have to finish."""
+        """Adds another job's new trial, in a search that this job may have to finish."""
         search = self._searches[trial.candidate.workload]
         search.under_way = True
         if trial.candidate.key not in search.standings.tried:
@@ -99,11 +106,11 @@ class Survey:
         self._measured.append((latency_ms, selection))
 
     def record_epoch(self, latency_ms: float, cost_s: float) -> None:
-        """For an epoch that ended with a timing of the whole model."""
+        """Records an epoch that ended with a timing of the whole model."""
         self._pace.add(latency_ms, cost_s)
 
     def record_roofline(self, roofline: Roofline | None) -> None:
-        """None if the device cannot measure one."""
+        """Records the device's roofline, which is None if it cannot measure one."""
         self._roofline, self._asked_roofline = roofline, True
 
     def distrust_starts(self) -> None:
@@ -140,7 +147,7 @@ class Survey:
 
     @property
     def needs_roofline(self) -> bool:
-        """Only to choose between tasks that have been timed."""
+        """Whether to measure the roofline now. It serves only to choose between timed tasks."""
         if self._asked_roofline or self._sequential:
             return False
         return any(p.search.forced() is None for p, _ in self._paying())
@@ -151,7 +158,10 @@ class Survey:
         return free[:1] if self._sequential else free
 
     def propose(self, allotment: Allotment, room: int | None = None) -> list[Proposal]:
-        """Interleaved by urgency, so that an epoch cut short has served what mattered most."""
+        """The allotment's candidates, at most `room` of them.
+
+        They are interleaved by urgency, so that an epoch cut short has served what mattered most.
+        """
         batches = (
             [Proposal(p.search.task, c, p.search.standings.best) for c in p.search.propose(count)]
             for p, count in allotment[:room]
@@ -176,7 +186,7 @@ class Survey:
 
     @property
     def changed(self) -> bool:
-        """Since the model was last measured."""
+        """Whether the selection has changed since the model was last measured."""
         return self.selection() != self._measured[-1][1]
 
     def worth_measuring(self, measuring_s: float, next_s: float, job_s: float) -> bool:
@@ -213,7 +223,10 @@ class Survey:
         return Stop(StopReason.BREAK_EVEN, why, figures)
 
     def stop(self, measuring_s: float = 0.0) -> Stop | None:
-        """`measuring_s` is what an epoch takes of the device beside its trials."""
+        """Why the job should stop now, or None.
+
+        `measuring_s` is what an epoch takes of the device beside its trials.
+        """
         goal_ms, inferences = self._budget.goal_ms, self._budget.inferences
         if not self._searches:
             return Stop(StopReason.NOTHING_TO_TUNE, "no operator that we compile has a sketch")
@@ -245,7 +258,8 @@ class Survey:
     def selection(self) -> Selection:
         """Each task's best; else its first start, unless there is reason to doubt that.
 
-        The first build prefers that start to a best that has never met it, as another tuner's.
+        The first build prefers that start to a best that was never timed against it, such as
+        another tuner's.
         """
 
         def choice(search: TaskSearch) -> Candidate:

@@ -24,9 +24,10 @@ _LIMIT_AFTER = 0.8
 
 
 def _process(plane: float, bowl: float, reach: float, noise: Any) -> dict[str, Any]:
-    """In logarithms, latency is nearly a plane and energy a bowl. The Matérn part learns the rest.
+    """The parameters of a Gaussian process.
 
-    Fifteen points are too few to fit these too.
+    In logarithms, latency is nearly a plane and energy a bowl. The Matérn part learns the rest.
+    Fifteen points are too few to fit the kernel's own parameters too.
     """
     slopes = DotProduct(0.0, "fixed")
     kernel = plane * slopes + bowl * slopes**2 + 0.1 * Matern(reach, nu=2.5) + 4.0
@@ -57,7 +58,7 @@ class _OnGrid(ExpectedImprovement):  # type: ignore[misc]
 
 
 def _coordinates(controls: Sequence[Control], settings: Sequence[Mapping[str, int]]) -> Any:
-    """From -0.5 to 0.5, by ratios."""
+    """The settings as points, with each control from -0.5 to 0.5 on a logarithmic scale."""
     logs = np.log([[setting[control.name] for control in controls] for setting in settings])
     low, high = (np.log([control.values[end] for control in controls]) for end in (0, -1))
     return (logs - low) / (high - low) - 0.5
@@ -80,7 +81,10 @@ def _untried(
 def next_setting(
     controls: Sequence[Control], points: Sequence[Point], slo_ms: float, samples: int, seed: int
 ) -> dict[str, int] | None:
-    """After at least one of so many `samples`. None once every setting has been tried."""
+    """The setting to sample next, or None once every setting has been tried.
+
+    `points` must have at least one of the job's `samples`.
+    """
     if not (untried := _untried(controls, points, samples)):
         return None
     varied = [control for control in controls if len(control.values) > 1]

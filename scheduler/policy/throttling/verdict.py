@@ -16,16 +16,17 @@ _GPU_FLAGS = {
 
 
 def latest(points: Sequence[Point]) -> list[Point]:
-    """A longer run takes the place of a sample."""
+    """The last point of each setting, so that a longer run takes the place of a sample."""
     return [*{frozenset(point.setting.items()): point for point in points}.values()]
 
 
 def by_merit(points: Sequence[Point], slo_ms: float) -> list[Point]:
-    """Those within the SLO by energy, then the others by latency."""
+    """The latest points, best first: those within the SLO by energy, then the others by latency."""
     return sorted(latest(points), key=lambda p: (max(p.tail_ms, slo_ms), p.energy_mj))
 
 
 def front_of(points: Sequence[Point]) -> tuple[Point, ...]:
+    """The Pareto front of latency and energy."""
     front: list[Point] = []
     for point in sorted(latest(points), key=lambda point: (point.tail_ms, point.energy_mj)):
         if not front or point.energy_mj < front[-1].energy_mj:
@@ -53,7 +54,10 @@ def _commands(
 def judged(
     found: Throttled, slo_ms: float, variants: Mapping[int, Variant], device: Device
 ) -> Throttled:
-    """The first point is the default's. A confirmed one within the SLO beats any mere sample."""
+    """The outcome with its best setting, its saving and its commands filled in.
+
+    The first point is the default's. A confirmed one within the SLO beats any mere sample.
+    """
     ranked = by_merit(found.points, slo_ms)
     best = next((p for p in ranked if p.confirmed and p.tail_ms <= slo_ms), ranked[0])
     default = latest(found.points)[0]

@@ -86,7 +86,10 @@ async def explain(fleet: Fleet, store: Store, job: Job, task: Task) -> Explanati
 
 
 async def repeat(fleet: Fleet, job: Job, task: Task, trial: Trial, limits: Limits) -> Trial:
-    """A failure is repeated without its rival, which could only hide the cause."""
+    """Measures a trial's candidate again.
+
+    A failure is repeated without its rival, which could only hide the cause.
+    """
     link = await _link(fleet, job, trial.conditions.threads)
     attempt = Attempt(uuid.uuid4().hex, trial.candidate, task.definition, trial.conditions, limits)
     attempt = replace(attempt, rival=trial.rival if trial.measurements else None)

@@ -29,6 +29,8 @@ _TRIALS_AT_ONCE, _CHUNK_BYTES = 100, 2**20
 
 
 class _Period(msgspec.Struct):
+    """The fields of a `ListUsage` request."""
+
     since: float
     until: float = math.inf
     by: Grouping = Grouping.OWNER
@@ -40,7 +42,10 @@ class HistoryService(history_pb2_grpc.HistoryServiceServicer):
         self._store, self._fleet, self._blobs = store, fleet, fleet.blobs
 
     async def _job(self, wanted: str, context: Any) -> Job:
-        """A name is one of the caller's own, and must leave no doubt which job it means."""
+        """The job with that id or name.
+
+        A name is one of the caller's own, and must leave no doubt which job it means.
+        """
         with contextlib.suppress(NotFoundError):
             return await self._store.job(wanted)
         owner = self._caller(context).name
