@@ -6,8 +6,8 @@ import sys
 from collections.abc import Sequence
 
 from trimfleet.cli.exit_status import FAILED, INTERRUPTED, status_for
-from trimfleet.cli.flags import parser
-from trimfleet.cli.streams import command_streams, print_error
+from trimfleet.cli.output.streams import command_streams, print_error
+from trimfleet.cli.parser import parser
 from trimfleet.core.errors import TrimfleetError
 
 
@@ -19,7 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             args = parser().parse_args(argv)
             # Imported late, so that --help and a mistyped flag answer at once.
             module, _, function = args.run.partition(":")
-            run = getattr(importlib.import_module(f"trimfleet.cli.{module}"), function)
+            run = getattr(importlib.import_module(f"trimfleet.cli.commands.{module}"), function)
             status: int = run(args)
     except TrimfleetError as error:
         print_error(error)

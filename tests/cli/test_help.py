@@ -5,8 +5,9 @@ import sys
 import pytest
 
 from support import programs
-from trimfleet.cli.flags import every_parser, parser
+from trimfleet.cli.arguments.common import every_parser
 from trimfleet.cli.main import main
+from trimfleet.cli.parser import parser
 
 
 def test_every_flag_has_help():
@@ -30,7 +31,8 @@ def test_the_examples_in_the_help_are_valid():
 def test_help_loads_nothing_heavy():
     code = """
 import sys
-from trimfleet.cli.flags import every_parser, parser
+from trimfleet.cli.arguments.common import every_parser
+from trimfleet.cli.parser import parser
 [each.format_help() for each in every_parser(parser())]
 print({"grpc", "numpy", "onnx", "rich", "shtab", "torch", "tvm"} & sys.modules.keys())"""
     assert subprocess.check_output([sys.executable, "-P", "-c", code], text=True) == "set()\n"

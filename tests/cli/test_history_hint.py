@@ -1,7 +1,7 @@
 import pytest
 
-from trimfleet.cli.flags import parser
-from trimfleet.cli.history import _reproducing
+from trimfleet.cli.commands.history.run import _reproducing
+from trimfleet.cli.parser import parser
 
 
 @pytest.mark.parametrize("flags", ["", "--state here", "--scheduler 127.0.0.1:7410 --tls certs"])

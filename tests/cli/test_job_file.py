@@ -1,14 +1,15 @@
 import contextlib
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from support import models
-from trimfleet.cli.flags import parser
-from trimfleet.cli.job_file import read_job_file
-from trimfleet.cli.lineup import make_lineup
+from trimfleet.cli.commands.tuning.job_file import read_job_file
+from trimfleet.cli.commands.tuning.submission import read_submission
+from trimfleet.cli.parser import parser
 from trimfleet.client.submission.entry import options_for
 from trimfleet.core.budget import Budget
 from trimfleet.core.errors import BadInputError
@@ -36,21 +37,35 @@ shapes = { x = "4x3x16x16" }
 """
 
 
+def by_title(submission):
+    """The shared settings, and all that the submission has on each model."""
+    models = {
+        title: SimpleNamespace(
+            model=model, folder=folder, require_speedup=submission.required_speedups[title]
+        )
+        for model, (title, folder) in zip(
+            submission.models, submission.folders.items(), strict=True
+        )
+    }
+    return SimpleNamespace(models=models, **submission.settings)
+
+
 @pytest.fixture
-def lineup(tmp_path):
+def read(tmp_path):
     (tmp_path / "mes modèles").mkdir()
     models.tiny_cnn(tmp_path / "mes modèles/réseau 1.onnx", batch="batch")
 
     def make(data, *flags):
         (path := tmp_path / "jobs.toml").write_bytes(data.encode() if type(data) is str else data)
+        args = parser().parse_args(["tune", str(path), *flags, "--out=o"])
         with contextlib.ExitStack() as stack:
-            return make_lineup(parser().parse_args(["tune", str(path), *flags, "--out=o"]), stack)
+            return by_title(read_submission(args, stack))
 
     return make
 
 
-def test_each_model_has_its_own_settings_and_a_safe_folder(lineup):
-    made = lineup(CLEAN)
+def test_each_model_has_its_own_settings_and_a_safe_folder(read):
+    made = read(CLEAN)
     assert made.budget == Budget(time_s=90, trials=40, energy_j=2000)
     first, second = made.models["réseau 1"], made.models["../b/c"]
     assert (first.folder, second.folder) == ("réseau 1", "_._b_c")
@@ -62,9 +77,9 @@ def test_each_model_has_its_own_settings_and_a_safe_folder(lineup):
     assert (first.require_speedup, second.require_speedup) == (1.5, None)
 
 
-def test_flags_take_the_place_of_the_files_values(lineup):
+def test_flags_take_the_place_of_the_files_values(read):
     flags = "--trials=0 --goal=3ms --priority=1 --label=rack=8 --dim=batch=4 --require-speedup=2x"
-    made = lineup(CLEAN, *flags.split())
+    made = read(CLEAN, *flags.split())
     assert made.budget == Budget(time_s=90, trials=0, goal_ms=3, energy_j=2000)
     first = made.models["réseau 1"]
     entry = first.model.entry
@@ -83,8 +98,8 @@ def test_flags_take_the_place_of_the_files_values(lineup):
         CLEAN.replace("4x3x16x16", "4 X 3 × 16x16").replace("1.5", '"1.5x"'),
     ],
 )
-def test_a_file_as_people_save_it(lineup, saved):
-    assert lineup(saved) == lineup(CLEAN)
+def test_a_file_as_people_save_it(read, saved):
+    assert read(saved) == read(CLEAN)
 
 
 @pytest.mark.parametrize(
@@ -110,21 +125,21 @@ def test_a_file_as_people_save_it(lineup, saved):
         (CLEAN, '[model]\npath = "a"', r"\[\[model\]\]"),
     ],
 )
-def test_what_is_wrong_is_named(lineup, old, new, said):
+def test_what_is_wrong_is_named(read, old, new, said):
     with pytest.raises(BadInputError, match=said):
-        lineup(CLEAN.replace(old, new))
+        read(CLEAN.replace(old, new))
 
 
-def test_of_several_models_each_takes_its_own_arrays(lineup, tmp_path):
+def test_of_several_models_each_takes_its_own_arrays(read, tmp_path):
     models.save(tmp_path / "other.onnx", "g (float[2] z) => (float[2] y) { y = Relu(z) }")
     text = '[[model]]\npath = "other.onnx"\n[[model]]\npath = "mes modèles/réseau 1.onnx"'
     np.savez(path := tmp_path / "s.npz", x=np.ones((5, 3, 16, 16)))
-    other, sampled = (each.model for each in lineup(text, f"--inputs={path}").models.values())
+    other, sampled = (each.model for each in read(text, f"--inputs={path}").models.values())
     assert (other.sample, sampled.shapes[0].sizes[0]) == (b"", 5)
-    assert lineup(f'{text}\ninputs = "s.npz"').models["réseau 1"].model.sample == sampled.sample
+    assert read(f'{text}\ninputs = "s.npz"').models["réseau 1"].model.sample == sampled.sample
     np.savez(path, x=np.ones((5, 3, 16, 16)), zz=np.ones(2))
     with pytest.raises(BadInputError, match=r"\['zz'\], but no model"):
-        lineup(text, f"--inputs={path}")
+        read(text, f"--inputs={path}")
 
 
 def test_the_example_is_valid(tmp_path):
@@ -157,10 +172,10 @@ dims = { batch = 1 }
         ("--precision=float32 --dim=batch=1", [("float32", 0.02, False)] * 2),
     ],
 )
-def test_precision_is_by_model_and_flags_take_its_place(lineup, tmp_path, flags, expected):
+def test_precision_is_by_model_and_flags_take_its_place(read, tmp_path, flags, expected):
     samples = np.random.default_rng(0).random((4, 3, 16, 16))
     np.savez(data := tmp_path / "mes modèles/data.npz", x=samples)
-    made = lineup(NARROWED, *(flag.format(data) for flag in flags.split()))
+    made = read(NARROWED, *(flag.format(data) for flag in flags.split()))
     found = [(options_for(e.model.entry, made.options), e.model) for e in made.models.values()]
     assert [(o.precision, o.max_error, bool(m.calibration)) for o, m in found] == expected
 
@@ -179,17 +194,17 @@ def test_precision_is_by_model_and_flags_take_its_place(lineup, tmp_path, flags,
         ('precision = "auto"\nmax_error = "0,02"', "", "such as 0.02 or 2%"),
     ],
 )
-def test_a_precision_that_makes_no_sense_is_refused_with_the_way_out(lineup, keys, flags, said):
+def test_a_precision_that_makes_no_sense_is_refused_with_the_way_out(read, keys, flags, said):
     with pytest.raises(BadInputError, match=said):
-        lineup(f'[[model]]\npath = "mes modèles/réseau 1.onnx"\n{keys}', *flags.split())
+        read(f'[[model]]\npath = "mes modèles/réseau 1.onnx"\n{keys}', *flags.split())
 
 
 RANGED = CLEAN.replace("batch = 2 }", 'batch = "1..8" }\nusual = ["batch=2:5", "batch=8"]')
 
 
-def test_ranges_and_usual_sizes_in_the_file_and_in_flags(lineup):
+def test_ranges_and_usual_sizes_in_the_file_and_in_flags(read):
     def found(text, *flags):
-        models = (each.model for each in lineup(text, *flags).models.values())
+        models = (each.model for each in read(text, *flags).models.values())
         return [
             ([r.high for r in m.ranges], [(u.sizes, u.weight) for u in m.usual]) for m in models
         ]
@@ -200,6 +215,6 @@ def test_ranges_and_usual_sizes_in_the_file_and_in_flags(lineup):
     assert found(RANGED.replace('"1..8"', "[1, 8]")) == found(RANGED)
     for typed, said in (('"1-8"', "such as 1..256"), ('"8..1"', "reversed"), ("1..8", "quotes")):
         with pytest.raises(BadInputError, match=said):
-            lineup(RANGED.replace('"1..8"', typed))
+            read(RANGED.replace('"1..8"', typed))
     with pytest.raises(BadInputError, match="--usual names 'n'"):
-        lineup(both, "--usual=n=3")
+        read(both, "--usual=n=3")

@@ -4,7 +4,7 @@ import math
 import os
 import sys
 
-from trimfleet.cli.json_lines import print_json
+from trimfleet.cli.output.json_lines import print_json
 from trimfleet.core.forecast import Range
 
 

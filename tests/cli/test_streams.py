@@ -10,10 +10,10 @@ import sys
 
 import pytest
 
-from trimfleet.cli.json_lines import print_encoded
-from trimfleet.cli.listing import listing, write_csv
 from trimfleet.cli.main import main
-from trimfleet.cli.progress import say
+from trimfleet.cli.output.json_lines import print_encoded
+from trimfleet.cli.output.listing import listing, write_csv
+from trimfleet.cli.output.progress import say
 
 NAME, SHOWN = "a\x1b[2J\x9b\rb", r"a\x1b[2J\x9b\rb"
 

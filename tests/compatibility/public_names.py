@@ -23,9 +23,12 @@ from trimfleet import client
 from trimfleet.agent.config import AgentConfig
 from trimfleet.agent.doctor import Finding
 from trimfleet.agent.metrics import agent_registry
-from trimfleet.cli import exit_status, history, summary
-from trimfleet.cli.flags import every_parser, parser
-from trimfleet.cli.job_file import JobFile
+from trimfleet.cli import exit_status
+from trimfleet.cli.arguments.common import every_parser
+from trimfleet.cli.commands.history import run as history
+from trimfleet.cli.commands.tuning.job_file import JobFile
+from trimfleet.cli.output import summary
+from trimfleet.cli.parser import parser
 from trimfleet.client import results
 from trimfleet.compiler import sketches, workload
 from trimfleet.core.history import trial_line

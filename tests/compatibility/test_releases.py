@@ -13,7 +13,7 @@ from compatibility.make_fixtures import AGENT, HERE, ISA, seen_by
 
 from trimfleet.agent.config import AgentConfig
 from trimfleet.agent.devices import discover_cpu
-from trimfleet.cli.job_file import read_job_file
+from trimfleet.cli.commands.tuning.job_file import read_job_file
 from trimfleet.client import Client, embedded_fleet
 from trimfleet.core.text.config import read_config
 from trimfleet.runtime import load

@@ -12,8 +12,9 @@ import pytest
 from support import manual
 from support.manual import PAGES, ROOT
 from trimfleet.agent.config import AgentConfig
-from trimfleet.cli.flags import every_parser, parser
-from trimfleet.cli.job_file import read_job_file
+from trimfleet.cli.arguments.common import every_parser
+from trimfleet.cli.commands.tuning.job_file import read_job_file
+from trimfleet.cli.parser import parser
 from trimfleet.core.text.config import read_toml
 from trimfleet.scheduler.config import SchedulerConfig
 from trimfleet.scheduler.data.pool import Pool

@@ -1,0 +1,1 @@
+"""`agents`, `drain` and `pools`: a scheduler's machines."""

@@ -1,0 +1,58 @@
+"""`trimfleet agents`, `drain` and `pools`."""
+
+import argparse
+import itertools
+from collections.abc import Iterable, Sequence
+
+from trimfleet.cli.output.listing import listing
+from trimfleet.cli.session.connecting import connect
+from trimfleet.core.fleet import AgentStatus, PoolStatus
+from trimfleet.core.text.units import format_seconds
+
+
+def _agent_rows(agent: AgentStatus) -> Iterable[list[str]]:
+    labels = agent.description.labels if agent.description else {}
+    known = [agent.name, agent.address, ",".join(f"{k}={v}" for k, v in labels.items())]
+    for d in agent.devices:
+        yield [*known, d.id, d.state, d.device_class, str(d.queued), str(d.trials), d.reason]
+    if not agent.devices:
+        yield [*known, "", agent.state, "", "", "", agent.reason]
+
+
+def _list_agents(args: argparse.Namespace, found: Sequence[AgentStatus]) -> int:
+    head = "NAME ADDRESS LABELS DEVICE STATE CLASS QUEUED TRIALS REASON"
+    return listing(args, found, head, itertools.chain(*map(_agent_rows, found)))
+
+
+def agents(args: argparse.Namespace) -> int:
+    with connect(args) as client:
+        return _list_agents(args, client.agents())
+
+
+def drain(args: argparse.Namespace) -> int:
+    with connect(args) as client:
+        return _list_agents(args, [client.drain(name, undo=args.undo) for name in args.agents])
+
+
+def _pool_row(pool: PoolStatus) -> list[str]:
+    retry = f"; trying again in {format_seconds(pool.retry_in_s)}" if pool.retry_in_s else ""
+    return [
+        pool.name,
+        pool.partition,
+        f"{pool.price_per_hour:g}",
+        f"{pool.wanted} of {pool.max_agents}",
+        *map(str, (pool.starting, pool.ready, pool.revocations)),
+        *(
+            format_seconds(seconds) if seconds else ""
+            for seconds in (pool.start_up_s, pool.lifetime_s)
+        ),
+        f"{pool.money:.3g}",
+        pool.reason + retry,
+    ]
+
+
+def pools(args: argparse.Namespace) -> int:
+    head = "POOL PARTITION PRICE WANTED STARTING READY REVOKED START-UP LIFETIME SPENT REASON"
+    with connect(args) as client:
+        found = client.pools()
+    return listing(args, found, head, map(_pool_row, found))

@@ -1,0 +1,1 @@
+"""`report`, `trials`, `explain`, `reproduce` and `usage`: what jobs have done."""

@@ -1,0 +1,62 @@
+"""The flags of the commands on what jobs have done."""
+
+import argparse
+from typing import Any
+
+from trimfleet.cli.arguments.common import add_command, add_embedding
+from trimfleet.cli.arguments.values import checked, path, whole
+from trimfleet.core.text import units
+from trimfleet.core.text.moments import parse_moment
+
+
+def _add(commands: Any, name: str, summary: str, more: str = "") -> argparse.ArgumentParser:
+    command = add_command(commands, name, f"history.run:{name}", summary, more)
+    if name != "usage":
+        command.add_argument(
+            "job", metavar="JOB", help="an id, or a model's name for its newest job"
+        )
+    add_embedding(command)
+    return command
+
+
+def add_history(commands: Any) -> None:
+    add = _add(commands, "report", "write a job's report, also while it runs").add_argument
+    add("--out", type=path, default="report.html", metavar="FILE", help="default: report.html")
+
+    add = _add(commands, "trials", "list a job's trials, or export them").add_argument
+    add("--csv", action="store_true", help="print CSV")
+    add("--failed", action="store_true", help="only those that failed")
+
+    add = _add(commands, "explain", "show a task's winner: its knobs and its code").add_argument
+    add("task", metavar="TASK", help="as `trials` names it; conv3 is enough for conv3_1x64x56x56")
+    add(
+        "--code",
+        choices=("tir", "machine", "none"),
+        default="tir",
+        help="machine is assembly or CUDA C; default: tir",
+    )
+
+    more = "Exits with 1 if it fails. Nothing is stored."
+    add = _add(
+        commands, "reproduce", "build and run one trial's candidate again", more
+    ).add_argument
+    add("number", type=whole(1), metavar="TRIAL", help="as `trials` numbers it")
+    add(
+        "--trial-timeout",
+        type=checked(units.parse_seconds),
+        metavar="30s",
+        help="default: as it had",
+    )
+    add("--trial-memory", type=checked(units.parse_bytes), metavar="4GiB", help="likewise")
+
+    more = "Jobs count by when they were submitted, failed ones too."
+    add = _add(commands, "usage", "total the time, energy and money of jobs", more).add_argument
+    moment: dict[str, Any] = {"type": checked(parse_moment), "metavar": "DATE"}
+    add(
+        "--since",
+        **moment,
+        help="such as 2026-03-01, in local time, or 30d; default: the first job",
+    )
+    add("--until", **moment, help="before this; default: now")
+    add("--by", choices=("owner", "label", "model"), default="owner", help="default: owner")
+    add("--csv", action="store_true", help="print CSV")

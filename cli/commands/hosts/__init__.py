@@ -1,0 +1,1 @@
+"""`scheduler`, `agent`, `restore-clocks`, `doctor`, `store` and `certs`: running a host."""

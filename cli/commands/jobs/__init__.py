@@ -1,0 +1,1 @@
+"""`jobs`, `watch`, `pause`, `resume`, `cancel`, `download` and `rank`: a scheduler's jobs."""

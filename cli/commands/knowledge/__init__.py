@@ -1,0 +1,1 @@
+"""`records` and `filter`: what a scheduler has learnt."""

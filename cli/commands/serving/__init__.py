@@ -1,0 +1,1 @@
+"""`throttle` and `colocate`: advice on serving tuned models."""

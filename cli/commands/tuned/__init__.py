@@ -1,0 +1,1 @@
+"""`measure`, `profile` and `export`: the commands that take one tuned model."""

@@ -1,0 +1,1 @@
+"""`tune`, `submit` and `plan`: the commands that take models to tune."""

@@ -1,0 +1,216 @@
+"""The flags of `tune`, `submit` and `plan`."""
+
+import argparse
+from typing import Any
+
+from trimfleet.cli.arguments.common import (
+    add_command,
+    add_connection,
+    add_embedding,
+    add_requirement,
+)
+from trimfleet.cli.arguments.values import LABELS, checked, path, whole
+from trimfleet.core.text import size_text, units
+
+_EXAMPLES = """\
+examples:
+  trimfleet tune model.onnx --out tuned/ --time 90s
+  trimfleet tune bert.onnx --out tuned/ --dim batch=1 --dim sequence=128
+  trimfleet tune bert.onnx --out tuned/ --dim batch=1 --dim sequence=1..256 --usual sequence=24
+  trimfleet tune bert.onnx --out tuned/ --inputs sample.npz --require-speedup 1.2
+  trimfleet tune model.onnx --out tuned/ --precision int8 --calibration samples.npz
+  trimfleet tune program.pt2 --out tuned/ --threads 4
+  trimfleet tune jobs.toml --out tuned/ --scheduler 127.0.0.1:7410"""
+
+
+def _add_precision_flags(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument_group(
+        "precision", "On a CPU, a float model's layers may multiply in a narrower type."
+    ).add_argument
+    add(
+        "--precision",
+        type=checked(units.parse_precision),
+        choices=("float32", "bfloat16", "int8", "auto"),
+        help="auto takes the fastest within --max-error; default: the model's own types",
+    )
+    add(
+        "--calibration",
+        type=path,
+        metavar="FILE.npz",
+        help="real inputs, which int8 needs: an array for each input with one more leading axis, "
+        "or a folder of --inputs files",
+    )
+    add(
+        "--max-error",
+        type=checked(units.parse_share),
+        metavar="0.02",
+        help="bounds the relative RMS error of each float output; default: 0.02",
+    )
+
+
+def _add_job_flags(command: argparse.ArgumentParser) -> None:
+    seconds = checked(units.parse_seconds)
+    command.add_argument(
+        "models",
+        nargs="+",
+        type=path,
+        metavar="MODEL",
+        help="an ONNX file, a .pt2 file that you trust, or one .toml job file",
+    )
+    add = command.add_argument_group(
+        "when to stop",
+        "At the first of these, or when gains end. Several models share the first four.",
+    ).add_argument
+    add("--time", type=seconds, metavar="90s", help="wall time, the final build included")
+    add("--trials", type=whole(0), metavar="N", help="candidates to measure; 0 only builds")
+    add("--energy", type=checked(units.parse_joules), metavar="20kJ", help="measured or estimated")
+    add("--money", type=checked(units.parse_number), metavar="0.50", help="at the agents' prices")
+    add("--goal", type=seconds, metavar="12ms", help="a latency that is good enough")
+    add(
+        "--inferences",
+        type=checked(units.parse_count),
+        metavar="20M",
+        help="a model's lifetime use: stop when tuning costs more than it saves",
+    )
+    add("--deadline", type=seconds, metavar="2h", help="stops nothing: pools grow to meet it")
+    add(
+        "--stop",
+        choices=("auto", "published", "budget"),
+        default="auto",
+        help="when gains count as ended: by our rule, by the paper's, or never",
+    )
+    add(
+        "--plateau",
+        type=whole(1),
+        metavar="N",
+        help="flat epochs that end a competing job; default: 3",
+    )
+    add = command.add_argument_group("what to tune for").add_argument
+    add(
+        "--target",
+        type=checked(units.parse_target),
+        default="cpu",
+        metavar="cpu|cuda|cuda:sm_90",
+        help="default: cpu; with --trials 0 the GPU may be absent",
+    )
+    add("--reduced-precision", action="store_true", help="let float32 models use tensor cores")
+    add(
+        "--objective",
+        choices=("latency", "energy", "edp"),
+        default="latency",
+        help="what to minimise; edp is energy times latency",
+    )
+    add("--threads", type=whole(1), metavar="N", help="default: every core of the device")
+    add(
+        "--shape",
+        type=checked(size_text.parse_shape),
+        action="append",
+        default=[],
+        metavar="NAME=1x3x224x224",
+        help="the sizes of an input with a symbolic shape, each a number or a range as in "
+        "1x3x32..960x32..960; repeat for several",
+    )
+    add(
+        "--dim",
+        type=checked(size_text.parse_dim),
+        action="append",
+        default=[],
+        metavar="batch=1",
+        help="a named size, in every input that has it: a number, a range as in batch=1..32, or a "
+        "sum as in total=past+length; repeat for several",
+    )
+    add(
+        "--usual",
+        type=checked(size_text.parse_usual),
+        action="append",
+        default=[],
+        metavar="batch=1,length=24:5",
+        help="sizes within the ranges that tuning favours, and their weight; repeat for several",
+    )
+    add(
+        "--inputs",
+        type=path,
+        metavar="FILE.npz",
+        help="your own sample for the check, an array for each input; it also fixes the sizes that "
+        "have no range",
+    )
+    add("--label", **LABELS, help="only agents with this label; repeat for several")
+    add("--device-class", action="append", default=[], metavar="CLASS", help="repeat to fan out")
+    add("--every-class", action="store_true", help="fan out to every connected class")
+    _add_precision_flags(command)
+    add = command.add_argument_group("the search").add_argument
+    add("--space", choices=("own", "metaschedule"), default="own", help="whose sketches to search")
+    add(
+        "--exclude-sketch",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="never use this sketch, such as winograd; repeat for several",
+    )
+    add(
+        "--tuner",
+        action="append",
+        metavar="NAME",
+        help="auto (the default), random, grid, genetic or annealing; several race",
+    )
+    add("--strategy", choices=("survey", "sequential"), default="survey", help="default: survey")
+    add(
+        "--patience",
+        type=whole(1),
+        metavar="N",
+        help="sequential: trials without a gain that end a task",
+    )
+    add(
+        "--priority",
+        type=checked(units.parse_number),
+        metavar="X",
+        help="weight in the ranking; default: 1",
+    )
+    add("--filter", choices=("on", "off", "published"), default="on", help="drops cold candidates")
+    add("--retune", action="store_true", help="measure afresh, and replace what is known")
+    add("--seed", type=whole(0, 2**63 - 1), default=0, metavar="N", help="default: 0")
+    add("--trial-timeout", type=seconds, metavar="30s", help="limit on one build or one run")
+    add(
+        "--trial-memory",
+        type=checked(units.parse_bytes),
+        metavar="4GiB",
+        help="the same for memory",
+    )
+
+
+def add_tune(commands: Any) -> None:
+    more = "Ctrl-C delivers the best so far, and the same command resumes."
+    tune = add_command(
+        commands, "tune", "tuning.tune:run", "tune models, and write them to a folder", more
+    )
+    tune.add_argument(
+        "--out", type=path, required=True, metavar="DIR", help="for several models, DIR/NAME each"
+    )
+    add_requirement(tune, _EXAMPLES)
+    add_embedding(tune)
+    _add_job_flags(tune)
+
+
+def add_submit(commands: Any) -> None:
+    summary = "start jobs on a scheduler, and return at once"
+    submit = add_command(commands, "submit", "tuning.submit:run", summary)
+    add_connection(submit)
+    submit.add_argument("--request-id", metavar="ID", help="given again, it returns the same jobs")
+    submit.set_defaults(require_speedup=None)
+    _add_job_flags(submit)
+
+
+def add_plan(commands: Any) -> None:
+    more = (
+        "It takes the flags of `tune`, and starts nothing. Exits with 3 if no mix meets --deadline."
+    )
+    plan = add_command(
+        commands,
+        "plan",
+        "tuning.plan:run",
+        "forecast tuning, and find the cheapest mix of pools",
+        more,
+    )
+    plan.set_defaults(require_speedup=None)
+    add_embedding(plan)
+    _add_job_flags(plan)

@@ -1,0 +1,31 @@
+"""Jobs as a table, a row each."""
+
+import argparse
+import datetime
+from collections.abc import Sequence
+
+from trimfleet.cli.output.listing import listing
+from trimfleet.core.forecast import remaining
+from trimfleet.core.job import Job
+
+
+def _job_row(job: Job) -> list[str]:
+    latency_ms = job.result.evaluation.latency_ms if job.result else job.progress.latency_ms
+    stopped = job.result.stop_reason if job.result else ""
+    doing = (job.activity, remaining(job.forecast) if job.forecast else "")
+    return [
+        job.id,
+        job.title,
+        job.owner,
+        "pausing" if job.pausing else job.state,
+        datetime.datetime.fromtimestamp(job.created_at).strftime("%Y-%m-%d %H:%M"),
+        str(job.progress.trials),
+        f"{latency_ms:.3g} ms" if latency_ms else "",
+        job.device_class or job.selector.device_class,
+        job.failure.message if job.failure else "; ".join(filter(None, doing)) or stopped,
+    ]
+
+
+def list_jobs(args: argparse.Namespace, found: Sequence[Job]) -> int:
+    head = "ID NAME OWNER STATE SUBMITTED TRIALS LATENCY CLASS DETAIL"
+    return listing(args, found, head, map(_job_row, found))
