@@ -6,8 +6,9 @@ from typing import Any
 
 from trimfleet.agent.clocks.clocks import Clocks
 from trimfleet.agent.description import Describer
-from trimfleet.agent.executors import candidates, models, serving
+from trimfleet.agent.executors import analysis, candidates, evaluation, serving
 from trimfleet.agent.executors.executor import Bill, Executor, StepFailedError
+from trimfleet.agent.executors.exercise import exercise
 from trimfleet.agent.streams import Streams
 from trimfleet.core.device import Cpu, Gpu
 from trimfleet.core.errors import NotFoundError
@@ -16,6 +17,12 @@ from trimfleet.core.trial import Attempt, Outcome
 from trimfleet.proto.convert import message, parse
 from trimfleet.proto.v1 import agent_pb2 as pb
 from trimfleet.proto.v1 import agent_pb2_grpc
+
+
+def _purpose(request: pb.EvaluateRequest) -> evaluation.Purpose:
+    if request.deliver:
+        return evaluation.Evaluator.deliver
+    return evaluation.Evaluator.assess if request.assess else evaluation.Evaluator.time
 
 
 class AgentService(agent_pb2_grpc.AgentServiceServicer):
@@ -42,10 +49,11 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
 
     async def Analyze(self, request: pb.AnalyzeRequest, context: Any) -> pb.AnalyzeResponse:
         executor = self._executor(request.device)
+        analyze = analysis.offer_narrowings if request.offers else analysis.find_tasks
         bill: Bill = []
         with self._streams.other_call():
-            analysis = await models.analyze(executor, parse(request, models.AnalyzeCall), bill)
-        return message(pb.AnalyzeResponse, analysis=analysis, cost=await executor.settle(bill))
+            found = await analyze(executor, parse(request, analysis.ModelCall), bill)
+        return message(pb.AnalyzeResponse, analysis=found, cost=await executor.settle(bill))
 
     async def Build(self, request: pb.BuildRequest, context: Any) -> pb.BuildResponse:
         executor, attempt = self._executor(request.device), parse(request.attempt, Attempt)
@@ -82,12 +90,11 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
         executor = self._executor(request.device)
         bill: Bill = []
         with self._streams.other_call():
-            evaluation = await models.evaluate(executor, parse(request, models.EvaluateCall), bill)
-        run_s, cost = (
-            sum(reply.wall_s for reply, timed in bill if timed),
-            await executor.settle(bill),
-        )
-        return message(pb.EvaluateResponse, evaluation=evaluation, cost=cost, run_s=run_s)
+            call = parse(request, evaluation.EvaluateCall)
+            found = await evaluation.evaluate(executor, call, _purpose(request), bill)
+        run_s = sum(reply.wall_s for reply, timed in bill if timed)
+        cost = await executor.settle(bill)
+        return message(pb.EvaluateResponse, evaluation=found, cost=cost, run_s=run_s)
 
     async def MeasureRoofline(
         self, request: pb.MeasureRooflineRequest, context: Any
@@ -102,7 +109,7 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
 
     async def Exercise(self, request: pb.ExerciseRequest, context: Any) -> pb.ExerciseResponse:
         with self._streams.other_call():
-            performance = await models.exercise(
+            performance = await exercise(
                 self._executor(request.device),
                 request.files,
                 request.threads,

@@ -161,6 +161,11 @@ class Executor:
             for each in windows
         ]
 
+    async def energy_mj(self, windows: Sequence[RunWindow]) -> tuple[float | None, EnergySource]:
+        """Of one run, and where that figure comes from."""
+        joules = (await self.per_run([windows]))[0][1] if windows else None
+        return (1e3 * joules, self.accountant.source) if joules else (None, EnergySource.ABSENT)
+
     def meters(self, objective: Objective) -> bool:
         """Whether the objective needs energy, and a real meter can give it."""
         return (

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from trimfleet.agent.cache import Hold
 from trimfleet.agent.clocks.clocks import Clocks
 from trimfleet.agent.executors.executor import Bill, Executor, failing_as
-from trimfleet.agent.executors.models import energy_mj_of, limits_for, located
+from trimfleet.agent.executors.model_files import limits_for, located
 from trimfleet.agent.workers import steps
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.load import Lane, Load, Loaded
@@ -67,6 +67,6 @@ async def _serve(executor: Executor, hold: Hold, clocks: Clocks, load: Load, bil
         )
         with failing_as("the model does not run"):
             done = await executor.perform(step, limits, bill, steps.ServedAll)
-    energy_mj, source = await energy_mj_of(executor, [[done.window]])
+    energy_mj, source = await executor.energy_mj([done.window])
     prices = (executor.accountant.price_per_hour, executor.config.price_per_kwh)
     return Loaded(done.served, energy_mj, source, *prices)

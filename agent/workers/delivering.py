@@ -5,20 +5,22 @@ import functools
 import shutil
 import statistics
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 from msgspec.structs import replace
 
-from trimfleet.agent.workers import placing, timing
+from trimfleet.agent.workers import model_run, placing, timing
+from trimfleet.agent.workers.linking import Linked, link_selections
 from trimfleet.agent.workers.narrow_checks import accuracy_of
 from trimfleet.agent.workers.parts import parts_of
-from trimfleet.agent.workers.steps import RESULT, Comparison, Evaluate, Evaluated, Placement
+from trimfleet.agent.workers.steps import RESULT, Comparison, Deliver, Delivered, Placement
 from trimfleet.compiler.check.checking import Check
 from trimfleet.compiler.check.runtimes import Run, session_to_time
 from trimfleet.compiler.check.samples import ONNX_RUNTIME
 from trimfleet.compiler.linking import Linker
+from trimfleet.compiler.target import Target
 from trimfleet.core.manifest import DROP_IN, LIBRARY, WHOLE
 from trimfleet.core.model import Evaluation, SizeTiming
 from trimfleet.core.ranges import format_sizes
@@ -60,10 +62,10 @@ def _checked(
     return max(errors), True
 
 
-def _timed(step: Evaluate, model: Model, check: Check) -> Evaluation:
+def _timed(step: Deliver, model: Model, check: Check) -> Evaluation:
     """In turns with ONNX Runtime, if that can run the source. Each turn has all the sizes."""
     runs: list[Run] = [model.run]
-    source, runs_it = Path(step.model), check.first.reference == ONNX_RUNTIME
+    source, runs_it = Path(step.model.source), check.first.reference == ONNX_RUNTIME
     if runs_it and (session := session_to_time(source, step.threads, gpu=bool(step.gpu))):
         runs.append(functools.partial(session.run, None))
     sizes, feeds = zip(*check.timed, strict=True)
@@ -119,19 +121,19 @@ def _shares(model: Model, check: Check, threads: int) -> dict[str, float]:
 
 
 def _measured(
-    step: Evaluate,
+    step: Deliver,
     linker: Linker,
     sessions: placing.Sessions,
     checks: Mapping[str, Check],
     model: Model,
-) -> Evaluated:
+) -> Delivered:
     first = checks[WHOLE].first
     error, by_region = _checked(linker, sessions, checks, model)
     run = timing.mixed(placing.usual_runs(model.run, checks[WHOLE]))
-    windows = [[timing.sustain(run, step.window_s)]] if step.window_s else []
+    windows = [timing.sustain(run, step.window_s)] if step.window_s else []
     found = _timed(step, model, checks[WHOLE])
     found = replace(found, max_error=error, by_region=by_region, checked_against=first.reference)
-    return Evaluated(replace(found, accuracy=accuracy_of(linker, model.run)), windows)
+    return Delivered(replace(found, accuracy=accuracy_of(linker, model.run)), windows)
 
 
 def _placed(linker: Linker, sessions: placing.Sessions, checks: Mapping[str, Check]) -> Placement:
@@ -146,14 +148,14 @@ def _placed(linker: Linker, sessions: placing.Sessions, checks: Mapping[str, Che
     return placement
 
 
-def _again(placement: Placement) -> Evaluated:
+def _again(placement: Placement) -> Delivered:
     shutil.rmtree(_OUT)
-    return Evaluated(Evaluation(), placement=placement)
+    return Delivered(Evaluation(), placement=placement)
 
 
-def deliver(
-    step: Evaluate, linker: Linker, sessions: placing.Sessions, checks: Mapping[str, Check]
-) -> Evaluated:
+def _write(
+    step: Deliver, linker: Linker, sessions: placing.Sessions, checks: Mapping[str, Check]
+) -> Delivered:
     """May instead answer with a `placement`, with which the step is to be repeated.
 
     This one cannot link again without the regions that lost: it has run the model's code, so it
@@ -184,3 +186,21 @@ def deliver(
     if not (model.manifest.partitioned or lowered.plan):  # TVM's program calls every region.
         entries = tuple(region.name for region in lowered.regions)
     return replace(done, evaluation=replace(found, parts=parts, layers=sessions.layers(entries)))
+
+
+def _winner(selections: Sequence[Linked]) -> int:
+    if len(selections) == 1:
+        return 0
+    # The winner meets the other samples once it has been written.
+    checked = [model_run.check_tuned_entries(each, Check.first_sample) for each in selections]
+    return model_run.fastest(checked).chosen
+
+
+def deliver(step: Deliver, target: Target) -> Delivered:
+    kept = step.placement.kept if step.placement else None
+    selections = link_selections(step.model, target, kept)
+    chosen = _winner(selections)
+    winner = selections[chosen]
+    winner.check_quantised()
+    done = _write(step, winner.linker, winner.sessions, winner.checks)
+    return replace(done, evaluation=replace(done.evaluation, chosen=chosen))

@@ -3,7 +3,6 @@
 import functools
 import shutil
 import statistics
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -19,16 +18,12 @@ from trimfleet.compiler.linking import Chosen, Linker
 from trimfleet.compiler.lowered import Entry, Lowered
 from trimfleet.core.manifest import DROP_IN, LIBRARY, WHOLE
 from trimfleet.core.precision import Layer
-from trimfleet.runtime import Model
 from trimfleet.runtime.native import open_library
 from trimfleet.runtime.partitioned import session_with
 
 _WINDOW_S, _ROUNDS = 0.01, 7
 # A pool spins for 60 ms after a run, which every turn would have to wait out.
 _SPIN_US = "2000"
-# An operator without a sketch goes back if it takes this share of the time of the kernels that
-# have one, and long enough to repay the copies at a region's border.
-_SLOW_SHARE, _SLOW_S, _PROFILE_RUNS = 0.1, 100e-6, 3
 # A region that starts this many times slower than its own nodes is not expected to catch up.
 _WITHIN_REACH = 4
 _CLEARLY_FASTER = 0.98
@@ -37,27 +32,6 @@ _CLEARLY_FASTER = 0.98
 def usual_runs(run: Run, check: Check) -> list[tuple[timing.Call, float]]:
     """A call at each of a model's usual sizes, with its weight."""
     return [(functools.partial(run, feed), weight) for feed, weight in check.usual]
-
-
-def slow_operators(
-    entries: Sequence[Entry], models: Mapping[str, Model], checks: Mapping[str, Check]
-) -> tuple[str, ...]:
-    """Those whose plain code takes much of these entries' time."""
-    runs: dict[str, list[float]] = defaultdict(list)
-    plans = {entry.name: entry.plan for entry in entries if entry.plan}
-    if not any(call.plain for plan in plans.values() for call in plan.calls):
-        return ()
-    for _ in range(_PROFILE_RUNS):
-        seconds = defaultdict(float, {"": 0.0})
-        for name, plan in plans.items():
-            operators = {call.name: call.plain for call in plan.calls}
-            for feed, weight in checks[name].usual:
-                for call, took in models[name].timed_calls(feed):
-                    seconds[operators[call]] += took * weight
-        for operator, total in seconds.items():
-            runs[operator].append(total)
-    least = max(_SLOW_S, _SLOW_SHARE * min(runs.pop("")))
-    return tuple(sorted(operator for operator, times in runs.items() if min(times) >= least))
 
 
 class Sessions:

@@ -4,6 +4,7 @@ from enum import StrEnum, auto
 from typing import ClassVar
 
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from trimfleet.core.device import Cpu, Gpu
 from trimfleet.core.load import Load, Served
@@ -94,34 +95,41 @@ class Calibrate(_BaseStep, frozen=True):
         return [self.kernel] if self.kernel else []
 
 
-class Lower(_BaseStep, frozen=True):
-    """Fills the folder `lowered` unless it exists, and answers with an `Analysis`."""
+class _Import(_BaseStep, frozen=True, kw_only=True):
+    """A step that opens the ONNX file `model`. A file that was not given has an empty path."""
 
     takes_trial_limits: ClassVar[bool] = True
     model: str
     shapes: tuple[InputShape, ...]
     options: Options
     max_nodes: int
-    lowered: str
     weights: tuple[str, ...] = ()
     sample: str = ""
+    calibration: str = ""
+    ranges: tuple[Range, ...] = ()
+
+    def reads(self) -> list[str]:
+        return [self.model, *self.weights, *filter(None, (self.sample, self.calibration))]
+
+
+class Lower(_Import, frozen=True, kw_only=True):
+    """Fills the folder `lowered` unless it exists, and answers with an `Analysis`."""
+
+    lowered: str
     exposed: bool = False
     left_out: LeftOut = LeftOut()
-    calibration: str = ""
     narrowing: Narrowing = Narrowing()
-    ranges: tuple[Range, ...] = ()
     usual: tuple[Usual, ...] = ()
 
     def reads(self) -> list[str]:
-        given = (self.sample, self.calibration, self.lowered)
-        return [self.model, *self.weights, *filter(None, given)]
+        return [*super().reads(), self.lowered]
 
     def result(self) -> str:
         return self.lowered
 
 
-class Narrow(Lower, frozen=True):
-    """Answers with an `Analysis` that has only offers. It has no folder `lowered`."""
+class Narrow(_Import, frozen=True):
+    """Finds which layers could be narrow, and answers with an `Analysis` that has only offers."""
 
 
 class Build(_BaseStep, frozen=True):
@@ -167,31 +175,6 @@ class Timings(Struct, frozen=True):
     windows: list[list[RunWindow]] = []
     resources: dict[str, int] = {}
     flags: tuple[str, ...] = ()
-
-
-class Comparison(Struct, frozen=True):
-    """An entry against ONNX Runtime's own nodes: their time over its, and their time."""
-
-    speedup: float
-    theirs_s: float
-
-
-class Placement(Struct, frozen=True):
-    """The entries that model.onnx calls, and the comparisons that were made, by entry."""
-
-    kept: tuple[str, ...]
-    comparisons: dict[str, Comparison]
-
-
-class Evaluated(Struct, frozen=True):
-    """`windows` are each selection's; on delivery, only the delivered model's.
-
-    With a `placement`, nothing was delivered yet: the step is to be repeated with that.
-    """
-
-    evaluation: Evaluation
-    windows: list[list[RunWindow]] = []
-    placement: Placement | None = None
 
 
 class Exercised(Struct, frozen=True):
@@ -244,37 +227,104 @@ class MeasureRoofline(_BaseStep, frozen=True):
     weight_bytes: int
 
 
-class Evaluate(_BaseStep, frozen=True):
-    """Answers with `Evaluated`. If `deliver_to` names a folder, the winner goes there."""
+class BuiltModel(Struct, frozen=True):
+    """A lowered model, with the kernels of each selection. Files and folders are given as paths.
 
-    timed: ClassVar[bool] = True
-    takes_trial_limits: ClassVar[bool] = True
-    model: str
+    `source` is the user's ONNX file. `prepared` caches packed weights between links.
+    """
+
+    source: str
+    weights: tuple[str, ...]
     lowered: str
     prepared: str
     device_class: str
     selections: tuple[tuple[Built, ...], ...]
-    deliver_to: str = ""
-    window_s: float = 0.0
-    weights: tuple[str, ...] = ()
-    assess: bool = False
-    placement: Placement | None = None
+
+    def only(self, index: int) -> "BuiltModel":
+        return replace(self, selections=(self.selections[index],))
+
+
+class ModelStep(_BaseStep, frozen=True):
+    """A step that links a whole model. Each subclass does that for one purpose."""
+
+    timed: ClassVar[bool] = True
+    takes_trial_limits: ClassVar[bool] = True
+    model: BuiltModel
 
     def reads(self) -> list[str]:
-        kernels = (built.path for each in self.selections for built in each)
-        return [self.model, *self.weights, self.lowered, *kernels]
+        kernels = (built.path for each in self.model.selections for built in each)
+        return [self.model.source, *self.model.weights, self.model.lowered, *kernels]
 
     def writes(self) -> list[str]:
-        return [self.prepared]
+        return [self.model.prepared]
+
+
+class TimeModel(ModelStep, frozen=True):
+    """Checks and times the selections, and answers with the fastest one's `Evaluation`."""
+
+
+class AssessModel(ModelStep, frozen=True):
+    """As `TimeModel`, on every sample. The `Evaluation` also names what is wrong or slow."""
+
+
+class MeterModel(ModelStep, frozen=True):
+    """Checks each selection and runs it for `window_s`. Answers with each one's `RunWindow`s."""
+
+    window_s: float
+
+
+class Comparison(Struct, frozen=True):
+    """An entry against ONNX Runtime's own nodes: their time over its, and their time."""
+
+    speedup: float
+    theirs_s: float
+
+
+class Placement(Struct, frozen=True):
+    """The entries that model.onnx calls, and the comparisons that were made, by entry."""
+
+    kept: tuple[str, ...]
+    comparisons: dict[str, Comparison]
+
+
+class Deliver(ModelStep, frozen=True):
+    """Writes the fastest selection as a tuned model in `out`, and answers with `Delivered`.
+
+    It runs that model for `window_s`, for the meters. `placement` is an earlier step's answer.
+    """
+
+    out: str
+    window_s: float
+    placement: Placement | None = None
 
     def result(self) -> str:
-        return self.deliver_to
+        return self.out
 
 
-class Assemble(Evaluate, frozen=True):
-    """Links the first selection for an absent GPU, and runs nothing."""
+class Delivered(Struct, frozen=True):
+    """A tuned model's figures.
+
+    With a `placement`, nothing was delivered yet: the step is to be repeated with that.
+    """
+
+    evaluation: Evaluation
+    windows: list[RunWindow] = []
+    placement: Placement | None = None
+
+
+class LinkUnchecked(ModelStep, frozen=True):
+    """Links the first selection for an absent GPU, and answers with an unchecked `Evaluation`."""
 
     timed: ClassVar[bool] = False
+
+
+class DeliverUnchecked(LinkUnchecked, frozen=True):
+    """As `LinkUnchecked`, and writes the tuned model in `out`."""
+
+    out: str
+
+    def result(self) -> str:
+        return self.out
 
 
 AnyStep = (
@@ -286,8 +336,12 @@ AnyStep = (
     | Build
     | ShowCode
     | Run
-    | Evaluate
-    | Assemble
+    | TimeModel
+    | AssessModel
+    | MeterModel
+    | Deliver
+    | LinkUnchecked
+    | DeliverUnchecked
     | Exercise
     | Profile
     | MeasureRoofline

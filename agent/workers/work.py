@@ -4,28 +4,29 @@ import contextlib
 import tempfile
 from pathlib import Path
 
-import onnx
-from onnx.external_data_helper import ExternalDataInfo
-
 from trimfleet.agent.devices import discover_cpu
-from trimfleet.agent.workers import kernel_run, model_run, probe, profiling, sandbox, steps
+from trimfleet.agent.workers import (
+    assessing,
+    delivering,
+    importing,
+    kernel_run,
+    linking,
+    model_run,
+    probe,
+    profiling,
+    sandbox,
+    steps,
+)
 from trimfleet.agent.workers.exercise import exercise
 from trimfleet.agent.workers.replies import reply_to
 from trimfleet.agent.workers.roofline import measure_roofline
 from trimfleet.agent.workers.serving import serve_load
 from trimfleet.agent.workers.steps import RESULT, Reply, Start
 from trimfleet.compiler.build import build_kernel, code_of
-from trimfleet.compiler.graph import source, weights
-from trimfleet.compiler.lowered import Lowered
-from trimfleet.compiler.lowering import lower
-from trimfleet.compiler.precision.narrowed import FloatModel
-from trimfleet.compiler.spaces import all_sketches
 from trimfleet.compiler.target import Target
 from trimfleet.compiler.toolchain import runtime_files
 from trimfleet.compiler.workload import Workload
-from trimfleet.core.errors import BadInputError, UnsuitableHostError
-from trimfleet.core.model import Analysis
-from trimfleet.core.precision import Precision
+from trimfleet.core.errors import UnsuitableHostError
 
 
 def warm_up(scratch: Path) -> None:
@@ -34,63 +35,6 @@ def warm_up(scratch: Path) -> None:
         runtime_files()
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         probe.build_standard_kernel(Target.of(discover_cpu().cpu, 2), Path(folder, "warm.o"))
-
-
-def _require_listed_weights(step: steps.Lower) -> None:
-    """Any other blob in the cache may be another user's, and not every kernel has Landlock."""
-    model = onnx.load(step.model, format="protobuf", load_external_data=False)
-    named = {ExternalDataInfo(tensor).location for tensor in weights.external(model)}
-    if unlisted := named - {Path(path).name for path in step.weights}:
-        raise BadInputError(
-            f"the model has weights in the blob {min(unlisted)}. List it in `Source.weights`."
-        )
-
-
-def _given(path: str) -> Path | None:
-    return Path(path) if path else None
-
-
-def _offers(step: steps.Narrow, target: Target) -> Analysis:
-    path, options = Path(step.model), step.options
-    model = source.open_model(path, step.max_nodes)
-    _require_listed_weights(step)
-    inputs = source.fix_shapes(model, step.shapes, step.ranges)
-    sample, calibration = _given(step.sample), _given(step.calibration)
-    wide = FloatModel(
-        source.upgraded(model), path, inputs, sample, calibration, Path.cwd(), step.ranges
-    )
-    has_bfloat16 = any(
-        s.precision is Precision.BFLOAT16 and s.suits(target) for s in all_sketches()
-    )
-    offers = wide.offers(options.precision, options.max_error, has_bfloat16=has_bfloat16)
-    return Analysis((), 0, offers=offers, ranged=bool(step.ranges))
-
-
-def _lower(step: steps.Lower, target: Target) -> Analysis:
-    folder = Path(step.lowered)
-    try:
-        return Lowered.read(folder).analysis(target, step.options.space)
-    except (FileNotFoundError, PermissionError):  # It is not there, or came after this child began.
-        folder = Path(RESULT).absolute()
-    folder.mkdir()
-    lower(
-        Path(step.model),
-        step.shapes,
-        target,
-        folder,
-        step.max_nodes,
-        reduced_precision=step.options.reduced_precision,
-        sample=_given(step.sample),
-        exposed=step.exposed,
-        space=step.options.space,
-        left_out=step.left_out,
-        narrowing=step.narrowing,
-        calibration=_given(step.calibration),
-        ranges=step.ranges,
-        usual=step.usual,
-    )
-    _require_listed_weights(step)
-    return Lowered.read(folder).analysis(target, step.options.space)
 
 
 def _dispatch(step: steps.AnyStep) -> object:
@@ -105,10 +49,10 @@ def _dispatch(step: steps.AnyStep) -> object:
             return probe.calibrate(step, target)
         case steps.Narrow():
             sandbox.forbid_processes()
-            return _offers(step, target)
+            return importing.offer_narrowings(step, target)
         case steps.Lower():
             sandbox.forbid_processes()
-            return _lower(step, target)
+            return importing.lower_model(step, target)
         case steps.Build():
             if step.gpu is None:
                 sandbox.forbid_processes()
@@ -128,10 +72,18 @@ def _dispatch(step: steps.AnyStep) -> object:
             return serve_load(step)
         case steps.Exercise():
             return exercise(step)
-        case steps.Assemble():
-            return model_run.assemble(step, target)
-        case steps.Evaluate():
-            return model_run.evaluate(step, target)
+        case steps.TimeModel():
+            return model_run.time_model(step, target)
+        case steps.AssessModel():
+            return assessing.assess_model(step, target)
+        case steps.MeterModel():
+            return model_run.meter_model(step, target)
+        case steps.Deliver():
+            return delivering.deliver(step, target)
+        case steps.DeliverUnchecked():
+            return linking.deliver_unchecked(step, target)
+        case steps.LinkUnchecked():
+            return linking.link_unchecked(step, target)
 
 
 def perform(start: Start) -> Reply:
