@@ -9,10 +9,10 @@ from collections.abc import Container
 import numpy as np
 import onnx
 import onnx.parser
-import onnx.version_converter
 import onnxruntime
 
 from trimfleet.compiler.graph import qoperators
+from trimfleet.compiler.graph.source import at_opset
 from trimfleet.compiler.graph.support import inlined, name_of, nodes_of
 
 _PRODUCTS = {
@@ -43,7 +43,7 @@ def with_float_products(
     changed = onnx.ModelProto()
     changed.CopyFrom(model)
     if next(each.version for each in model.opset_import if not each.domain) < _PER_CHANNEL_OPSET:
-        changed = onnx.version_converter.convert_version(changed, _PER_CHANNEL_OPSET)
+        changed = at_opset(changed, _PER_CHANNEL_OPSET)
     changed.opset_import.add(domain="float", version=1)
     changed.ir_version = max(changed.ir_version, 8)
     for number, node in enumerate(nodes_of(changed.graph)):

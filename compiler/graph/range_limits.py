@@ -4,11 +4,11 @@ import math
 
 import onnx
 
-from trimfleet.compiler.graph.converters.live_sizes import MOST_SIZES
 from trimfleet.compiler.graph.reader import MAX_ELEMENTS
 from trimfleet.compiler.graph.source import set_sizes
 from trimfleet.compiler.live.formulas import shape_at
 from trimfleet.compiler.live.inputs import Live, Values
+from trimfleet.compiler.live.size_tensors import MOST_SIZES
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.ranges import format_sizes
 

@@ -54,23 +54,36 @@ def open_model(path: Path, max_nodes: float) -> onnx.ModelProto:
     return model
 
 
-def upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Older opsets broadcast by other rules, which neither the importer nor a reference knows."""
-    if (opset := opsets_of(model).get("", OLDEST_OPSET)) >= OLDEST_OPSET:
-        return model
-    require_upgradable(model)
-    try:
-        newer = onnx.version_converter.convert_version(model, OLDEST_OPSET)
-    except Exception as error:  # Its errors share no base.
-        raise BadInputError(
-            f"the model cannot be upgraded from opset {opset}: {brief(error)}. Export it with "
-            f"opset {OLDEST_OPSET} or later."
-        ) from None
+def at_opset(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
+    """A copy, by ONNX's version converter."""
+    newer = onnx.version_converter.convert_version(model, opset)
     del newer.graph.value_info[:]  # It leaves new values without a type.
     return newer
 
 
+def upgraded_to(model: onnx.ModelProto, opset: int, preface: str = "") -> onnx.ModelProto:
+    """As `at_opset`, but a failure is the user's to mend. `preface` begins that message."""
+    try:
+        return at_opset(model, opset)
+    except MemoryError:
+        raise
+    except Exception as error:  # Its errors share no base.
+        raise BadInputError(
+            f"{preface}the model cannot be upgraded from opset {opsets_of(model)['']}: "
+            f"{brief(error)}. Export it with opset {opset} or later."
+        ) from None
+
+
+def upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Older opsets broadcast by other rules, which neither the importer nor a reference knows."""
+    if opsets_of(model).get("", OLDEST_OPSET) >= OLDEST_OPSET:
+        return model
+    require_upgradable(model)
+    return upgraded_to(model, OLDEST_OPSET)
+
+
 def is_numeric(dtype: object) -> bool:
+    """Whether it is one of numpy's own booleans, integers or floats."""
     return bool(_TYPES.fullmatch(str(dtype)))
 
 

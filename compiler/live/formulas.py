@@ -387,24 +387,3 @@ class _Expressions(Algebra):
 def expression(x: Any, dtype: str = "int32") -> Any:
     """For a kernel. What is an expression already stays as it is."""
     return _Expressions(dtype)(x) if is_extent(x) else x
-
-
-class _Text(Algebra):
-    def number(self, value: int) -> Any:
-        return str(value)
-
-    def add(self, a: Any, b: Any) -> Any:
-        return f"{a} + {b}".replace("+ -", "- ")
-
-    def multiply(self, a: Any, b: Any) -> Any:
-        return f"-{a}" if b == "-1" else f"{b} * {a}"
-
-    def divide(self, a: Any, b: Any) -> Any:
-        return f"floor({' / '.join(f'({x})' if ' ' in x else x for x in (a, b))})"
-
-    def least(self, a: Any, b: Any) -> Any:
-        return f"min({a}, {b})"
-
-
-def text_of(x: Extent, names: Sequence[str]) -> str:
-    return str(_Text(names)(x))

@@ -12,8 +12,8 @@ from trimfleet.compiler.live.formulas import (
     is_live,
     shape_at,
     symbols_in,
-    text_of,
 )
+from trimfleet.compiler.live.text import text_of
 from trimfleet.core.manifest import Port
 from trimfleet.core.ranges import Range, free
 

@@ -11,6 +11,8 @@ from trimfleet.compiler.live.formulas import Algebra, Shape, Symbol, is_live
 from trimfleet.core.ranges import Axis
 from trimfleet.runtime.tensors import Array
 
+MOST_SIZES = 64
+"""A larger tensor holds no sizes, axes or bounds."""
 _PREFIX = "trimfleet.size"
 
 

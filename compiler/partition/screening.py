@@ -20,7 +20,7 @@ from trimfleet.compiler.graph.reader import dtype_of
 from trimfleet.compiler.graph.source import is_numeric, set_sizes
 from trimfleet.compiler.graph.support import nodes_of, require_supported
 from trimfleet.compiler.live.formulas import is_live, shape_at, value_at
-from trimfleet.compiler.live.size_tensors import SizeTensor
+from trimfleet.compiler.live.size_tensors import MOST_SIZES, SizeTensor
 from trimfleet.compiler.partition.graph import OnnxGraph, type_of, uses_of
 from trimfleet.compiler.partition.inference import output_types
 from trimfleet.compiler.partition.symbols import Symbols, known_shape, spelt
@@ -51,8 +51,6 @@ _RANDOM = {
 _WRAPPING = {"Optional", "SequenceConstruct", "SplitToSequence"}
 # ONNX Runtime does these without touching the data.
 _FREE = {"Dropout", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
-# A larger constant is no size, axis or bound.
-_SETTING_SIZE = 64
 
 
 def is_random(node: onnx.NodeProto) -> bool:
@@ -200,7 +198,7 @@ class Screening:
         if all(name in self._types for name in uses):
             types = {name: self._types[name] for name in uses}
             known = {name: self._arrays[name] for name in uses if name in self._arrays}
-            small = {name: array for name, array in known.items() if array.size <= _SETTING_SIZE}
+            small = {name: array for name, array in known.items() if array.size <= MOST_SIZES}
             found = output_types(node, self._graph.model, types, small, self._blobs)
             for name, kind in found.items():
                 if (
@@ -281,7 +279,7 @@ def _signature(node: onnx.NodeProto, operands: dict[str, Any]) -> object:
             return operand
         if isinstance(operand, Port):
             return operand.shape, operand.dtype
-        return operand.shape, operand.dtype, operand.size <= _SETTING_SIZE and operand.tobytes()
+        return operand.shape, operand.dtype, operand.size <= MOST_SIZES and operand.tobytes()
 
     attributes = tuple(attribute.SerializeToString() for attribute in node.attribute)
     places = tuple(list(operands).index(name) if name else None for name in node.input)

@@ -13,11 +13,11 @@ from trimfleet.compiler.live.formulas import (
     high,
     least,
     low,
-    text_of,
     value_at,
 )
 from trimfleet.compiler.live.inputs import Live, Point, Requirement
 from trimfleet.compiler.live.sizing import FIRST_SYMBOL, Sizing, StepWriter
+from trimfleet.compiler.live.text import text_of
 from trimfleet.compiler.plan.execution_plan import KernelCall, Operand, lives_of, place_in_arena
 from trimfleet.compiler.plan.program import WeightArg
 from trimfleet.compiler.plan.versions import Parts
@@ -45,7 +45,7 @@ class Buffer:
 
 @dataclass(frozen=True)
 class Address:
-    """`offset` bytes into `base`. A loop nest is also told the tensor's `shape`."""
+    """A place `offset` bytes into `base`. A loop nest is also told the tensor's `shape`."""
 
     base: Buffer | WeightArg
     offset: Extent = 0
@@ -64,7 +64,10 @@ class Pending:
 
 @dataclass
 class Addressing:
-    """For fixed sizes. It collects the `workloads` and the `weights` of the calls that it makes."""
+    """Gives each buffer of a plan with fixed sizes its place.
+
+    It collects the `workloads` and the `weights` of the calls that it makes.
+    """
 
     pending: Sequence[Pending]
     workloads: list[Workload] = field(default_factory=list)
@@ -119,7 +122,9 @@ def _needs_of(workload: Workload) -> Iterable[Requirement]:
 
 
 class LiveAddressing(Addressing):
-    """Buffers keep the order that they have in the arena at the largest usual sizes. At any others,
+    """Gives each buffer of a plan with live sizes its place, as a formula.
+
+    Buffers keep the order that they have in the arena at the largest usual sizes. At any others,
     each begins where the last of those below it ends.
     """
 

@@ -11,9 +11,10 @@ import numpy as np
 import tvm
 
 from trimfleet.compiler.graph.importer import symbol_for_tvm
-from trimfleet.compiler.live.formulas import high, is_live, low, text_of
+from trimfleet.compiler.live.formulas import high, is_live, low
 from trimfleet.compiler.live.inputs import Live
 from trimfleet.compiler.live.sizing import FIRST_SYMBOL, Sizing
+from trimfleet.compiler.live.text import text_of
 from trimfleet.compiler.plan.execution_plan import ExecutionPlan, Operand
 from trimfleet.core.manifest import ELEMENT_TYPES, WEIGHTS_OFFSET, WHOLE, Port
 from trimfleet.runtime.tensors import Array, aligned_size

@@ -4,13 +4,12 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnx.version_converter
 from onnx.external_data_helper import ExternalDataInfo
 
 from trimfleet.compiler.graph import source, weights
 from trimfleet.compiler.graph.support import domain_of, inlined, opsets_of
 from trimfleet.compiler.precision.accuracy import Feed, accuracy_of, is_float
-from trimfleet.core.errors import BadInputError, LimitError, brief
+from trimfleet.core.errors import LimitError
 
 # The first with a scale for each channel, and with casts to bfloat16.
 _OPSET = 13
@@ -86,19 +85,9 @@ def _embed(model: onnx.ModelProto, blobs: Path, scratch: Path) -> None:
 
 
 def _upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
-    if (opset := opsets_of(model).get("", _OPSET)) >= _OPSET or not layer_nodes(model):
+    if opsets_of(model).get("", _OPSET) >= _OPSET or not layer_nodes(model):
         return model
-    try:
-        newer = onnx.version_converter.convert_version(model, _OPSET)
-    except MemoryError:
-        raise
-    except Exception as error:  # Its errors share no base.
-        raise BadInputError(
-            f"--precision needs opset {_OPSET}, and the model cannot be upgraded from opset "
-            f"{opset}: {brief(error)}. Export it with opset {_OPSET} or later."
-        ) from None
-    del newer.graph.value_info[:]  # It leaves new values without a type.
-    return newer
+    return source.upgraded_to(model, _OPSET, f"--precision needs opset {_OPSET}, and ")
 
 
 def prepared(

@@ -16,6 +16,7 @@ from trimfleet.compiler.graph.strided import Strided, broadcast_shapes
 from trimfleet.compiler.live import formulas as f
 from trimfleet.compiler.live.size_tensors import Measures, SizeTensor
 from trimfleet.compiler.live.sizing import Sizing, StepWriter
+from trimfleet.compiler.live.text import text_of
 from trimfleet.compiler.workload import dense_strides
 from trimfleet.core.ranges import Axis
 
@@ -94,7 +95,7 @@ def test_onnx_nodes_give_the_same_values(examples):
 def test_the_text_is_arithmetic_with_the_same_value(examples):
     for x, values in examples:
         names = {"floor": math.floor, **dict(zip("abc", POINTS[-1], strict=True))}
-        assert eval(f.text_of(x, "abc"), names) == values[-1], f.text_of(x, "abc")
+        assert eval(text_of(x, "abc"), names) == values[-1], text_of(x, "abc")
 
 
 def test_a_formula_survives_json(examples):

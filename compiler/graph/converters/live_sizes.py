@@ -11,11 +11,9 @@ from trimfleet.compiler.graph.converters.sizes import Partial, Size, Sizes
 from trimfleet.compiler.graph.dimensions import dimensions, extent_of, shape_in
 from trimfleet.compiler.graph.reader import dtype_of, identity
 from trimfleet.compiler.live.formulas import Extent, Shape, is_live, value_at
-from trimfleet.compiler.live.size_tensors import SizeTensor
+from trimfleet.compiler.live.size_tensors import MOST_SIZES, SizeTensor
 from trimfleet.runtime.tensors import Array
 
-MOST_SIZES = 64
-"""A larger tensor holds no sizes, axes or bounds."""
 _BY_DATA = "with a size that depends on the data"
 
 

@@ -10,9 +10,10 @@ import numpy as np
 import onnx
 
 from trimfleet.compiler.graph.converters.base import Call, is_constant
-from trimfleet.compiler.graph.converters.live_sizes import MOST_SIZES, LiveSizes
+from trimfleet.compiler.graph.converters.live_sizes import LiveSizes
 from trimfleet.compiler.graph.reader import dtype_of
 from trimfleet.compiler.live.formulas import Extent, extremes, greatest, least
+from trimfleet.compiler.live.size_tensors import MOST_SIZES
 from trimfleet.runtime.tensors import Array
 
 Fold = Callable[[list[Any]], list[Array] | None]
