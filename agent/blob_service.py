@@ -9,6 +9,8 @@ from trimfleet.transport.transfer import BlobService
 
 
 class CachedBlobService(BlobService):
+    """Serves the cache's blobs, and keeps those in transit from being trimmed."""
+
     def __init__(self, cache: Cache, max_bytes: int) -> None:
         super().__init__(cache.blobs, max_bytes)
         self._cache = cache

@@ -41,7 +41,7 @@ log = structlog.get_logger()
 
 
 class DamageError(Exception):
-    """A file of the cache was damaged or deleted, so a step's answer says nothing."""
+    """Says that a file of the cache was damaged or deleted, so a step's answer is void."""
 
 
 def _compiler_fingerprint() -> str:
@@ -64,6 +64,8 @@ class _Pin:
 
 
 class Cache:
+    """The agent's folder of blobs and derived files, which is kept within a limit in bytes."""
+
     def __init__(self, folder: Path, limit_bytes: int) -> None:
         self.blobs = Blobs(folder / "blobs")
         self.derived, self.scratch = folder / "derived", folder / "scratch"

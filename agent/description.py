@@ -18,6 +18,8 @@ from trimfleet.core.trial import Limits
 
 
 class Describer:
+    """Answers `Describe`. A child probes the sketches and the isolation for it."""
+
     def __init__(self, executors: Executors, workers: Workers, state_file: Path) -> None:
         config, devices = (
             executors.hardware.config,

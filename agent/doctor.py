@@ -45,7 +45,7 @@ _RESTRAINTS = {
 
 
 class Finding(Struct, frozen=True):
-    """The agent works without what is not `required`."""
+    """The result of one of the doctor's checks. The agent works without what is not `required`."""
 
     area: str
     check: str

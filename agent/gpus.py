@@ -53,6 +53,8 @@ class Card:
 
 @dataclass(frozen=True)
 class Inventory:
+    """The usable GPUs, and why any others are not."""
+
     cards: list[Card]
     problems: list[str]
     driver: str = ""

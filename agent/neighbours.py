@@ -17,7 +17,7 @@ _LOOKS_TO_LEAVE, _LOOKS_TO_RETURN = 2, 3
 
 @dataclass
 class BackOff:
-    """Backs off after a few loaded looks, and comes back after a few quiet ones."""
+    """Decides whether to give way: after a few loaded looks, and until a few quiet ones."""
 
     backed_off: bool = False
     _streak: int = 0

@@ -23,7 +23,10 @@ log = structlog.get_logger()
 
 
 class _Stream:
-    """Attempts go to the workers as they come, which queue them for the device."""
+    """One open Measure call.
+
+    Attempts go to the workers as they come, which queue them for the device.
+    """
 
     def __init__(self, limit: int) -> None:
         self._limit, self.device = limit, ""
@@ -56,6 +59,8 @@ class _Stream:
 
 
 class Streams:
+    """All open Measure calls, and the state that they report: backed off, or draining."""
+
     def __init__(self, max_batch: int) -> None:
         self._max_batch = max_batch
         self._open: set[_Stream] = set()

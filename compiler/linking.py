@@ -72,7 +72,9 @@ def _offsets(weights: Mapping[str, list[_Packed]]) -> tuple[dict[_Packed, int], 
 
 @dataclass(frozen=True)
 class Linker:
-    """`folder` is the lowered model's, and `source` the user's file, whose name is its digest.
+    """Links a lowered model and a candidate for each workload into a tuned model.
+
+    `folder` is the lowered model's, and `source` the user's file, whose name is its digest.
     `prepared` caches packed weights between links.
 
     `kept` names the entries that model.onnx calls. By default those are all the regions, or the

@@ -69,7 +69,9 @@ class Entry:
 
 @dataclass(frozen=True)
 class Partition:
-    """`left` counts the nodes of no region, by the reason and then by the operator.
+    """A model's regions, and what is left to ONNX Runtime.
+
+    `left` counts the nodes of no region, by the reason and then by the operator.
 
     A model is `steady` unless two correct runs of it differ, as they do with random operators.
     """
@@ -82,9 +84,11 @@ class Partition:
 
 @dataclass(frozen=True)
 class Lowered:
-    """It has a `whole` entry if all of it can be compiled, and a `partition` if some of it may be
-    better left to ONNX Runtime. It is `for_onnx_runtime` if that runs its source on this device.
-    A `narrowed` one was compiled from a float source with some layers in a narrow type.
+    """A model after lowering: the index of its folder.
+
+    It has a `whole` entry if all of it can be compiled, and a `partition` if some of it may be
+    better left to ONNX Runtime. It is `for_onnx_runtime` if that runs its source on this device. A
+    `narrowed` one was compiled from a float source with some layers in a narrow type.
     """
 
     inputs: tuple[Port, ...]

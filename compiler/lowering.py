@@ -45,7 +45,10 @@ def _require_numbers(kind: str, ports: Sequence[Port]) -> None:
 
 @dataclass
 class _Lowering:
-    """`left_out` is None if nothing may stay ONNX. `outputs` are known once a sample has run."""
+    """The state of one model's lowering.
+
+    `left_out` is None if nothing may stay ONNX. `outputs` are known once a sample has run.
+    """
 
     path: Path
     compiler: Compiler

@@ -12,7 +12,10 @@ from trimfleet.core.system.host import EXTENSIONS, INSTRUCTION_SETS, baseline_of
 
 @dataclass(frozen=True)
 class Target:
-    """`extensions` are the flags for narrow types that its CPU has."""
+    """The machine that kernels are written for.
+
+    `extensions` are the flags for narrow types that its CPU has.
+    """
 
     cpu: Cpu
     threads: int

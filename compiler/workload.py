@@ -39,7 +39,10 @@ def channels_last(rank: int) -> Ints:
 
 
 class Arg(Struct, frozen=True):
-    """Strides and offset count elements. An axis of size one has stride 0, so digests agree."""
+    """A tensor that a kernel reads or writes, as a strided view of flat memory.
+
+    Strides and offset count elements. An axis of size one has stride 0, so digests agree.
+    """
 
     shape: Shape
     strides: Shape
@@ -133,7 +136,10 @@ class Step(Struct, frozen=True):
 
 
 class _Core(Struct, frozen=True, tag=str.lower):
-    """`arity` says how many of a workload's arguments are the core's; the rest are fused ones."""
+    """The operator at the heart of a workload.
+
+    `arity` says how many of a workload's arguments are the core's; the rest are fused ones.
+    """
 
     arity: ClassVar[int] = 1
 
@@ -145,12 +151,7 @@ class Map(_Core, frozen=True):
 
 
 class Conv(_Core, frozen=True, omit_defaults=True):
-    """Input (n, c, ...) and weights (out, c / groups, ...).
-
-    `spread` puts input pixels that far apart with zeros between, for transposed convolution.
-    With a `zero_point`, a third argument holds the one uint8 that is taken from each input,
-    broadcast to the output's shape.
-    """
+    """A convolution of the input (n, c, ...) with the weights (out, c / groups, ...)."""
 
     arity: ClassVar[int] = 2
     window: Window
@@ -160,10 +161,7 @@ class Conv(_Core, frozen=True, omit_defaults=True):
 
 
 class Matmul(_Core, frozen=True, omit_defaults=True):
-    """(..., m, k) by (..., k, n), with the leading axes already broadcast.
-
-    `zero_point` is as in `Conv`.
-    """
+    """A product of (..., m, k) by (..., k, n), with the leading axes already broadcast."""
 
     arity: ClassVar[int] = 2
     zero_point: bool = False
@@ -189,7 +187,7 @@ class Pool(_Core, frozen=True):
 
 
 class Reduce(_Core, frozen=True):
-    """Reduced axes stay, with size one."""
+    """A reduction. Reduced axes stay, with size one."""
 
     axes: Ints
     op: Literal["sum", "mean", "max", "min"]
@@ -205,7 +203,7 @@ class Softmax(_Core, frozen=True):
 
 
 class Normalize(_Core, frozen=True, omit_defaults=True):
-    """To zero mean and unit variance; scale and shift are the epilogue's.
+    """Normalises to zero mean and unit variance; scale and shift are the epilogue's.
 
     An `rms` norm takes no mean away, and divides by the root of the mean square.
     """
@@ -259,7 +257,9 @@ Core = (
 
 
 class Workload(Struct, frozen=True, omit_defaults=True):
-    """The last step is the result. The epilogue's arguments are broadcast to the output's shape.
+    """One core operator and the elementwise steps fused after it, with shapes and layouts.
+
+    The last step is the result. The epilogue's arguments are broadcast to the output's shape.
 
     Cores that compute take and give float32, with these exceptions. A product of uint8 inputs and
     constant int8 weights gives exact int32 sums. A depthwise convolution, a pool or a reduction may

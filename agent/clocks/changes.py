@@ -17,7 +17,10 @@ from trimfleet.core.system.files import atomic_write
 
 
 class Change(msgspec.Struct, frozen=True):
-    """`uuid` is empty for a CPU. `note` is the file for the old values."""
+    """The clocks to set on one device.
+
+    `uuid` is empty for a CPU. `note` is the file for the old values.
+    """
 
     note: str
     cpufreq: str
@@ -27,6 +30,8 @@ class Change(msgspec.Struct, frozen=True):
 
 
 class _Note(msgspec.Struct):
+    """A device's clocks from before a change, as they are kept on disk."""
+
     boot: str
     uuid: str = ""
     gpu: dict[str, int] = {}

@@ -39,7 +39,10 @@ async def _while_alive(process: asyncio.subprocess.Process) -> AsyncIterator[Non
 
 
 class Clocks:
-    """`tell` hears why the device must get no work while its clocks are stuck, and then ""."""
+    """Offers one device's clocks as controls, and sets them for the length of a measurement.
+
+    `tell` hears why the device must get no work while its clocks are stuck, and then "".
+    """
 
     def __init__(
         self, config: AgentConfig, device: Device, folder: Path, tell: Callable[[str], None]

@@ -46,6 +46,8 @@ Bill = list[tuple[Reply, bool]]
 
 
 class StepFailedError(Exception):
+    """A step that did not end well, with the outcome that a trial would get for that."""
+
     def __init__(self, outcome: Outcome, message: str) -> None:
         super().__init__(message)
         self.outcome = outcome
@@ -69,7 +71,10 @@ def lenient(limits: Limits) -> Limits:
 
 
 class Executor:
-    """`host_faults` counts the steps that found something missing on the host."""
+    """Performs steps on one device, and accounts for their time and energy.
+
+    `host_faults` counts the steps that found something missing on the host.
+    """
 
     def __init__(
         self,

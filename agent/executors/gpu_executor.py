@@ -42,7 +42,10 @@ def _own_contexts(uuid: str) -> int:
 
 
 class GpuExecutor(Executor):
-    """`tell` hears why the GPU takes no work whenever that changes, and "" when it does again."""
+    """An executor that also watches its GPU for faults, throttling and other processes.
+
+    `tell` hears why the GPU takes no work whenever that changes, and "" when it does again.
+    """
 
     accountant: GpuAccountant
 

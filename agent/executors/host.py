@@ -15,7 +15,7 @@ from trimfleet.agent.workers.client import Workers
 
 
 class Hardware:
-    """What the config asks for, once this host is known to have it."""
+    """The devices that the config asks for, once this host is known to have them."""
 
     def __init__(self, config: AgentConfig) -> None:
         self.config = config
@@ -24,6 +24,8 @@ class Hardware:
 
 
 class Executors:
+    """One executor for each device. They share the workers, the cache and the host's meters."""
+
     def __init__(
         self,
         hardware: Hardware,

@@ -7,6 +7,8 @@ from trimfleet.core.cost import Component
 
 
 class Meter(Protocol):
+    """An energy counter for one component, such as a CPU package or a GPU's board."""
+
     component: Component
     method: str
     name: str
@@ -18,7 +20,10 @@ class Meter(Protocol):
 
 @dataclass(frozen=True)
 class Found:
-    """`problem` says why meters are missing, and `fix` what would help."""
+    """The meters that a search found.
+
+    `problem` says why meters are missing, and `fix` what would help.
+    """
 
     meters: list[Meter]
     problem: str = ""

@@ -26,6 +26,8 @@ def _busy_s() -> float:
 
 
 class BaseAccountant(ABC):
+    """Turns a device's steps and runs into costs, from its meters or from an estimate."""
+
     def __init__(self, config: AgentConfig) -> None:
         self._config, self._sampled = config, asyncio.Event()
 
@@ -80,7 +82,7 @@ class BaseAccountant(ABC):
 
 
 class Accountant(BaseAccountant):
-    """For the host's CPUs and memory."""
+    """The accountant for the host's CPUs and memory."""
 
     def __init__(self, config: AgentConfig) -> None:
         super().__init__(config)

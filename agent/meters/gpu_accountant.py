@@ -14,7 +14,9 @@ from trimfleet.core.cost import Component, Cost, Energy, EnergySource, Phase
 
 
 class GpuAccountant(BaseAccountant):
-    """A GPU's time is sliced among the processes that hold it, so each gets an equal share.
+    """The accountant for one GPU.
+
+    A GPU's time is sliced among the processes that hold it, so each gets an equal share.
 
     The energy of an inference is the board's alone.
     """

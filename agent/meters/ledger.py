@@ -15,7 +15,10 @@ _LOOK_BACK_S = 30
 
 @dataclass(slots=True)
 class _Interval:
-    """`busy_s` is the whole host's CPU time, and `free_s` the part that nobody has claimed."""
+    """The time between two readings of a meter.
+
+    `busy_s` is the whole host's CPU time, and `free_s` the part that nobody has claimed.
+    """
 
     began: float
     ended: float
@@ -30,12 +33,17 @@ class _Interval:
 
 @dataclass(frozen=True)
 class Claim:
+    """The energy of some CPU time, and the seconds of it that no reading covers."""
+
     joules: float
     unmetered_s: float
 
 
 class Ledger:
-    """Each CPU second of an interval can be claimed once, so shares never exceed the meter."""
+    """Shares a meter's joules out by CPU time.
+
+    Each CPU second of an interval can be claimed once, so shares never exceed the meter.
+    """
 
     def __init__(self) -> None:
         self.metered_j = self.idle_j = self.claimed_j = 0.0

@@ -28,7 +28,7 @@ class CounterMeter:
 
 
 class PowerMeter:
-    """For a GPU without a counter: power readings, joined by straight lines."""
+    """The meter of a GPU without a counter: power readings, joined by straight lines."""
 
     component, method = Component.GPU, "nvml sampled power"
 

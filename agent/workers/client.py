@@ -67,7 +67,10 @@ class _Connection:
 
 
 class Workers:
-    """`work` names the module whose `perform` the children call."""
+    """Sends steps to the fork server, which it starts when need be.
+
+    `work` names the module whose `perform` the children call.
+    """
 
     def __init__(
         self,

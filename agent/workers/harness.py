@@ -69,6 +69,8 @@ def addresses_of(arrays: Sequence[Array]) -> Any:
 
 
 class CpuHarness:
+    """Calls a workload's kernels. They rotate through copies of the weights, to keep those cold."""
+
     def __init__(
         self, workload: Workload, inputs: Sequence[Array], target: Target, footprint_bytes: int
     ) -> None:
@@ -131,6 +133,8 @@ class CpuHarness:
 
 
 class GpuHarness:
+    """Calls a workload's kernels on tensors in the GPU's memory."""
+
     def __init__(self, workload: Workload, inputs: Sequence[Array], target: Target) -> None:
         sandbox.forbid_processes()
         self._workload, self._inputs, self._target = workload, inputs, target

@@ -40,6 +40,8 @@ def _pipe(reader: contextlib.ExitStack, writer: contextlib.ExitStack) -> tuple[i
 
 
 class ResidentChild(Child):
+    """A child that stays after a step, and takes the next one for the same GPU."""
+
     def __init__(self, start: Start, work: Callable[[Start], Reply], scratch: Path) -> None:
         self._folders, self._steps, self._billed_s = _folders(start), 1, 0.0
         self._rests_since = self._rested_s = 0.0

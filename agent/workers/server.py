@@ -48,7 +48,10 @@ def _lock_for(start: Start) -> CoreLock:
 
 
 class ForkServer:
-    """`memory_bytes` bounds what all children use together."""
+    """Queues the steps that it is sent, and forks a child for each when its device is free.
+
+    `memory_bytes` bounds what all children use together.
+    """
 
     def __init__(
         self, work: Callable[[Start], Reply], scratch: Path, memory_bytes: float, replies: BinaryIO

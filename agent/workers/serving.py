@@ -38,7 +38,7 @@ def _back_to_back(call: Call, until: float) -> Results:
 
 
 class _Start:
-    """All lanes begin together, once each is warm."""
+    """The moment at which all lanes begin together, once each is warm."""
 
     def __init__(self, lanes: int) -> None:
         self.barrier, self.at, self.cpu_s = threading.Barrier(lanes, self._now), 0.0, 0.0

@@ -21,6 +21,8 @@ SIGN_OF_LIFE_S = 1.0
 
 
 class Built(Struct, frozen=True):
+    """A candidate, and the file of its compiled kernel."""
+
     candidate: Candidate
     path: str
 
@@ -35,12 +37,16 @@ class RunWindow(Struct, frozen=True):
 
 
 class _ForDevice(Struct, frozen=True, kw_only=True):
+    """The keyword fields that every step has."""
+
     gpu: Gpu | None = None
     extensions: tuple[str, ...] = ()
 
 
 class _BaseStep(_ForDevice, frozen=True, tag=True):
-    """A timed step has its device to itself; others share the cores, one step to a core.
+    """A piece of work for one child.
+
+    A timed step has its device to itself; others share the cores, one step to a core.
 
     On a GPU, `resident` steps follow each other in one child. A step that `takes_trial_limits` has
     limits that grow with the user's --trial-timeout and --trial-memory.
@@ -66,18 +72,22 @@ class _BaseStep(_ForDevice, frozen=True, tag=True):
 
 
 class Probe(_BaseStep, frozen=True):
-    """Answers with `Probed`. It should be unable to open the two files."""
+    """Tries what a child can do, and answers with `Probed`. The two files should not open."""
 
     key: str
     state_file: str
 
 
 class Probed(Struct, frozen=True):
+    """The sketches' versions, and which kinds of isolation hold."""
+
     sketches: dict[str, int]
     isolation: dict[str, bool]
 
 
 class BuildStandard(_BaseStep, frozen=True):
+    """Compiles the fixed kernel that `Calibrate` times, into the file `kernel`."""
+
     kernel: str
 
     def result(self) -> str:
@@ -85,7 +95,10 @@ class BuildStandard(_BaseStep, frozen=True):
 
 
 class Calibrate(_BaseStep, frozen=True):
-    """Answers with a `Calibration`. A GPU needs the `kernel` that `BuildStandard` made."""
+    """Times a fixed kernel.
+
+    Answers with a `Calibration`. A GPU needs the `kernel` that `BuildStandard` made.
+    """
 
     timed: ClassVar[bool] = True
     resident: ClassVar[bool] = True
@@ -133,6 +146,8 @@ class Narrow(_Import, frozen=True):
 
 
 class Build(_BaseStep, frozen=True):
+    """Compiles one candidate of the workload `definition`."""
+
     takes_trial_limits: ClassVar[bool] = True
     definition: bytes
     kernel: Built
@@ -142,7 +157,7 @@ class Build(_BaseStep, frozen=True):
 
 
 class ShowCode(_BaseStep, frozen=True):
-    """Answers with `Code`."""
+    """Compiles one candidate, and answers with its `Code`."""
 
     definition: bytes
     candidate: Candidate
@@ -169,7 +184,7 @@ class Run(_BaseStep, frozen=True):
 
 
 class Timings(Struct, frozen=True):
-    """`windows` are the kernel's, then its rival's."""
+    """A kernel's measurements. `windows` are the kernel's, then its rival's."""
 
     measurements: list[Measurement]
     windows: list[list[RunWindow]] = []
@@ -178,6 +193,8 @@ class Timings(Struct, frozen=True):
 
 
 class Exercised(Struct, frozen=True):
+    """A tuned model's latency, and the runs that it was measured over."""
+
     latency_ms: float
     p99_ms: float
     window: RunWindow
@@ -196,7 +213,7 @@ class Exercise(_BaseStep, frozen=True):
 
 
 class Profile(Exercise, frozen=True):
-    """Answers with `Profiled`."""
+    """Times each kernel inside a tuned model, and answers with `Profiled`."""
 
 
 class Profiled(Struct, frozen=True):
@@ -205,7 +222,10 @@ class Profiled(Struct, frozen=True):
 
 
 class Serve(_BaseStep, frozen=True):
-    """Answers with `ServedAll`. Tenants' files are paths. If `held`, a keeper has the device."""
+    """Runs tuned models under a load.
+
+    Answers with `ServedAll`. Tenants' files are paths. If `held`, a keeper has the device.
+    """
 
     timed: ClassVar[bool] = True
     load: Load
@@ -216,12 +236,14 @@ class Serve(_BaseStep, frozen=True):
 
 
 class ServedAll(Struct, frozen=True):
+    """Each tenant's figures, and the window of the whole load."""
+
     served: tuple[Served, ...]
     window: RunWindow
 
 
 class MeasureRoofline(_BaseStep, frozen=True):
-    """Answers with a `Roofline`."""
+    """Measures a CPU's peaks, and answers with a `Roofline`."""
 
     timed: ClassVar[bool] = True
     weight_bytes: int
@@ -350,7 +372,7 @@ AnyStep = (
 
 
 class Start(Struct, frozen=True, tag=True):
-    """`uuid` names the GPU that the step runs on, if any."""
+    """A request to perform a step. `uuid` names the GPU that the step runs on, if any."""
 
     id: int
     step: AnyStep
@@ -368,10 +390,14 @@ class Start(Struct, frozen=True, tag=True):
 
 
 class Cancel(Struct, frozen=True, tag=True):
+    """A request to drop the step whose `Start` had this id."""
+
     id: int
 
 
 class Ending(StrEnum):
+    """How a step ended."""
+
     DONE = auto()
     REFUSED = auto()
     """A `TrimfleetError`, whose reason is in the reply."""
@@ -388,7 +414,9 @@ class Ending(StrEnum):
 
 
 class Reply(Struct):
-    """`cpu_s` includes the fork server's time since its last reply.
+    """The fork server's answer to a `Start`.
+
+    `cpu_s` includes the fork server's time since its last reply.
 
     `rested_s` is how long its child had held a GPU, idle, since the step before. Id 0 ends the
     server's start-up, and -1 is a mere sign of life. `made` is the digest of the step's `RESULT`,

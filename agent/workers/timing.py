@@ -18,7 +18,10 @@ _FEWEST_ROUNDS, _AFFORDABLE_S = 3, 2.0
 
 @dataclass(frozen=True)
 class GpuCall:
-    """A launch returns before its kernel has run, so it is timed by the device's events."""
+    """A kernel's launch, with its arguments.
+
+    A launch returns before its kernel has run, so it is timed by the device's events.
+    """
 
     library: Any
     symbol: str

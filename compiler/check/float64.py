@@ -98,7 +98,9 @@ class Rounding:
 
 
 class Float64Model:
-    """`undefined` says whether the last run met a NaN, cast a float that no integer holds, or
+    """An ONNX model that is run in float64, a node at a time.
+
+    `undefined` says whether the last run met a NaN, cast a float that no integer holds, or
     quantised with a scale of zero.
     """
 

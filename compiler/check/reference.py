@@ -26,7 +26,10 @@ _Bounded = tuple[Array, Array | float]
 
 
 class MismatchError(Exception):
-    """`output` names the first of a model's outputs that differs."""
+    """A result that differs from the reference's.
+
+    `output` names the first of a model's outputs that differs.
+    """
 
     def __init__(self, message: str, output: str = "") -> None:
         super().__init__(message)

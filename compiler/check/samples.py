@@ -26,7 +26,10 @@ _FEW = 8
 
 @dataclass(frozen=True)
 class Sized:
-    """The sample of this `number` has these sizes. One with a `weight` is timed."""
+    """A sample of a model with ranges.
+
+    The sample of this `number` has these sizes. One with a `weight` is timed.
+    """
 
     number: int
     sizes: dict[str, int]

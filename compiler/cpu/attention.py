@@ -48,6 +48,8 @@ _FEW_QUERIES = 3
 
 
 class FusedAttention(CpuSketch):
+    """The sketch for attention on a CPU."""
+
     name = "attention"
     version = 1
     any_workload = any_size = True
@@ -93,6 +95,8 @@ class FusedAttention(CpuSketch):
 
 
 class _Loops:
+    """The loop nest of one attention kernel."""
+
     def __init__(self, k: Kernel, knobs: Knobs) -> None:
         workload, core, lanes = k.workload, k.workload.core, k.target.lanes
         assert isinstance(core, Attention)

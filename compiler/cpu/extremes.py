@@ -31,6 +31,8 @@ _APART = 16
 
 
 class Ranging(CpuSketch):
+    """The sketch for a tensor's least and greatest value."""
+
     name = "ranging"
     version = 1
     any_workload = any_size = True

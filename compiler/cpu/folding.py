@@ -57,6 +57,8 @@ def kept_and_folded(workload: Workload) -> tuple[list[LoopAxis], list[LoopAxis],
 
 
 class Folding(CpuSketch):
+    """The sketch for reductions, softmax and normalisation on a CPU."""
+
     name = "folding"
     version = 1
     any_workload = any_size = True

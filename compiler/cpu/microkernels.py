@@ -26,7 +26,9 @@ BFLOAT16_BITS = "uint16"
 
 @dataclass(frozen=True)
 class Microkernel:
-    """`left`, `right` and `sum` are the types of the operands' values and of the sums.
+    """One multiply-add instruction, as a record.
+
+    `left`, `right` and `sum` are the types of the operands' values and of the sums.
 
     It needs one of the instruction-set `levels`, if any are named, and the CPU `flags`. It uses
     `spare` registers beside the tile's own. `llvm` defines functions that the instruction calls.

@@ -16,10 +16,12 @@ _LEAST_TAP_WORDS = 16
 
 @dataclass(frozen=True)
 class Product:
-    """out[batch, row, column] = sum over depth of left[batch, row, depth] * right[..., column].
+    """A convolution or a matmul, seen as a batch of matrix products.
 
-    The axes carry strides for the epilogue's tensors; the two operands have walks of their own.
-    The left one's count the microkernel's words.
+    out[batch, row, column] = sum over depth of left[batch, row, depth] * right[..., column].
+
+    The axes carry strides for the epilogue's tensors; the two operands have walks of their own. The
+    left one's count the microkernel's words.
 
     `staged` is the copy that `left` refers to, if the input needs one: in words, padded, and with
     its channels last. If the product `skirts` the padding instead, a tap that falls there must not

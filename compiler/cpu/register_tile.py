@@ -69,7 +69,9 @@ def likely_tiles(
 
 @dataclass(frozen=True)
 class RegisterTile:
-    """`walk` leads through the left operand's depth, of which a tile sums `depth` steps.
+    """Emits a tile of sums that stays in registers while it runs through the depth.
+
+    `walk` leads through the left operand's depth, of which a tile sums `depth` steps.
 
     `sharers` tiles in a row use the same weights, and prefetch the next ones between them.
     """

@@ -58,6 +58,8 @@ def _registers(knobs: Knobs) -> int:
 
 
 class Sliding(CpuSketch):
+    """The sketch for depthwise convolution and pooling on a CPU."""
+
     name = "sliding"
     version = 2
     any_workload = any_size = True
@@ -107,6 +109,8 @@ class Sliding(CpuSketch):
 
 
 class _Loops(Windows):
+    """The loop nest of one sliding kernel."""
+
     def __init__(self, kernel: Kernel, knobs: Knobs) -> None:
         super().__init__(kernel.workload)
         self.k, self.knobs, self.shape = kernel, knobs, kernel.workload.out.shape

@@ -60,6 +60,8 @@ def stretches_of(workload: Workload) -> list[Stretch]:
 
 
 class Streaming(CpuSketch):
+    """The sketch for elementwise operators, copies, concatenation and lookups on a CPU."""
+
     name = "streaming"
     version = 1
     any_workload = any_size = True

@@ -39,7 +39,10 @@ _MAX_PARTS = 1024
 
 
 class Tiled(CpuSketch):
-    """There is one for each microkernel, so that a trial's sketch says what it ran on."""
+    """The sketch for convolution and matmul as register-tiled products.
+
+    There is one for each microkernel, so that a trial's sketch says what it ran on.
+    """
 
     name = "tiled"
     version = 1

@@ -70,6 +70,8 @@ def _by_effort(workload: Workload, heights: Ints, widths: Ints) -> list[Ints]:
 
 
 class Winograd(CpuSketch):
+    """The sketch for convolution by Winograd's minimal filtering."""
+
     name = "winograd"
     version = 1
     any_workload = any_size = True

@@ -19,7 +19,7 @@ MOST_POINTS = len(_POINTS) + 1
 
 @dataclass(frozen=True)
 class Transforms:
-    """Along one axis: y = outputs @ ((weights @ w) * (inputs @ x))."""
+    """Winograd's three matrices. Along one axis: y = outputs @ ((weights @ w) * (inputs @ x))."""
 
     inputs: Array
     weights: Array
@@ -82,7 +82,10 @@ def multiplied(b: Builder, matrix: Array, values: Sequence[Expr]) -> list[Expr]:
 
 @dataclass(frozen=True)
 class WinogradPacking(Packing):
-    """`source` is (out, in, height, width). Stored as (panel, point, in, width), transformed."""
+    """The packing of weights for Winograd's method.
+
+    `source` is (out, in, height, width). Stored as (panel, point, in, width), transformed.
+    """
 
     tile: Ints = ()
 

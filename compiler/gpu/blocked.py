@@ -46,7 +46,10 @@ _BLOCK_TERMS = 2048
 
 @dataclass(frozen=True)
 class Needs:
-    """A block's. `values` are a thread's registers, and `work` its instructions for one part."""
+    """What one block needs of the GPU.
+
+    `values` are a thread's registers, and `work` its instructions for one part.
+    """
 
     threads: int
     shared_bytes: int
@@ -70,6 +73,8 @@ def _guess(product: Product, gpu: Gpu, knobs: Knobs, needs: Needs) -> float:
 
 
 class Blocked(GpuSketch):
+    """The base of the product sketches, in which each block computes one tile of the output."""
+
     dtype: ClassVar[str]
 
     @abstractmethod

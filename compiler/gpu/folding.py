@@ -29,6 +29,8 @@ _POWERS = tuple(2**n for n in range(11))
 
 
 class GpuFolding(GpuSketch):
+    """The sketch for reductions, softmax and normalisation on a GPU."""
+
     name = "gpu_folding"
     version = 1
 
@@ -65,6 +67,8 @@ class GpuFolding(GpuSketch):
 
 
 class _Team(Row):
+    """A row that a team of threads folds together."""
+
     k: GpuKernel
 
     def __init__(self, k: GpuKernel, knobs: Knobs, block: Expr, thread: Expr) -> None:

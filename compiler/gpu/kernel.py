@@ -87,6 +87,8 @@ def load_run(buffer: Buffer, at: Expr, lanes: int) -> Expr:
 
 
 class GpuKernel(BaseKernel):
+    """The builder of a GPU's kernel: one launch, with shared and private memory."""
+
     def __init__(self, workload: Workload, target: Target, packings: Mapping[int, Packing]) -> None:
         super().__init__(workload, target, packings)
         self.blocks = self.block_threads = self.shared_bytes = self.values = 0
@@ -167,6 +169,8 @@ class GpuKernel(BaseKernel):
 
 
 class GpuSketch(BaseSketch):
+    """The base of sketches for a GPU. A subclass emits into a `GpuKernel`."""
+
     @abstractmethod
     def fits(self, workload: Workload) -> bool: ...
 

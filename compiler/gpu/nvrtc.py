@@ -27,7 +27,10 @@ _INTEGERS = "".join(
 
 @dataclass(frozen=True)
 class Cubin:
-    """`resources` is what ptxas reports: of several kernels, the most that any one uses."""
+    """A compiled CUDA binary.
+
+    `resources` is what ptxas reports: of several kernels, the most that any one uses.
+    """
 
     code: bytes
     resources: dict[str, int]

@@ -18,7 +18,9 @@ _WIDE_HALVES = 8
 
 @dataclass(frozen=True)
 class ProductOperand:
-    """`element` maps a row or column, and a depth, to whether that exists and to its offset.
+    """One side of a product, as it lies in global memory.
+
+    `element` maps a row or column, and a depth, to whether that exists and to its offset.
 
     Memory runs along the depth or across it, and `vector` elements can be loaded at once.
     """

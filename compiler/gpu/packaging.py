@@ -26,6 +26,8 @@ os.environ["TVM_COMPILE_FORCE_FALLBACK"] = "1"
 
 @dataclass
 class Module:
+    """One of TVM's runtime modules, serialised. `imports` are the places of others."""
+
     kind: bytes
     data: bytes = b""
     imports: list[int] = field(default_factory=list)
@@ -67,7 +69,9 @@ def encode(modules: Sequence[Module]) -> bytes:
     for module in modules:
         imports += module.imports
         ends.append(len(imports))
-        parts.append(_string(module.kind) + (module.kind != _LIBRARY) * _string(module.data))
+        parts.append(_string(module.kind))
+        if module.kind != _LIBRARY:
+            parts.append(_string(module.data))
     return _string(_numbers(ends) + _numbers(imports) + b"".join(parts))
 
 

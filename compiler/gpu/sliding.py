@@ -33,6 +33,8 @@ _MAX_UNROLLED_TAPS = 7
 
 
 class GpuSliding(GpuSketch):
+    """The sketch for depthwise convolution and pooling on a GPU."""
+
     name = "gpu_sliding"
     version = 1
 
@@ -75,6 +77,8 @@ class GpuSliding(GpuSketch):
 
 
 class _Tile:
+    """The outputs that one thread computes: `pixels` in a row, by `vector` channels."""
+
     def __init__(
         self,
         k: GpuKernel,

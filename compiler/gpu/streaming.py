@@ -25,6 +25,8 @@ from trimfleet.compiler.workload import Concat, Ints, Map, Workload
 
 
 class GpuStreaming(GpuSketch):
+    """The sketch for elementwise operators, copies and concatenation on a GPU."""
+
     name = "gpu_streaming"
     version = 1
 

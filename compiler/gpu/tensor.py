@@ -37,6 +37,8 @@ def _sums_size(knobs: Knobs) -> int:
 
 
 class GpuTensor(Blocked):
+    """The sketch for products on tensor cores."""
+
     name = "gpu_tensor"
     version = 1
     dtype = "float16"
@@ -79,6 +81,8 @@ def _address(buffer: Buffer, at: Expr) -> Expr:
 
 
 class _Block(Block):
+    """A block that multiplies on tensor cores."""
+
     def layout(self) -> tuple[tuple[int, int], tuple[int, int], int, int]:
         left, right = _sizes(self.knobs)
         return (self.depth + _SKEW, 1), (1, self.columns + _SKEW), left, left + right

@@ -31,6 +31,8 @@ def _shared_size(knobs: Knobs) -> int:
 
 
 class GpuTiled(Blocked):
+    """The sketch for products on the float32 units."""
+
     name = "gpu_tiled"
     version = 1
     dtype = "float32"
@@ -63,7 +65,9 @@ class GpuTiled(Blocked):
 
 
 class _Block(Block):
-    """Both tiles are stored depth first. A thread's rows, and its columns, come in runs that
+    """A block that multiplies on the float32 units.
+
+    Both tiles are stored depth first. A thread's rows, and its columns, come in runs that
     interleave with its neighbours', so that a warp's wide loads meet no bank twice.
     """
 

@@ -55,7 +55,10 @@ def symbol_for_tvm(entry: str) -> str:
 
 @dataclass(frozen=True)
 class _Scope:
-    """`attributes` are those of the call whose function this is."""
+    """The values that the nodes of one graph or function can see.
+
+    `attributes` are those of the call whose function this is.
+    """
 
     opsets: dict[str, int]
     values: dict[str, Any] = field(default_factory=dict)
@@ -110,6 +113,8 @@ def _described(node: onnx.NodeProto, inputs: Sequence[Any], sizes: Sizes) -> str
 
 
 class _Importer:
+    """Converts one model's nodes to Relax, in order."""
+
     def __init__(self, model: onnx.ModelProto, weight_folders: Sequence[Path], seen: Seen) -> None:
         self.builder = relax.BlockBuilder()
         self.sizes = LiveSizes(self.builder, seen) if seen else Sizes(self.builder)

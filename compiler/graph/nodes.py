@@ -12,7 +12,7 @@ from trimfleet.runtime.tensors import Array
 
 @dataclass(frozen=True)
 class Pointwise:
-    """One of `pointwise.ALL_OPS`; its inputs broadcast."""
+    """An elementwise operator, one of `pointwise.ALL_OPS`. Its inputs broadcast."""
 
     op: str
 
@@ -43,12 +43,12 @@ class Measured:
 
 @dataclass(frozen=True)
 class Quantize:
-    """To uint8, from the inputs: values, a scale and a uint8 zero point. Patterns replace it."""
+    """Quantises to uint8, from values, a scale and a uint8 zero point. Patterns replace it."""
 
 
 @dataclass(frozen=True)
 class Dequantize:
-    """The other way round."""
+    """The inverse of `Quantize`."""
 
 
 @dataclass(frozen=True)
@@ -61,12 +61,16 @@ class Foreign:
 
 @dataclass(frozen=True)
 class Parameter:
+    """One of the model's inputs."""
+
     var: Any
 
 
 @dataclass(eq=False)
 class Node:
-    """`shape` is None for anything that kernels cannot take, such as a tensor of unknown size.
+    """An operator with its inputs, and the shape and the type of its result.
+
+    `shape` is None for anything that kernels cannot take, such as a tensor of unknown size.
 
     A `bfloat16` product may round its operands to that type.
     """

@@ -72,7 +72,9 @@ def name_of(call: Any) -> str:
 
 
 class Reader:
-    """With `typed`, integers, booleans and lookups get kernels too. Otherwise they stay foreign.
+    """Reads a Relax function into nodes.
+
+    With `typed`, integers, booleans and lookups get kernels too. Otherwise they stay foreign.
 
     `named` has the values that the importer labelled, as uint8, by their names in the source.
     `requirements` are what live sizes must meet, for the nodes to make sense.

@@ -18,6 +18,8 @@ from trimfleet.compiler.pointwise import CASTS, COMPARISONS
 
 
 class _Need(Flag):
+    """What a value must keep exact, for the sake of those that use it."""
+
     NOTHING = 0
     ZEROS = auto()
     TIES = auto()

@@ -29,7 +29,7 @@ _ANY_SIZE = 2**31 - 1
 
 
 class InvalidCandidateError(Exception):
-    """The knobs make no sense together, or on this target. This is declining, not failing."""
+    """Says that the knobs make no sense together, or on this target: declining, not failing."""
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,10 @@ class BaseKernel(Builder):
 
 
 class Kernel(BaseKernel):
-    """A live workload's kernel takes one more tensor: its symbols' values, by their numbers."""
+    """The builder of a CPU's kernel.
+
+    A live workload's kernel takes one more tensor: its symbols' values, by their numbers.
+    """
 
     def __init__(self, workload: Workload, target: Target, packings: Mapping[int, Packing]) -> None:
         super().__init__(workload, target, packings)
@@ -249,6 +252,8 @@ class BaseSketch(ABC):
 
 
 class CpuSketch(BaseSketch):
+    """The base of sketches for a CPU. A subclass emits into a `Kernel`."""
+
     @abstractmethod
     def fits(self, workload: Workload) -> bool: ...
 

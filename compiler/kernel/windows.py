@@ -24,7 +24,10 @@ def taps_first(workload: Workload) -> dict[int, Packing]:
 
 
 class Windows:
-    """`weights` are as `taps_first` leaves them; a pool has none."""
+    """Works out where the taps of a sliding window fall.
+
+    `weights` are as `taps_first` leaves them; a pool has none.
+    """
 
     def __init__(self, workload: Workload) -> None:
         core = workload.core

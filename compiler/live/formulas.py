@@ -22,17 +22,19 @@ _MOST_POINTS = 2**20
 
 
 class _Part(Struct, frozen=True, array_like=True, cache_hash=True):
-    pass
+    """An immutable, hashable piece of a formula."""
 
 
 class Symbol(_Part, frozen=True, tag="symbol"):
+    """A size from `low` to `high` that only a run knows. `number` is its place among a model's."""
+
     number: int
     low: int
     high: int
 
 
 class Quotient(_Part, frozen=True, tag="quotient"):
-    """Rounded down. The divisor is positive wherever the result is used."""
+    """A division, rounded down. The divisor is positive wherever the result is used."""
 
     above: "int | Formula"
     below: "int | Formula"
@@ -49,6 +51,8 @@ _Terms = Mapping[_Product, int]
 
 
 class Formula(_Part, frozen=True):
+    """A sum of terms, each a product of symbols, quotients and minima, with an integer factor."""
+
     terms: tuple[tuple[_Product, int], ...]
 
     def __tvm_ffi_object__(self) -> Any:
@@ -260,6 +264,8 @@ def shape_at(shape: Iterable[Extent], values: Sequence[Extent] | Mapping[int, Ex
 
 
 class _Intervals(Algebra):
+    """Evaluates to a lower and an upper bound."""
+
     def _corners(self, apply: Any, a: Any, b: Any) -> Any:
         corners = [apply(x, y) for x in a for y in b]
         return min(corners), max(corners)
@@ -322,7 +328,7 @@ def is_bounded(x: Extent) -> bool:
 
 
 class _Peaks(Algebra):
-    """No value on the way to a formula's own is further from zero."""
+    """Evaluates to a bound on the magnitude of every value on the way to a formula's own."""
 
     def number(self, value: int) -> Any:
         return abs(value)
@@ -337,6 +343,8 @@ class _Peaks(Algebra):
 
 
 class _Arrays(Algebra):
+    """Evaluates at many sizes at once, with numpy."""
+
     def divide(self, a: Any, b: Any) -> Any:
         return a // np.maximum(b, 1)
 
@@ -364,6 +372,8 @@ def variable(number: int) -> Any:
 
 
 class _Expressions(Algebra):
+    """Evaluates to a TIR expression."""
+
     def __init__(self, dtype: str) -> None:
         self._dtype = dtype
 

@@ -23,7 +23,10 @@ Values = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Requirement:
-    """`first` is `second`; or, unless it is `exact`, at least that."""
+    """A condition that live sizes must meet.
+
+    `first` is `second`; or, unless it is `exact`, at least that.
+    """
 
     first: Extent
     second: Extent
@@ -40,7 +43,10 @@ class Point:
 
 @dataclass(frozen=True)
 class Live:
-    """Each symbol has a name, and is the size of some input's axis."""
+    """An entry's symbols, and the shapes of its ports in terms of them.
+
+    Each symbol has a name, and is the size of some input's axis.
+    """
 
     symbols: tuple[Symbol, ...]
     names: tuple[str, ...]

@@ -18,6 +18,8 @@ _PREFIX = "trimfleet.size"
 
 @dataclass(frozen=True)
 class SizeTensor:
+    """A small tensor whose elements are sizes, which may be formulas."""
+
     values: Shape
     shape: tuple[int, ...]
     dtype: str = "int64"
@@ -32,7 +34,10 @@ class SizeTensor:
 
 
 class _Nodes(Algebra):
-    """Each value is a vector of one int64, by its name. Only operators of every opset are used."""
+    """Evaluates a formula to ONNX nodes.
+
+    Each value is a vector of one int64, by its name. Only operators of every opset are used.
+    """
 
     def __init__(self, roots: Sequence[Axis]) -> None:
         self._roots = roots

@@ -25,7 +25,9 @@ SizingStep = tuple[str, int, int]
 
 @dataclass(frozen=True)
 class Sizing:
-    """Each of `ports` is where a port's sizes begin among the values. Its bytes follow them.
+    """The integer steps by which a run works out its sizes, and where their results lie.
+
+    Each of `ports` is where a port's sizes begin among the values. Its bytes follow them.
 
     Each of `requirements` is a value that must be zero, with what that means. `changes` are the
     amounts of `work` at which other versions of its kernels take over.

@@ -101,7 +101,7 @@ def scheduled(function: Any, target: Target) -> Any:
 
 
 class Parallel(BaseSketch):
-    """What an operator without a sketch would have got, had it not become a task."""
+    """The default schedule as a sketch, for an operator that has no other and became a task."""
 
     name = "parallel"
     version = 1

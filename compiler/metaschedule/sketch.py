@@ -101,6 +101,8 @@ def _finished(context: Any, schedule: Any) -> Any:
 
 
 class MetaSketch(BaseSketch):
+    """One of MetaSchedule's design spaces, as a sketch."""
+
     version = 1
     low_level = False
 

@@ -46,7 +46,7 @@ def _runs(
 
 @dataclass
 class _Samples:
-    """One region's. It `varies` if its sizes were seen to be other than was inferred."""
+    """One region's samples. It `varies` if its sizes were seen to be other than was inferred."""
 
     entry: Entry
     folder: Path

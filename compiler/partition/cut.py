@@ -15,7 +15,7 @@ from trimfleet.compiler.partition.verdicts import TOO_SMALL, Verdicts
 
 @dataclass(frozen=True)
 class Region:
-    """The values that cross its border, and how many nodes it has of each operator."""
+    """Nodes that we compile together: the values on their border, and a count of each operator."""
 
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
@@ -24,7 +24,10 @@ class Region:
 
 @dataclass(frozen=True)
 class Cut:
-    """`left` counts the nodes of no region, by the reason and then by the operator."""
+    """A graph, divided into regions and the rest.
+
+    `left` counts the nodes of no region, by the reason and then by the operator.
+    """
 
     regions: tuple[Region, ...]
     sizes: Measures

@@ -57,7 +57,10 @@ def value_of(port: Port) -> onnx.ValueInfoProto:
 
 
 class OnnxGraph:
-    """`nodes` are in an order in which they can run, with local functions inlined."""
+    """An ONNX model's graph, from which smaller or rewired models are cut.
+
+    `nodes` are in an order in which they can run, with local functions inlined.
+    """
 
     def __init__(self, model: onnx.ModelProto) -> None:
         self.model = inlined(model)

@@ -73,7 +73,10 @@ def _widened(kind: onnx.TypeProto) -> onnx.TypeProto:
 
 
 class Screening:
-    """`blobs` is the folder of the external weights. A model with ranges has `symbols`."""
+    """Tries to compile each node of a graph by itself.
+
+    `blobs` is the folder of the external weights. A model with ranges has `symbols`.
+    """
 
     def __init__(
         self,

@@ -55,7 +55,10 @@ def _observed(
 
 
 class Symbols:
-    """`feeds` are the model's samples, one for each size. `seen` has each one's symbols."""
+    """The symbols of a partitioned model with ranges.
+
+    `feeds` are the model's samples, one for each size. `seen` has each one's symbols.
+    """
 
     def __init__(
         self, graph: OnnxGraph, live: Live, feeds: Sequence[dict[str, Array]], blobs: Path

@@ -14,7 +14,10 @@ Rule = Callable[[Node, "Graph"], Value | None]
 
 @dataclass
 class Graph:
-    """`nodes` come each after its inputs. `named` follows some of the source's values."""
+    """The typed nodes that patterns rewrite.
+
+    `nodes` come each after its inputs. `named` follows some of the source's values.
+    """
 
     nodes: list[Node]
     outputs: list[Value]

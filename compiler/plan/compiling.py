@@ -35,7 +35,10 @@ from trimfleet.core.model import SpaceKind
 
 @dataclass(frozen=True)
 class Compiled:
-    """A GPU's model has no `plan`. It runs on TVM's VM, which may replay a `cuda_graph`."""
+    """A compiled entry.
+
+    A GPU's model has no `plan`. It runs on TVM's VM, which may replay a `cuda_graph`.
+    """
 
     program: Program
     plan: ExecutionPlan | None = None
@@ -151,7 +154,7 @@ def compile_model(
 
 @relax.expr_functor.mutator
 class _WithoutEmptyConstants(relax.PyExprMutator):  # type: ignore[misc]
-    """TVM cannot read one back from a library."""
+    """Replaces empty constants, since TVM cannot read one back from a library."""
 
     def visit_generic_const_(self, constant: Any) -> Any:
         shape = static_shape(constant.ty) or ()

@@ -12,7 +12,7 @@ from trimfleet.compiler.live.formulas import high
 
 @dataclass(frozen=True)
 class Part:
-    """It begins at `start` along `axis` of the concatenation `whole`."""
+    """A value's place in the concatenation `whole`: it begins at `start` along `axis`."""
 
     whole: n.Node
     axis: int

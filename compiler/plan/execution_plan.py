@@ -28,10 +28,12 @@ class Operand:
 
 @dataclass(frozen=True)
 class KernelCall:
-    """`symbol` is the kernel's name in the library, and `name` is what a profile calls it.
+    """One call of a kernel in a plan.
 
-    `plain` names its operator, if no sketch was written for that. It is left out at sizes that
-    make the value `unless` other than zero.
+    `symbol` is the kernel's name in the library, and `name` is what a profile calls it.
+
+    `plain` names its operator, if no sketch was written for that. It is left out at sizes that make
+    the value `unless` other than zero.
     """
 
     symbol: str
@@ -53,7 +55,10 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class ExecutionPlan:
-    """With live sizes it has a `sizing`, which says how large the arena is."""
+    """An entry's kernel calls in order, and the arena that they share.
+
+    With live sizes it has a `sizing`, which says how large the arena is.
+    """
 
     calls: tuple[KernelCall, ...]
     arena_bytes: int

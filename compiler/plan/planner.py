@@ -53,7 +53,9 @@ def _flat(value: _Whole) -> list[Buffer | WeightArg]:
 
 
 class Planner(Program):
-    """Its tensors are buffers. `loop_nests` collects the kernels of foreign nodes, by symbol.
+    """A program that becomes an execution plan.
+
+    Its tensors are buffers. `loop_nests` collects the kernels of foreign nodes, by symbol.
 
     `module` and `functions` are what `foreign.legalised` gave. `parts` says which values to write
     straight into a concatenation. `entry` keeps the symbols apart from other plans'.

@@ -23,7 +23,10 @@ _UNUSUAL_SHARE = 0.05
 
 @dataclass(frozen=True)
 class Version:
-    """`unless` is zero at the sizes that it runs at. `scale` is as in `Task`."""
+    """A live workload, tuned for one part of the ranges.
+
+    `unless` is zero at the sizes that it runs at. `scale` is as in `Task`.
+    """
 
     workload: Workload
     unless: Extent
@@ -35,7 +38,10 @@ def _cost(workload: Workload) -> int:
 
 
 class Parts:
-    """`workloads` are those of one run."""
+    """An entry's ranges, cut into a few parts by the work of a run.
+
+    `workloads` are those of one run.
+    """
 
     def __init__(self, workloads: Sequence[Workload], points: Sequence[Point]) -> None:
         self.work, self._points = sum(each.live_flops for each in workloads), points

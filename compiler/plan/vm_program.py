@@ -22,7 +22,7 @@ _MIN_LIFTED_ELEMENTS = 65
 
 
 class VmProgram(Program):
-    """Its tensors are Relax variables."""
+    """A program for TVM's virtual machine. Its tensors are Relax variables."""
 
     def __init__(self, *, reduced: bool = False, direct: Container[n.Node] = ()) -> None:
         super().__init__(reduced=reduced, direct=direct)

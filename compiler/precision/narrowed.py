@@ -22,6 +22,8 @@ _ENTRY, _INDEX = "held-out-", "held-out.json"
 
 @dataclass(frozen=True)
 class _HeldOut:
+    """The index of the held-out samples in a lowered folder."""
+
     count: int
     generated: bool
     ranged: bool = False
@@ -29,7 +31,9 @@ class _HeldOut:
 
 @dataclass(frozen=True)
 class FloatModel:
-    """`model` has fixed shapes but for its `ranges`, and `path` is the user's file.
+    """A float model with the user's samples, from which narrowed ones are made.
+
+    `model` has fixed shapes but for its `ranges`, and `path` is the user's file.
 
     `sample` and `calibration` are the user's files of inputs. Without the second, the error is
     measured on the check's one sample.

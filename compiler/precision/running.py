@@ -17,7 +17,10 @@ _LARGE = 1024
 
 
 class DraftRunner:
-    """Large weights enter a session as inputs, so it opens quickly and holds no copy of them."""
+    """Runs drafts of one model in ONNX Runtime.
+
+    Large weights enter a session as inputs, so it opens quickly and holds no copy of them.
+    """
 
     def __init__(self, model: onnx.ModelProto, blobs: Path) -> None:
         self._weights = {

@@ -15,7 +15,10 @@ from trimfleet.runtime.tensors import Array
 
 
 class UnsupportedError(Exception):
-    """The message completes "Operator ...", as in "with a run-time shape"."""
+    """A use of an operator that cannot be imported.
+
+    The message completes "Operator ...", as in "with a run-time shape".
+    """
 
 
 def constant(value: Any, dtype: str | None = None) -> Any:
@@ -36,8 +39,10 @@ def cast(expr: Any, dtype: str) -> Any:
 
 @dataclass(frozen=True)
 class Call:
-    """`outputs` counts up to the last output that the node names. In `shared`, a converter may
-    keep what it has emitted for later nodes of the same import.
+    """One ONNX node, with Relax expressions for its inputs, as a converter is given it.
+
+    `outputs` counts up to the last output that the node names. In `shared`, a converter may keep
+    what it has emitted for later nodes of the same import.
     """
 
     builder: Any

@@ -18,7 +18,9 @@ _BY_DATA = "with a size that depends on the data"
 
 
 class LiveSizes(Sizes):
-    """`seen` has the symbols' values in runs of the source.
+    """The sizes of a model with ranges, each as a formula.
+
+    `seen` has the symbols' values in runs of the source.
 
     Where an operator needs two formulas to agree, those runs say how they do. The plan then
     requires that of every other run.

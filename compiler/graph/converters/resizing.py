@@ -35,6 +35,8 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
 
 @dataclass(frozen=True)
 class ResizedAxis:
+    """An axis that goes from the size `old` to `new`."""
+
     index: int
     old: int
     new: int

@@ -106,6 +106,8 @@ class Partial:
 
 
 class Sizes:
+    """Tracks sizes that depend on the data, and the small tensors that carry them."""
+
     varying = "depends on the data"
     """What a refusal says of a size that is not fixed."""
 
