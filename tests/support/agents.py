@@ -61,9 +61,9 @@ class Agent:
 
 
 @contextlib.contextmanager
-def running_agent(folder, **environment):
+def running_agent(folder, *config, **environment):
     address = f"unix:{tempfile.mkdtemp()}/agent"
-    command = [sys.executable, "-P", "-m", "trimfleet.agent", address, folder]
+    command = [sys.executable, "-P", "-m", "trimfleet.agent", address, folder, *config]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     environment = os.environ | with_plugin("faulty_sketches") | environment
     with subprocess.Popen(command, env=environment, **pipes) as process:
