@@ -14,7 +14,7 @@ import msgspec
 from trimfleet.agent.workers.environment import PASSED_VARIABLES, SET_VARIABLES
 from trimfleet.agent.workers.steps import SIGN_OF_LIFE_S, AnyStep, Cancel, Ending, Reply, Start
 from trimfleet.core.errors import DiskFullError, UnsuitableHostError
-from trimfleet.core.system.cpu_time import CpuTab
+from trimfleet.core.system.cpu_time import UnchargedCpuTime
 from trimfleet.core.trial import Limits
 
 _MAX_REPLY_BYTES = 2**28
@@ -80,7 +80,7 @@ class Workers:
     ) -> None:
         self._command = [sys.executable, "-P", "-m", "trimfleet.agent.workers.server"]
         self._command += [str(scratch), str(memory_bytes or "inf"), work]
-        self._scratch, self._ids, self._tab = scratch, itertools.count(1), CpuTab()
+        self._scratch, self._ids, self._cpu_time = scratch, itertools.count(1), UnchargedCpuTime()
         self._starting = asyncio.Lock()
         self._connection: _Connection | None = None
 
@@ -131,7 +131,7 @@ class Workers:
             connection.send(Cancel(start.id))
             raise
         if reply is not None:
-            reply.cpu_s += self._tab.settle() + connection.unclaimed_cpu_s
+            reply.cpu_s += self._cpu_time.settle() + connection.unclaimed_cpu_s
             connection.unclaimed_cpu_s = 0.0
         return reply
 

@@ -25,7 +25,7 @@ from trimfleet.agent.workers.child import Child
 from trimfleet.agent.workers.environment import PLUGINS_VARIABLE
 from trimfleet.agent.workers.resident import ResidentChild
 from trimfleet.agent.workers.steps import SIGN_OF_LIFE_S, Cancel, Ending, Reply, Start
-from trimfleet.core.system.cpu_time import CpuTab
+from trimfleet.core.system.cpu_time import UnchargedCpuTime
 from trimfleet.core.system.host import ensure_home
 from trimfleet.core.system.locks import CoreLock, GpuLock
 
@@ -63,7 +63,7 @@ class ForkServer:
         self._locks: dict[int, CoreLock] = {}
         self._children: dict[int, Child] = {}
         self._resting: dict[str, ResidentChild] = {}
-        self._tab, self._unbilled_s = CpuTab(), 0.0
+        self._cpu_time, self._unbilled_s = UnchargedCpuTime(), 0.0
         self._spoke_at = 0.0
 
     def serve(self) -> None:
@@ -171,7 +171,7 @@ class ForkServer:
         return reply
 
     def _reply(self, reply: Reply) -> None:
-        reply.cpu_s += self._tab.settle() + self._unbilled_s
+        reply.cpu_s += self._cpu_time.settle() + self._unbilled_s
         self._unbilled_s, self._spoke_at = 0.0, time.monotonic()
         _send(self._replies, reply)
 

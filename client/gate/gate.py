@@ -19,7 +19,7 @@ from trimfleet.core.errors import BadInputError, WrongStateError
 from trimfleet.core.serving import Sampling
 from trimfleet.runtime.load_generator import arrivals, percentile, serve
 
-Step = Callable[[int], object]
+TrainingStep = Callable[[int], object]
 """Trains for one step, on a batch of that size."""
 _Result = TypeVar("_Result")
 
@@ -134,7 +134,7 @@ class Gate:
 
     # The model of interference.
 
-    def _weigh(self, step: Step, batch: int) -> Weight:
+    def _weigh(self, step: TrainingStep, batch: int) -> Weight:
         return self.train(functools.partial(weigh_step, step), batch)
 
     def _co_run(
@@ -158,7 +158,7 @@ class Gate:
     def calibrate(
         self,
         inputs: Mapping[str, Any],
-        step: Step,
+        step: TrainingStep,
         batch_sizes: Sequence[int],
         *,
         rate: float,
@@ -194,7 +194,7 @@ class Gate:
             self._governor = Governor(fitting, self.percentile)
         return max(fitting)
 
-    def largest_batch(self, step: Step, batch_sizes: Sequence[int]) -> int:
+    def largest_batch(self, step: TrainingStep, batch_sizes: Sequence[int]) -> int:
         """For any step, without co-running it; 0 if none fits. It runs once at each size tried."""
         found = self._calibrated()
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from trimfleet.client.sizes.inputs import UNNAMED, Input
 from trimfleet.client.upload import Upload
 from trimfleet.core.errors import BadInputError
+from trimfleet.core.inputs import Input, declared_sizes
 from trimfleet.core.manifest import STRING
 
 _EXPORT = "Export it with torch.onnx.export, or with torch.export.save to a file named .pt2"
@@ -113,14 +113,10 @@ def _input(value: Any, path: Path) -> Input:
             f"{path}: input {value.name!r} is not a tensor, which is unsupported. Export the model "
             "with tensors in the place of sequences, maps and optionals."
         )
-    sizes = tuple(
-        d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or UNNAMED
-        for d in tensor.shape.dim
-    )
     dtype = str(onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type))
     if tensor.elem_type == onnx.TensorProto.STRING:
         dtype = STRING
-    return Input(value.name, sizes if tensor.HasField("shape") else None, dtype)
+    return Input(value.name, declared_sizes(tensor), dtype)
 
 
 def read(path: Path) -> ModelFile:

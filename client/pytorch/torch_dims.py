@@ -10,8 +10,8 @@ import torch
 from torch.utils import _pytree as pytree
 
 from trimfleet.client.onnx_files.model_file import Bounds, ModelFile
-from trimfleet.client.sizes.inputs import UNNAMED
 from trimfleet.core.errors import BadInputError
+from trimfleet.core.inputs import UNNAMED
 
 _TRACEABLE = 2
 

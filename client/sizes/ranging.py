@@ -5,7 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from trimfleet.client.sizes.asked import Asked
-from trimfleet.client.sizes.inputs import (
+from trimfleet.core.errors import BadInputError
+from trimfleet.core.inputs import (
     UNNAMED,
     Input,
     Shape,
@@ -15,7 +16,6 @@ from trimfleet.client.sizes.inputs import (
     unambiguous,
     values_by_symbol,
 )
-from trimfleet.core.errors import BadInputError
 from trimfleet.core.range_rules import ends_of, is_number
 from trimfleet.core.ranges import Axis, Range
 from trimfleet.core.text.size_text import Between, Dim, Size, Sum, sum_in

@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import cast
 
-from trimfleet.client.sizes import fixing, ranging
+from trimfleet.client.sizes import ranging
 from trimfleet.client.sizes.asked import Asked
-from trimfleet.client.sizes.inputs import Input, Shape, as_sample, require_fit, require_known
+from trimfleet.core import input_shapes
 from trimfleet.core.errors import BadInputError
+from trimfleet.core.inputs import Input, Shape, as_sample, require_fit, require_known
 from trimfleet.core.range_rules import validate_ranges, validate_usual
 from trimfleet.core.ranges import Axis, Range, Usual, free, shapes_at, sizes_of
 from trimfleet.core.text.units import format_shape
@@ -158,13 +159,15 @@ def settle(
     validate_usual(usual, ranges)
     labelled, shapes, dims = _without_ranges(inputs, asked, ranges)
     if not ranges:
-        return Settled(fixing.resolve(inputs, shapes, dims | totals, sampled, defaults))
+        return Settled(input_shapes.resolve(inputs, shapes, dims | totals, sampled, defaults))
     # The sample fixes the sizes that nothing else does, and is then held to all of them.
     for each in inputs:
         if (shape := sampled.get(each.name)) is not None:
             require_fit(each, shape, f"{as_sample(each, shape)},", {})
     unranked = {e.name: sampled[e.name] for e in inputs if e.sizes is None and e.name in sampled}
-    fixed = fixing.resolve(labelled, unranked | shapes, dims | totals, {}, {**defaults, **sampled})
+    fixed = input_shapes.resolve(
+        labelled, unranked | shapes, dims | totals, {}, {**defaults, **sampled}
+    )
     point = _point(ranges, usual, preferred) | _sampled(ranges, sampled)
     _require_inside(ranges, point, "the sample")
     ordered = {each.name: fixed[each.name] for each in inputs}

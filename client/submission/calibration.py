@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trimfleet.client.sizes.inputs import Input, Shape
 from trimfleet.client.sizes.settling import Settled
 from trimfleet.client.submission import sample
 from trimfleet.client.submission.entry import Calibration
 from trimfleet.client.submission.sample import Arrays
 from trimfleet.core.errors import BadInputError
+from trimfleet.core.inputs import Input, Shape
 from trimfleet.core.model import numbered_key
 from trimfleet.core.ranges import sizes_of
 from trimfleet.core.text.units import counted, format_shape

@@ -7,8 +7,8 @@ from collections.abc import Collection, Sequence
 from trimfleet.client.onnx_files.model_file import Bounds, ModelFile
 from trimfleet.client.sizes import ranging
 from trimfleet.client.sizes.asked import Asked
-from trimfleet.client.sizes.inputs import symbols_of
 from trimfleet.core.errors import BadInputError
+from trimfleet.core.inputs import symbols_of
 from trimfleet.core.ranges import Range
 from trimfleet.core.text.size_text import LARGEST, Between, Size, between
 

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trimfleet.client.sizes.inputs import Input, Shape
 from trimfleet.core.errors import BadInputError, brief
+from trimfleet.core.inputs import Input, Shape
 from trimfleet.core.manifest import STRING
 from trimfleet.core.text.units import counted
 

@@ -4,7 +4,7 @@ import functools
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import onnx
@@ -15,10 +15,11 @@ from google.protobuf.message import DecodeError
 from trimfleet.compiler.graph import weights
 from trimfleet.compiler.graph.support import OLDEST_OPSET, nodes_of, opsets_of, require_upgradable
 from trimfleet.core.errors import BadInputError, LimitError, brief
+from trimfleet.core.input_shapes import resolve
+from trimfleet.core.inputs import Input, Shape, declared_sizes, require_inputs
 from trimfleet.core.manifest import STRING, Port
 from trimfleet.core.model import InputShape
 from trimfleet.core.ranges import Range
-from trimfleet.core.text.units import format_shape
 from trimfleet.runtime.tensors import Array
 
 _UNWANTED_REWRITES = [
@@ -118,7 +119,7 @@ def set_sizes(tensor: onnx.TypeProto.Tensor, sizes: Sequence[int | str]) -> None
         setattr(dim, "dim_param" if isinstance(size, str) else "dim_value", size)
 
 
-def _fix_shape(value: onnx.ValueInfoProto, given: tuple[int, ...] | None) -> Port:
+def _fix_shape(value: onnx.ValueInfoProto, given: Mapping[str, Shape]) -> Port:
     tensor = value.type.tensor_type
     if not value.type.HasField("tensor_type"):
         raise BadInputError(f"input {value.name!r} is not a tensor, which is unsupported")
@@ -129,29 +130,10 @@ def _fix_shape(value: onnx.ValueInfoProto, given: tuple[int, ...] | None) -> Por
             f"input {value.name!r} has the type {dtype}, which is unsupported. Export the model "
             "with float16, float32 or integer inputs."
         )
-    declared = tuple(
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or "?"
-        for dim in tensor.shape.dim
-    )
-    if given is None:
-        if not tensor.HasField("shape") or any(isinstance(size, str) for size in declared):
-            example = tuple(size if isinstance(size, int) else 1 for size in declared) or (1, 8)
-            shown = format_shape(declared) if declared else "unknown"
-            raise BadInputError(
-                f"input {value.name!r} has the symbolic shape {shown}. Give the sizes to tune "
-                f"for, as in --shape {value.name}={format_shape(example)}"
-            )
-        given = tuple(map(int, declared))
-    elif tensor.HasField("shape") and (
-        len(given) != len(declared)
-        or any(isinstance(d, int) and d != g for d, g in zip(declared, given, strict=True))
-    ):
-        raise BadInputError(
-            f"--shape {value.name}={format_shape(given)} does not fit the model's "
-            f"{format_shape(declared)}. Only symbolic sizes can be chosen."
-        )
-    set_sizes(tensor, given)
-    return Port(value.name, given, STRING if is_text else str(dtype))
+    declared = Input(value.name, declared_sizes(tensor), STRING if is_text else str(dtype))
+    shape = resolve([declared], given, dims={}, sampled={}, defaults={})[value.name]
+    set_sizes(tensor, shape)
+    return Port(value.name, shape, declared.dtype)
 
 
 def fix_shapes(
@@ -166,11 +148,11 @@ def fix_shapes(
     inputs = [value for value in graph.input if value.name not in constants]
     given = {shape.name: shape.sizes for shape in shapes}
     names = [value.name for value in inputs]
-    problems = [f"--shape names {n!r}, but the inputs are {names}" for n in given if n not in names]
-    ports = []
+    require_inputs(names, given)
+    ports, problems = [], []
     for value in inputs:
         try:
-            ports.append(_fix_shape(value, given.get(value.name)))
+            ports.append(_fix_shape(value, given))
         except BadInputError as error:
             problems.append(str(error))
     if problems:

@@ -3,7 +3,7 @@
 import time
 
 
-class CpuTab:
+class UnchargedCpuTime:
     """A running count of the process's CPU time, which charges each second exactly once."""
 
     def __init__(self) -> None:

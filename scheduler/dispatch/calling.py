@@ -22,7 +22,7 @@ class DeviceQuery:
     """The devices that a caller waits for.
 
     `find` lists those that are ready, and `require_hope` raises if none will come. Both get the
-    seconds waited so far.
+    seconds waited so far. `in_words` describes them, to follow the words "an agent".
     """
 
     find: Callable[[float], list[Link]]

@@ -12,7 +12,7 @@ from trimfleet.core.cost import Cost
 from trimfleet.core.errors import TrimfleetError
 from trimfleet.core.forecast import Bottleneck
 from trimfleet.core.job import Event, Failure, Job, JobState
-from trimfleet.core.system.cpu_time import CpuTab
+from trimfleet.core.system.cpu_time import UnchargedCpuTime
 from trimfleet.scheduler.data.records import Record
 from trimfleet.scheduler.data.timeline import (
     Milestone,
@@ -31,10 +31,12 @@ log = structlog.get_logger()
 class Journal:
     """Saves one running job with its events and trials, and tells observers what happens."""
 
-    def __init__(self, job: Job, store: Store, tab: CpuTab, inventories: Inventories) -> None:
+    def __init__(
+        self, job: Job, store: Store, cpu_time: UnchargedCpuTime, inventories: Inventories
+    ) -> None:
         self._inventories, self._inventory = inventories, Inventory.of(job)
         self._inventory_is_written = False
-        self.job, self._store, self._tab = job, store, tab
+        self.job, self._store, self._cpu_time = job, store, cpu_time
         self.unsaved = False
         self._observers: list[Observer] = []
         self._events: list[Event] = []
@@ -84,7 +86,7 @@ class Journal:
     def account(self) -> Job:
         """Brings the job's running time and the scheduler's CPU time up to date."""
         self.job.usage.wall_s = self.elapsed_s
-        self.job.usage.add(search_s=self._tab.settle())
+        self.job.usage.add(search_s=self._cpu_time.settle())
         return self.job
 
     async def _save(self, records: Sequence[Record] = (), events: Sequence[Event] = ()) -> None:

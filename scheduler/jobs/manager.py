@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from trimfleet.core.errors import BadInputError, DeniedError, LimitError, WrongStateError
 from trimfleet.core.job import Event, Job, JobState, Spec, Submission
 from trimfleet.core.ranking import Place
-from trimfleet.core.system.cpu_time import CpuTab
+from trimfleet.core.system.cpu_time import UnchargedCpuTime
 from trimfleet.core.text.units import counted
 from trimfleet.scheduler.jobs import submissions
 from trimfleet.scheduler.jobs.forecasting.forecaster import Forecaster
 from trimfleet.scheduler.jobs.journal import Journal
 from trimfleet.scheduler.jobs.runner import Runner
-from trimfleet.scheduler.jobs.serving.advising import Advising
+from trimfleet.scheduler.jobs.serving.advising import AdviceJob
 from trimfleet.scheduler.jobs.serving.colocating import Colocating
 from trimfleet.scheduler.jobs.serving.throttling import Throttling
 from trimfleet.scheduler.jobs.submissions import Wanted
@@ -53,10 +53,10 @@ class Jobs:
         self._max_per_user = context.fleet.config.max_jobs_per_user
         self._running: dict[str, _Running] = {}
         self._changing = asyncio.Lock()
-        self._tab = CpuTab()
+        self._cpu_time = UnchargedCpuTime()
 
     def _journal(self, job: Job) -> Journal:
-        return Journal(job, self._store, self._tab, Inventories(self._fleet.blobs.folder))
+        return Journal(job, self._store, self._cpu_time, Inventories(self._fleet.blobs.folder))
 
     async def recover(self, *, resume: bool) -> None:
         """Deals with the jobs that were running when the last scheduler stopped."""
@@ -172,7 +172,7 @@ class Jobs:
         if job.state is JobState.RUNNING and (running := self._running.get(job.id)):
             runner = running.runner
             job.forecast = (
-                runner.forecast() if isinstance(runner, Advising) else self._forecaster.of(job.id)
+                runner.forecast() if isinstance(runner, AdviceJob) else self._forecaster.of(job.id)
             )
         return job
 
@@ -183,7 +183,7 @@ class Jobs:
     def needs(self) -> list[Need]:
         runners = (each.runner for each in self._running.values())
         return self._forecaster.needs() + [
-            each.need() for each in runners if isinstance(each, Advising)
+            each.need() for each in runners if isinstance(each, AdviceJob)
         ]
 
     async def best_so_far(self, job_id: str, caller: Identity) -> Job:

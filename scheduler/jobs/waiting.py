@@ -11,6 +11,9 @@ from trimfleet.scheduler.dispatch.links import Link
 from trimfleet.scheduler.jobs.journal import Journal
 from trimfleet.scheduler.jobs.runner import PausedError
 
+WAITING = "waiting for an agent"
+"""How the activity of a job begins while no device fits. A metric counts such jobs."""
+
 
 class JobCaller(Caller):
     """Waits for devices and calls them, for one job.
@@ -30,7 +33,7 @@ class JobCaller(Caller):
         fleet, journal = self._fleet, self._journal
         if journal.job.pausing:
             raise PausedError
-        waiting = f"waiting for {query.in_words()} ({fleet.summary()})"
+        waiting = f"{WAITING}{query.in_words()} ({fleet.summary()})"
         if self._waited_s > (limit_s := fleet.config.wait_for_agent):
             raise TrimfleetError(f"gave up after {limit_s:g} s of {waiting}")
         await journal.doing(STARTING if fleet.starting else waiting)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from trimfleet.core.cost import EnergySource
 from trimfleet.core.errors import NotFoundError
 from trimfleet.core.job import Job, JobState
+from trimfleet.scheduler.jobs.waiting import WAITING
 from trimfleet.scheduler.store import UNFINISHED, Store
 
 
@@ -32,7 +33,7 @@ class Totals:
         agents = job.usage.agents
         self.jobs[job.state] += 1
         self.trials.update(job.progress.outcomes)
-        self.without_agent += job.activity.startswith("waiting for an agent")
+        self.without_agent += job.activity.startswith(WAITING)
         self.dropped += job.progress.filtering.dropped
         self.cpu_s += job.usage.cpu_s
         self.device_s += agents.device_s

@@ -19,11 +19,11 @@ from trimfleet.cli.commands.tuning.job_file import (
 )
 from trimfleet.client import Entry, Settings
 from trimfleet.client.onnx_files.model_file import ModelFile
-from trimfleet.client.sizes.inputs import require_known, symbols_of
 from trimfleet.client.submission.entry import Calibration, options_for
 from trimfleet.client.submission.prepared import Prepared, open_model, prepare
 from trimfleet.core.budget import Budget
 from trimfleet.core.errors import BadInputError
+from trimfleet.core.inputs import require_known, symbols_of
 from trimfleet.core.knowledge import FilterMode
 from trimfleet.core.model import Options, Source, SpaceKind
 from trimfleet.core.precision import Precision

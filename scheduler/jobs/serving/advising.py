@@ -47,7 +47,7 @@ def variants_for(model: ServedModel, link: Link) -> list[Variant]:
     return [each for each in usable if hardware_of(each.device_class) in own] or usable
 
 
-class Advising(Runner):
+class AdviceJob(Runner):
     """A job that gives advice on serving.
 
     What it has found is in the job after every run, so it can stop and go on at any time.
@@ -103,7 +103,7 @@ class Advising(Runner):
         """
         fleet, labels = self._fleet, self._job.selector.labels
         wanted = str(Selector(device_class, labels))
-        kind = f"an agent that can run the model{wanted and f', with {wanted}'}"
+        kind = f" that can run the model{wanted and f', with {wanted}'}"
 
         def find(_: float) -> list[Link]:
             if fleet.stopping:
@@ -123,7 +123,7 @@ class Advising(Runner):
                 for a in fleet.agents.values()
             )
             if fleet.closed and settled and not fleet.stopping:
-                raise UnsuitableHostError(f"this host is not {kind} ({fleet.summary()})")
+                raise UnsuitableHostError(f"this host is not an agent{kind} ({fleet.summary()})")
 
         links = await self._caller.wait(DeviceQuery(find, require_hope, lambda: kind))
         return sorted(links, key=fleet.load_of)

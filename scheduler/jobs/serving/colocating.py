@@ -13,7 +13,7 @@ from trimfleet.core.wording.advice import shares_in_words
 from trimfleet.scheduler.dispatch.fleet import Fleet
 from trimfleet.scheduler.jobs.journal import Journal
 from trimfleet.scheduler.jobs.serving.advising import SpentError, variants_for
-from trimfleet.scheduler.jobs.serving.loading import CONFIRMING_S, EXPLORING_S, Loading
+from trimfleet.scheduler.jobs.serving.load_testing import CONFIRMING_S, EXPLORING_S, LoadTestingJob
 from trimfleet.scheduler.policy.placement.packing import (
     HEADROOM,
     Layout,
@@ -35,7 +35,7 @@ def _layout(arrangement: Arrangement) -> Layout:
     return Layout(arrangement.device_class, arrangement.shares)
 
 
-class Colocating(Loading):
+class Colocating(LoadTestingJob):
     """The runner of a colocating job."""
 
     def __init__(self, journal: Journal, fleet: Fleet, spec: ColocateSpec) -> None:

@@ -20,7 +20,7 @@ from trimfleet.scheduler.data.tags import METER_TAG
 from trimfleet.scheduler.dispatch.fleet import Fleet
 from trimfleet.scheduler.dispatch.links import Link
 from trimfleet.scheduler.jobs.journal import Journal
-from trimfleet.scheduler.jobs.serving.advising import Advising, SpentError, variants_for
+from trimfleet.scheduler.jobs.serving.advising import AdviceJob, SpentError, variants_for
 from trimfleet.scheduler.policy.throttling.verdict import by_merit, judged, latest
 
 SAMPLES = 15
@@ -43,7 +43,7 @@ def _thread_counts(most: int, tuned: int) -> tuple[int, ...]:
     return tuple(sorted({n for n in steps if n < most} | {most, tuned}))
 
 
-class Throttling(Advising):
+class Throttling(AdviceJob):
     """The runner of a throttling job."""
 
     def __init__(self, journal: Journal, fleet: Fleet, spec: ThrottleSpec) -> None:

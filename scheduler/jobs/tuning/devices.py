@@ -116,7 +116,7 @@ class JobDevices:
             wishes.append(f"{job.tuning.threads} threads")
         if METER_TAG in self._tags:
             wishes.append("an energy meter")
-        return f"an agent with {' and '.join(wishes)}" if wishes else "an agent"
+        return f" with {' and '.join(wishes)}" if wishes else ""
 
     def _misfit(self, link: Link, waited_s: float) -> TrimfleetError | None:
         asked, selector = self._job.tuning.threads, self._job.selector

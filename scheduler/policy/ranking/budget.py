@@ -142,7 +142,8 @@ class GroupBudget:
     def _stop(self, kind: StopReason, spent: float) -> Stop:
         limit, unit = self.limits[kind], UNITS[kind]
         why = f"{spent:.4g} of {limit:g} {unit} are spent"
-        why += ", and the rest is spoken for" if spent < limit else ""
+        if spent < limit:
+            why += ", and the rest is reserved for final builds or for other jobs"
         return Stop(kind, why, {"limit": limit, "spent": spent})
 
     def stop(self, job: str, elapsed_s: float) -> Stop | None:

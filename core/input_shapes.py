@@ -3,7 +3,8 @@
 import shlex
 from collections.abc import Mapping, Sequence
 
-from trimfleet.client.sizes.inputs import (
+from trimfleet.core.errors import BadInputError
+from trimfleet.core.inputs import (
     UNNAMED,
     Input,
     Shape,
@@ -13,7 +14,6 @@ from trimfleet.client.sizes.inputs import (
     unambiguous,
     values_by_symbol,
 )
-from trimfleet.core.errors import BadInputError
 from trimfleet.core.text.units import format_shape
 
 

@@ -1,13 +1,16 @@
 """A model's inputs as it declares them, and how a given shape is checked against them."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.text.size_text import Dim, Size, Sum
 from trimfleet.core.text.units import format_shape
+
+if TYPE_CHECKING:
+    import onnx
 
 T = TypeVar("T")
 Shape = tuple[int, ...]
@@ -42,6 +45,16 @@ class Input:
         )
 
 
+def declared_sizes(tensor: "onnx.TypeProto.Tensor") -> tuple[int | str, ...] | None:
+    """A number or a name for each axis; None if not even the rank is declared."""
+    if not tensor.HasField("shape"):
+        return None
+    return tuple(
+        d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or UNNAMED
+        for d in tensor.shape.dim
+    )
+
+
 def symbols_of(inputs: Sequence[Input]) -> list[str]:
     sizes = (size for each in inputs for size in each.sizes or ())
     return list(dict.fromkeys(s for s in sizes if isinstance(s, str) and s != UNNAMED))
@@ -68,11 +81,16 @@ def _some(names: list[str]) -> str:
     return f"{names[:_MAX_LISTED]}{more}"
 
 
-def require_known(inputs: Sequence[Input], shapes: Sequence[str], dims: Sequence[str]) -> None:
-    names, symbols = list(dict.fromkeys(each.name for each in inputs)), symbols_of(inputs)
+def require_inputs(names: list[str], shapes: Iterable[str]) -> None:
+    """Raises unless every shape is for one of the inputs with these `names`."""
     for name in shapes:
         if name not in names:
             raise BadInputError(f"--shape names {name!r}, but the inputs are {_some(names)}")
+
+
+def require_known(inputs: Sequence[Input], shapes: Sequence[str], dims: Sequence[str]) -> None:
+    require_inputs(list(dict.fromkeys(each.name for each in inputs)), shapes)
+    symbols = symbols_of(inputs)
     for name in dims:
         if name not in symbols:
             known = f"the named sizes are {_some(symbols)}"

@@ -15,7 +15,7 @@ from trimfleet.core.wording.advice import shares_in_words
 from trimfleet.scheduler.dispatch.fleet import Fleet
 from trimfleet.scheduler.dispatch.links import Link
 from trimfleet.scheduler.jobs.journal import Journal
-from trimfleet.scheduler.jobs.serving.advising import Advising, SpentError, variants_for
+from trimfleet.scheduler.jobs.serving.advising import AdviceJob, SpentError, variants_for
 from trimfleet.scheduler.policy.placement.packing import Layout
 from trimfleet.scheduler.policy.placement.queueing import (
     Floats,
@@ -55,7 +55,7 @@ def _money(loaded: Loaded) -> float | None:
     return 1e6 * sum(charges) if charges else None
 
 
-class Loading(Advising):
+class LoadTestingJob(AdviceJob):
     """The part of a colocating job that runs models under load."""
 
     def __init__(self, journal: Journal, fleet: Fleet, spec: ColocateSpec) -> None:
