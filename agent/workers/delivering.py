@@ -15,7 +15,7 @@ from trimfleet.agent.workers import model_run, placing, timing
 from trimfleet.agent.workers.linking import Linked, link_selections
 from trimfleet.agent.workers.narrow_checks import accuracy_of
 from trimfleet.agent.workers.parts import parts_of
-from trimfleet.agent.workers.steps import RESULT, Comparison, Deliver, Delivered, Placement
+from trimfleet.agent.workers.steps import RESULT, Deliver, Delivered, EntryComparison, Placement
 from trimfleet.compiler.check.checking import Check
 from trimfleet.compiler.check.runtimes import Run, session_to_time
 from trimfleet.compiler.check.samples import ONNX_RUNTIME
@@ -97,7 +97,7 @@ def _place_whole(
     whole = linker.lowered.whole
     if whole is None or timed.reference_ms is None:
         return Placement((WHOLE,), {})
-    comparison = Comparison(statistics.median(timed.turn_speedups), timed.reference_ms / 1e3)
+    comparison = EntryComparison(statistics.median(timed.turn_speedups), timed.reference_ms / 1e3)
     if 1 / _SURE_SPEEDUP < comparison.speedup < _SURE_SPEEDUP or comparison.theirs_s < _SHORT_S:
         comparison = placing.compare(sessions, _OUT, whole, check)
     if comparison.speedup > 1:

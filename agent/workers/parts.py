@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from trimfleet.agent.workers.steps import Comparison, Placement
+from trimfleet.agent.workers.steps import EntryComparison, Placement
 from trimfleet.compiler.lowered import Entry, Lowered
 from trimfleet.core.manifest import WHOLE
 from trimfleet.core.model import Part
@@ -17,7 +17,7 @@ def _operators(counts: Iterable[Mapping[str, int]]) -> str:
     return listed([name for name, _ in together.most_common()], _MOST_OPERATORS)
 
 
-def _why(comparison: Comparison | None, *, kept: bool) -> str:
+def _why(comparison: EntryComparison | None, *, kept: bool) -> str:
     if comparison is None:
         return "ONNX Runtime cannot run its own nodes"
     if comparison.speedup <= 1:

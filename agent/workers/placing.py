@@ -10,7 +10,7 @@ import onnx
 import onnxruntime
 
 from trimfleet.agent.workers import timing
-from trimfleet.agent.workers.steps import Comparison, Placement
+from trimfleet.agent.workers.steps import EntryComparison, Placement
 from trimfleet.compiler.check.checking import Check
 from trimfleet.compiler.check.runtimes import Run
 from trimfleet.compiler.graph.source import session_options
@@ -81,11 +81,11 @@ def _in_turns(sessions: Sequence[onnxruntime.InferenceSession], check: Check) ->
     return timing.apart_in_turns(calls, _WINDOW_S, timing.affordable(_ROUNDS, once))
 
 
-def _comparison(ours: Sequence[float], theirs: Sequence[float]) -> Comparison:
-    return Comparison(timing.median_ratio(theirs, ours), statistics.median(theirs))
+def _comparison(ours: Sequence[float], theirs: Sequence[float]) -> EntryComparison:
+    return EntryComparison(timing.median_ratio(theirs, ours), statistics.median(theirs))
 
 
-def compare(sessions: Sessions, folder: Path, entry: Entry, check: Check) -> Comparison:
+def compare(sessions: Sessions, folder: Path, entry: Entry, check: Check) -> EntryComparison:
     """Both sides take and give row-major tensors, so each pays for its changes of layout."""
     both = sessions.ours(folder, entry), sessions.theirs(folder, entry)
     return _comparison(*_in_turns(both, check))
@@ -93,11 +93,11 @@ def compare(sessions: Sessions, folder: Path, entry: Entry, check: Check) -> Com
 
 def compare_all(
     sessions: Sessions, folder: Path, entries: Sequence[Entry], checks: Mapping[str, Check]
-) -> dict[str, Comparison]:
+) -> dict[str, EntryComparison]:
     return {entry.name: compare(sessions, folder, entry, checks[entry.name]) for entry in entries}
 
 
-def attainable(comparisons: Mapping[str, Comparison], model_s: float) -> float:
+def attainable(comparisons: Mapping[str, EntryComparison], model_s: float) -> float:
     """The share of ONNX Runtime's time that lies in regions within reach of it.
 
     `model_s` is the model's time with all its regions.

@@ -295,7 +295,7 @@ class MeterModel(ModelStep, frozen=True):
     window_s: float
 
 
-class Comparison(Struct, frozen=True):
+class EntryComparison(Struct, frozen=True):
     """An entry against ONNX Runtime's own nodes: their time over its, and their time."""
 
     speedup: float
@@ -306,7 +306,7 @@ class Placement(Struct, frozen=True):
     """The entries that model.onnx calls, and the comparisons that were made, by entry."""
 
     kept: tuple[str, ...]
-    comparisons: dict[str, Comparison]
+    comparisons: dict[str, EntryComparison]
 
 
 class Deliver(ModelStep, frozen=True):

@@ -79,8 +79,8 @@ class _Block(Block):
         k = self.k
         self._own = self.knobs["thread_rows"], self.knobs["thread_columns"]
         self._across = self.rows // self._own[0], self.columns // self._own[1]
-        seats = ir.unravel(self.thread, (self.knobs["split"], *self._across))
-        self._group, *self._seat = map(k.let, seats)
+        coordinates = ir.unravel(self.thread, (self.knobs["split"], *self._across))
+        self._group, *self._in_group = map(k.let, coordinates)
         self._sums = k.private("sums", self._own[0] * self._own[1])
         with k.unrolled(self._own[0] * self._own[1], "i") as i:
             k.store(self._sums, i, ir.splat(0, 1))
@@ -93,7 +93,7 @@ class _Block(Block):
     def _place(self, side: int, index: Expr) -> Expr:
         """Where the thread's `index`-th row (side 0) or column (side 1) is in the block's tile."""
         run = min(WIDE, self._own[side])
-        runs_before = ir.div(index, run) * self._across[side] + self._seat[side]
+        runs_before = ir.div(index, run) * self._across[side] + self._in_group[side]
         return runs_before * run + ir.mod(index, run)
 
     def multiply(self, left: Expr, right: Expr) -> None:

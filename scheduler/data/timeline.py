@@ -65,7 +65,7 @@ class ModelImported:
 
 
 @dataclass(frozen=True)
-class Delivered:
+class ModelDelivered:
     """The job has delivered its model."""
 
     reason: StopReason
@@ -74,7 +74,7 @@ class Delivered:
 TimelineEvent = (
     ClassChosen | ModelChecked | PhaseBegan | PhaseEnded | SchedulerBusy | DeviceBusy | Left
 )
-Milestone = ModelImported | Delivered
+Milestone = ModelImported | ModelDelivered
 
 
 class Observer(Protocol):

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -31,14 +32,10 @@ class DeviceQuery:
 
 
 class Caller:
-    """Makes the calls of one job or request, and counts the agents that it loses."""
+    """Waits for devices and calls them, for one job or one request."""
 
     def __init__(self, fleet: Fleet) -> None:
-        self._fleet, self._losses = fleet, 0
-
-    def answered(self) -> None:
-        """An agent has done some work, so earlier trouble no longer counts."""
-        self._losses = 0
+        self._fleet = fleet
 
     async def _pause(self, query: DeviceQuery) -> None:
         await self._fleet.change(LOOK_EVERY_S)
@@ -75,33 +72,33 @@ class Caller:
         faults: Errors = (),
         max_faults: int = MAX_FAULTS,
         transient: Errors = (),
+        progress: Callable[[], int] = int,
     ) -> T:
         """Does `work` on the device that `choose` gives, and begins again if that is lost.
 
         `faults` are errors that another device might not have; `choose` gets the devices that had
-        one. `transient` errors count as losses do.
+        one. `transient` errors count as losses do. Work that keeps what it has done counts that in
+        `progress`, and losses are forgiven whenever it changes.
         """
         faulty: list[Link] = []
+        losses = Counter[int]()  # By the progress at which they came.
         while True:
             link = await choose(faulty)
             try:
-                result = await work(link)
+                return await work(link)
             except faults:
                 faulty.append(link)
                 if len(faulty) >= max_faults:
                     raise
             except transient:
-                self._losses += 1
-                if self._losses >= _MAX_LOSSES:
+                losses[progress()] += 1
+                if losses[progress()] >= _MAX_LOSSES:
                     raise
             except UnavailableError:
                 if not (link.backed_off or link.stopping or self._fleet.stopping):
-                    self._losses += 1
-                if self._losses >= _MAX_LOSSES:
+                    losses[progress()] += 1
+                if losses[progress()] >= _MAX_LOSSES:
                     raise TrimfleetError(
-                        f"agents were lost {self._losses} times while they held this job's model"
+                        f"agents were lost {_MAX_LOSSES} times while they held this job's model"
                     ) from None
-            else:
-                self.answered()
-                return result
             await asyncio.sleep(_RETRY_PAUSE_S)

@@ -18,15 +18,14 @@ WAITING = "waiting for an agent"
 class JobCaller(Caller):
     """Waits for devices and calls them, for one job.
 
-    It gives up after waiting `wait_for_agent` seconds since the last answer.
+    It gives up once its waits since `renew_patience` add up to `wait_for_agent` seconds.
     """
 
     def __init__(self, fleet: Fleet, journal: Journal) -> None:
         super().__init__(fleet)
         self._journal, self._waited_s = journal, 0.0
 
-    def answered(self) -> None:
-        super().answered()
+    def renew_patience(self) -> None:
         self._waited_s = 0.0
 
     async def _pause(self, query: DeviceQuery) -> None:

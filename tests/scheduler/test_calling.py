@@ -42,6 +42,18 @@ def test_only_losses_in_a_row_end_a_call(caller):
     assert call(caller, [UnavailableError] * 19) == call(caller, [UnavailableError] * 19) == 0
     with pytest.raises(TrimfleetError, match="lost 20 times"):
         call(caller, [UnavailableError] * 20)
+    assert call(caller, [UnavailableError] * 19) == 0, "one call's losses are not the next one's"
+
+
+def test_progress_forgives_losses(caller):
+    tries = []
+
+    def losses():
+        for number in range(50):
+            tries.append(number)
+            yield UnavailableError
+
+    assert call(caller, losses(), progress=lambda: len(tries) // 10) == 0
 
 
 def test_an_agent_that_stops_in_order_is_no_loss(caller):

@@ -36,7 +36,7 @@ _MAX_FOLDER_BYTES = 200
 
 
 @dataclass(frozen=True)
-class Submission:
+class PreparedSubmission:
     """The models to tune and the settings that they share, ready for `Client.submit_group`.
 
     `folders` and `required_speedups` are by a model's title, which is also its jobs' name. A folder
@@ -217,10 +217,13 @@ def _entry(
     )
 
 
-def read_submission(args: argparse.Namespace, stack: contextlib.ExitStack) -> Submission:
+def read_submission(args: argparse.Namespace, stack: contextlib.ExitStack) -> PreparedSubmission:
     """Models that had to be converted last as long as `stack`."""
     jobs, folders = _job_file(args.models)
-    submission, options = Submission([], _settings(args, jobs.budget), {}, {}), _options(args)
+    submission, options = (
+        PreparedSubmission([], _settings(args, jobs.budget), {}, {}),
+        _options(args),
+    )
     shapes, dims = [name for name, _ in args.shape], [name for name, _ in args.dim]
     _require_unique("--shape names", shapes)
     _require_unique("--dim names", dims)

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from trimfleet.cli import exit_status
-from trimfleet.cli.commands.tuning.submission import Submission, read_submission
+from trimfleet.cli.commands.tuning.submission import PreparedSubmission, read_submission
 from trimfleet.cli.output import summary
 from trimfleet.cli.output.progress import say
 from trimfleet.cli.output.streams import print_error
@@ -47,7 +47,7 @@ def _check_folder(args: argparse.Namespace, out: Path, source: Path) -> None:
             )
 
 
-def _folder_of(job: Job, args: argparse.Namespace, submission: Submission) -> Path:
+def _folder_of(job: Job, args: argparse.Namespace, submission: PreparedSubmission) -> Path:
     out: Path = args.out / submission.folders[job.name]
     if _fans_out(args):
         return out / re.sub(r"[^\w.-]|^\.", "_", job.selector.device_class)

@@ -14,9 +14,9 @@ from trimfleet.core.model import Analysis
 from trimfleet.core.tune_spec import TuneSpec
 from trimfleet.scheduler.data.timeline import (
     ClassChosen,
-    Delivered,
     Left,
     Milestone,
+    ModelDelivered,
     ModelImported,
     TimelineEvent,
 )
@@ -93,7 +93,7 @@ class Forecaster:
             case ModelImported(analysis, uploaded, members):
                 estimate = await self.estimate(job.tuning, job.device_class, analysis, members)
                 running.begin(estimate, uploaded=uploaded)
-            case Delivered(reason) if timing := running.timing(reason):
+            case ModelDelivered(reason) if timing := running.timing(reason):
                 with contextlib.suppress(TrimfleetError):  # The model is worth more than this.
                     await self._store.timings.add(timing)
                     self._news[timing.family] += 1

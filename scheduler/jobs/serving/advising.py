@@ -125,6 +125,7 @@ class AdviceJob(Runner):
             if fleet.closed and settled and not fleet.stopping:
                 raise UnsuitableHostError(f"this host is not an agent{kind} ({fleet.summary()})")
 
+        self._caller.renew_patience()
         links = await self._caller.wait(DeviceQuery(find, require_hope, lambda: kind))
         return sorted(links, key=fleet.load_of)
 
@@ -164,6 +165,5 @@ class AdviceJob(Runner):
         answer = await self._on(link, call())
         self._job.usage.add(cost := parse(answer.cost, Cost))
         self._loading_s = max(0.0, cost.wall_s - load.seconds)
-        self._caller.answered()
         require_figures(self._job)
         return parse(answer.loaded, Loaded)

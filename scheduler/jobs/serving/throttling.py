@@ -221,7 +221,7 @@ class Throttling(AdviceJob):
             raise BadInputError("the budget does not cover one sample. Give more.")
 
     async def _advise(self) -> str:
-        await self._caller.call(self._best_link, self._try)
+        await self._caller.call(self._best_link, self._try, progress=lambda: len(self._points))
         found = self._job.throttled
         assert found is not None and found.best is not None
         words = setting_in_words(found.best.setting, found.controls)

@@ -235,7 +235,9 @@ class JobDevices:
                 where = "" if self._fleet.closed else f"on {link.agent.name}: "
                 raise type(error)(f"{where}{error}") from None
 
-        return await self._caller.call(self._choose, watched, faults=faults, transient=transient)
+        result = await self._caller.call(self._choose, watched, faults=faults, transient=transient)
+        self._caller.renew_patience()
+        return result
 
     async def measure(self, attempts: Sequence[Attempt]) -> AsyncGenerator[list[tuple[str, Trial]]]:
         """Yields trials by attempt id as they come. Closing it withdraws the rest."""
@@ -253,5 +255,5 @@ class JobDevices:
                     continue
                 trials += [arrivals.get_nowait() for _ in range(arrivals.qsize())]
                 left -= len(trials)
-                self._caller.answered()
+                self._caller.renew_patience()
                 yield trials

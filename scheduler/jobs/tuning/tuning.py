@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from trimfleet.core.job import JobState, Result, StopReason
-from trimfleet.scheduler.data.timeline import Delivered
+from trimfleet.scheduler.data.timeline import ModelDelivered
 from trimfleet.scheduler.data.timing import DELIVERING
 from trimfleet.scheduler.jobs.journal import Journal
 from trimfleet.scheduler.jobs.runner import PausedError, Runner
@@ -64,7 +64,7 @@ class Tuning(Runner):
             except UpgradedError:
                 await self._journal.note("upgraded", "its agents were upgraded; importing again")
                 continue
-            await self._journal.reach(Delivered(stop.reason))
+            await self._journal.reach(ModelDelivered(stop.reason))
             found = self._job.result.evaluation
             how = "unchecked" if found.unchecked else f"at {found.latency_ms:.3g} ms"
             return state_after(stop.reason), f"delivered {how} ({stop.reason})"
