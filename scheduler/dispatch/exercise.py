@@ -65,8 +65,7 @@ async def ready_links(fleet: Fleet, call: MeasureCall) -> list[Link]:
     """Waits only for agents that are still connecting, since a user is waiting too."""
 
     def require_hope(waited_s: float) -> None:
-        connecting = not fleet.agents or any(agent.connecting for agent in fleet.agents.values())
-        if not connecting or waited_s > _PATIENCE_S:
+        if (fleet.agents and not fleet.connecting) or waited_s > _PATIENCE_S:
             kind = f"{call.threads or 'any number of'} threads" if call.target == "cpu" else "a GPU"
             wanted = " and ".join(filter(None, (kind, str(call.selector))))
             raise UnsuitableHostError(

@@ -177,6 +177,10 @@ class Fleet:
             agent.connecting and not agent.connected_at for agent in self.agents.values()
         )
 
+    @property
+    def connecting(self) -> bool:
+        return any(agent.connecting for agent in self.agents.values())
+
     async def change(self, within_s: float) -> None:
         """Returns when a device comes, goes or changes its state, or after `within_s`."""
         await self._changes.wait(within_s)

@@ -54,7 +54,10 @@ class Agent:
 
     @property
     def connecting(self) -> bool:
-        return not self.links and self.state is DeviceState.UNREACHABLE
+        """Whether a device of it may yet come up. An agent's devices connect one by one."""
+        if self.links and self.description:
+            return len(self.links) < len(self.description.devices)
+        return self.state is DeviceState.UNREACHABLE
 
     @property
     def name(self) -> str:

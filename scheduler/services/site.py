@@ -71,10 +71,12 @@ class SiteService(site_pb2_grpc.SiteServiceServicer):
         fleet, for_cpu = self._fleet, Options(space=options.space)
 
         def able(target: str) -> list[Link]:
+            if fleet.closed and fleet.connecting:  # Its GPU may come up after its CPU.
+                return []
             return [link for link in fleet.usable() if target in link.device.targets]
 
         def require_hope(_: float) -> None:
-            if not (fleet.closed and any(agent.connecting for agent in fleet.agents.values())):
+            if not (fleet.closed and fleet.connecting):
                 raise UnsuitableHostError(
                     f"no agent is ready to import the model ({fleet.summary()})"
                 )

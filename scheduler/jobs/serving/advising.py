@@ -116,13 +116,7 @@ class AdviceJob(Runner):
             ]
 
         def require_hope(_: float) -> None:
-            settled = all(
-                len(a.links) == len(a.description.devices)
-                if a.links and a.description
-                else not a.connecting
-                for a in fleet.agents.values()
-            )
-            if fleet.closed and settled and not fleet.stopping:
+            if fleet.closed and not fleet.connecting and not fleet.stopping:
                 raise UnsuitableHostError(f"this host is not an agent{kind} ({fleet.summary()})")
 
         self._caller.renew_patience()
