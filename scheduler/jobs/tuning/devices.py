@@ -53,6 +53,7 @@ class JobDevices:
         self._tags, self._class = self._asked(self._job.tuning.options.target), ""
         self._gpu_absent, self._threads = False, 0
         self._home: Link | None = None
+        self._needs: frozenset[str] = frozenset()
         self._device: Device
 
     @property
@@ -62,19 +63,23 @@ class JobDevices:
     @property
     def count(self) -> int:
         """How many can work for the job now."""
-        if self._job.id not in self._fleet.needs:
-            return 0
-        return len(self._usable(self._fits))
+        return len(self._fleet.usable(self._needs)) if self._may_work else 0
+
+    @property
+    def any_ready(self) -> bool:
+        """Quicker than `count` in a large fleet, where every waiting job asks each second."""
+        links = self._fleet.links.values()
+        return self._may_work and any(link.usable and self._fits(link) for link in links)
+
+    @property
+    def _may_work(self) -> bool:
+        return self._job.id in self._fleet.needs and not self._fleet.stopping
 
     def subject_of(self, task: Task) -> Subject:
         return subject_of(task, self._device, self._threads)
 
     def leave(self) -> None:
         self._fleet.release(self._job.id)
-
-    @property
-    def _needs(self) -> frozenset[str]:
-        return self._fleet.needs[self._job.id]
 
     def _fits(self, link: Link) -> bool:
         return self._needs <= link.tags
@@ -181,7 +186,8 @@ class JobDevices:
         link = max(links, key=lambda x: (chosen[x], counts[kinds[x]]))
         self._threads, self._device, self._home = chosen[link], link.device, None
         job.device_class = self._class = link.device.device_class(self.threads)
-        fleet.assign(job.id, self._tags | {class_tag(self._class), link.sketches_tag})
+        self._needs = self._tags | {class_tag(self._class), link.sketches_tag}
+        fleet.assign(job.id, self._needs)
         if self._gpu_absent:
             job.device_class = gpu_class(absent_gpu(job.tuning.options.arch), link.device.compiler)
             self._threads = 1
@@ -250,7 +256,7 @@ class JobDevices:
                         trials = [await arrivals.get()]
                 except TimeoutError:
                     # A draining device may still bring results, which must not wait for the next.
-                    if not self.count:
+                    if not self.any_ready:
                         await self._links(enough=lambda: not arrivals.empty())
                     continue
                 trials += [arrivals.get_nowait() for _ in range(arrivals.qsize())]

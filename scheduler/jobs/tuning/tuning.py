@@ -40,11 +40,11 @@ class Tuning(Runner):
     @property
     def delivers_soon(self) -> bool:
         """Whether it is building its final model, and has a device for that."""
-        return self._delivering and self._devices.count > 0
+        return self._delivering and self._devices.any_ready
 
     async def snapshot(self) -> None:
         """Makes the best model so far the job's result, if the job is tuning and has a device."""
-        if self._snapshots and self._devices.count:
+        if self._snapshots and self._devices.any_ready:
             await self._snapshots.take()
 
     def _release(self) -> None:
