@@ -10,7 +10,8 @@ import msgspec
 
 from trimfleet.agent.executors.host import Executors
 from trimfleet.agent.workers.client import Workers
-from trimfleet.agent.workers.steps import Ending, Probe, Probed
+from trimfleet.agent.workers.protocol import Ending
+from trimfleet.agent.workers.steps import Probe, Probed
 from trimfleet.core.cost import EnergySource
 from trimfleet.core.errors import TrimfleetError
 from trimfleet.core.fleet import PROTOCOL, Description, Versions

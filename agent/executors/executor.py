@@ -15,7 +15,8 @@ from trimfleet.agent.devices import gpu_compiler
 from trimfleet.agent.meters.accountant import BaseAccountant
 from trimfleet.agent.workers import steps
 from trimfleet.agent.workers.client import Workers
-from trimfleet.agent.workers.steps import Ending, Reply, RunWindow, Timings
+from trimfleet.agent.workers.protocol import Ending, Reply
+from trimfleet.agent.workers.steps import RunWindow, Timings
 from trimfleet.core.cost import Cost, EnergySource, Objective, Phase
 from trimfleet.core.device import Device, Gpu
 from trimfleet.core.errors import BadInputError, TrimfleetError, UnsuitableHostError, error_for

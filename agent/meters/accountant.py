@@ -11,7 +11,8 @@ import psutil
 from trimfleet.agent.config import AgentConfig
 from trimfleet.agent.meters.ledger import Ledger
 from trimfleet.agent.meters.rapl import find_rapl
-from trimfleet.agent.workers.steps import Reply, RunWindow
+from trimfleet.agent.workers.protocol import Reply
+from trimfleet.agent.workers.steps import RunWindow
 from trimfleet.core.cost import Component, Cost, Energy, EnergySource, Phase
 
 SAMPLE_EVERY_S = 0.1

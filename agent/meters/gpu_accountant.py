@@ -9,7 +9,8 @@ from trimfleet.agent.gpus import Card
 from trimfleet.agent.meters.accountant import SAMPLE_EVERY_S, Accountant, BaseAccountant
 from trimfleet.agent.meters.ledger import Ledger
 from trimfleet.agent.meters.nvml import meter_of
-from trimfleet.agent.workers.steps import Reply, RunWindow
+from trimfleet.agent.workers.protocol import Reply
+from trimfleet.agent.workers.steps import RunWindow
 from trimfleet.core.cost import Component, Cost, Energy, EnergySource, Phase
 
 

@@ -19,7 +19,8 @@ import psutil
 
 from trimfleet.agent.workers import sandbox
 from trimfleet.agent.workers.environment import process_name
-from trimfleet.agent.workers.steps import RESULT, Ending, Reply, Start
+from trimfleet.agent.workers.protocol import Ending, Reply, Start
+from trimfleet.agent.workers.steps import RESULT
 from trimfleet.core.text.units import format_bytes
 
 ANSWER_FD = 3

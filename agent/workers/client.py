@@ -12,7 +12,8 @@ from typing import Self
 import msgspec
 
 from trimfleet.agent.workers.environment import PASSED_VARIABLES, SET_VARIABLES
-from trimfleet.agent.workers.steps import SIGN_OF_LIFE_S, AnyStep, Cancel, Ending, Reply, Start
+from trimfleet.agent.workers.protocol import SIGN_OF_LIFE_S, Cancel, Ending, Reply, Start
+from trimfleet.agent.workers.steps import AnyStep
 from trimfleet.core.errors import DiskFullError, UnsuitableHostError
 from trimfleet.core.system.cpu_time import UnchargedCpuTime
 from trimfleet.core.trial import Limits

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import msgspec
 
-from trimfleet.agent.workers.steps import RESULT, AnyStep, Ending, Reply, Start
+from trimfleet.agent.workers.protocol import Ending, Reply, Start
+from trimfleet.agent.workers.steps import RESULT, AnyStep
 from trimfleet.compiler.check.reference import MismatchError
 from trimfleet.compiler.kernel.base import InvalidCandidateError
 from trimfleet.core.errors import as_expected, brief

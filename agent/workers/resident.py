@@ -13,7 +13,8 @@ from pathlib import Path
 import msgspec
 
 from trimfleet.agent.workers.child import ANSWER_FD, Child
-from trimfleet.agent.workers.steps import RESULT, Ending, Reply, Start
+from trimfleet.agent.workers.protocol import Ending, Reply, Start
+from trimfleet.agent.workers.steps import RESULT
 
 _REQUESTS_FD, _DONE_FD = ANSWER_FD + 1, ANSWER_FD + 2
 # A library that it has loaded stays loaded.

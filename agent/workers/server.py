@@ -23,8 +23,8 @@ import psutil
 
 from trimfleet.agent.workers.child import Child
 from trimfleet.agent.workers.environment import PLUGINS_VARIABLE
+from trimfleet.agent.workers.protocol import SIGN_OF_LIFE_S, Cancel, Ending, Reply, Start
 from trimfleet.agent.workers.resident import ResidentChild
-from trimfleet.agent.workers.steps import SIGN_OF_LIFE_S, Cancel, Ending, Reply, Start
 from trimfleet.core.system.cpu_time import UnchargedCpuTime
 from trimfleet.core.system.host import ensure_home
 from trimfleet.core.system.locks import CoreLock, GpuLock

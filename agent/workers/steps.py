@@ -1,9 +1,8 @@
-"""What an agent asks of its fork server, and what it hears back: one JSON line each."""
+"""The steps that an agent's children perform, and the answer to each."""
 
-from enum import StrEnum, auto
 from typing import ClassVar
 
-from msgspec import Raw, Struct
+from msgspec import Struct
 from msgspec.structs import replace
 
 from trimfleet.core.device import Cpu, Gpu
@@ -12,12 +11,10 @@ from trimfleet.core.model import Evaluation, InputShape, KernelTime, LeftOut, Op
 from trimfleet.core.precision import Narrowing
 from trimfleet.core.ranges import Range, Usual
 from trimfleet.core.space import Candidate
-from trimfleet.core.trial import Limits, Measurement
+from trimfleet.core.trial import Measurement
 
 RESULT = "result"
 """The one entry of its scratch folder that a child can hand over; see `_BaseStep.result`."""
-SIGN_OF_LIFE_S = 1.0
-"""A fork server that has work says something this often."""
 
 
 class Built(Struct, frozen=True):
@@ -369,67 +366,3 @@ AnyStep = (
     | MeasureRoofline
     | Serve
 )
-
-
-class Start(Struct, frozen=True, tag=True):
-    """A request to perform a step. `uuid` names the GPU that the step runs on, if any."""
-
-    id: int
-    step: AnyStep
-    cores: tuple[int, ...]
-    limits: Limits
-    uuid: str = ""
-
-    @property
-    def owns_cores(self) -> bool:
-        return self.step.timed and not self.uuid
-
-    @property
-    def held(self) -> bool:
-        return isinstance(self.step, Serve) and self.step.held
-
-
-class Cancel(Struct, frozen=True, tag=True):
-    """A request to drop the step whose `Start` had this id."""
-
-    id: int
-
-
-class Ending(StrEnum):
-    """How a step ended."""
-
-    DONE = auto()
-    REFUSED = auto()
-    """A `TrimfleetError`, whose reason is in the reply."""
-    INVALID = auto()
-    WRONG = auto()
-    FAILED = auto()
-    """Any other exception, or a crash."""
-    TIMEOUT = auto()
-    OUT_OF_MEMORY = auto()
-    KILLED = auto()
-    """Within its limits, it was killed or refused memory by the system."""
-    LOST_FOLDER = auto()
-    """It failed, and its scratch folder had been deleted under it."""
-
-
-class Reply(Struct):
-    """The fork server's answer to a `Start`.
-
-    `cpu_s` includes the fork server's time since its last reply.
-
-    `rested_s` is how long its child had held a GPU, idle, since the step before. Id 0 ends the
-    server's start-up, and -1 is a mere sign of life. `made` is the digest of the step's `RESULT`,
-    as the child wrote it.
-    """
-
-    id: int
-    ending: Ending
-    value: Raw = Raw(b"null")
-    reason: str = ""
-    message: str = ""
-    cpu_s: float = 0.0
-    wall_s: float = 0.0
-    ended_at: float = 0.0
-    rested_s: float = 0.0
-    made: str = ""

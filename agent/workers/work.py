@@ -18,10 +18,11 @@ from trimfleet.agent.workers import (
     steps,
 )
 from trimfleet.agent.workers.exercise import exercise
+from trimfleet.agent.workers.protocol import Reply, Start
 from trimfleet.agent.workers.replies import reply_to
 from trimfleet.agent.workers.roofline import measure_roofline
 from trimfleet.agent.workers.serving import serve_load
-from trimfleet.agent.workers.steps import RESULT, Reply, Start
+from trimfleet.agent.workers.steps import RESULT
 from trimfleet.compiler.build import build_kernel, code_of
 from trimfleet.compiler.target import Target
 from trimfleet.compiler.toolchain import runtime_files

@@ -17,7 +17,7 @@ from trimfleet.agent.gpus import Card, configured_cards
 from trimfleet.agent.meters import Meter
 from trimfleet.agent.meters.nvml import meter_of
 from trimfleet.agent.meters.rapl import find_rapl
-from trimfleet.agent.workers import steps
+from trimfleet.agent.workers import protocol, steps
 from trimfleet.agent.workers.client import Workers
 from trimfleet.compiler.check.samples import Sample
 from trimfleet.core.manifest import RUNNABLE
@@ -36,7 +36,7 @@ class Check:
         self._root, self._plan, self._card = root, plan, card
         self._workers, self._scratch = workers, scratch
 
-    async def _perform(self, step: steps.AnyStep) -> steps.Reply:
+    async def _perform(self, step: steps.AnyStep) -> protocol.Reply:
         cores, uuid = tuple(os.sched_getaffinity(0)), self._card.uuid if self._card else ""
         return await self._workers.perform(step, cores, _LIMITS, uuid)
 
@@ -49,7 +49,7 @@ class Check:
         reply = await self._perform(run)
         row: Row = {"case": case.name, "candidate": kernel.candidate.key, "error": reply.message}
         row["ending"] = reply.ending
-        if reply.ending is steps.Ending.DONE:
+        if reply.ending is protocol.Ending.DONE:
             timings = msgspec.json.decode(reply.value, type=steps.Timings)
             row.update(us=timings.measurements[-1].latency_us, **timings.resources)
         return row
@@ -64,7 +64,7 @@ class Check:
             readings.append((time.monotonic(), [meter.read() for meter in meters]))
         reply = running.result()
         row: Row = {"case": MODEL, "candidate": "first starts", "error": reply.message}
-        if reply.ending is steps.Ending.DONE:
+        if reply.ending is protocol.Ending.DONE:
             done = msgspec.json.decode(reply.value, type=steps.Exercised)
             window, row["us"] = done.window, 1e3 * done.latency_ms
             inside = [(at, read) for at, read in readings if window.began <= at <= window.ended]
@@ -128,7 +128,7 @@ async def _measure(root: Path, plan: Plan) -> Row:
         row["torch_us"] = 1e6 * theirs[row["case"]] if row["case"] in theirs else None
     return {
         "device": f"{card.gpu.model}, {card.gpu.arch}" if card else f"CPU, threads: {plan.threads}",
-        "ok": fault["ending"] is steps.Ending.FAILED and not any(row["error"] for row in rows),
+        "ok": fault["ending"] is protocol.Ending.FAILED and not any(row["error"] for row in rows),
         "fault": fault["error"],
         "no_meter": no_meter,
         "no_torch": no_torch,

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from trimfleet.agent.workers import kernel_run, steps
+from trimfleet.agent.workers import kernel_run, protocol, steps
 from trimfleet.agent.workers.exercise import exercise
 from trimfleet.agent.workers.replies import reply_to
 from trimfleet.compiler.target import Target
@@ -19,5 +19,5 @@ def _dispatch(step: steps.AnyStep) -> object:
     return kernel_run.run(step, Target.of(step.cpu, step.threads, step.gpu))
 
 
-def perform(start: steps.Start) -> steps.Reply:
+def perform(start: protocol.Start) -> protocol.Reply:
     return reply_to(start, _dispatch)

@@ -28,7 +28,7 @@ class DeviceQuery:
 
     find: Callable[[float], list[Link]]
     require_hope: Callable[[float], None]
-    in_words: Callable[[], str] = str
+    in_words: Callable[[], str] = lambda: ""
 
 
 class Caller:
@@ -40,7 +40,9 @@ class Caller:
     async def _pause(self, query: DeviceQuery) -> None:
         await self._fleet.change(LOOK_EVERY_S)
 
-    async def wait(self, query: DeviceQuery, enough: Callable[[], bool] = bool) -> list[Link]:
+    async def wait(
+        self, query: DeviceQuery, enough: Callable[[], bool] = lambda: False
+    ) -> list[Link]:
         """Returns once there are devices, or once `enough` says that none is needed."""
         began = time.monotonic()
         while not (links := query.find(time.monotonic() - began)) and not enough():
@@ -48,14 +50,15 @@ class Caller:
             await self._pause(query)
         return links
 
+    def _at_work(self, link: Link) -> bool:
+        return self._fleet.links.get(link.name) is link and not link.backed_off
+
     async def unless_lost(self, link: Link, work: Awaitable[T], watch: Callable[[], None]) -> T:
         """Gives the work up if the device is lost or backs off, or if `watch` raises."""
         with link.calling():
             task = asyncio.ensure_future(work)
             try:
-                while not task.done() and self._fleet.links.get(link.name) is link:
-                    if link.backed_off:
-                        break
+                while not task.done() and self._at_work(link):
                     watch()
                     await asyncio.wait([task], timeout=LOOK_EVERY_S)
                 if not task.done() or task.cancelled():
@@ -72,7 +75,7 @@ class Caller:
         faults: Errors = (),
         max_faults: int = MAX_FAULTS,
         transient: Errors = (),
-        progress: Callable[[], int] = int,
+        progress: Callable[[], int] = lambda: 0,
     ) -> T:
         """Does `work` on the device that `choose` gives, and begins again if that is lost.
 

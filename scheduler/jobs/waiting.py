@@ -42,7 +42,9 @@ class JobCaller(Caller):
             await super()._pause(query)
         self._waited_s += time.monotonic() - before
 
-    async def wait(self, query: DeviceQuery, enough: Callable[[], bool] = bool) -> list[Link]:
+    async def wait(
+        self, query: DeviceQuery, enough: Callable[[], bool] = lambda: False
+    ) -> list[Link]:
         activity = self._journal.job.activity
         links = await super().wait(query, enough)
         await self._journal.doing(activity)

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from trimfleet.agent.devices import discover_cpu
-from trimfleet.agent.workers import steps
+from trimfleet.agent.workers import protocol, steps
 from trimfleet.agent.workers.child import Child
 from trimfleet.agent.workers.client import Workers
 from trimfleet.agent.workers.resident import ResidentChild
@@ -21,7 +21,7 @@ from trimfleet.core.trial import Limits
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
 DEVICE = discover_cpu()
-START = steps.Start(1, steps.Calibrate(DEVICE.cpu, 1), DEVICE.cores, Limits())
+START = protocol.Start(1, steps.Calibrate(DEVICE.cpu, 1), DEVICE.cores, Limits())
 
 # conda-forge's Python, run by a user id that has no passwd entry.
 BARE_HOST = """\
@@ -73,7 +73,7 @@ def test_a_child_closes_its_parent_s_descriptors_without_trying_every_number(tmp
 
     def report(start):
         held = [os.path.realpath(entry.path) for entry in os.scandir("/proc/self/fd")]
-        return steps.Reply(start.id, steps.Ending.DONE, message=" ".join(held))
+        return protocol.Reply(start.id, protocol.Ending.DONE, message=" ".join(held))
 
     closerange = os.closerange
     monkeypatch.setattr(os, "closerange", close_one_by_one)
@@ -92,4 +92,4 @@ def test_a_kernel_is_built_and_run_without_linux_s_newer_calls_or_a_home(tmp_pat
             return await workers.perform(START.step, START.cores, Limits())
 
     reply = asyncio.run(calibrate())
-    assert reply.ending is steps.Ending.DONE, reply.message
+    assert reply.ending is protocol.Ending.DONE, reply.message

@@ -6,7 +6,7 @@ import pytest
 
 from trimfleet.agent.devices import discover_cpu
 from trimfleet.agent.neighbours import BackOff
-from trimfleet.agent.workers import steps, timing
+from trimfleet.agent.workers import protocol, steps, timing
 from trimfleet.agent.workers.child import Child
 from trimfleet.agent.workers.resident import ResidentChild
 from trimfleet.core.system import locks
@@ -58,7 +58,7 @@ def test_a_child_that_cannot_start_leaves_nothing_behind(tmp_path, monkeypatch, 
         raise OSError("the host has run out")
 
     device, process = discover_cpu(), psutil.Process()
-    start = steps.Start(1, steps.Calibrate(device.cpu, 1), device.cores, Limits())
+    start = protocol.Start(1, steps.Calibrate(device.cpu, 1), device.cores, Limits())
     gc.collect()  # Or other tests' files might close meanwhile.
     before = process.num_fds(), process.children()
     with monkeypatch.context() as patched, pytest.raises(OSError, match="run out"):

@@ -101,9 +101,6 @@ class Forecaster:
     def _on_class(self, device_class: str) -> list[JobForecast]:
         return [each for each in self._running.values() if each.job.device_class == device_class]
 
-    def _devices(self, needs: frozenset[str]) -> int:
-        return sum(link.usable and needs <= link.tags for link in self._fleet.links.values())
-
     def _refresh(self) -> None:
         """Jobs on the same devices share them evenly, until the shorter ones have ended."""
         sharing = defaultdict(list)
@@ -114,7 +111,7 @@ class Forecaster:
         self._forecasts, self._made_at = {}, time.monotonic()
         for needs, jobs in sharing.items():
             jobs.sort(key=lambda each: each[0].device_s)
-            devices = self._devices(needs)
+            devices = len(self._fleet.usable(needs))
             if not devices:
                 continue
             before = itertools.accumulate((w.device_s for w, _ in jobs), initial=0.0)

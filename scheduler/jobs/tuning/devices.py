@@ -138,11 +138,13 @@ class JobDevices:
         return None
 
     def _give_up_if_closed(self, waited_s: float) -> None:
+        if not self._fleet.closed:
+            return
         target = "cpu" if self._gpu_absent else self._job.tuning.options.target
-        for agent in self._fleet.agents.values() if self._fleet.closed else ():
+        for agent in self._fleet.agents.values():
             if not agent.links and agent.state is DeviceState.UNFIT:
                 raise UnsuitableHostError(agent.reason)
-            if not agent.description or len(agent.links) < len(agent.description.devices):
+            if agent.connecting:
                 continue
             misfits = [self._misfit(x, waited_s) for x in agent.links if target in x.device.targets]
             if not misfits:
@@ -193,7 +195,7 @@ class JobDevices:
             self._threads = 1
         self._journal.emit(ClassChosen())
 
-    async def _links(self, enough: Callable[[], bool] = bool) -> list[Link]:
+    async def _links(self, enough: Callable[[], bool] = lambda: False) -> list[Link]:
         """Waits until there are some, or until `enough` says that none is needed."""
 
         def upgraded(link: Link) -> int:
