@@ -33,6 +33,16 @@ pwd.getpwuid = {}.__getitem__
 """
 
 
+def held_once_steady(process):
+    """Earlier tests' files and children may still be closing."""
+    gc.collect()
+    last = None
+    while (held := (process.num_fds(), process.children())) != last:
+        last = held
+        time.sleep(0.25)
+    return held
+
+
 @pytest.mark.parametrize("kind", [Child, ResidentChild])
 @pytest.mark.parametrize("refused", [(os, "pipe"), (os, "fork"), (psutil, "Process")])
 def test_a_child_that_cannot_start_leaves_nothing_behind(tmp_path, monkeypatch, kind, refused):
@@ -40,8 +50,7 @@ def test_a_child_that_cannot_start_leaves_nothing_behind(tmp_path, monkeypatch, 
         raise OSError("the host has run out")
 
     process = psutil.Process()
-    gc.collect()  # Or other tests' files might close meanwhile.
-    before = process.num_fds(), process.children()
+    before = held_once_steady(process)
     with monkeypatch.context() as patch, pytest.raises(OSError, match="run out"):
         patch.setattr(*refused, refuse)
         kind(START, lambda _: time.sleep(600), tmp_path)
