@@ -6,7 +6,7 @@ from typing import Any
 
 from trimfleet.agent.clocks.clocks import Clocks
 from trimfleet.agent.description import Describer
-from trimfleet.agent.executors import analysis, candidates, evaluation, serving
+from trimfleet.agent.executors import analysis, builds, evaluation, serving
 from trimfleet.agent.executors.executor import Bill, Executor, StepFailedError
 from trimfleet.agent.executors.exercise import exercise
 from trimfleet.agent.streams import Streams
@@ -61,7 +61,7 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
         gpu = parse(request.gpu, Gpu) if request.HasField("gpu") else None
         try:
             with self._streams.other_call():
-                kernel = await candidates.build_blob(executor, attempt, cpu, gpu)
+                kernel = await builds.build_blob(executor, attempt, cpu, gpu)
         except StepFailedError as failure:
             return message(pb.BuildResponse, outcome=failure.outcome, error=str(failure))
         return message(pb.BuildResponse, outcome=Outcome.OK, kernel=kernel)
@@ -70,7 +70,7 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
         executor, attempt = self._executor(request.device), parse(request.attempt, Attempt)
         gpu = parse(request.gpu, Gpu) if request.HasField("gpu") else None
         with self._streams.other_call():
-            code = await candidates.code(executor, attempt, gpu)
+            code = await builds.code(executor, attempt, gpu)
         return message(pb.ShowCodeResponse, code=code)
 
     async def Run(self, request: pb.RunRequest, context: Any) -> pb.RunResponse:

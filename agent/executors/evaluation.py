@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from trimfleet.agent.cache import DamageError, Hold
 from trimfleet.agent.executors.analysis import ModelCall, gpu_of, imported
-from trimfleet.agent.executors.candidates import build
+from trimfleet.agent.executors.builds import build
 from trimfleet.agent.executors.executor import Answer, Bill, Executor, StepFailedError, lenient
 from trimfleet.agent.executors.model_files import limits_for, weights_of
 from trimfleet.agent.workers import steps

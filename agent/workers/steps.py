@@ -143,11 +143,18 @@ class Narrow(_Import, frozen=True):
 
 
 class Build(_BaseStep, frozen=True):
-    """Compiles one candidate of the workload `definition`."""
+    """Compiles one candidate of the workload `definition`.
+
+    The folder `templates` keeps machine code that several of the workload's candidates share.
+    """
 
     takes_trial_limits: ClassVar[bool] = True
     definition: bytes
     kernel: Built
+    templates: str = ""
+
+    def writes(self) -> list[str]:
+        return [self.templates] if self.templates else []
 
     def result(self) -> str:
         return self.kernel.path

@@ -7,6 +7,7 @@ from pathlib import Path
 from trimfleet.agent.devices import discover_cpu
 from trimfleet.agent.workers import (
     assessing,
+    building,
     delivering,
     importing,
     kernel_run,
@@ -23,7 +24,7 @@ from trimfleet.agent.workers.replies import reply_to
 from trimfleet.agent.workers.roofline import measure_roofline
 from trimfleet.agent.workers.serving import serve_load
 from trimfleet.agent.workers.steps import RESULT
-from trimfleet.compiler.build import build_kernel, code_of
+from trimfleet.compiler.build import code_of
 from trimfleet.compiler.target import Target
 from trimfleet.compiler.toolchain import runtime_files
 from trimfleet.compiler.workload import Workload
@@ -55,12 +56,7 @@ def _dispatch(step: steps.AnyStep) -> object:
             sandbox.forbid_processes()
             return importing.lower_model(step, target)
         case steps.Build():
-            if step.gpu is None:
-                sandbox.forbid_processes()
-            build_kernel(
-                Workload.decode(step.definition), step.kernel.candidate, target, Path(RESULT)
-            )
-            return None
+            return building.build(step, target)
         case steps.ShowCode():
             return code_of(Workload.decode(step.definition), step.candidate, target)
         case steps.Run():
