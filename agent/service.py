@@ -6,7 +6,7 @@ from typing import Any
 
 from trimfleet.agent.clocks.clocks import Clocks
 from trimfleet.agent.description import Describer
-from trimfleet.agent.executors import analysis, builds, evaluation, serving
+from trimfleet.agent.executors import analysis, builds, candidates, evaluation, serving
 from trimfleet.agent.executors.executor import Bill, Executor, StepFailedError
 from trimfleet.agent.executors.exercise import exercise
 from trimfleet.agent.streams import Streams
