@@ -12,6 +12,7 @@ from trimfleet.compiler.loop_nests.default_schedule import Parallel
 from trimfleet.compiler.metaschedule.sketch import META_SKETCHES
 from trimfleet.compiler.sketches import BUILT_IN, SKETCHES
 from trimfleet.compiler.target import Target
+from trimfleet.compiler.traits import traits_of
 from trimfleet.compiler.workload import Conv, Generic, Matmul, Pool, Workload
 from trimfleet.core.errors import brief
 from trimfleet.core.model import SpaceKind
@@ -44,7 +45,7 @@ def _offer(
         Candidate(workload.digest, sketch.name, sketch.version, dict(start))
         for start in sketch.starts(workload, target)
     ]
-    return Sketch(sketch.name, sketch.version, knobs), starts
+    return Sketch(sketch.name, sketch.version, knobs, traits_of(sketch, workload, target)), starts
 
 
 def space_of(workload: Workload, target: Target, kind: SpaceKind = SpaceKind.OWN) -> Space:

@@ -81,9 +81,11 @@ class Filtering(Struct, frozen=True):
 class Progress(Struct):
     """How far a tuning job has come.
 
-    `first_ms` is the model before tuning and `latency_ms` after the last epoch, as measured.
-    `measuring_s` is the CPU time of the epochs' measurements of the whole model. `dropped` has the
-    filter's count by workload.
+    `first_ms` is the model before tuning, and `latency_ms` that times the gains which were measured
+    in turns since. `measuring_s` is the CPU time of the epochs' measurements of the whole model.
+
+    The others are by workload. `dropped` has the filter's count. `overruled` has the key of a
+    candidate that won its trial but lost inside the model, and `upheld` that of the one that stayed.
     """
 
     tasks: int = 0
@@ -96,6 +98,8 @@ class Progress(Struct):
     measuring_s: float = 0.0
     form: Form = Form()
     dropped: dict[str, int] = {}
+    overruled: dict[str, str] = {}
+    upheld: dict[str, str] = {}
 
     @property
     def trials(self) -> int:

@@ -153,6 +153,9 @@ class Evaluation(Struct, frozen=True):
 
     With ranges, each time is the weighted mean over the usual sizes. On delivery, `by_size` has
     those and some others, and `checked_sizes` all at which the model was checked.
+
+    When two selections are timed, `ratio` is the first's time over the second's. For each workload
+    in which they differ, `changes` has the share of the second's time that the first's kernel adds.
     """
 
     problem: str = ""
@@ -176,6 +179,8 @@ class Evaluation(Struct, frozen=True):
     accuracy: Accuracy | None = None
     by_size: tuple[SizeTiming, ...] = ()
     checked_sizes: tuple[str, ...] = ()
+    ratio: float | None = None
+    changes: dict[str, float] = {}
 
     @property
     def verdict(self) -> str:

@@ -47,11 +47,16 @@ class Knob(Struct, frozen=True):
 
 
 class Sketch(Struct, frozen=True):
-    """A schedule template as the search sees it: a name, a version and the knobs."""
+    """A schedule template as the search sees it: a name, a version and the knobs.
+
+    `traits` are the workload's sizes and types as this sketch sees them. Only the built-in sketches
+    for a CPU have any.
+    """
 
     name: str
     version: int
     knobs: tuple[Knob, ...] = ()
+    traits: dict[str, int] = {}
 
 
 class Space(Struct, frozen=True):

@@ -15,7 +15,8 @@ History = Sequence[tuple[Candidate, float | None]]
 class Subject(Struct, frozen=True):
     """A workload on a device class, as features that compare across both.
 
-    `isa` is an instruction set or a GPU's architecture. `starts` has each sketch's first.
+    `isa` is an instruction set or a GPU's architecture. `starts` has each sketch's first, and
+    `traits` each sketch's, by its name.
     """
 
     workload: str
@@ -25,6 +26,7 @@ class Subject(Struct, frozen=True):
     arguments: dict[str, int]
     device: dict[str, int]
     starts: tuple[Candidate, ...] = ()
+    traits: dict[str, dict[str, int]] = {}
 
     @property
     def numbers(self) -> dict[str, float]:
@@ -54,4 +56,5 @@ def subject_of(task: Task, device: Device, threads: int) -> Subject:
         arguments=task.arguments | {"flops": task.flops, "moved_bytes": task.moved_bytes},
         device=host,
         starts=tuple(first.values()),
+        traits={sketch.name: sketch.traits for sketch in task.space.sketches if sketch.traits},
     )

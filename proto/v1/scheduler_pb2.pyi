@@ -213,7 +213,7 @@ class Usage(_message.Message):
     def __init__(self, wall_s: _Optional[float] = ..., cpu_s: _Optional[float] = ..., energy_j: _Optional[float] = ..., energy_source: _Optional[_Union[_types_pb2.EnergySource, str]] = ..., energy: _Optional[_Iterable[_Union[_types_pb2.Energy, _Mapping]]] = ..., agents: _Optional[_Union[_types_pb2.Cost, _Mapping]] = ..., search_s: _Optional[float] = ...) -> None: ...
 
 class Progress(_message.Message):
-    __slots__ = ("tasks", "active_tasks", "epoch", "outcomes", "first_ms", "latency_ms", "filtering", "measuring_s", "form", "dropped")
+    __slots__ = ("tasks", "active_tasks", "epoch", "outcomes", "first_ms", "latency_ms", "filtering", "measuring_s", "form", "dropped", "overruled", "upheld")
     class OutcomesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -228,6 +228,20 @@ class Progress(_message.Message):
         key: str
         value: int
         def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    class OverruledEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class UpheldEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     TASKS_FIELD_NUMBER: _ClassVar[int]
     ACTIVE_TASKS_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
@@ -238,6 +252,8 @@ class Progress(_message.Message):
     MEASURING_S_FIELD_NUMBER: _ClassVar[int]
     FORM_FIELD_NUMBER: _ClassVar[int]
     DROPPED_FIELD_NUMBER: _ClassVar[int]
+    OVERRULED_FIELD_NUMBER: _ClassVar[int]
+    UPHELD_FIELD_NUMBER: _ClassVar[int]
     tasks: int
     active_tasks: int
     epoch: int
@@ -248,7 +264,9 @@ class Progress(_message.Message):
     measuring_s: float
     form: Form
     dropped: _containers.ScalarMap[str, int]
-    def __init__(self, tasks: _Optional[int] = ..., active_tasks: _Optional[int] = ..., epoch: _Optional[int] = ..., outcomes: _Optional[_Mapping[str, int]] = ..., first_ms: _Optional[float] = ..., latency_ms: _Optional[float] = ..., filtering: _Optional[_Union[Filtering, _Mapping]] = ..., measuring_s: _Optional[float] = ..., form: _Optional[_Union[Form, _Mapping]] = ..., dropped: _Optional[_Mapping[str, int]] = ...) -> None: ...
+    overruled: _containers.ScalarMap[str, str]
+    upheld: _containers.ScalarMap[str, str]
+    def __init__(self, tasks: _Optional[int] = ..., active_tasks: _Optional[int] = ..., epoch: _Optional[int] = ..., outcomes: _Optional[_Mapping[str, int]] = ..., first_ms: _Optional[float] = ..., latency_ms: _Optional[float] = ..., filtering: _Optional[_Union[Filtering, _Mapping]] = ..., measuring_s: _Optional[float] = ..., form: _Optional[_Union[Form, _Mapping]] = ..., dropped: _Optional[_Mapping[str, int]] = ..., overruled: _Optional[_Mapping[str, str]] = ..., upheld: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class Form(_message.Message):
     __slots__ = ("intervals", "gain", "cost_s", "plateaus", "competed", "suspended")

@@ -133,14 +133,23 @@ class Knob(_message.Message):
     def __init__(self, name: _Optional[str] = ..., values: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Sketch(_message.Message):
-    __slots__ = ("name", "version", "knobs")
+    __slots__ = ("name", "version", "knobs", "traits")
+    class TraitsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
     NAME_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     KNOBS_FIELD_NUMBER: _ClassVar[int]
+    TRAITS_FIELD_NUMBER: _ClassVar[int]
     name: str
     version: int
     knobs: _containers.RepeatedCompositeFieldContainer[Knob]
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., knobs: _Optional[_Iterable[_Union[Knob, _Mapping]]] = ...) -> None: ...
+    traits: _containers.ScalarMap[str, int]
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., knobs: _Optional[_Iterable[_Union[Knob, _Mapping]]] = ..., traits: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class Space(_message.Message):
     __slots__ = ("sketches", "starts", "fallback", "errors", "one_sketch")
@@ -637,7 +646,7 @@ class SizeTiming(_message.Message):
     def __init__(self, sizes: _Optional[_Mapping[str, int]] = ..., weight: _Optional[float] = ..., latency_ms: _Optional[float] = ..., reference_ms: _Optional[float] = ...) -> None: ...
 
 class Evaluation(_message.Message):
-    __slots__ = ("problem", "chosen", "latency_ms", "spread_ms", "max_error", "reference_ms", "files", "wrong", "energy_mj", "energy_source", "unchecked", "checked_against", "turn_speedups", "parts", "by_region", "left_out", "attainable", "layers", "accuracy", "by_size", "checked_sizes")
+    __slots__ = ("problem", "chosen", "latency_ms", "spread_ms", "max_error", "reference_ms", "files", "wrong", "energy_mj", "energy_source", "unchecked", "checked_against", "turn_speedups", "parts", "by_region", "left_out", "attainable", "layers", "accuracy", "by_size", "checked_sizes", "ratio", "changes")
     class FilesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -645,6 +654,13 @@ class Evaluation(_message.Message):
         key: str
         value: str
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class ChangesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
     PROBLEM_FIELD_NUMBER: _ClassVar[int]
     CHOSEN_FIELD_NUMBER: _ClassVar[int]
     LATENCY_MS_FIELD_NUMBER: _ClassVar[int]
@@ -666,6 +682,8 @@ class Evaluation(_message.Message):
     ACCURACY_FIELD_NUMBER: _ClassVar[int]
     BY_SIZE_FIELD_NUMBER: _ClassVar[int]
     CHECKED_SIZES_FIELD_NUMBER: _ClassVar[int]
+    RATIO_FIELD_NUMBER: _ClassVar[int]
+    CHANGES_FIELD_NUMBER: _ClassVar[int]
     problem: str
     chosen: int
     latency_ms: float
@@ -687,7 +705,9 @@ class Evaluation(_message.Message):
     accuracy: Accuracy
     by_size: _containers.RepeatedCompositeFieldContainer[SizeTiming]
     checked_sizes: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, problem: _Optional[str] = ..., chosen: _Optional[int] = ..., latency_ms: _Optional[float] = ..., spread_ms: _Optional[float] = ..., max_error: _Optional[float] = ..., reference_ms: _Optional[float] = ..., files: _Optional[_Mapping[str, str]] = ..., wrong: _Optional[bool] = ..., energy_mj: _Optional[float] = ..., energy_source: _Optional[_Union[EnergySource, str]] = ..., unchecked: _Optional[bool] = ..., checked_against: _Optional[str] = ..., turn_speedups: _Optional[_Iterable[float]] = ..., parts: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., by_region: _Optional[bool] = ..., left_out: _Optional[_Union[LeftOut, _Mapping]] = ..., attainable: _Optional[float] = ..., layers: _Optional[_Iterable[_Union[Layer, _Mapping]]] = ..., accuracy: _Optional[_Union[Accuracy, _Mapping]] = ..., by_size: _Optional[_Iterable[_Union[SizeTiming, _Mapping]]] = ..., checked_sizes: _Optional[_Iterable[str]] = ...) -> None: ...
+    ratio: float
+    changes: _containers.ScalarMap[str, float]
+    def __init__(self, problem: _Optional[str] = ..., chosen: _Optional[int] = ..., latency_ms: _Optional[float] = ..., spread_ms: _Optional[float] = ..., max_error: _Optional[float] = ..., reference_ms: _Optional[float] = ..., files: _Optional[_Mapping[str, str]] = ..., wrong: _Optional[bool] = ..., energy_mj: _Optional[float] = ..., energy_source: _Optional[_Union[EnergySource, str]] = ..., unchecked: _Optional[bool] = ..., checked_against: _Optional[str] = ..., turn_speedups: _Optional[_Iterable[float]] = ..., parts: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., by_region: _Optional[bool] = ..., left_out: _Optional[_Union[LeftOut, _Mapping]] = ..., attainable: _Optional[float] = ..., layers: _Optional[_Iterable[_Union[Layer, _Mapping]]] = ..., accuracy: _Optional[_Union[Accuracy, _Mapping]] = ..., by_size: _Optional[_Iterable[_Union[SizeTiming, _Mapping]]] = ..., checked_sizes: _Optional[_Iterable[str]] = ..., ratio: _Optional[float] = ..., changes: _Optional[_Mapping[str, float]] = ...) -> None: ...
 
 class Roofline(_message.Message):
     __slots__ = ("gflops", "weight_gb_per_s", "cache_gb_per_s", "narrow_gflops")
