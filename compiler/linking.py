@@ -1,13 +1,12 @@
 """Joins a lowered model and one candidate for each workload into a tuned model."""
 
 import functools
-import io
 import itertools
 import shutil
 import tempfile
 import zlib
 from collections import Counter
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -36,7 +35,7 @@ from trimfleet.core.ranges import Usual
 from trimfleet.core.space import Candidate
 from trimfleet.core.system.files import digest_of, key_of
 from trimfleet.core.system.host import INSTRUCTION_SETS
-from trimfleet.core.system.seals import read_sealed, write_sealed
+from trimfleet.core.system.seals import read_sealed_into, write_sealed
 from trimfleet.runtime import native
 from trimfleet.runtime.cuda import gpu_device
 from trimfleet.runtime.model import Model
@@ -62,12 +61,21 @@ class _Packed:
             return self.unpacked_bytes
         return self.packing.size * np.dtype(self.packing.dtype).itemsize
 
+    @property
+    def is_cached(self) -> bool:
+        """Plain `Packing` only moves values, which is faster than verifying a cached copy."""
+        return self.packing is not None and type(self.packing) is not Packing
 
-def _offsets(weights: Mapping[str, list[_Packed]]) -> tuple[dict[_Packed, int], int]:
+
+def _offsets(weights: Iterable[_Packed]) -> tuple[dict[_Packed, int], int]:
     """Where each distinct weight begins, in the order of first use, and the size of them all."""
-    distinct = list(dict.fromkeys(itertools.chain(*weights.values())))
+    distinct = list(dict.fromkeys(weights))
     *starts, end = itertools.accumulate((aligned_size(each.size) for each in distinct), initial=0)
     return dict(zip(distinct, starts, strict=True)), end
+
+
+def _bytes_of(array: Array) -> Array:
+    return array.reshape(-1).view(np.uint8)
 
 
 @dataclass(frozen=True)
@@ -75,10 +83,14 @@ class Linker:
     """Links a lowered model and a candidate for each workload into a tuned model.
 
     `folder` is the lowered model's, and `source` the user's file, whose name is its digest.
-    `prepared` caches packed weights between links.
+    `prepared` caches the weights that take arithmetic to pack, between links.
 
     `kept` names the entries that model.onnx calls. By default those are all the regions, or the
     whole entry if there is no partition. The library has no region that nothing would call.
+
+    `together` lists selections that are to be loaded side by side, and are then the only ones that
+    it links. They share one block with the weights of them all, so what they pack alike is packed
+    and held once. A model to deliver is linked without, so that it has only its own weights.
     """
 
     lowered: Lowered
@@ -89,6 +101,7 @@ class Linker:
     source: Path
     checked: bool = True
     kept: tuple[str, ...] | None = None
+    together: tuple[Chosen, ...] = ()
 
     @functools.cached_property
     def graph(self) -> SourceGraph:
@@ -118,17 +131,29 @@ class Linker:
 
         return {entry.name: list(map(packed, entry.slots)) for entry in self.entries}
 
-    def _array(self, weight: _Packed) -> Array:
+    def _layout(self, chosen: Chosen) -> tuple[dict[_Packed, int], int]:
+        """The `_offsets` in the block of weights that this selection runs on."""
+        entries = (self._weights(each).values() for each in self.together or [chosen])
+        return _offsets(weight for slots in itertools.chain(*entries) for weight in slots)
+
+    def _packed(self, weight: _Packed) -> Array:
         array = read_constant(self.folder, weight.digest)
-        if weight.packing is None:
-            return array
+        return weight.packing.apply(array.reshape(-1)) if weight.packing else array
+
+    def _fill(self, place: Array, weight: _Packed) -> None:
+        """Puts the weight into `place`, which is an array of as many bytes."""
         path = self.prepared / key_of(weight.digest, weight.packing)
-        if cached := read_sealed(path):
-            return np.asarray(np.load(io.BytesIO(cached)))
-        array = weight.packing.apply(array.reshape(-1))
-        np.save(saved := io.BytesIO(), array)
-        write_sealed(path, saved.getvalue())
-        return array
+        if weight.is_cached and read_sealed_into(path, place.data):
+            return
+        place[:] = _bytes_of(self._packed(weight))
+        if weight.is_cached:
+            write_sealed(path, place.data)
+
+    def _array(self, weight: _Packed) -> Array:
+        if not (weight.packing and weight.is_cached):
+            return self._packed(weight)
+        self._fill(place := aligned_bytes(weight.size), weight)
+        return place.view(weight.packing.dtype)
 
     def _gpu_arrays(self, chosen: Chosen) -> list[Array]:
         return list(map(self._array, self._weights(chosen)[WHOLE]))
@@ -227,7 +252,10 @@ class Linker:
     def _plans(self, chosen: Chosen) -> dict[str, str]:
         """Each as C."""
         weights, plans = self._weights(chosen), {}
-        (offsets, size), needs = _offsets(weights), (self.target.threads, self._cpu_flags(chosen))
+        (offsets, size), needs = (
+            self._layout(chosen),
+            (self.target.threads, self._cpu_flags(chosen)),
+        )
         for entry in self.entries:
             if entry.plan:
                 places = [offsets[weight] for weight in weights[entry.name]]
@@ -256,17 +284,20 @@ class Linker:
                 link_native([*program, *kernels, source], library)
 
     def _block(self, chosen: Chosen) -> Array:
-        offsets, size = _offsets(self._weights(chosen))
+        offsets, size = self._layout(chosen)
         block = aligned_bytes(size)
         for weight, at in offsets.items():
-            array = self._array(weight)
-            block[at : at + weight.size].view(array.dtype).reshape(array.shape)[...] = array
+            self._fill(block[at : at + weight.size], weight)
         return block
+
+    @functools.cached_property
+    def _shared_block(self) -> Array:
+        return self._block(self.together[0])
 
     def weights_of(self, chosen: Chosen, entry: Entry) -> list[Array]:
         """The bytes of each of its plan's weights, as the chosen kernels take them."""
         arrays = aligned(list(map(self._array, self._weights(chosen)[entry.name])))
-        return [array.reshape(-1).view(np.uint8) for array in arrays]
+        return list(map(_bytes_of, arrays))
 
     def load_entries(self, chosen: Chosen, out: Path) -> dict[str, Model]:
         """Each as a model, from the library that `link` wrote and the weights in the cache."""
@@ -274,7 +305,8 @@ class Linker:
         if self.target.gpu:
             device, module = gpu_device(), tvm.runtime.load_module(str(path))
             return {WHOLE: GpuModel(described, module, self._gpu_arrays(chosen), device)}
-        library, block = native.open_library(path.read_bytes(), path), self._block(chosen)
+        library = native.open_library(path.read_bytes(), path)
+        block = self._shared_block if self.together else self._block(chosen)
 
         def model(entry: Entry) -> Model:
             own = replace(described, inputs=entry.inputs, outputs=entry.outputs)
@@ -292,7 +324,7 @@ class Linker:
         """A model of just this entry's operator, for the folder that `complete` wrote."""
         model = drop_in.bare_interface(*entry.declared)
         drop_in.add_only_node(model, entry.name)
-        drop_in.bind(model, self._domain(chosen), _offsets(self._weights(chosen))[1])
+        drop_in.bind(model, self._domain(chosen), self._layout(chosen)[1])
         return model
 
     def _calling(self, kept: Sequence[str]) -> onnx.ModelProto:
@@ -313,7 +345,7 @@ class Linker:
 
     def _write_native(self, chosen: Chosen, out: Path, kept: Sequence[str]) -> None:
         """The weights that a large model's ONNX nodes keep outside it follow the kernels' own."""
-        model, (offsets, size) = self._calling(kept), _offsets(self._weights(chosen))
+        model, (offsets, size) = self._calling(kept), self._layout(chosen)
         arrays, end = [], size
         for tensor in external.external(model):
             arrays.append(external.bytes_of(tensor, self.source.parent))

@@ -72,7 +72,9 @@ def _timed(step: Deliver, model: Model, check: Check) -> Evaluation:
     once = sum(timing.once(functools.partial(model.run, feed)) for feed in feeds)
     rounds, window_s = timing.affordable(_ROUNDS, once), _WINDOW_S / len(feeds)
     calls = ([functools.partial(run, feed) for run in runs] for feed in feeds)
-    seconds = np.array([timing.apart_in_turns(each, window_s, rounds) for each in calls])
+    seconds = np.array(
+        [timing.apart_in_turns(each, window_s, rounds, until_steady=True) for each in calls]
+    )
     ours, *theirs = np.tensordot([each.weight for each in sizes], seconds, 1).tolist()
     found = Evaluation("", False, 0, *timing.median_and_spread_ms(ours))
     if check.sizes:
@@ -198,7 +200,7 @@ def _winner(selections: Sequence[Linked]) -> int:
 
 def deliver(step: Deliver, target: Target) -> Delivered:
     kept = step.placement.kept if step.placement else None
-    selections = link_selections(step.model, target, kept)
+    selections = link_selections(step.model, target, kept, to_deliver=True)
     chosen = _winner(selections)
     winner = selections[chosen]
     winner.check_quantised()

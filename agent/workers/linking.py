@@ -1,7 +1,7 @@
 """Links the selections of a whole model, which every `ModelStep` begins with."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trimfleet.agent.workers import sandbox
@@ -66,8 +66,12 @@ def _linker(
     )
 
 
+def _chosen(selection: tuple[Built, ...]) -> Chosen:
+    return {built.candidate.workload: built.candidate for built in selection}
+
+
 def _link(linker: Linker, selection: tuple[Built, ...], out: Path) -> Chosen:
-    chosen = {built.candidate.workload: built.candidate for built in selection}
+    chosen = _chosen(selection)
     out.mkdir()
     linker.link(chosen, [Path(built.path) for built in selection], out)
     return chosen
@@ -82,10 +86,19 @@ def _checks(linker: Linker) -> dict[str, Check]:
 
 
 def link_selections(
-    model: BuiltModel, target: Target, kept: tuple[str, ...] | None = None
+    model: BuiltModel,
+    target: Target,
+    kept: tuple[str, ...] | None = None,
+    *,
+    to_deliver: bool = False,
 ) -> list[Linked]:
-    """From then on the child can start no process, since it is about to run the model's code."""
+    """Links each selection. They share their weights, unless one of them is to be delivered.
+
+    From then on the child can start no process, since it is about to run the model's code.
+    """
     linker = _linker(model, target, checked=True, kept=kept)
+    if not to_deliver:
+        linker = replace(linker, together=tuple(map(_chosen, model.selections)))
     folders = [Path(str(index)) for index in range(len(model.selections))]
     chosen = [_link(linker, *each) for each in zip(model.selections, folders, strict=True)]
     sandbox.forbid_processes()

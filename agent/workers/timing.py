@@ -14,6 +14,8 @@ Call = Callable[[], object]
 _IDLE_LOOK_S, _IDLE_PATIENCE_S = 0.01, 1.0
 _GPU_BATCH_S = 0.01
 _FEWEST_ROUNDS, _AFFORDABLE_S = 3, 2.0
+# A turn is steady once this share of its window is over, and its last calls are this close.
+_STEADY_SHARE, _STEADY_CALLS, _STEADY_RATIO = 0.25, 3, 1.05
 
 
 @dataclass(frozen=True)
@@ -114,21 +116,36 @@ def _wait_until_idle() -> None:
             return
 
 
-def apart_in_turns(calls: Sequence[Call], window_s: float, rounds: int) -> list[list[float]]:
+def _is_steady(times: Sequence[float]) -> bool:
+    last = times[-_STEADY_CALLS:]
+    return len(last) == _STEADY_CALLS and max(last) <= _STEADY_RATIO * min(last)
+
+
+def _turn(call: Call, window_s: float, *, until_steady: bool) -> float:
+    call()
+    began, times = time.perf_counter(), [mean_seconds(call, 1)]
+    end = time.perf_counter() + window_s
+    while (now := time.perf_counter()) < end:
+        if until_steady and now - began >= _STEADY_SHARE * window_s and _is_steady(times):
+            break
+        times.append(mean_seconds(call, 1))
+    return statistics.median(times)
+
+
+def apart_in_turns(
+    calls: Sequence[Call], window_s: float, rounds: int, *, until_steady: bool = False
+) -> list[list[float]]:
     """For different runtimes, each of whose threads spin for a while after a call.
 
     A turn begins once the process is idle, with an untimed call to wake the threads, and gives
-    the median of the calls in its window.
+    the median of the calls in its window. `until_steady` ends a turn early once its calls agree.
+    The number of turns stays, since the noise is judged from how they differ.
     """
     seconds: list[list[float]] = [[] for _ in calls]
     for _ in range(rounds):
         for call, results in zip(calls, seconds, strict=True):
             _wait_until_idle()
-            call()
-            times, end = [mean_seconds(call, 1)], time.perf_counter() + window_s
-            while time.perf_counter() < end:
-                times.append(mean_seconds(call, 1))
-            results.append(statistics.median(times))
+            results.append(_turn(call, window_s, until_steady=until_steady))
     return seconds
 
 

@@ -31,6 +31,8 @@ _UNWANTED_REWRITES = [
 ]
 # Smaller constants, such as shapes and axes, stay in the model, where shape inference reads them.
 _LARGE_BYTES = 2**16
+# By default a pool spins for 60 ms after a run. This still spans the gaps within and between runs.
+_SPIN_US = "5000"
 _CPU = "CPUExecutionProvider"
 _TYPES = re.compile("bool|u?int(8|16|32|64)|float(16|32|64)")
 _LACKS = re.compile(
@@ -184,6 +186,7 @@ def cpu_session(
 ) -> onnxruntime.InferenceSession:
     """For a model's path or bytes. Unless `optimised`, it runs the nodes as they are written."""
     options = session_options(threads, blobs)
+    options.add_session_config_entry("session.intra_op.spin_duration_us", _SPIN_US)
     if not optimised:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(model, options, [_CPU])

@@ -47,12 +47,20 @@ def is_sound(path: Path) -> bool:
     return False
 
 
-def write_sealed(path: Path, data: bytes) -> None:
+def write_sealed(path: Path, data: bytes | memoryview) -> None:
     """Caches the data if it can. Whoever finds it missing makes it again."""
     with contextlib.suppress(OSError):
         with atomic_write(path) as file:
             file.write(data)
         seal(path, hashlib.sha256(data).hexdigest())
+
+
+def read_sealed_into(path: Path, buffer: memoryview) -> bool:
+    """Fills the buffer from the file. False if that is missing, damaged or of another size."""
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        fits = file.readinto(buffer) == buffer.nbytes and not file.read(1)
+        return fits and is_sealed_as(path, hashlib.sha256(buffer).hexdigest())
+    return False
 
 
 def read_sealed(path: Path) -> bytes | None:

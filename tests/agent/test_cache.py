@@ -137,7 +137,7 @@ def test_a_spoilt_entry_is_made_again_and_blames_no_candidate(agent, pattern, wa
     ("pattern", "way"),
     [
         pytest.param(pattern, way, marks=() if way == "damage" else pytest.mark.sweep)
-        for pattern in ("*.lowered/*", "*.prepared/*", "*.definitions")
+        for pattern in ("*.lowered/*", "*.definitions")
         for way in WAYS
     ],
 )
