@@ -6,6 +6,7 @@ import onnx
 from onnx.external_data_helper import ExternalDataInfo
 
 from trimfleet.agent.workers import steps
+from trimfleet.agent.workers.heap import reserve_heap
 from trimfleet.agent.workers.steps import RESULT
 from trimfleet.compiler.graph import source, weights
 from trimfleet.compiler.lowered import Lowered
@@ -16,6 +17,14 @@ from trimfleet.compiler.target import Target
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.model import Analysis
 from trimfleet.core.precision import Precision
+
+# An import holds about this many copies of the file at once. A larger reserve would only keep
+# memory that a model of several gigabytes needs back.
+_COPIES, _MOST_RESERVED_BYTES = 8, 768 * 2**20
+
+
+def _reserve_for(model: str) -> None:
+    reserve_heap(min(_COPIES * Path(model).stat().st_size, _MOST_RESERVED_BYTES))
 
 
 def _require_listed_weights(step: steps.Lower | steps.Narrow) -> None:
@@ -33,6 +42,7 @@ def _given(path: str) -> Path | None:
 
 
 def offer_narrowings(step: steps.Narrow, target: Target) -> Analysis:
+    _reserve_for(step.model)
     path, options = Path(step.model), step.options
     model = source.open_model(path, step.max_nodes)
     _require_listed_weights(step)
@@ -55,6 +65,7 @@ def lower_model(step: steps.Lower, target: Target) -> Analysis:
     except (FileNotFoundError, PermissionError):  # It is not there, or came after this child began.
         folder = Path(RESULT).absolute()
     folder.mkdir()
+    _reserve_for(step.model)
     lower(
         Path(step.model),
         step.shapes,
