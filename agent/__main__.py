@@ -1,5 +1,6 @@
 """An embedded agent: `python -m trimfleet.agent ADDRESS STATE [CONFIG]`."""
 
+import gc
 import sys
 from pathlib import Path
 
@@ -22,4 +23,5 @@ async def main(address: str, state: str, file: str = "") -> None:
     )
 
 
+gc.freeze()  # No later collection, nor the one at exit, need walk what the imports made.
 run_embedded(main(*sys.argv[1:]))

@@ -4,8 +4,8 @@ import functools
 import importlib.metadata
 import os
 import platform
+from typing import TYPE_CHECKING
 
-from trimfleet.agent.config import AgentConfig
 from trimfleet.agent.gpus import Card
 from trimfleet.core.device import Cpu, Device
 from trimfleet.core.errors import BadInputError, UnsuitableHostError
@@ -13,6 +13,9 @@ from trimfleet.core.system import host
 from trimfleet.core.system.host import SYSFS_CPU
 from trimfleet.core.text.units import parse_bytes, parse_cores
 from trimfleet.core.text.user_text import listed
+
+if TYPE_CHECKING:  # It imports gRPC, which the fork server does without.
+    from trimfleet.agent.config import AgentConfig
 
 # For hosts that do not describe their caches. Only starts depend on these.
 _TYPICAL_CACHES = {1: 32 * 2**10, 2: 512 * 2**10, 3: 0}
@@ -98,7 +101,7 @@ def gpu_device(card: Card, cores: tuple[int, ...]) -> Device:
     return Device(card.uuid, discover_cpu(cores).cpu, cores, 1, gpu_compiler(), card.gpu)
 
 
-def configured_devices(config: AgentConfig) -> list[Device]:
+def configured_devices(config: "AgentConfig") -> list[Device]:
     """Equal shares of the cores, with the threads of a physical core kept together."""
     allowed = os.sched_getaffinity(0)
     cores = sorted(config.cores or allowed, key=lambda core: (_physical(core), core))

@@ -14,6 +14,7 @@ from trimfleet.core.errors import TrimfleetError
 def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Its errors reach the user as ours.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # A .pt2 file is checked in this process.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its threads spin once numpy is imported.
     try:
         with command_streams():
             args = parser().parse_args(argv)

@@ -60,6 +60,7 @@ def _daemon(role: str, *args: str) -> Iterator[subprocess.Popen[str]]:
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
+        env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},  # Its threads spin once numpy is imported.
         start_new_session=True,
     )
     try:

@@ -1,5 +1,6 @@
 """An embedded scheduler: `python -m trimfleet.scheduler ADDRESS STATE AGENT_ADDRESS`."""
 
+import gc
 import sys
 from pathlib import Path
 
@@ -7,5 +8,6 @@ from trimfleet.daemons.lifecycle import run_embedded
 from trimfleet.scheduler.config import SchedulerConfig
 from trimfleet.scheduler.daemon import serve
 
+gc.freeze()  # No later collection, nor the one at exit, need walk what the imports made.
 config = SchedulerConfig(listen=sys.argv[1], state=Path(sys.argv[2]), agents=(sys.argv[3],))
 run_embedded(serve(config, embedded=True))

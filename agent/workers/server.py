@@ -63,7 +63,9 @@ class ForkServer:
         self._locks: dict[int, CoreLock] = {}
         self._children: dict[int, Child] = {}
         self._resting: dict[str, ResidentChild] = {}
-        self._cpu_time, self._unbilled_s = UnchargedCpuTime(), 0.0
+        self._cpu_time = UnchargedCpuTime()
+        warming_up = resource.getrusage(resource.RUSAGE_CHILDREN)  # It ran the C compiler.
+        self._unbilled_s = warming_up.ru_utime + warming_up.ru_stime
         self._spoke_at = 0.0
 
     def serve(self) -> None:
@@ -195,6 +197,7 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, _MOST_DESCRIPTORS), hard))
     scratch = Path(sys.argv[1], "children")
     shutil.rmtree(scratch, ignore_errors=True)  # What the children of a killed server left.
+    gc.disable()  # Imports leave little garbage, and each collection would walk all that they made.
     try:
         scratch.mkdir(0o700, parents=True, exist_ok=True)
         work = importlib.import_module(sys.argv[3])
@@ -205,6 +208,7 @@ def main() -> None:
         _send(replies, Reply(0, Ending.FAILED, message=f"{type(error).__name__}: {error}"))
         return
     gc.freeze()  # A collection in a child would copy every page that holds an object.
+    gc.enable()
     _send(replies, Reply(0, Ending.DONE))
     ForkServer(work.perform, scratch, float(sys.argv[2]), replies).serve()
 

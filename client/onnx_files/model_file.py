@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from google.protobuf.message import DecodeError
-
+from trimfleet.client.onnx_files.parsing import has_external_tensors, parsed
 from trimfleet.client.upload import Upload
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.inputs import Input, declared_sizes
-from trimfleet.core.manifest import STRING
+from trimfleet.core.manifest import ELEMENT_TYPES, STRING
 
 _EXPORT = "Export it with torch.onnx.export, or with torch.export.save to a file named .pt2"
 _ZIP = b"PK\x03\x04"
@@ -104,38 +103,43 @@ def _read(path: Path) -> bytes:
     return path.read_bytes()
 
 
-def _input(value: Any, path: Path) -> Input:
-    import onnx
+def _dtype(element_type: int) -> str | None:
+    """The name of a tensor's type, from its number in ONNX. None if no type has that number."""
+    for name, number in ELEMENT_TYPES.items():
+        if number == element_type:
+            return name
+    import onnx  # Slow, and most models need none of it.
 
+    if element_type == onnx.TensorProto.STRING:
+        return STRING
+    if element_type not in onnx.helper.get_all_tensor_dtypes():
+        return None
+    return str(onnx.helper.tensor_dtype_to_np_dtype(element_type))
+
+
+def _input(value: Any, path: Path) -> Input:
     tensor = value.type.tensor_type
-    if tensor.elem_type not in onnx.helper.get_all_tensor_dtypes():
+    if (dtype := _dtype(tensor.elem_type)) is None:
         raise BadInputError(
             f"{path}: input {value.name!r} is not a tensor, which is unsupported. Export the model "
             "with tensors in the place of sequences, maps and optionals."
         )
-    dtype = str(onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type))
-    if tensor.elem_type == onnx.TensorProto.STRING:
-        dtype = STRING
     return Input(value.name, declared_sizes(tensor), dtype)
 
 
 def read(path: Path) -> ModelFile:
     """External weights are looked for beside the model, and not read."""
-    data = _read(path)
-    import onnx  # Slow, and not needed to refuse the files above.
-
-    from trimfleet.client.onnx_files import weights
-
-    try:
-        model = onnx.load_model_from_string(data)
-    except DecodeError:
-        model = onnx.ModelProto()
+    model = parsed(_read(path))
     if not (model.graph.output and model.opset_import):
         raise BadInputError(
             f"{path} is not an ONNX model, or it was cut off. Export or download it again."
         )
     constants = {tensor.name for tensor in model.graph.initializer}
     inputs = (_input(value, path) for value in model.graph.input if value.name not in constants)
-    spans = [span for _, span in weights.external(model, path)]
-    weights.warn_of_links(spans, path)
+    spans = []
+    if has_external_tensors(model):
+        from trimfleet.client.onnx_files import weights
+
+        spans = weights.spans_of(path)
+        weights.warn_of_links(spans, path)
     return ModelFile(path, tuple(inputs), bool(spans))

@@ -56,6 +56,11 @@ def external(model: onnx.ModelProto, path: Path) -> list[tuple[onnx.TensorProto,
     return [(tensor, _span(tensor, path)) for tensor in tensors]
 
 
+def spans_of(path: Path) -> list[Span]:
+    """Where the external tensors of the model in this file lie."""
+    return [span for _, span in external(onnx.load_model_from_string(path.read_bytes()), path)]
+
+
 def _is_at_home(weights: Path, model: Path) -> bool:
     """Whether the weights lie in the model's folder, once all links are followed."""
     real, real_model = weights.resolve(), model.resolve()
