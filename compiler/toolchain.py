@@ -1,11 +1,13 @@
 """The host's C compiler: it builds the C runtime, and links kernels into libraries."""
 
+import contextlib
 import functools
 import os
 import shlex
+import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import trimfleet.runtime
@@ -17,9 +19,13 @@ _C_LIBRARIES = ("libc.so.6", "libm.so.6", "libpthread.so.0", "libdl.so.2")
 _OBJECT, _EXPORTS = "runtime.o", "exports"
 
 
+def _compiler() -> list[str]:
+    return shlex.split(os.environ.get("CC") or "cc")
+
+
 def _problem_with(*arguments: str | Path) -> str:
     """Runs the compiler. Returns what went wrong, if anything did."""
-    compiler = shlex.split(os.environ.get("CC") or "cc")
+    compiler = _compiler()
     try:
         done = subprocess.run([*compiler, *arguments], capture_output=True, text=True, check=False)
     except OSError as error:
@@ -68,14 +74,55 @@ def runtime_files() -> dict[str, bytes]:
         return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
-def link_native(objects: Sequence[Path], library: Path) -> None:
-    """A library that holds the C runtime, and needs only the C library. C sources are compiled."""
+@contextlib.contextmanager
+def _runtime_inputs() -> Iterator[tuple[list[Path], list[str]]]:
+    """The files that follow a library's own objects, and the linker's options."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for file, contents in runtime_files().items():
             (folder / file).write_bytes(contents)
-        inputs = [*objects, folder / _OBJECT, *(folder / each for each in _C_LIBRARIES)]
-        flags = ["-nostdlib", f"-I{RUNTIME_SOURCE}", "-Wl,--no-as-needed,-z,noexecstack"]
         # With another model's library in the program, this one must still call its own code.
-        flags += ["-Wl,-Bsymbolic-functions", "-Xlinker", f"--version-script={folder / _EXPORTS}"]
-        _link(library, *flags, *inputs, "-lgcc")
+        options = ["--no-as-needed", "-z", "noexecstack", "-Bsymbolic-functions"]
+        options.append(f"--version-script={folder / _EXPORTS}")
+        yield [folder / each for each in (_OBJECT, *_C_LIBRARIES)], options
+
+
+def link_native(objects: Sequence[Path], library: Path) -> None:
+    """A library that holds the C runtime, and needs only the C library. C sources are compiled."""
+    with _runtime_inputs() as (files, options):
+        passed = [word for option in options for word in ("-Xlinker", option)]
+        _link(library, "-nostdlib", f"-I{RUNTIME_SOURCE}", *passed, *objects, *files, "-lgcc")
+
+
+@functools.cache
+def bare_linker() -> tuple[str, str]:
+    """The linker that the compiler would start, and its libgcc. Empty where it does not say."""
+
+    def answer(question: str) -> str:
+        try:
+            done = subprocess.run([*_compiler(), question], capture_output=True, check=False)
+        except OSError:
+            return ""
+        return os.fsdecode(done.stdout).strip()
+
+    return shutil.which(answer("-print-prog-name=ld")) or "", answer("-print-libgcc-file-name")
+
+
+def link_kernel(kernel: Path, library: Path) -> None:
+    """As `link_native` for one object file, but sooner: it first tries the linker by itself."""
+    linker, libgcc = bare_linker()
+    with _runtime_inputs() as (files, options), contextlib.suppress(OSError):
+        command: list[str | Path] = [
+            linker,
+            "-shared",
+            "-s",
+            "-o",
+            library,
+            *options,
+            kernel,
+            *files,
+            libgcc,
+        ]
+        if subprocess.run(command, capture_output=True, check=False).returncode == 0:
+            return
+    link_native([kernel], library)

@@ -1,8 +1,13 @@
 """One device's work on a candidate: from its attempt, by a build and a run, to its trial."""
 
+import functools
+
+import msgspec
+
 from trimfleet.agent.cache import Hold
 from trimfleet.agent.executors.builds import build
 from trimfleet.agent.executors.executor import Bill, Executor, StepFailedError, lenient
+from trimfleet.agent.executors.shared_runs import time_together
 from trimfleet.agent.workers import steps
 from trimfleet.agent.workers.steps import Built, RunWindow, Timings
 from trimfleet.core.trial import Attempt, Measurement, Outcome, Purpose, Trial
@@ -16,12 +21,10 @@ async def measure(executor: Executor, attempt: Attempt, prebuilt: str | None = N
     bill: Bill = []
     outcome, error = Outcome.OK, ""
 
-    async def build_and_time(hold: Hold) -> Timings:
-        run = await _built_for_run(executor, hold, attempt, prebuilt, bill)
-        return await executor.time(run, attempt.limits, bill)
-
     try:
-        timings = await executor.cache.use(build_and_time)
+        timings = await executor.cache.use(
+            lambda hold: _build_and_time(executor, hold, attempt, prebuilt, bill)
+        )
     except StepFailedError as failure:
         timings, outcome, error = Timings([]), failure.outcome, str(failure)
     return Trial(
@@ -37,6 +40,23 @@ async def measure(executor: Executor, attempt: Attempt, prebuilt: str | None = N
         resources=timings.resources,
         flags=timings.flags,
     )
+
+
+async def _build_and_time(
+    executor: Executor, hold: Hold, attempt: Attempt, prebuilt: str | None, bill: Bill
+) -> Timings:
+    """In a child that it shares with attempts like it, where that is possible."""
+    limits = attempt.limits
+    # A GPU's child is resident, and metering takes seconds, so sharing would save those nothing.
+    if executor.device.gpu or executor.meters(attempt.conditions.objective):
+        run = await _built_for_run(executor, hold, attempt, prebuilt, bill)
+        return await executor.time(run, limits, bill)
+    key = msgspec.json.encode((attempt.definition, attempt.conditions, limits, attempt.rival))
+    together = functools.partial(time_together, executor, limits)
+    with executor.gathering.joined(key, together) as group:
+        run = await _built_for_run(executor, hold, attempt, prebuilt, bill)
+        timings = await group.time(run, bill)
+    return timings or await executor.time(run, limits, bill)
 
 
 async def _built_for_run(

@@ -12,6 +12,7 @@ import msgspec
 from trimfleet.agent.cache import Cache, DamageError, Hold
 from trimfleet.agent.config import AgentConfig
 from trimfleet.agent.devices import gpu_compiler
+from trimfleet.agent.executors.gathering import Gathering
 from trimfleet.agent.meters.accountant import BaseAccountant
 from trimfleet.agent.workers import steps
 from trimfleet.agent.workers.client import Workers
@@ -87,7 +88,7 @@ class Executor:
     ) -> None:
         self.config, self.device, self.cache = config, device, cache
         self.accountant, self._workers = accountant, workers
-        self.host_faults = 0
+        self.host_faults, self.gathering = 0, Gathering()
         self._rooflines: dict[tuple[int, int], Roofline] = {}
 
     def threads(self, wanted: int) -> int:

@@ -1,7 +1,6 @@
 """Loads built kernels of one workload, with the tensors that they are called with."""
 
 import ctypes
-import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,16 +11,17 @@ import numpy as np
 import tvm
 
 from trimfleet.agent.workers import sandbox, timing
+from trimfleet.agent.workers.blocks import Block
 from trimfleet.agent.workers.steps import Built
 from trimfleet.compiler.build import LIBRARY, member_of, packings_of, symbol_of
 from trimfleet.compiler.check.reference import poisoned
 from trimfleet.compiler.kernel.base import Packing
 from trimfleet.compiler.target import Target
-from trimfleet.compiler.toolchain import link_native
+from trimfleet.compiler.toolchain import link_kernel
 from trimfleet.compiler.workload import Workload
 from trimfleet.runtime.cuda import gpu_device
 from trimfleet.runtime.native import function_of, open_library
-from trimfleet.runtime.tensors import Array, aligned
+from trimfleet.runtime.tensors import Array
 
 # Bounds on the copies of the weights: enough to outgrow the caches, and quick to make.
 _MAX_COPIES, _MAX_FOOTPRINT_BYTES = 64, 64 * 2**20
@@ -34,7 +34,7 @@ def _library_of(built: Built) -> Path:
     path = Path(built.path)
     if path.suffix == ".so":
         return path
-    link_native([path], library := Path(next(_names)))
+    link_kernel(path, library := Path(next(_names)))
     return library
 
 
@@ -69,24 +69,35 @@ def addresses_of(arrays: Sequence[Array]) -> Any:
 
 
 class CpuHarness:
-    """Calls a workload's kernels. They rotate through copies of the weights, to keep those cold."""
+    """Calls a workload's kernels. They rotate through copies of the weights, to keep those cold.
+
+    With `read_only`, a kernel that writes to an input crashes, and so cannot spoil it for others.
+    """
 
     def __init__(
-        self, workload: Workload, inputs: Sequence[Array], target: Target, footprint_bytes: int
+        self,
+        workload: Workload,
+        inputs: Sequence[Array],
+        target: Target,
+        footprint_bytes: int,
+        *,
+        read_only: bool = False,
     ) -> None:
         self._workload, self._inputs, self._target = workload, inputs, target
         self._footprint_bytes = min(footprint_bytes, _MAX_FOOTPRINT_BYTES)
-        variable = [i for i, arg in enumerate(workload.args) if not arg.constant]
-        arrays = aligned([*(inputs[i] for i in variable), poisoned(workload.timed.out)])
-        self._fixed = dict(zip([*variable, len(inputs)], arrays, strict=True))
+        self._read_only, self._poison = read_only, poisoned(workload.timed.out)
+        variable = {i: inputs[i] for i, arg in enumerate(workload.args) if not arg.constant}
         if workload.sizes:
-            self._fixed[len(inputs) + 1] = np.array(workload.sizes, np.int64)
-        self._out = arrays[-1]
-        self._rotations: dict[str, Iterator[Any]] = {}
-        self._copies: list[list[Array]] = []
+            variable[len(inputs) + 1] = np.array(workload.sizes, np.int64)
+        arrays = self._block().fill([*variable.values()])
+        (self._out,) = Block().fill([self._poison])
+        self._fixed = dict(zip(variable, arrays, strict=True)) | {len(inputs): self._out}
 
-    def _rotation(self, packings: Mapping[int, Packing]) -> Iterator[Any]:
-        """Argument lists that differ in their copy of the weights."""
+    def _block(self) -> Block:
+        return Block(read_only=self._read_only)
+
+    def _rotation(self, packings: Mapping[int, Packing], block: Block) -> Iterator[Any]:
+        """Argument lists that differ in their copy of the weights. They keep their arrays alive."""
         constants = {
             i: packings[i].apply(array) if i in packings else array
             for i, array in enumerate(self._inputs)
@@ -94,39 +105,50 @@ class CpuHarness:
         }
         size = sum(array.nbytes for array in constants.values())
         copies = max(1, min(_MAX_COPIES, self._footprint_bytes // size)) if size else 1
-        self._copies.append(aligned([*constants.values()] * copies))
-        tensors = iter(self._copies[-1])
+        tensors, lists = iter(block.fill([*constants.values()] * copies)), []
         indices = range(len(self._fixed) + len(constants))
-        return itertools.cycle(
-            [
-                addresses_of(
-                    [self._fixed[i] if i in self._fixed else next(tensors) for i in indices]
-                )
-                for _ in range(copies)
-            ]
-        )
+        for _ in range(copies):
+            arrays = [self._fixed[i] if i in self._fixed else next(tensors) for i in indices]
+            lists.append((addresses_of(arrays), arrays))
+        return (addresses for addresses, _ in itertools.cycle(lists))
 
-    def _arguments(self, built: Built) -> Iterator[Any]:
-        packings = packings_of(self._workload, built.candidate, self._target)
-        if repr(packings) not in self._rotations:
-            self._rotations[repr(packings)] = self._rotation(packings)
-        return self._rotations[repr(packings)]
+    def _packings(self, built: Built) -> dict[int, Packing]:
+        return packings_of(self._workload, built.candidate, self._target)
 
     def _call(self, library: Path, arguments: Iterator[Any]) -> timing.Call:
         kernel = kernel_in(library, symbol_of(self._workload), self._target.threads)
-        return functools.partial(self._run, kernel, arguments)
-
-    def _run(self, kernel: Callable[[Any], None], arguments: Iterator[Any]) -> None:
-        """A method, so that a call keeps the harness's arrays alive."""
-        kernel(next(arguments))
+        return lambda: kernel(next(arguments))
 
     def calls(self, kernels: Sequence[Built]) -> list[timing.Call]:
-        # The step has every core, so the linker runs while the weights are packed.
-        with ThreadPoolExecutor(1) as linker:
-            libraries = linker.map(_library_of, kernels)
-            arguments = list(map(self._arguments, kernels))
+        """For a kernel, or for a kernel and its rival."""
+        return next(self.calls_of_each(kernels[:1], *kernels[1:]))[1]
+
+    def calls_of_each(
+        self, kernels: Sequence[Built], rival: Built | None = None
+    ) -> Iterator[tuple[int, list[timing.Call]]]:
+        """Each kernel's index, with its call and the rival's, and the output poisoned again.
+
+        Kernels that pack alike follow each other. The next packing overwrites their weights, so
+        memory holds two packings at most, and a call is valid only until the next is yielded.
+        """
+        everyone = [*kernels, rival] if rival else kernels
+        # The step has every core, so the linker runs while the first weights are packed.
+        with ThreadPoolExecutor(self._target.threads) as linker:
+            linking = linker.map(_library_of, everyone)
+            packings = list(map(self._packings, everyone))
+            kept = self._rotation(packings[-1], self._block())
+        libraries, names = list(linking), list(map(repr, packings))
         sandbox.forbid_processes()
-        return list(map(self._call, libraries, arguments))
+        rivals = [self._call(libraries[-1], kept)] if rival else []
+        alike: dict[str, list[int]] = {names[-1]: []}
+        for index in range(len(kernels)):
+            alike.setdefault(names[index], []).append(index)
+        block = self._block()
+        for name, indices in alike.items():
+            arguments = kept if name == names[-1] else self._rotation(packings[indices[0]], block)
+            for index in indices:
+                self._out[...] = self._poison
+                yield index, [self._call(libraries[index], arguments), *rivals]
 
     def output(self) -> Array:
         return self._out

@@ -1,16 +1,17 @@
-"""Checks one kernel against its workload's reference implementation, then times it."""
+"""Checks kernels against their workload's reference implementation, then times them."""
 
 import itertools
 import json
 import math
 import statistics
+import time
 from pathlib import Path
 
 import numpy as np
 
 from trimfleet.agent.workers import timing
-from trimfleet.agent.workers.harness import harness_for
-from trimfleet.agent.workers.steps import RESULT, Run, Timings
+from trimfleet.agent.workers.harness import CpuHarness, harness_for
+from trimfleet.agent.workers.steps import RESULT, Run, RunTogether, Timings, Turn
 from trimfleet.compiler.build import RESOURCES, member_of
 from trimfleet.compiler.check.reference import MismatchError, ReferenceData, reference
 from trimfleet.compiler.target import Target
@@ -45,6 +46,24 @@ def run(step: Run, target: Target) -> Timings:
     windows = timing.windows_in_turns(calls, _ENERGY_WINDOW_S) if finalist else []
     resources = json.loads(member_of(Path(step.kernel.path), RESOURCES)) if step.gpu else {}
     return Timings(measurements, windows, resources)
+
+
+def run_together(step: RunTogether, target: Target) -> list[Turn]:
+    last_start = time.monotonic() + step.start_within_s
+    workload = Workload.decode(step.definition)
+    expected = _cached_reference(workload.timed, Path(step.reference))
+    harness = CpuHarness(workload, expected.inputs, target, step.footprint_bytes, read_only=True)
+    turns = []
+    for index, calls in harness.calls_of_each(step.kernels, step.rival):
+        began, timings = time.monotonic(), None
+        calls[0]()
+        if not expected.mismatch(harness.output()):
+            calls[-1]()
+            timings = Timings(_time(calls))
+        turns.append(Turn(index, timings, time.monotonic() - began))
+        if time.monotonic() > last_start:
+            break
+    return turns
 
 
 def _cached_reference(workload: Workload, path: Path) -> ReferenceData:

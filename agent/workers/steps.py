@@ -196,6 +196,35 @@ class Timings(Struct, frozen=True):
     flags: tuple[str, ...] = ()
 
 
+class RunTogether(_BaseStep, frozen=True):
+    """As `Run`, for several kernels on a CPU. Answers with a `Turn` for each one that it reached.
+
+    It reaches the first kernel always, and no further one once `start_within_s` have passed.
+    """
+
+    timed: ClassVar[bool] = True
+    definition: bytes
+    kernels: tuple[Built, ...]
+    rival: Built | None
+    footprint_bytes: int
+    reference: str
+    start_within_s: float
+
+    def reads(self) -> list[str]:
+        return [self.reference, *(built.path for built in (*self.kernels, self.rival) if built)]
+
+    def result(self) -> str:
+        return self.reference
+
+
+class Turn(Struct, frozen=True):
+    """What came of one of `RunTogether.kernels`, by its index. A wrong one has no `timings`."""
+
+    kernel: int
+    timings: Timings | None
+    seconds: float
+
+
 class Exercised(Struct, frozen=True):
     """A tuned model's latency, and the runs that it was measured over."""
 
@@ -362,6 +391,7 @@ AnyStep = (
     | Build
     | ShowCode
     | Run
+    | RunTogether
     | TimeModel
     | AssessModel
     | MeterModel

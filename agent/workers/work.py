@@ -26,7 +26,7 @@ from trimfleet.agent.workers.serving import serve_load
 from trimfleet.agent.workers.steps import RESULT
 from trimfleet.compiler.build import code_of
 from trimfleet.compiler.target import Target
-from trimfleet.compiler.toolchain import runtime_files
+from trimfleet.compiler.toolchain import bare_linker, runtime_files
 from trimfleet.compiler.workload import Workload
 from trimfleet.core.errors import UnsuitableHostError
 
@@ -35,6 +35,7 @@ def warm_up(scratch: Path) -> None:
     """One build in the fork server spares every child LLVM's start-up, and the C runtime's."""
     with contextlib.suppress(UnsuitableHostError):  # A step that needs it tries again, and says so.
         runtime_files()
+    bare_linker()
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         probe.build_standard_kernel(Target.of(discover_cpu().cpu, 2), Path(folder, "warm.o"))
 
@@ -61,6 +62,8 @@ def _dispatch(step: steps.AnyStep) -> object:
             return code_of(Workload.decode(step.definition), step.candidate, target)
         case steps.Run():
             return kernel_run.run(step, target)
+        case steps.RunTogether():
+            return kernel_run.run_together(step, target)
         case steps.Profile():
             return profiling.profile(step, target)
         case steps.MeasureRoofline():

@@ -13,4 +13,5 @@ FAULTS = [
     "run_forks",
     "wrong_values",
     "writes_nothing",
+    "spoils_inputs",
 ]

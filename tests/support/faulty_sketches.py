@@ -65,6 +65,9 @@ class Faulty(CpuSketch):
                 call("_exit", 77)
         if fault == "writes_nothing":
             call("getpid")
+        if fault == "spoils_inputs":
+            for buffer in kernel.buffers[:-1]:
+                kernel.store(buffer, 0, ir.splat(1000, 1))
 
 
 class TiledWithoutMatmul(Tiled):
