@@ -59,7 +59,8 @@ class Dispatcher:
         self._attempts.update({attempt.id: attempt for attempt in attempts})
         self._on_busy.update({attempt.id: on_busy for attempt in attempts})
         try:
-            self._obey(self._dispatch.submit(job, needs, [attempt.id for attempt in attempts]))
+            workloads = {attempt.id: attempt.candidate.workload for attempt in attempts}
+            self._obey(self._dispatch.submit(job, needs, list(workloads), workloads))
             yield self._arrivals[job]
         finally:
             self._obey(self._dispatch.drop(job))
@@ -88,7 +89,10 @@ class Dispatcher:
     def device_up(self, link: Link, mode: machine.Mode) -> None:
         # Enough to keep every core building while earlier candidates wait to be timed.
         window = 2 * (len(link.device.cores) if link.device.gpu else link.device.threads) + 2
-        self._obey(self._dispatch.device_up(link.name, link.tags, window, mode))
+        is_cpu = link.device.gpu is None
+        self._obey(
+            self._dispatch.device_up(link.name, link.tags, window, mode, takes_bundles=is_cpu)
+        )
 
     def set_mode(self, link: Link, mode: machine.Mode) -> None:
         self._obey(self._dispatch.set_mode(link.name, mode))

@@ -1,7 +1,7 @@
 """Decides which device holds which attempt. Pure: events in, commands out, the time passed in."""
 
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -68,6 +68,7 @@ class _Device:
     window: int
     mode: Mode
     heard_at: float
+    takes_bundles: bool
     leases: dict[str, None] = field(default_factory=dict)
 
 
@@ -81,6 +82,7 @@ class _Job:
 @dataclass
 class _Attempt:
     job: str
+    bundle: Sequence[str] = ()
     holders: list[str] = field(default_factory=list)
     strikes: list[str] = field(default_factory=list)
     excused: int = 0
@@ -92,6 +94,9 @@ class Dispatch:
     An open attempt is in its job's queue, or leased to one device, or to two if one straggles.
     When a device is lost, everything that it held is a suspect. A suspect then goes out alone, so
     a second loss points at it and at nothing else.
+
+    A bundle is some attempts of one workload. They go to a device together, since its agent can
+    then time them in one child.
     """
 
     def __init__(self) -> None:
@@ -105,13 +110,31 @@ class Dispatch:
     def held_by(self, device: str) -> tuple[str, ...]:
         return tuple(self._devices[device].leases)
 
-    def submit(self, job: str, needs: Iterable[str], attempts: Sequence[str]) -> list[Command]:
-        """A device may do the job if its tags include all of `needs`."""
+    def submit(
+        self,
+        job: str,
+        needs: Iterable[str],
+        attempts: Sequence[str],
+        workloads: Mapping[str, str] | None = None,
+    ) -> list[Command]:
+        """A device may do the job if its tags include all of `needs`. `workloads` is by attempt."""
         entry = self._jobs.setdefault(job, _Job(frozenset(needs)))
         entry.queue.extend(attempts)
         entry.open.update(dict.fromkeys(attempts))
         self._attempts.update({attempt: _Attempt(job) for attempt in attempts})
+        self._bundle(entry, workloads or {})
         return self._fill(self._devices.values())
+
+    def _bundle(self, job: _Job, workloads: Mapping[str, str]) -> None:
+        """No bundle exceeds a device's even share, so a small batch is still spread out."""
+        devices = sum(self._may_do(device, job) for device in self._devices.values())
+        most = max(1, len(workloads) // max(1, devices))
+        newest: dict[str, list[str]] = {}
+        for name, workload in workloads.items():
+            if workload not in newest or len(newest[workload]) == most:
+                newest[workload] = []
+            newest[workload].append(name)
+            self._attempts[name].bundle = newest[workload]
 
     def drop(self, job: str) -> list[Command]:
         if job not in self._jobs:
@@ -120,8 +143,18 @@ class Dispatch:
         del self._jobs[job]
         return [*commands, *self._fill(self._devices[c.device] for c in commands)]
 
-    def device_up(self, device: str, tags: Iterable[str], window: int, mode: Mode) -> list[Command]:
-        self._devices[device] = _Device(device, frozenset(tags), window, mode, self._now)
+    def device_up(
+        self,
+        device: str,
+        tags: Iterable[str],
+        window: int,
+        mode: Mode,
+        *,
+        takes_bundles: bool = True,
+    ) -> list[Command]:
+        self._devices[device] = _Device(
+            device, frozenset(tags), window, mode, self._now, takes_bundles
+        )
         return self._fill([self._devices[device]])
 
     def set_mode(self, device: str, mode: Mode) -> list[Command]:
@@ -208,7 +241,7 @@ class Dispatch:
         )
 
     def _fill(self, devices: Iterable[_Device]) -> list[Command]:
-        """Deals one attempt at a time to those with the fewest, so a small batch is spread out."""
+        """Deals one bundle at a time to those with the fewest, so a small batch is spread out."""
         hungry = [d for d in {d.name: d for d in devices}.values() if len(d.leases) < d.window]
         hungry.sort(key=lambda device: len(device.leases))
         batches: dict[str, list[str]] = {device.name: [] for device in hungry}
@@ -243,11 +276,28 @@ class Dispatch:
             if job.queue and self._may_do(device, job):
                 if device.leases and self._attempts[job.queue[0]].strikes:
                     return False  # It empties first, or a busy fleet would never send the suspect.
+                dealt = self._with_its_bundle(job.queue[0], device)
+                if len(device.leases) + len(dealt) > device.window:
+                    return False  # It waits for room, or bundles would arrive one by one.
                 self._jobs[name] = self._jobs.pop(name)  # Jobs take turns.
-                batch.append(job.queue.popleft())
-                self._lease(device, batch[-1])
+                for attempt in dealt:
+                    job.queue.remove(attempt)
+                    self._lease(device, attempt)
+                batch += dealt
                 return True
         return False
+
+    def _with_its_bundle(self, first: str, device: _Device) -> list[str]:
+        """A queued attempt, and as many queued ones of its bundle as the device can ever hold."""
+
+        def is_free(name: str) -> bool:
+            attempt = self._attempts.get(name)
+            return attempt is not None and not attempt.holders and not attempt.strikes
+
+        if not device.takes_bundles or not is_free(first):
+            return [first]
+        others = (name for name in self._attempts[first].bundle if name != first and is_free(name))
+        return [first, *others][: device.window]
 
     def _take_over(self, idle: _Device) -> list[Command]:
         """Copies a straggler's attempts; failing that, moves the back half of the longest queue."""

@@ -56,11 +56,11 @@ class World(RuleBasedStateMachine):
     def workers(self, device_class, mode):
         return [d for d, m in self.modes.items() if m is mode and CLASS_OF[d] == device_class]
 
-    @rule(job=JOBS, count=st.integers(1, 8))
-    def submit(self, job, count):
-        attempts = [str(next(self.ids)) for _ in range(count)]
+    @rule(job=JOBS, workloads=st.text("wxyz", min_size=1, max_size=8))
+    def submit(self, job, workloads):
+        attempts = {str(next(self.ids)): workload for workload in workloads}
         self.open |= dict.fromkeys(attempts, job)
-        self.obey(self.machine.submit(job, [CLASS_OF[job]], attempts))
+        self.obey(self.machine.submit(job, [CLASS_OF[job]], list(attempts), attempts))
 
     @rule(job=JOBS)
     def drop(self, job):
@@ -175,3 +175,33 @@ def test_only_the_candidate_that_takes_two_agents_down_is_blamed():
     assert machine.finished("b", "innocent")[1:] == [Send("b", ("guilty",))]
     assert machine.device_down("b", orderly=False) == [GiveUp("j", "guilty", ("a", "b"))]
     assert machine.device_up("c", [], 4, Mode.ACTIVE) == [Send("c", ("bystander",))]
+
+
+def dealt(attempts, devices, window, **options):
+    """A machine, and what it sends first. An attempt's letter is its workload."""
+    machine, names = Dispatch(), attempts.split()
+    for device in devices:
+        machine.device_up(device, [], window, Mode.ACTIVE, **options)
+    return machine, machine.submit("job", [], names, {name: name[0] for name in names})
+
+
+def test_a_workloads_attempts_go_to_one_device():
+    _, sent = dealt("x1 y1 x2 y2 x3 y3", "ab", window=6)
+    assert sent == [Send("a", ("x1", "x2", "x3")), Send("b", ("y1", "y2", "y3"))]
+
+
+def test_a_single_workload_is_spread_over_the_devices():
+    _, sent = dealt("x1 x2 x3 x4", "ab", window=6)
+    assert sent == [Send("a", ("x1", "x2")), Send("b", ("x3", "x4"))]
+
+
+def test_a_bundle_waits_until_it_fits_whole():
+    machine, sent = dealt("x1 y1 x2 y2 x3 y3", "a", window=4)
+    assert sent == [Send("a", ("x1", "x2", "x3"))]
+    assert machine.finished("a", "x1") == [Accept("job", "x1")]
+    assert machine.finished("a", "x2") == [Accept("job", "x2"), Send("a", ("y1", "y2", "y3"))]
+
+
+def test_a_device_without_bundles_takes_attempts_in_their_order():
+    _, sent = dealt("x1 y1 x2 y2", "a", window=3, takes_bundles=False)
+    assert sent == [Send("a", ("x1", "y1", "x2"))]
