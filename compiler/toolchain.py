@@ -19,13 +19,9 @@ _C_LIBRARIES = ("libc.so.6", "libm.so.6", "libpthread.so.0", "libdl.so.2")
 _OBJECT, _EXPORTS = "runtime.o", "exports"
 
 
-def _compiler() -> list[str]:
-    return shlex.split(os.environ.get("CC") or "cc")
-
-
 def _problem_with(*arguments: str | Path) -> str:
     """Runs the compiler. Returns what went wrong, if anything did."""
-    compiler = _compiler()
+    compiler = shlex.split(os.environ.get("CC") or "cc")
     try:
         done = subprocess.run([*compiler, *arguments], capture_output=True, text=True, check=False)
     except OSError as error:
@@ -96,11 +92,13 @@ def link_native(objects: Sequence[Path], library: Path) -> None:
 
 @functools.cache
 def bare_linker() -> tuple[str, str]:
-    """The linker that the compiler would start, and its libgcc. Empty where it does not say."""
+    """The linker that `cc` would start, and its libgcc. Empty where those are not known."""
+    if os.environ.get("CC"):  # It may be a wrapper or have flags, which must not be skipped.
+        return "", ""
 
     def answer(question: str) -> str:
         try:
-            done = subprocess.run([*_compiler(), question], capture_output=True, check=False)
+            done = subprocess.run(["cc", question], capture_output=True, check=False)
         except OSError:
             return ""
         return os.fsdecode(done.stdout).strip()
@@ -111,18 +109,11 @@ def bare_linker() -> tuple[str, str]:
 def link_kernel(kernel: Path, library: Path) -> None:
     """As `link_native` for one object file, but sooner: it first tries the linker by itself."""
     linker, libgcc = bare_linker()
-    with _runtime_inputs() as (files, options), contextlib.suppress(OSError):
-        command: list[str | Path] = [
-            linker,
-            "-shared",
-            "-s",
-            "-o",
-            library,
-            *options,
-            kernel,
-            *files,
-            libgcc,
-        ]
-        if subprocess.run(command, capture_output=True, check=False).returncode == 0:
-            return
+    if linker:
+        with _runtime_inputs() as (files, options), contextlib.suppress(OSError):
+            inputs = map(str, (kernel, *files, libgcc))
+            command = [linker, "-shared", "-s", "-o", str(library), *options, *inputs]
+            done = subprocess.run(command, capture_output=True, check=False)
+            if done.returncode == 0:
+                return
     link_native([kernel], library)

@@ -57,7 +57,8 @@ def _dispatch(step: steps.AnyStep) -> object:
             sandbox.forbid_processes()
             return importing.lower_model(step, target)
         case steps.Build():
-            return building.build(step, target)
+            building.build(step, target)
+            return None
         case steps.ShowCode():
             return code_of(Workload.decode(step.definition), step.candidate, target)
         case steps.Run():
