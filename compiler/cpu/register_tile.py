@@ -33,7 +33,13 @@ def _registers(rows: int, vectors: int, microkernel: Microkernel) -> int:
 
 
 def require_registers(knobs: Knobs, target: Target, microkernel: Microkernel = FMA) -> None:
-    if (needed := _registers(knobs["rows"], knobs["vectors"], microkernel)) > target.registers:
+    """Declines a tile whose inner loop would spill registers to the stack."""
+    needed = _registers(knobs["rows"], knobs["vectors"], microkernel)
+    # LLVM regroups the separate integer adds of unrolled steps, except two steps of a sum that is
+    # taken in parts. It then holds a product for each sum, in place of the spare register.
+    if microkernel.spare and knobs["unroll"] > (2 if knobs["depth"] else 1):
+        needed += knobs["rows"] * knobs["vectors"] - microkernel.spare
+    if needed > target.registers:
         raise InvalidCandidateError(f"the tile needs {needed} of {target.registers} registers")
 
 
@@ -144,9 +150,13 @@ class RegisterTile:
                     first = start + offset
                     if self.knobs["prefetch"]:
                         self._prefetch(right, nth, outer * run + first, count)
-                    for step in (first + u for u in range(count)):
-                        words = [(buffer, at + step * stride) for buffer, at in rows]
-                        self._step(sums, words, right + (outer * run + step) * self.width)
+                    # Unrolled steps lie at constant distances from the first. If each worked out
+                    # its own address, LLVM would load their weights early, and spill them.
+                    weights = k.let(right + (outer * run + first) * self.width)
+                    words = [(buffer, at + first * stride) for buffer, at in rows]
+                    for step in range(count):
+                        here = [(buffer, at + step * stride) for buffer, at in words]
+                        self._step(sums, here, weights + step * self.width)
                 stepped()
 
     def _pieces(self, run: int, piece: int) -> Iterator[tuple[Expr, Expr]]:
