@@ -15,13 +15,16 @@ from tvm.tirx import transform
 from tvm.tirx.build import split_host_device_mods
 
 from trimfleet.compiler.gpu import packaging
+from trimfleet.compiler.kernel import settings
 from trimfleet.compiler.kernel.base import BaseSketch, InvalidCandidateError, Knobs, Packing
+from trimfleet.compiler.sketches import BUILT_IN
 from trimfleet.compiler.spaces import PLAIN_SKETCHES, all_sketches
 from trimfleet.compiler.target import Target
 from trimfleet.compiler.toolchain import link
 from trimfleet.compiler.workload import Workload
 from trimfleet.core.history import Code
 from trimfleet.core.space import PLAIN, Candidate
+from trimfleet.core.system.seals import read_sealed, write_sealed
 
 HOST_OBJECT, LIBRARY, RESOURCES = "host.o", "kernel.so", "resources.json"
 """With `packaging.TREE`, the members of a GPU kernel's archive."""
@@ -107,12 +110,18 @@ def compile_functions(functions: Mapping[str, Any], tvm_target: Any, *, low_leve
     return compiled
 
 
-def _compiled(workload: Workload, candidate: Candidate, target: Target) -> Any:
+def _function(workload: Workload, candidate: Candidate, target: Target) -> Any:
     sketch, target, knobs = resolve(workload, candidate, target)
-    # A tuned sketch has vectorised and unrolled its own loops. LLVM's third level would take
-    # 40% longer over it, and leave it no faster.
+    return sketch.function(workload, target, knobs)
+
+
+def _compiled(workload: Workload, candidate: Candidate, target: Target, function: Any) -> Any:
+    sketch, target, _ = resolve(workload, candidate, target)
     opt_level = 2 if sketch.low_level and candidate.sketch != PLAIN else 3
-    functions = {symbol_of(workload): sketch.function(workload, target, knobs)}
+    if sketch in BUILT_IN:
+        # These vectorise and unroll their own loops, so higher levels only take longer.
+        opt_level = 1
+    functions = {symbol_of(workload): function}
     tvm_target = target.for_tvm(opt_level, sketch.flags)
     return compile_functions(functions, tvm_target, low_level=sketch.low_level)
 
@@ -123,7 +132,7 @@ def build_kernel(workload: Workload, candidate: Candidate, target: Target, path:
     For a CPU that is an object file. For a GPU it is an archive, which also holds the kernel as
     a library: the child that runs GPU kernels lives too long to be allowed a linker.
     """
-    compiled = _compiled(workload, candidate, target)
+    compiled = _compiled(workload, candidate, target, _function(workload, candidate, target))
     if target.gpu is None:
         compiled.write_to_file(str(path), "o")
         return
@@ -137,12 +146,28 @@ def build_kernel(workload: Workload, candidate: Candidate, target: Target, path:
         archive.writestr(RESOURCES, json.dumps(resources))
 
 
+def build_with_templates(
+    workload: Workload, candidate: Candidate, target: Target, path: Path, templates: Path
+) -> None:
+    """As `build_kernel` for a CPU, but compiles only code that the folder `templates` lacks.
+
+    A template is an earlier candidate's object file, named by a hash of its TIR without the
+    settings. The folder must serve one workload, target and compiler.
+    """
+    function = _function(workload, candidate, target)
+    code, values = settings.detached(function)
+    template = templates / f"{candidate.sketch}-{tvm_ffi.structural_hash(code):x}.o"
+    if (object_file := read_sealed(template)) is not None:
+        path.write_bytes(settings.rewritten(object_file, values))
+        return
+    _compiled(workload, candidate, target, function).write_to_file(str(path), "o")
+    # With a blank table, so that two builds that race write the same bytes.
+    write_sealed(template, settings.rewritten(path.read_bytes(), [0] * len(values)))
+
+
 def code_of(workload: Workload, candidate: Candidate, target: Target) -> Code:
-    sketch, own_target, knobs = resolve(workload, candidate, target)
-    tir, compiled = (
-        sketch.function(workload, own_target, knobs),
-        _compiled(workload, candidate, target),
-    )
+    tir = _function(workload, candidate, target)
+    compiled = _compiled(workload, candidate, target, tir)
     machine = "".join(str(device.inspect_source()) for device in compiled.imports)
     texts = (str(tir.script()), machine or str(compiled.inspect_source("asm")))
     return Code(*(text[:_MOST_CODE] for text in texts))

@@ -291,7 +291,7 @@ class Workload(Struct, frozen=True, omit_defaults=True):
 
     @staticmethod
     def decode(definition: bytes) -> "Workload":
-        return msgspec.json.decode(definition, type=Workload)
+        return _DECODER.decode(definition)
 
     @property
     def digest(self) -> str:
@@ -407,3 +407,7 @@ def core_arity(core: Core) -> int:
     if isinstance(core, Conv | Matmul) and core.zero_point:
         return 3
     return core.parts if isinstance(core, Concat | Attention | Generic) else core.arity
+
+
+# Made on import, so that forked children do not each analyse the types again.
+_DECODER = msgspec.json.Decoder(Workload)

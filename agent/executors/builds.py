@@ -32,8 +32,18 @@ async def build(
     cpu, gpu = cpu or executor.device.cpu, gpu or executor.device.gpu
     path = hold.entry("o", definition, candidate, cpu, gpu, threads, executor.compiler(gpu))
     built = Built(candidate, str(path))
-    step = steps.Build(cpu, threads, definition, built, gpu=gpu)
-    await hold.make(path, lambda: executor.perform(step, limits, bill, NoneType))
+
+    async def compile_kernel() -> None:
+        templates = ""
+        if gpu is None:
+            # The child seals and verifies the files in this folder, since it adds to them.
+            folder = hold.entry("templates", definition, cpu, threads, executor.compiler(gpu))
+            folder.mkdir(exist_ok=True)
+            templates = str(folder)
+        step = steps.Build(cpu, threads, definition, built, templates, gpu=gpu)
+        await executor.perform(step, limits, bill, NoneType)
+
+    await hold.make(path, compile_kernel)
     return built
 
 

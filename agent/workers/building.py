@@ -4,7 +4,7 @@ from pathlib import Path
 
 from trimfleet.agent.workers import sandbox
 from trimfleet.agent.workers.steps import RESULT, Build
-from trimfleet.compiler.build import build_kernel
+from trimfleet.compiler.build import build_kernel, build_with_templates
 from trimfleet.compiler.target import Target
 from trimfleet.compiler.workload import Workload
 
@@ -12,4 +12,8 @@ from trimfleet.compiler.workload import Workload
 def build(step: Build, target: Target) -> None:
     if step.gpu is None:
         sandbox.forbid_processes()
-    build_kernel(Workload.decode(step.definition), step.kernel.candidate, target, Path(RESULT))
+    workload, candidate = Workload.decode(step.definition), step.kernel.candidate
+    if step.templates:
+        build_with_templates(workload, candidate, target, Path(RESULT), Path(step.templates))
+    else:
+        build_kernel(workload, candidate, target, Path(RESULT))

@@ -14,7 +14,7 @@
 from trimfleet.compiler.cpu.microkernels import FMA, WORD_BYTES, Microkernel, fastest
 from trimfleet.compiler.cpu.product import Product, as_product
 from trimfleet.compiler.cpu.register_tile import likely_tiles, require_registers, row_counts
-from trimfleet.compiler.cpu.tiled_loops import TiledLoops
+from trimfleet.compiler.cpu.tiled_loops import MAX_STACK_WORDS, TiledLoops
 from trimfleet.compiler.kernel.base import (
     CpuSketch,
     InvalidCandidateError,
@@ -33,7 +33,6 @@ from trimfleet.compiler.target import Target
 from trimfleet.compiler.workload import Conv, Ints, Matmul, Workload
 from trimfleet.core.precision import Precision
 
-_MAX_STACK_BYTES = 128 * 1024
 # The parts of a sum are added in float32, where more of them would drift.
 _MAX_PARTS = 1024
 
@@ -128,10 +127,10 @@ class Tiled(CpuSketch):
             if steps * step_bytes > target.cpu.l2_bytes / 3 and len(values["depth"]) > 1:
                 depth, block = (
                     values["depth"][1],
-                    min(block, _MAX_STACK_BYTES // rows // step_bytes),
+                    min(block, MAX_STACK_WORDS * WORD_BYTES // rows // step_bytes),
                 )
             cold = panels_outer or weight_bytes > target.cpu.l2_bytes
-            # LLVM regroups the separate integer adds of unrolled steps, and runs out of registers.
+            # Unrolled, separate integer adds need more registers; see `require_registers`.
             unrolls = high(product.run[0]) >= 32 and not self.microkernel.spare
             return {
                 "rows": rows,
@@ -164,6 +163,6 @@ class Tiled(CpuSketch):
     def emit(self, kernel: Kernel, knobs: Knobs) -> None:
         require_registers(knobs, kernel.target, self.microkernel)
         loops = TiledLoops(kernel, self._product(kernel.workload), knobs)
-        if loops.partial_size * WORD_BYTES > _MAX_STACK_BYTES:
+        if loops.partial_size > MAX_STACK_WORDS:
             raise InvalidCandidateError("a block's partial sums do not fit the stack")
         loops.emit()

@@ -4,6 +4,7 @@ Rows are all output pixels in one line, so a tile may wrap around the image's ed
 tiles well.
 """
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import cycle
@@ -23,6 +24,9 @@ from trimfleet.compiler.workload import Conv
 # In words. A tile of less depth is over too soon.
 _WORTH_A_CALL = 32
 _FEW_TILES = 3
+# In vector multiply-adds. A smaller block would be slowed by finding its place from settings.
+_WORTH_SETTINGS = 4096
+MAX_STACK_WORDS = 32 * 1024
 
 
 class TiledLoops:
@@ -42,6 +46,10 @@ class TiledLoops:
         self.parts = product.depth // self.depth
         self.tile_size = self.rows.tallest * self.width
         self.partial_size = self.tile_size * (self.block_tiles if self.parts > 1 else 1)
+        # `panels_outer` and `block` reach the kernel as settings. Live blocks need formulas.
+        block_work = self.block_tiles * self.tile_size // self.lanes * high(product.depth)
+        self.order_varies = block_work >= _WORTH_SETTINGS
+        self.blocks_vary = self.order_varies and not is_live(product.height) and self.rows.tiles > 1
         self.microkernel = product.microkernel
         self.padding: Buffer = None
 
@@ -70,17 +78,52 @@ class TiledLoops:
             self.padding = self._padding_pixel()
         if not k.workload.args[1].constant:
             right = pack_right(k, 1, product.packing(self.width), shares)
-        with balanced_loop(k, product.batches * self.panels * self.blocks, "item", shares) as item:
+        items = product.batches * self.panels * self.blocks
+        with balanced_loop(k, items, "item", shares, varies=self.blocks_vary) as item:
             left = k.buffers[0] if staged is None else staged
             if staged is None and self.microkernel.group > 1:
                 left = k.memory_at(ir.address(left, 0), self.microkernel.word)
             shape = (product.left_depth, self.depth, max(1, self.sharers))
             inner = RegisterTile(k, self.knobs, left, right, *shape, self.microkernel)
-            if self.knobs["panels_outer"]:
-                batch, panel, block = ir.unravel(item, (product.batches, self.panels, self.blocks))
-            else:
-                batch, block, panel = ir.unravel(item, (product.batches, self.blocks, self.panels))
-            self._block(inner, k.let(batch), k.let(panel), k.let(block))
+            self._block(inner, *map(k.opaque, self._place_of(item)))
+
+    def _place_of(self, item: Expr) -> tuple[Expr, Expr, Expr]:
+        """The item's batch, panel and block."""
+        k, batches, panels = self.k, self.product.batches, self.panels
+        blocks = k.setting(self.blocks) if self.blocks_vary else self.blocks
+        batch = 0
+        if batches != 1:
+            batch, item = map(k.let, ir.unravel(item, (batches, panels * blocks)))
+        if panels == 1:
+            return batch, 0, item
+        if self.rows.tiles == 1:
+            return batch, item, 0
+        panels_outer = bool(self.knobs["panels_outer"])
+        if self.order_varies:
+            panels_outer = k.setting(self.knobs["panels_outer"]) > 0
+        inner_extent = k.let(ir.choose(panels_outer, blocks, panels))
+        outer, inner = k.let(ir.div(item, inner_extent)), k.let(ir.mod(item, inner_extent))
+        return batch, ir.choose(panels_outer, outer, inner), ir.choose(panels_outer, inner, outer)
+
+    @contextlib.contextmanager
+    def _tiles_of(self, block: Expr) -> Iterator[tuple[Expr, Expr]]:
+        """As `Builder.even_part`: yields the block's first tile, and an index within the block."""
+        k = self.k
+        if not self.blocks_vary:
+            with k.even_part(block, self.blocks, self.rows.tiles, "tile") as place:
+                yield place
+            return
+        size, longer = map(k.setting, divmod(self.rows.tiles, self.blocks))
+        first = k.opaque(block * size + ir.lesser(block, longer))
+        with k.loop(k.let(size + ir.cast(block < longer, "int32")), "tile") as nth:
+            yield first, nth
+
+    def _partial_sums(self) -> Buffer:
+        """With room for any `block`, so that the code does not depend on that knob."""
+        size = self.partial_size
+        if self.blocks_vary and self.parts > 1:
+            size = min(self.tile_size * self.rows.tiles, MAX_STACK_WORDS)
+        return self.k.stack("partial", size, self.microkernel.sum)
 
     def _corrections(self, panel: Expr) -> Buffer:
         """What a panel's sums start from, so that the input's zero point counts as zero."""
@@ -139,15 +182,15 @@ class TiledLoops:
 
     def _block(self, shared: RegisterTile, batch: Expr, panel: Expr, block: Expr) -> None:
         k, product = self.k, self.product
-        partial = k.stack("partial", self.partial_size, self.microkernel.sum)
+        partial = self._partial_sums()
         origin = [k.let(at) for at in advance(k.origin, product.batch, batch)]
         corrections = self._corrections(batch * self.panels + panel)
         with (
             k.loop(self.parts, "part") as part,
-            k.even_part(block, self.blocks, self.rows.tiles, "tile") as (first, nth),
+            self._tiles_of(block) as (first, nth),
         ):
             tile = k.let(first + nth)
-            row, slot = k.let(self.rows.first_of(tile)), nth * self.tile_size * (self.parts > 1)
+            row, slot = k.opaque(self.rows.first_of(tile)), nth * self.tile_size * (self.parts > 1)
             start = product.left_offset + ir.locate(batch, product.left_batch)
             left = k.let(start + ir.locate(part * self.depth, product.left_depth))
             step = (batch * self.panels + panel) * product.depth + part * self.depth

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 from tvm import tirx
 
-from trimfleet.compiler.kernel import typed_math, vector_math
+from trimfleet.compiler.kernel import settings, typed_math, vector_math
 from trimfleet.compiler.kernel.builder import Buffer, Builder, Expr, ceil_div, declare, load, locate
 from trimfleet.compiler.kernel.stealing import STEAL
 from trimfleet.compiler.live.formulas import expression, high, low, variable
@@ -123,7 +123,8 @@ class BaseKernel(Builder):
         return self.buffers
 
     def function(self) -> Any:
-        return tirx.PrimFunc(self.parameters(), self.body()).with_attr("tirx.noalias", True)
+        function = tirx.PrimFunc(self.parameters(), self.body()).with_attr("tirx.noalias", True)
+        return settings.attached(function, self.settings)
 
 
 class Kernel(BaseKernel):

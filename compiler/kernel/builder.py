@@ -13,6 +13,7 @@ import numpy as np
 from tvm import tirx
 from tvm.ir import PointerType, PrimType, StringImm, TensorLoad
 
+from trimfleet.compiler.kernel import settings
 from trimfleet.compiler.live.formulas import (
     common_factor,
     expression,
@@ -214,6 +215,7 @@ class Builder:
         self.has_live_sizes = False
         self.llvm = ""
         """Functions in LLVM's language that the code calls. They are inlined."""
+        self.settings: list[int] = []
 
     def body(self) -> Any:
         body = _sequence(self._blocks[0])
@@ -245,6 +247,15 @@ class Builder:
     def running_threads(self) -> Expr:
         """How many tasks a parallel loop is divided into on this call. The runtime says."""
         return self.let(tirx.call_extern("int32", THREADS_FUNCTION))
+
+    def setting(self, value: int) -> Expr:
+        """An int32 that is read when the kernel runs, so that the code does not depend on it."""
+        self.settings.append(value)
+        return self.opaque(settings.read(len(self.settings) - 1))
+
+    def opaque(self, value: Expr) -> Expr:
+        """As `let`, but TVM's analyzer does not spend time on where the value came from."""
+        return value if isinstance(value, int) else self.let(self.register(expression(value)).get())
 
     def even_runs(self, total: int, runs: Expr) -> Callable[[Expr], Expr]:
         """Cuts `total` into nearly equal runs: gives where a run begins, by its number."""
@@ -318,7 +329,8 @@ class Builder:
         if isinstance(value, int):
             return value
         value = expression(value)
-        if type_of(value).startswith("float") and not isinstance(value, TensorLoad):
+        scalar = value.value if isinstance(value, tirx.Broadcast) else value
+        if type_of(value).startswith("float") and not isinstance(scalar, TensorLoad):
             # TVM's analyzer expands each bound variable wherever it is used, which for a chain
             # of polynomials takes exponential time. It does not look through memory.
             return self.register(value).get()
