@@ -12,7 +12,7 @@ from trimfleet.agent.executors.host import Executors
 from trimfleet.agent.workers.client import Workers
 from trimfleet.agent.workers.protocol import Ending
 from trimfleet.agent.workers.steps import Probe, Probed
-from trimfleet.core.cost import EnergySource
+from trimfleet.core.cost import Cost, EnergySource
 from trimfleet.core.errors import TrimfleetError
 from trimfleet.core.fleet import PROTOCOL, Description, Versions
 from trimfleet.core.trial import Limits
@@ -35,6 +35,7 @@ class Describer:
         self._probed: Probed | None = None
         self._probing, self._host_faults = asyncio.Lock(), 0
         self._cache = executors.all[0].cache
+        self._start_up = Cost()
 
     async def _probe_once(self) -> Probed:
         """A success is kept until a step finds fault with the host. A failure is tried again."""
@@ -44,10 +45,21 @@ class Describer:
                 self._probed, self._host_faults = None, host_faults
             if self._probed is None:
                 reply = await self._workers.perform(self._probe, self._devices[0].cores, Limits())
+                cost = await self._executors.all[0].settle([(reply, False)])
+                # The meters began after the agent did. That gap must not void a job's energy.
+                self._start_up += msgspec.structs.replace(cost, unmetered_s=0.0)
                 if reply.ending is not Ending.DONE:
                     raise TrimfleetError(reply.message)
                 self._probed = msgspec.json.decode(reply.value, type=Probed)
             return self._probed
+
+    def take_start_up(self) -> Cost:
+        """The cost of starting the agent and its fork server, which the probe's reply carries.
+
+        It is given once, so the first job to import a model pays it, as it does the scheduler's.
+        """
+        cost, self._start_up = self._start_up, Cost()
+        return cost
 
     async def describe(self) -> Description:
         try:

@@ -53,7 +53,8 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
         bill: Bill = []
         with self._streams.other_call():
             found = await analyze(executor, parse(request, analysis.ModelCall), bill)
-        return message(pb.AnalyzeResponse, analysis=found, cost=await executor.settle(bill))
+        cost = await executor.settle(bill) + self._describer.take_start_up()
+        return message(pb.AnalyzeResponse, analysis=found, cost=cost)
 
     async def Build(self, request: pb.BuildRequest, context: Any) -> pb.BuildResponse:
         executor, attempt = self._executor(request.device), parse(request.attempt, Attempt)
