@@ -21,7 +21,7 @@ from trimfleet.compiler.sketches import BUILT_IN
 from trimfleet.compiler.spaces import PLAIN_SKETCHES, all_sketches
 from trimfleet.compiler.target import Target
 from trimfleet.compiler.toolchain import link
-from trimfleet.compiler.workload import Workload
+from trimfleet.compiler.workload import Conv, Workload
 from trimfleet.core.history import Code
 from trimfleet.core.space import PLAIN, Candidate
 from trimfleet.core.system.seals import read_sealed, write_sealed
@@ -115,12 +115,18 @@ def _function(workload: Workload, candidate: Candidate, target: Target) -> Any:
     return sketch.function(workload, target, knobs)
 
 
+def _opt_level(sketch: BaseSketch, workload: Workload) -> int:
+    """LLVM's level. Built-in sketches vectorise and unroll their own loops, so they need little."""
+    if not sketch.low_level:
+        return 3
+    # A convolution whose channels are not last runs 5% slower at the first level.
+    is_planar = isinstance(workload.core, Conv) and workload.args[0].strides[1] != 1
+    return 1 if sketch in BUILT_IN and not is_planar else 2
+
+
 def _compiled(workload: Workload, candidate: Candidate, target: Target, function: Any) -> Any:
     sketch, target, _ = resolve(workload, candidate, target)
-    opt_level = 2 if sketch.low_level and candidate.sketch != PLAIN else 3
-    if sketch in BUILT_IN:
-        # These vectorise and unroll their own loops, so higher levels only take longer.
-        opt_level = 1
+    opt_level = 3 if candidate.sketch == PLAIN else _opt_level(sketch, workload)
     functions = {symbol_of(workload): function}
     tvm_target = target.for_tvm(opt_level, sketch.flags)
     return compile_functions(functions, tvm_target, low_level=sketch.low_level)
