@@ -85,12 +85,12 @@ def _pause() -> None:
     time.sleep(_SPINNING_S)
 
 
-def until_idle() -> None:
+def until_idle(glance_s: float = _GLANCE_S) -> None:
     """A shorter pause between turns, which ends once this process's threads use no CPU."""
-    for _ in range(round(_SPINNING_S / _GLANCE_S)):
+    for _ in range(round(_SPINNING_S / glance_s)):
         before = time.process_time()
-        time.sleep(_GLANCE_S)
-        if time.process_time() - before < _GLANCE_S / 10:
+        time.sleep(glance_s)
+        if time.process_time() - before < glance_s / 10:
             return
 
 

@@ -95,7 +95,7 @@ def _export(module: Any, feed: dict[str, Any], path: Path) -> None:
     )
 
 
-def _quantise(
+def quantise(
     source: Path, target: Path, calibration: Samples | None, only: list[str] | None = None
 ) -> None:
     """As ONNX Runtime's manual advises: static for a CNN, and dynamic without `calibration`.
@@ -135,7 +135,7 @@ def prepare(name: str) -> None:
     if name == "vit_static":  # OpenVINO is far better on such a file than on a dynamic one.
         source = folder_of("vit")
         calibration = dict(np.load(source / "calibration.npz"))
-        _quantise(source / "float32.onnx", folder / "int8.onnx", calibration, ["MatMul"])
+        quantise(source / "float32.onnx", folder / "int8.onnx", calibration, ["MatMul"])
         for file in ("float32.onnx", "calibration.npz", "unseen.npz", "sample.npz"):
             shutil.copyfile(source / file, folder / file)
         return
@@ -147,7 +147,7 @@ def prepare(name: str) -> None:
             shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}.onnx"), path)
     else:
         _export(_module(name, calibration), sample, floats)
-        _quantise(floats, integers, None if name in _TRANSFORMERS else calibration)
+        quantise(floats, integers, None if name in _TRANSFORMERS else calibration)
     np.savez(folder / "calibration.npz", **calibration)
     np.savez(folder / "unseen.npz", **_samples(name, unseen=True))
     np.savez(folder / "sample.npz", **sample)  # Last, since it marks the folder as complete.

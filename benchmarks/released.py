@@ -1,6 +1,5 @@
 """Tunes a model with the last release, taken from this repository's history."""
 
-import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -20,14 +19,18 @@ def _source() -> Path:
     return folder / ".src"
 
 
+def release_command() -> list[str]:
+    """The release's `trimfleet`, to be followed by its arguments."""
+    return ["env", f"PYTHONPATH={_source()}", TRIMFLEET]
+
+
 def tuned_by_release(case: str, model: str, *flags: str) -> Path:
     """From an empty store. The folder is kept for this CPU, since the release does not change."""
     work = RESULTS_DIR / "released" / class_prefix(cpu_model()) / case
     if not (work / "model").exists():
         shutil.rmtree(work, ignore_errors=True)
-        command = [TRIMFLEET, "tune", str(model_path(model)), *flags]
+        command = [*release_command(), "tune", str(model_path(model)), *flags]
         command += ["--out", str(work / "model"), "--state", str(work / "state")]
-        environment = os.environ | {"PYTHONPATH": str(_source())}
-        subprocess.run(command, env=environment, stdout=subprocess.DEVNULL, check=True)
+        subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
         shutil.rmtree(work / "state")
     return work / "model"
