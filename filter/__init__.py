@@ -1,1 +1,4 @@
-"""Drops cold candidates before anyone builds them. Free of I/O; only `training` needs torch."""
+"""Ranks candidates, and drops cold ones, before anyone builds them.
+
+Free of I/O; only `training` needs torch.
+"""

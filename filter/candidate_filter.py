@@ -1,15 +1,17 @@
 """One job's filter: applies the rule, checks it against trials, and steps back if it is wrong."""
 
+import contextlib
 import random
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from trimfleet.core.job import Filtering
-from trimfleet.core.space import Candidate
+from trimfleet.core.space import Candidate, Task
 from trimfleet.core.subject import History, Subject
+from trimfleet.filter.belief import Belief
 from trimfleet.filter.labels import cold_labels
 from trimfleet.filter.network import Network
 from trimfleet.filter.rules import judge
@@ -23,11 +25,15 @@ _FEWEST_TO_LABEL = 6
 
 
 class CandidateFilter:
-    """Drops cold candidates. `network` may be replaced at any time; without one, all pass."""
+    """Drops cold candidates. `network` may be replaced at any time; without one, all pass.
+
+    `ranker` is the network that ranks whole spaces, if any does.
+    """
 
     def __init__(self, subjects: Mapping[str, Subject], seed: int) -> None:
         self.network: Network | None = None
-        self._news = Filtering()
+        self.ranker: Network | None = None
+        self._news, self._seed = Filtering(), seed
         self.dropped: dict[str, set[str]] = defaultdict(set)
         """By workload, the keys of candidates that were passed over and never tried."""
         self._subjects, self._chance = subjects, random.Random(seed)
@@ -57,6 +63,25 @@ class CandidateFilter:
     def ignorant(self) -> bool:
         """Whether the network knows nothing of this job's device or sketches."""
         return not any(map(self._has_opinion, self._subjects.values()))
+
+    def belief_in(self, task: Task) -> Belief | None:
+        """None unless the ranker knows this device, and each of the task's sketches."""
+        ranker, subject, space = self.ranker, self._subjects[task.workload], task.space
+        if ranker is None or not space.starts:
+            return None
+        if not all(sketch.traits and sketch.knobs for sketch in space.sketches):
+            return None
+        if not all(ranker.encoder.knows(subject, start) for start in space.starts):
+            return None
+        with self.billing():
+            return Belief(ranker, subject, space, self._seed)
+
+    @contextlib.contextmanager
+    def billing(self) -> Iterator[None]:
+        """Counts the CPU time of what is done inside as the filter's."""
+        began = time.thread_time()
+        yield
+        self._news += Filtering(cpu_s=time.thread_time() - began)
 
     def pool_size(self, workload: str, count: int) -> int:
         """How many proposals it takes to replace what will be dropped."""

@@ -72,7 +72,8 @@ def _register_tile(
     _registers(m, t, rows * vectors + 1 + np.where(rows > 1, vectors, 0) + getattr(t, "spare", 0))
     m.sizes(tile_rows=mean_rows, tile_sums=sums, tile_depth=depth, tiles=tiles, panels=panels)
     m.sizes(loads_a_sum=(mean_rows + vectors) / sums, unrolled=rows * vectors * k["unroll"])
-    m.sizes(height=height, columns=t.columns, depth=t.depth, turns=depth / k["unroll"])
+    m.sizes(product_rows=height, product_columns=t.columns, product_depth=t.depth)
+    m.sizes(turns=depth / k["unroll"])
     m.losses(empty_columns=panels * vectors * t.lanes / t.columns, stalls=_UNITS * step / sums)
     m.flags(two_heights=height % tiles > 0, ragged_unroll=depth % k["unroll"] > 0)
     m.flags(ragged_vector=t.columns % t.lanes > 0)
@@ -84,7 +85,9 @@ def _footprints(m: Mechanics, t: SimpleNamespace, **held_bytes: Each) -> None:
         m.sizes(**{f"{name}_in_l1": size / t.l1_bytes, f"{name}_in_l2": size / t.l2_bytes})
 
 
-def _divide(m: Mechanics, t: SimpleNamespace, k: Columns, items: Each, cycles: Each, far: Each) -> None:
+def _divide(
+    m: Mechanics, t: SimpleNamespace, k: Columns, items: Each, cycles: Each, far: Each
+) -> None:
     """Shares `items` among the threads. `far` counts the bytes read from beyond a core's caches."""
     shares, epilogue = k["shares"], t.epilogue * t.outputs / t.lanes / _UNITS
     threads = np.where(shares == 0, 1, t.threads)
@@ -212,7 +215,7 @@ def _sliding(m: Mechanics, t: SimpleNamespace, k: Columns) -> None:
     read_pixels = (pixels - 1) * t.stride + t.taps_across
     loads = vectors * (read_lines * read_pixels + t.weighted * taps)
     m.sizes(tile_sums=sums, loads_a_sum=loads / sums / taps, unrolled=sums * taps, taps=taps)
-    m.sizes(tiles=across, panels=groups, height=t.image_height, columns=t.channels)
+    m.sizes(tiles=across, panels=groups, product_rows=t.image_height, product_columns=t.channels)
     m.losses(empty_lines=bands * lines / max(1, t.image_height))
     m.losses(empty_pixels=across * pixels / max(1, t.image_width))
     m.losses(empty_columns=groups * vectors * t.lanes / max(1, t.channels))
@@ -236,7 +239,7 @@ def _streaming(m: Mechanics, t: SimpleNamespace, k: Columns) -> None:
     if hasattr(t, "folded"):
         inner = max(1, t.folded if t.along else t.kept)
         items = max(1, t.kept) if t.along else _parts(inner, k["vectors"] * t.lanes)
-        m.sizes(turns=inner / t.lanes / k["vectors"], depth=t.folded)
+        m.sizes(turns=inner / t.lanes / k["vectors"], product_depth=t.folded)
         m.flags(along=t.along, ragged_unroll=inner % (k["vectors"] * t.lanes) > 0)
     _divide(m, t, k, items, vectors, t.input_bytes + t.output_bytes)
 
@@ -250,15 +253,16 @@ _MODELS: dict[str, Callable[[Mechanics, SimpleNamespace, Columns], None]] = {
 
 
 def mechanics_of(subject: Subject, sketch: str, knobs: Columns) -> Mechanics:
-    """Without features, if the subject has no traits for that sketch."""
-    found, traits = Mechanics(), subject.traits.get(sketch)
-    if not traits:
-        return found
-    t = SimpleNamespace(**(subject.device | traits))
-    t.threads = max(2, t.threads)  # A model that was tuned on one may be run on more.
-    t.l1_bytes, t.l2_bytes, t.outputs = max(1, t.l1_bytes), max(1, t.l2_bytes), max(1, t.outputs)
-    t.input_bytes = max(1, t.input_bytes)
-    _MODELS.get(sketch.partition("_")[0], _streaming)(found, t, knobs)
-    found.sizes(epilogue=1 + t.epilogue, lanes=t.lanes)
-    found.flags(live=t.live, residual=t.operands > 1)
+    """Without features, unless the subject has the traits that this release gives that sketch."""
+    found, t = Mechanics(), SimpleNamespace(**subject.device | subject.traits.get(sketch, {}))
+    try:
+        t.threads = max(2, t.threads)  # A model that was tuned on one may be run on more.
+        for size in ("l1_bytes", "l2_bytes", "outputs", "input_bytes"):
+            setattr(t, size, max(1, getattr(t, size)))
+        with np.errstate(all="ignore"):
+            _MODELS.get(sketch.partition("_")[0], _streaming)(found, t, knobs)
+            found.sizes(epilogue=1 + t.epilogue, lanes=t.lanes)
+            found.flags(live=t.live, residual=t.operands > 1)
+    except (AttributeError, KeyError, ArithmeticError, TypeError):  # Anyone may import records.
+        return Mechanics()
     return found

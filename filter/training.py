@@ -1,6 +1,5 @@
-"""Trains a network with torch, as published or as it measures best."""
+"""Trains a network with torch: as published, or to rank candidates and to know its own errors."""
 
-import functools
 import math
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -11,21 +10,26 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from trimfleet.core.device import hardware_of
 from trimfleet.core.errors import WrongStateError
 from trimfleet.core.knowledge import FilterMode
-from trimfleet.filter.features import Encoder, Example, Vocabulary
-from trimfleet.filter.labels import Floats, costs_of
-from trimfleet.filter.network import Network, forward, shapes_of
+from trimfleet.filter import network
+from trimfleet.filter.features import Encoder, Example, Inputs, Vocabulary
+from trimfleet.filter.labels import costs_of
+from trimfleet.filter.network import FREEDOM, NOISE, OWN_SHARE, Network, forward, shapes_of
 
 Weights = dict[str, Any]
 FEWEST_TRIALS = 100
-_WIDTH = {FilterMode.PUBLISHED: 32, FilterMode.ON: 64}
+_WIDTH = {FilterMode.PUBLISHED: 32, FilterMode.ON: 96}
 _PUBLISHED_BATCH, _PUBLISHED_EPOCHS = 1024, 10
-_BATCH, _FRESH_STEPS, _FURTHER_STEPS, _RATE = 256, 2000, 600, 5e-3
+# A step takes so many tasks, and at most so many trials of each.
+_TASKS, _TRIALS = 16, 32
+_STEPS_A_TASK, _FEWEST_STEPS, _MOST_STEPS, _FURTHER_STEPS = 4, 400, 4000, 200
+_RATE, _FURTHER_RATE = 4e-3, 5e-4
 # Each step moves the weights this far, times the rate, back to where they began. A site's trials
 # are mostly of good candidates, and must not erase what was learnt of bad ones.
 _PULL = 0.3
-_SLOWEST, _FAILURE_WEIGHT, _FORGET = 2.0, 0.1, 0.15
+_FAILURE_WEIGHT, _FORGET, _JITTER = 1.0, 0.15, 0.05
 
 
 @dataclass(frozen=True)
@@ -41,46 +45,61 @@ class Trained:
     before: float | None
 
 
-def _targets(mode: FilterMode, costs: Floats) -> Floats:
-    if mode is FilterMode.PUBLISHED or np.isnan(costs).all():
-        return costs / 1e3
-    targets: Floats = np.minimum(np.log(costs / np.nanmin(costs)), _SLOWEST)
-    return targets
+def _tenth(name: str) -> int:
+    """A hash splits the trials, so that no later training is judged on what an earlier one saw."""
+    return zlib.crc32(name.encode()) % 10
 
 
 class _Data:
-    """The trials as tensors, split 7:1:2 into training, validation and test rows.
+    """The trials as tensors, with a row for each. `tasks` has each task's rows."""
 
-    A hash makes the split, so that no later training is judged on what an earlier one saw.
+    def __init__(self, encoder: Encoder, examples: Sequence[Example]) -> None:
+        inputs = Inputs.joined(encoder.encode(s, [c for c, _ in each]) for s, each in examples)
+        self.tokens, self.numbers, self.estimate = (
+            torch.tensor(each) for each in (inputs.tokens, inputs.numbers, inputs.estimate)
+        )
+        costs_us = np.concatenate([costs_of(history) for _, history in examples])
+        self.failed = torch.from_numpy(np.isnan(costs_us))
+        self.costs_us = torch.from_numpy(np.nan_to_num(costs_us, nan=1.0)).float()
+        self.tasks = torch.arange(len(costs_us)).split([len(history) for _, history in examples])
+
+    def outputs(self, weights: Weights, rows: Any, *, noisy: bool = False) -> tuple[Any, Any, Any]:
+        tokens, numbers = self.tokens[rows], self.numbers[rows]
+        if noisy:  # So that the numbers alone serve for a knob's value that was never seen.
+            tokens = tokens * (torch.rand(tokens.shape) > _FORGET)
+        embedded = functional.embedding(tokens, weights["embedding"], padding_idx=0)
+        return forward(weights, embedded, numbers)
+
+
+def _published_loss(weights: Weights, data: _Data, rows: Any) -> Any:
+    _, cost, _ = data.outputs(weights, rows)
+    timed = ~data.failed[rows]
+    return (timed * (cost - data.costs_us[rows] / 1e3) ** 2).sum() / timed.sum().clip(min=1)
+
+
+def _ranking_loss(weights: Weights, data: _Data, tasks: Sequence[Any], *, noisy: bool) -> Any:
+    """How unlikely the tasks' costs are, for each trial, if the network and its doubts are right.
+
+    Only a task's ratios were measured, so its scale is free.
     """
-
-    def __init__(self, mode: FilterMode, encoder: Encoder, examples: Sequence[Example]) -> None:
-        inputs = [encoder.encode(s, [c for c, _ in history]) for s, history in examples]
-        self.tokens, self.numbers = (
-            torch.from_numpy(np.concatenate(part)) for part in zip(*inputs, strict=True)
-        )
-        targets = np.concatenate([_targets(mode, costs_of(history)) for _, history in examples])
-        self.failed = torch.from_numpy(np.isnan(targets))
-        self.targets = torch.from_numpy(np.nan_to_num(targets)).float()
-        names = (f"{c.workload}{c.key}" for _, history in examples for c, _ in history)
-        tenths = torch.tensor([zlib.crc32(name.encode()) % 10 for name in names])
-        self.training, self.validation, self.test = (
-            torch.nonzero(part)[:, 0] for part in (tenths < 7, tenths == 7, tenths > 7)
-        )
-
-
-def _loss(mode: FilterMode, weights: Weights, data: _Data, rows: Any, forget: float = 0) -> Any:
-    tokens, failed, targets = data.tokens[rows], data.failed[rows], data.targets[rows]
-    if forget:  # So that the numbers alone serve for a knob's value that was never seen.
-        tokens = tokens * (torch.rand(tokens.shape) > forget)
-    embedded = functional.embedding(tokens, weights["embedding"], padding_idx=0)
-    _, cost, logit = forward(weights, embedded, data.numbers[rows])
-    timed = ~failed / (~failed).sum().clip(min=1)
-    if mode is FilterMode.PUBLISHED:
-        return (timed * (cost - targets) ** 2).sum()
-    misses = functional.smooth_l1_loss(cost, targets, reduction="none", beta=0.1)
-    failures = functional.binary_cross_entropy_with_logits(logit, failed.float())
-    return (timed * misses).sum() + _FAILURE_WEIGHT * failures
+    rows = torch.nn.utils.rnn.pad_sequence(list(tasks), batch_first=True, padding_value=-1)
+    middle, cost, logit = data.outputs(weights, rows.flatten(), noisy=noisy)
+    failed, there = data.failed[rows], rows >= 0
+    failures = functional.binary_cross_entropy_with_logits(
+        logit.view(rows.shape)[there], failed[there].float()
+    )
+    timed = there & ~failed
+    counts = timed.sum(1, keepdim=True).clip(min=1)
+    misses = timed * (data.costs_us[rows].log() - data.estimate[rows] - cost.view(rows.shape))
+    misses = (timed * (misses - misses.sum(1, keepdim=True) / counts)).double()
+    doubts = network.doubts_of(weights, middle).view(*rows.shape, -1).double()
+    shared = (1 + network.covariance(doubts, doubts, torch.exp)) * timed[:, None] * timed[..., None]
+    alone = torch.where(timed, OWN_SHARE * doubts[..., 0] ** 2 + NOISE**2, 1)
+    root = torch.linalg.cholesky(shared + torch.diag_embed(alone))
+    surprise = torch.linalg.solve_triangular(root, misses[..., None], upper=False).square().sum(1)
+    unlikely = (FREEDOM + counts - 1) / 2 * torch.log1p(surprise / FREEDOM)
+    unlikely = unlikely.sum() + root.diagonal(dim1=1, dim2=2).log().sum()
+    return unlikely / counts.sum() + _FAILURE_WEIGHT * failures
 
 
 def _first_weights(mode: FilterMode, vocabulary: Vocabulary, earlier: Network | None) -> Weights:
@@ -88,15 +107,20 @@ def _first_weights(mode: FilterMode, vocabulary: Vocabulary, earlier: Network | 
 
     What the vocabulary gained since `earlier` changes no prediction until it is trained.
     """
-    width = len(earlier.weights["first_bias"]) if earlier else _WIDTH[mode]
+    width, ranks = (
+        len(earlier.weights["first_bias"]) if earlier else _WIDTH[mode],
+        mode is FilterMode.ON,
+    )
     weights = {}
-    for name, shape in shapes_of(vocabulary, width).items():
-        inputs = width if name in ("middle", "cost", "failure") else 10 * len(vocabulary.slots)
+    for name, shape in shapes_of(vocabulary, width, doubts=ranks).items():
+        inputs = 10 * len(vocabulary.slots) if name.startswith("first") else width
         weight = (2 * torch.rand(shape) - 1) / math.sqrt(inputs)
-        if mode is FilterMode.PUBLISHED and name == "embedding":
+        if not ranks and name == "embedding":
             weight = torch.randn(shape)
-        elif mode is FilterMode.ON and name in ("embedding", "first_of_numbers"):
+        elif ranks and name in ("embedding", "first_of_numbers"):
             weight.zero_()
+        elif name == "doubts_bias":
+            weight[0] = 1
         if earlier:
             weight[: len(earlier.weights[name])] = torch.tensor(earlier.weights[name])
         weights[name] = weight
@@ -110,31 +134,65 @@ def _step(optimiser: Any, loss: Any) -> None:
     optimiser.step()
 
 
-def _fit_as_published(weights: Weights, data: _Data) -> Iterator[None]:
-    loss = functools.partial(_loss, FilterMode.PUBLISHED, weights, data)
-    optimiser = torch.optim.Adam(weights.values(), lr=1e-3)
-    plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(optimiser, patience=1, min_lr=1e-9)
-    for _ in range(_PUBLISHED_EPOCHS):
-        for rows in data.training[torch.randperm(len(data.training))].split(_PUBLISHED_BATCH):
-            _step(optimiser, loss(rows))
-        plateau.step(loss(data.validation).item())
-        yield
+class _AsPublished:
+    """The paper's training, on trials that are split 7:1:2."""
 
+    def __init__(self, weights: Weights, data: _Data, examples: Sequence[Example]) -> None:
+        self._weights, self._data = weights, data
+        tenths = torch.tensor([_tenth(c.workload + c.key) for _, each in examples for c, _ in each])
+        self._training, self._validation, self._test = (
+            torch.nonzero(part)[:, 0] for part in (tenths < 7, tenths == 7, tenths > 7)
+        )
 
-def _fit_by_steps(weights: Weights, data: _Data, steps: int) -> Iterator[None]:
-    origins = [weight.detach().clone() for weight in weights.values()]
-    optimiser = torch.optim.Adam(weights.values(), fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, _RATE, steps, cycle_momentum=False)
-    rows = torch.cat([data.training, data.validation])
-    for step in range(steps):
-        batch = rows[torch.randint(len(rows), (_BATCH,))]
-        _step(optimiser, _loss(FilterMode.ON, weights, data, batch, _FORGET))
-        with torch.no_grad():
-            for weight, origin in zip(weights.values(), origins, strict=True):
-                weight.lerp_(origin, _PULL * schedule.get_last_lr()[0])
-        schedule.step()
-        if step % 100 == 0:
+    def test_loss(self) -> float:
+        return float(_published_loss(self._weights, self._data, self._test).item())
+
+    def fit(self, *, further: bool) -> Iterator[None]:
+        weights, data, training = self._weights, self._data, self._training
+        optimiser = torch.optim.Adam(weights.values(), lr=1e-3)
+        plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(optimiser, patience=1, min_lr=1e-9)
+        for _ in range(_PUBLISHED_EPOCHS):
+            for rows in training[torch.randperm(len(training))].split(_PUBLISHED_BATCH):
+                _step(optimiser, _published_loss(weights, data, rows))
+            plateau.step(_published_loss(weights, data, self._validation).item())
             yield
+
+
+class _ToRank:
+    """Training on whole tasks, of which a tenth is set aside if there are enough."""
+
+    def __init__(self, weights: Weights, data: _Data, examples: Sequence[Example]) -> None:
+        self._weights, self._data = weights, data
+        tasks = list(zip(data.tasks, examples, strict=True))
+        tasks = [(rows, e) for rows, e in tasks if len(rows) > 1] or tasks  # One has no ratio.
+        self._training = [rows for rows, (about, _) in tasks if _tenth(about.workload)]
+        self._test = [rows for rows, (about, _) in tasks if not _tenth(about.workload)]
+        if not (self._training and self._test):
+            self._training = self._test = [rows for rows, _ in tasks]
+
+    def test_loss(self) -> float:
+        tasks = [part for rows in self._test for part in rows.split(_TRIALS)]
+        return float(_ranking_loss(self._weights, self._data, tasks, noisy=False).item())
+
+    def _batch(self) -> list[Any]:
+        tasks = (self._training[at] for at in torch.randint(len(self._training), (_TASKS,)))
+        return [rows[torch.randperm(len(rows))[:_TRIALS]] for rows in tasks]
+
+    def fit(self, *, further: bool) -> Iterator[None]:
+        weights = list(self._weights.values())
+        steps = min(_MOST_STEPS, max(_FEWEST_STEPS, _STEPS_A_TASK * len(self._training)))
+        steps, rate = (_FURTHER_STEPS, _FURTHER_RATE) if further else (steps, _RATE)
+        origins = [weight.detach().clone() for weight in weights]
+        optimiser = torch.optim.Adam(weights, fused=True)
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, steps, cycle_momentum=False)
+        for step in range(steps):
+            _step(optimiser, _ranking_loss(self._weights, self._data, self._batch(), noisy=True))
+            with torch.no_grad():
+                for weight, origin in zip(weights, origins, strict=True):
+                    weight.lerp_(origin, _PULL * schedule.get_last_lr()[0])
+            schedule.step()
+            if step % 25 == 0:
+                yield
 
 
 def train(
@@ -156,18 +214,17 @@ def train(
         )
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    earlier = earlier if mode is FilterMode.ON else None
+    earlier = earlier if earlier and earlier.ranks and mode is FilterMode.ON else None
     known = earlier.vocabulary if earlier else Vocabulary()
-    vocabulary = known.grown(examples, knob_numbers=mode is FilterMode.ON)
-    data = _Data(mode, Encoder(vocabulary), examples)
+    vocabulary = known.grown(examples, of_candidates=mode is FilterMode.ON)
     weights = _first_weights(mode, vocabulary, earlier)
-    before = _loss(mode, weights, data, data.test).item() if earlier else None
-    if mode is FilterMode.PUBLISHED:
-        rounds = _fit_as_published(weights, data)
-    else:
-        rounds = _fit_by_steps(weights, data, _FURTHER_STEPS if earlier else _FRESH_STEPS)
-    for _ in rounds:
+    method = _AsPublished if mode is FilterMode.PUBLISHED else _ToRank
+    training = method(weights, _Data(Encoder(vocabulary), examples), examples)
+    before = training.test_loss() if earlier else None
+    for _ in training.fit(further=earlier is not None):
         give_way()
     arrays = {name: weight.detach().numpy() for name, weight in weights.items()}
-    loss = _loss(mode, weights, data, data.test).item()
-    return Trained(Network(mode, vocabulary, arrays), trials, loss, before)
+    hardware = {hardware_of(subject.device_class) for subject, _ in examples}
+    hardware.update(earlier.hardware if earlier else ())
+    made = Network(mode, vocabulary, arrays, tuple(sorted(hardware)))
+    return Trained(made, trials, training.test_loss(), before)
