@@ -1,12 +1,10 @@
-"""`python -m benchmarks.record NAME [ISA]` measures a recording on this machine, with a real agent.
+"""`python -m benchmarks.record` measures the recording `subspaces` here, with a real agent.
 
-`subspaces` is every candidate of a subspace of ResNet-18's and MobileNet's workloads. `training` is
-a sample from other models' workloads, none with the shapes of one in `subspaces`.
+It has every candidate of a subspace of ResNet-18's and MobileNet's workloads.
 """
 
 import contextlib
 import json
-import lzma
 import random
 import statistics
 import sys
@@ -35,10 +33,6 @@ from trimfleet.transport import channels
 from trimfleet.transport.transfer import put_requests
 
 HELD_OUT = {"resnet18": 13, "mobilenet_v1": 17}
-TRAINING = {
-    **{"resnet50": 14, "densenet121": 10, "mobilenet_v2": 18, "alexnet": 6},
-    **{"minilm": 8, "encoder": 8, "smallcnn": 6, "oddcnn": 6},
-}
 _BATCH = 32
 _PASSES, _FINALISTS, _TIMINGS = 5, 10, 3
 
@@ -81,7 +75,7 @@ class Recorder:
         order = random.Random(model).sample(list(tasks.values()), len(tasks))
         return order, Conditions(self.device.threads, analysis.weight_bytes)
 
-    def _trials(self, attempts: list[Attempt]) -> list[Trial]:
+    def trials(self, attempts: list[Attempt]) -> list[Trial]:
         request = message(pb.MeasureRequest, device=self.device.id, batch=attempts)
         replies = self._agent.Measure(iter([request]))
         return [parse(reply.trial, Trial) for reply in replies if reply.attempt_id]
@@ -94,9 +88,9 @@ class Recorder:
             others = {c.key: c for c in candidates if c != first}
             attempts = [Attempt(k, c, task.definition, how, rival=first) for k, c in others.items()]
             random.Random(0).shuffle(attempts)  # So that a noisy minute hits no one region.
-            trials = self._trials([Attempt("first", first, task.definition, how)])
+            trials = self.trials([Attempt("first", first, task.definition, how)])
             for at in range(0, len(attempts), _BATCH):
-                trials += self._trials(attempts[at : at + _BATCH])
+                trials += self.trials(attempts[at : at + _BATCH])
             saved.parent.mkdir(parents=True, exist_ok=True)
             nameless = [replace(trial, agent="recorded") for trial in trials]
             saved.write_bytes(msgspec.json.encode(Recorded(task, nameless)))
@@ -112,7 +106,7 @@ class Recorder:
             for t in others
             if (key := t.candidate.key) in fastest and len(timings[key]) < _TIMINGS
         ]
-        recorded.repeats += [replace(trial, agent="recorded") for trial in self._trials(attempts)]
+        recorded.repeats += [replace(trial, agent="recorded") for trial in self.trials(attempts)]
 
     def subspaces(self) -> list[Recorded]:
         """The repeats go round all tasks, so that a candidate's timings are minutes apart."""
@@ -129,14 +123,6 @@ class Recorder:
                 space = subspaces.subspace(task)
                 yield self.record(replace(task, space=space), subspaces.everything(space), how)
 
-    def training(self) -> Iterator[Recorded]:
-        for model in HELD_OUT:
-            self.new_tasks(model)
-        for model, count in TRAINING.items():
-            tasks, how = self.new_tasks(model)
-            for task in tasks[:count]:
-                yield self.record(task, subspaces.sample(task.space), how)
-
 
 @contextlib.contextmanager
 def recording(isa: str = "") -> Iterator[Recorder]:
@@ -150,14 +136,6 @@ def recording(isa: str = "") -> Iterator[Recorder]:
             agent.stop()
 
 
-def main(name: str, isa: str = "") -> None:
-    with recording(isa) as recorder:
-        made = Recordings(recorder.device, list(getattr(recorder, name)()))
-    name += f"-{made.device.cpu.isa}" * (name == "training")
-    subspaces.path_of(name).write_bytes(lzma.compress(msgspec.json.encode(made)))
-
-
 if __name__ == "__main__":
-    if sys.argv[1:2] not in (["subspaces"], ["training"]):
-        sys.exit(__doc__)
-    main(*sys.argv[1:3])
+    with recording() as recorder:
+        subspaces.write("subspaces", Recordings(recorder.device, recorder.subspaces()))

@@ -12,13 +12,16 @@ import msgspec
 from msgspec.structs import replace
 
 from benchmarks.paths import RECORDED_DIR
+from trimfleet.compiler.sketches import BUILT_IN
+from trimfleet.compiler.target import Target
+from trimfleet.compiler.traits import traits_of
+from trimfleet.compiler.workload import Workload
 from trimfleet.core.device import Device
 from trimfleet.core.space import Candidate, Knob, Sketch, Space, Task
 from trimfleet.core.trial import Trial
 from trimfleet.scheduler.tuners.standings import Standings
 
 CANDIDATES = 300
-_NEAR, _ANYWHERE = 14, 26
 
 
 class Recorded(msgspec.Struct):
@@ -50,8 +53,26 @@ def path_of(name: str) -> Path:
     return RECORDED_DIR / f"{name}.json.xz"
 
 
+def _with_traits(task: Task, target: Target) -> Task:
+    """They follow from the workload, so a recording need not be made again when they change."""
+    workload, known = Workload.decode(task.definition), {each.name: each for each in BUILT_IN}
+    sketches = tuple(
+        replace(each, traits=traits_of(known[each.name], workload, target))
+        for each in task.space.sketches
+    )
+    return replace(task, space=replace(task.space, sketches=sketches))
+
+
 def read(name: str) -> Recordings:
-    return msgspec.json.decode(lzma.decompress(path_of(name).read_bytes()), type=Recordings)
+    found = msgspec.json.decode(lzma.decompress(path_of(name).read_bytes()), type=Recordings)
+    target = Target.of(found.device.cpu, found.device.threads)
+    for each in found.tasks:
+        each.task = _with_traits(each.task, target)
+    return found
+
+
+def write(name: str, recordings: Recordings) -> None:
+    path_of(name).write_bytes(lzma.compress(msgspec.json.encode(recordings), preset=3))
 
 
 def size_of(sketch: Sketch) -> int:
@@ -92,16 +113,3 @@ def everything(space: Space) -> Iterator[Candidate]:
         for values in itertools.product(*(knob.values for knob in sketch.knobs)):
             knobs = dict(zip(names, values, strict=True))
             yield Candidate(space.fallback.workload, sketch.name, sketch.version, knobs)
-
-
-def sample(space: Space) -> Iterator[Candidate]:
-    """What a filter meets: the starts, candidates two knobs from them, and any at all."""
-    chance = random.Random(space.fallback.workload)
-    yield from space.starts
-    for number in range(_NEAR + _ANYWHERE):
-        start = chance.choice(space.starts)
-        sketch = space.sketch_of(start)
-        assert sketch is not None
-        knobs = sketch.knobs
-        redrawn = chance.sample(knobs, min(2, len(knobs))) if number < _NEAR else knobs
-        yield replace(start, knobs=start.knobs | {k.name: chance.choice(k.values) for k in redrawn})

@@ -85,7 +85,7 @@ class Progress(Struct):
     in turns since. `measuring_s` is the CPU time of the epochs' measurements of the whole model.
 
     The others are by workload. `dropped` has the filter's count. `overruled` has the key of a
-    candidate that won its trial but lost inside the model, and `upheld` that of the one that stayed.
+    candidate that won its trial but lost inside the model, and `upheld` the other one's.
     """
 
     tasks: int = 0

@@ -19,7 +19,7 @@ class SchedulerConfig(DaemonConfig, frozen=True):
     wait_for_agent: Seconds = Seconds(3600)
     calibrate_every: Seconds = Seconds(30)
     max_jobs_per_user: Annotated[int, Meta(ge=1)] = 500
-    retrain_every: Annotated[int, Meta(ge=0)] = 2000
+    retrain_every: Annotated[int, Meta(ge=0)] = 500
     http: str = ""
     expose_http: bool = False
     store: str = ""

@@ -8,8 +8,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from trimfleet.agent.workers import placing, timing
+from trimfleet.agent.workers.duel import duel
 from trimfleet.agent.workers.linking import Linked, link_selections
 from trimfleet.agent.workers.steps import MeterModel, RunWindow, TimeModel
+from trimfleet.compiler.build import symbol_of
 from trimfleet.compiler.check.checking import Check
 from trimfleet.compiler.check.runtimes import Run
 from trimfleet.compiler.target import Target
@@ -19,7 +21,7 @@ from trimfleet.runtime import Model
 
 EVERY_REGION = Path("every region")
 """The folder of the model that `with_every_region` writes."""
-_WINDOW_S, _ROUNDS = 0.01, 9
+_WINDOW_S, _ROUNDS, _FEW_ROUNDS = 0.01, 9, 3
 _CLEARLY_FASTER = 0.98
 
 Judge = Callable[[Check, Run], float]
@@ -64,13 +66,13 @@ def check_everything(linked: Linked) -> Checked:
     return Checked(linked, _tuned(linked, models), _max_error(linked, models, Check.every_sample))
 
 
-def _timed(calls: Sequence[timing.Call]) -> list[list[float]]:
+def _timed(calls: Sequence[timing.Call], rounds: int = _ROUNDS) -> list[list[float]]:
     once = timing.once(calls[0])
-    runs, rounds = timing.runs_in(_WINDOW_S, once), timing.affordable(_ROUNDS, once)
+    runs, rounds = timing.runs_in(_WINDOW_S, once), timing.affordable(rounds, once)
     return timing.in_turns(calls, runs, rounds)
 
 
-def fastest(selections: Sequence[Checked]) -> Evaluation:
+def fastest(selections: Sequence[Checked], rounds: int = _ROUNDS) -> Evaluation:
     """The first, unless another is clearly faster.
 
     A partitioned model's only selection is not timed, since `in_onnx_runtime` will do that.
@@ -79,7 +81,7 @@ def fastest(selections: Sequence[Checked]) -> Evaluation:
     against = first.linked.checks[WHOLE].first.reference
     if len(selections) == 1 and first.linked.is_partitioned:
         return Evaluation(max_error=first.max_error, checked_against=against)
-    seconds = _timed([each.call() for each in selections])
+    seconds = _timed([each.call() for each in selections], rounds)
     ratios = [timing.median_ratio(each, seconds[0]) for each in seconds]
     best = ratios.index(min(ratios)) if min(ratios) < _CLEARLY_FASTER else 0
     latency_ms, spread_ms = timing.median_and_spread_ms(seconds[best])
@@ -89,6 +91,7 @@ def fastest(selections: Sequence[Checked]) -> Evaluation:
         spread_ms=spread_ms,
         max_error=selections[best].max_error,
         checked_against=against,
+        ratio=1 / ratios[1] if len(ratios) == 2 else None,
     )
 
 
@@ -111,12 +114,48 @@ def in_onnx_runtime(linked: Linked, run: Run, judge: Judge, found: Evaluation) -
     )
 
 
+def _changed(challenger: Linked, incumbent: Linked) -> dict[str, str]:
+    """The workloads in which they differ, by their kernels' symbols."""
+    calls = {call.digest: call for entry in challenger.tuned_entries for call in entry.calls}
+    return {
+        symbol_of(call): digest
+        for digest, call in calls.items()
+        if challenger.chosen.get(digest) != incumbent.chosen.get(digest)
+    }
+
+
+def _challenged(challenger: Checked, incumbent: Checked) -> Evaluation:
+    """As `fastest`, with what each of the challenger's kernels changes."""
+    changed = _changed(challenger.linked, incumbent.linked)
+    found = duel(challenger.models, incumbent.models, challenger.linked.checks, list(changed))
+    chosen = int(1 / found.ratio < _CLEARLY_FASTER)
+    winner = (challenger, incumbent)[chosen]
+    if winner.linked.is_partitioned:
+        timed = _whole(winner, fastest([winner]))
+        ours = min(1, 1e3 * found.incumbent_s / timed.latency_ms)
+    else:
+        timed, ours = fastest([winner], _FEW_ROUNDS), 1.0
+    changes = {changed[symbol]: ours * change for symbol, change in found.changes.items()}
+    return replace(timed, chosen=chosen, ratio=1 + ours * (found.ratio - 1), changes=changes)
+
+
+def _whole(winner: Checked, found: Evaluation) -> Evaluation:
+    linked = winner.linked
+    return in_onnx_runtime(linked, with_every_region(linked), Check.first_sample, found)
+
+
 def time_model(step: TimeModel, target: Target) -> Evaluation:
     selections = link_selections(step.model, target)
-    found = fastest([check_tuned_entries(each, Check.every_variation) for each in selections])
-    winner = selections[found.chosen]
-    if winner.is_partitioned:
-        return in_onnx_runtime(winner, with_every_region(winner), Check.first_sample, found)
+    checked = [check_tuned_entries(each, Check.every_variation) for each in selections]
+    if (
+        len(checked) == 2
+        and all(entry.plan for entry in selections[0].tuned_entries)
+        and not step.gpu
+    ):
+        return _challenged(*checked)
+    found = fastest(checked)
+    if checked[found.chosen].linked.is_partitioned:  # The ratio is only that of its regions.
+        return replace(_whole(checked[found.chosen], found), ratio=None)
     return found
 
 

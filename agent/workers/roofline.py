@@ -11,7 +11,7 @@ from tvm import tirx
 
 from trimfleet.agent.workers import timing
 from trimfleet.compiler.build import generate, split_low_level
-from trimfleet.compiler.cpu.microkernels import FMA, Microkernel, fastest
+from trimfleet.compiler.cpu.microkernels import FMA, PMADDWD, Microkernel, fastest
 from trimfleet.compiler.kernel import builder as ir
 from trimfleet.compiler.target import Target
 from trimfleet.compiler.workload import FLOAT_BYTES
@@ -92,7 +92,9 @@ def _on_all_cores(threads: int) -> Iterator[None]:
 
 def measure_roofline(target: Target, weight_bytes: int) -> Roofline:
     precisions = Precision.INT8, Precision.BFLOAT16
-    narrow = filter(None, (fastest(each, target, seven_bit=True) for each in precisions))
+    narrow = {str(each): fastest(each, target, seven_bit=True) for each in precisions}
+    if fastest(Precision.INT8, target) is PMADDWD:  # Weights of eight bits are widened for it.
+        narrow["int16"] = PMADDWD
     in_cache = target.threads * target.cpu.l2_bytes // 2
     footprint_bytes = min(max(weight_bytes, in_cache), _MOST_FOOTPRINT_BYTES)
     with _on_all_cores(target.threads):
@@ -100,5 +102,5 @@ def measure_roofline(target: Target, weight_bytes: int) -> Roofline:
             gflops=_gflops(target, FMA),
             weight_gb_per_s=_gb_per_s(target, footprint_bytes),
             cache_gb_per_s=_gb_per_s(target, in_cache),
-            narrow_gflops={str(each.precision): _gflops(target, each) for each in narrow},
+            narrow_gflops={name: _gflops(target, each) for name, each in narrow.items() if each},
         )

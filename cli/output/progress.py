@@ -17,6 +17,7 @@ from trimfleet.core.text.user_text import printable
 _NOTABLE_WAIT_S = 4
 _SAID = (
     *("resumed", "upgraded", "sketch_failed", "left_out", "checked", "epoch", "stopped"),
+    "compared",
     *("precision", "sampled", "arranged", "confirmed"),
 )
 _WITH_FORECAST = ("checked", "epoch", "arranged")

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import importlib.resources
 import os
 import sys
@@ -24,10 +25,16 @@ PRETRAINED = FilterVersion(0, FilterMode.ON, 0.0, "ships with trimfleet")
 # As many as the paper had. The cost of training does not grow with the store.
 _LATEST = 20_000
 # A network that knows nothing of a job's device is trained this many times sooner.
-_SOONER = 8
+_SOONER = 4
 # After a training the next waits this many times its CPU time, however fast trials come.
 _REST = 50
+_SHIPPED = importlib.resources.files("trimfleet.filter") / "pretrained.safetensors"
 log = structlog.get_logger()
+
+
+@functools.cache
+def _shipped() -> Network:
+    return Network.from_bytes(_SHIPPED.read_bytes())
 
 
 def _children_cpu_s() -> float:
@@ -81,8 +88,7 @@ class Learner:
         if number is None:
             raise WrongStateError("no such filter is trained yet. See `trimfleet filter train`.")
         if number == PRETRAINED.number:
-            shipped = importlib.resources.files("trimfleet.filter") / "pretrained.safetensors"
-            return number, shipped.read_bytes()
+            return number, _SHIPPED.read_bytes()
         return number, await self._store.filters.weights(number)
 
     async def network(self, mode: FilterMode) -> Network | None:
@@ -94,6 +100,11 @@ class Learner:
                 log.info("tuning without a filter", reason=str(error))
                 self._networks[mode] = None
         return self._networks[mode]
+
+    async def ranker(self) -> Network:
+        """The network in use, or else the one that ships, since release 0.1.0's cannot rank."""
+        in_use = await self.network(FilterMode.ON)
+        return in_use if in_use and in_use.ranks else _shipped()
 
     async def _add(self, weights: bytes, origin: str, last: int, *, adopted: bool) -> FilterVersion:
         network = Network.from_bytes(weights)
@@ -121,7 +132,7 @@ class Learner:
         async with self._training:
             last, began_s = await self._store.trials.last_number(), time.process_time()
             self._tried_at[mode] = last
-            earlier = None if fresh else await self.network(mode)
+            earlier = None if fresh or mode is not FilterMode.ON else await self.ranker()
             request = trainer.Request(
                 mode, await self._examples(), earlier.to_bytes() if earlier else None
             )

@@ -17,7 +17,7 @@ from trimfleet.scheduler.store.analyses import numbered
 
 _CHARTED_OPERATORS, _MOST_OPERATORS, _MOST_FAILURES, _MOST_CHANGES = 6, 500, 50, 100
 _MOST_POINTS, _REFRESH_S = 400, 15
-_MEASURED = ("checked", "epoch", "batch")
+_MEASURED = ("checked", "epoch", "batch", "compared")
 _CHANGES = ("task_suspended", "task_woken")
 
 

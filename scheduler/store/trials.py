@@ -22,7 +22,6 @@ _SAME_SUBJECT = sa.and_(
 _COUNTS = _TRIALS.superseded_by.is_(None)
 # The store has one thread, so long work goes in steps that let running jobs commit in between.
 _STEP, _SUBJECTS_A_STEP = 2000, 400
-_NEWEST_OF_A_KIND = 400
 
 
 def insert(connection: sa.Connection, records: Sequence[Record], job_id: str | None) -> None:
@@ -127,18 +126,6 @@ class Trials:
 
     async def by(self, job_id: str) -> list[Trial]:
         return [trial for _, trial in await self._where(_TRIALS.job_id == job_id)]
-
-    async def subjects_like(self, subjects: Sequence[Subject]) -> list[Subject]:
-        """A bounded set of subjects in which to look for similar ones.
-
-        It has the same workloads on any class, and the newest subjects of each kind.
-        """
-        newest = sa.select(schema.subjects).order_by(_SUBJECTS.number.desc())
-        queries = [newest.where(_SUBJECTS.workload.in_([each.workload for each in subjects]))]
-        for kind in sorted({each.kind for each in subjects}):
-            queries.append(newest.where(_SUBJECTS.kind == kind).limit(_NEWEST_OF_A_KIND))
-        rows = {row.number: row for query in queries for row in await self._database.rows(query)}
-        return [found for n, row in rows.items() if (found := decoded(row.body, Subject, n))]
 
     async def known(self, device_class: str, workloads: Sequence[str]) -> set[str]:
         """The workloads, among those given, that have trials on the class."""

@@ -12,10 +12,12 @@ from trimfleet.scheduler.tuners.standings import Standings
 class Tuner(ABC):
     """Proposes one task's candidates. The same seed and trials must give the same proposals.
 
-    One that `uses_starts` proposes them first; the others are given more trials to get going.
+    One that `uses_starts` proposes them first; the others are given more trials to get going. One
+    that `follows_network` is asked only where the network cannot rank the task's space.
     """
 
     uses_starts: ClassVar[bool] = False
+    follows_network: ClassVar[bool] = False
 
     def __init__(self, space: Space, seed: int) -> None:
         self.space, self.seed, self.lattice = space, seed, Lattice(space)

@@ -29,7 +29,7 @@ def _covariance(a: NDArray[np.int64], b: NDArray[np.int64]) -> NDArray[np.float6
 class Descent(Tuner):
     """A tuner that tries the starts, and then searches around the best candidate."""
 
-    uses_starts = True
+    uses_starts = follows_network = True
 
     def _around(self, centre: Point) -> list[Point]:
         """The points that differ in one knob by any amount, or in two knobs by a step each."""

@@ -52,7 +52,7 @@ def test_an_excluded_sketch_is_never_run_whoever_measured_it(site, recording):
     assert (every.result.evaluation.latency_ms, every.result.fallbacks) == (0.002, ())
     assert (some.result.evaluation.latency_ms, some.result.fallbacks) == (0.01, ("only",))
 
-    # The store now has winograd's trials for this model, and its hints for another.
+    # The store now has winograd's trials for this model.
     recording.seen.clear()
     search = Search("auto,random,grid,genetic,annealing", exclude_sketches=["winograd"])
     for path in (model, site.model()):

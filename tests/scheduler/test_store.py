@@ -180,7 +180,6 @@ def test_trials_are_imported_superseded_and_pruned(location):
         assert await store.trials.prune(3600, "", dry_run=False) == 0  # They go only together.
         assert await store.trials.prune(None, "b", dry_run=False) == 1
         assert [record async for page in store.trials.all() for record in page] == old
-        assert await store.trials.subjects_like([old[0].subject]) == [old[0].subject]
         assert await store.trials.prune(3600, "", dry_run=False) == 3
         assert await store.trials.device_classes() == []
         await store.trials.add(old[:1])

@@ -77,6 +77,9 @@ async def check_model(
     await journal.doing("checking the model against ONNX Runtime")
     evaluation = await model.assess(survey.selection())
     stop = _nothing_gains(evaluation)  # The fallbacks, below, say nothing of what may be gained.
+    if evaluation.problem and survey.doubt_network():
+        notes.append(f"the network's choices gave way to the starts, after a {evaluation.problem}")
+        evaluation = await model.assess(survey.selection())
     if evaluation.problem:
         notes.append(f"the starts gave way to plain code, after a {evaluation.problem}")
         survey.distrust_starts()

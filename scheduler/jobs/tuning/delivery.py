@@ -22,7 +22,7 @@ from trimfleet.scheduler.jobs.tuning.remote_model import RemoteModel
 from trimfleet.scheduler.store import Store
 from trimfleet.scheduler.store.analyses import numbered
 
-# Delivery links up to three selections, writes and loads one, and times ONNX Runtime beside it.
+# Delivery compares two selections, writes and loads one, and times ONNX Runtime beside it.
 _EVALUATIONS, _EXTRA_S = 5, 3.0
 
 log = structlog.get_logger()
@@ -50,11 +50,16 @@ class Delivery:
         max_error = self._job.tuning.options.max_error
         return accuracy.excess(evaluation, self._model.narrowing, max_error)
 
-    async def _best_sound(self, selections: list[Selection], notes: list[str]) -> Evaluation:
-        """Drops finalists from `selections` until the chosen one is right and within the bound."""
+    async def _best_sound(
+        self, selections: list[Selection], rivals: int, notes: list[str]
+    ) -> Evaluation:
+        """Drops finalists from `selections` until the chosen one is right and within the bound.
+
+        The first `rivals` compete, and the others stand by.
+        """
         bound = format_share(self._job.tuning.options.max_error)
         while True:
-            evaluation = await self._model.deliver(selections)
+            evaluation = await self._model.deliver(selections[:rivals])
             if evaluation.problem:
                 if len(selections) == 1:
                     raise TrimfleetError(f"the tuned model fails its check: {evaluation.problem}")
@@ -75,7 +80,7 @@ class Delivery:
     async def build(self, prepared: PreparedJob, reason: StopReason) -> Result:
         survey, analysis = prepared.survey, prepared.analysis
         selections, model, notes = survey.finalists(), self._model, list[str]()
-        evaluation = await self._best_sound(selections, notes)
+        evaluation = await self._best_sound(selections, 2 if survey.changed else 1, notes)
         if evaluation.chosen and not notes:
             notes.append("an earlier build is delivered: it beats the last as a whole")
         if model.narrowing:

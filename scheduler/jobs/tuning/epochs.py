@@ -18,6 +18,7 @@ from trimfleet.scheduler.data.timeline import SchedulerBusy
 from trimfleet.scheduler.data.timing import MEASURING
 from trimfleet.scheduler.dispatch.dispatcher import attempts_for
 from trimfleet.scheduler.jobs.journal import Journal
+from trimfleet.scheduler.jobs.tuning.challenges import challenge
 from trimfleet.scheduler.jobs.tuning.devices import JobDevices
 from trimfleet.scheduler.jobs.tuning.preparation import PreparedJob
 from trimfleet.scheduler.jobs.tuning.remote_model import RemoteModel
@@ -135,17 +136,11 @@ class Epochs:
         job, survey = self._job, self._survey
         next_s = self._model.timing_s * self._devices.threads
         due = survey.worth_measuring(job.progress.measuring_s, next_s, job.usage.cpu_s)
-        if not due or self._share.overdrawn:
-            return "to be measured later" if survey.changed else "no new best", None
-        await self._journal.doing("measuring the model")
-        selection, before_s = survey.selection(), job.usage.agents.cpu_s
-        evaluation = await self._model.time(selection)
-        job.progress.measuring_s += job.usage.agents.cpu_s - before_s
-        if evaluation.problem:
-            return evaluation.problem, None
-        survey.measured(selection, evaluation.latency_ms)
-        job.progress.latency_ms = evaluation.latency_ms
-        return f"{evaluation.latency_ms:.3g} ms", evaluation.latency_ms
+        if due and not self._share.overdrawn:
+            return await challenge(self._journal, self._model, survey)
+        if survey.changed:
+            return "to be measured later", None
+        return "no new best", survey.incumbent.latency_ms
 
     async def _end(self, *, whole: bool) -> None:
         """Only a `whole` epoch, which left no task to another job, can be a plateau."""

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 
+from trimfleet.core.cost import Objective
 from trimfleet.core.job import Filtering, Job
 from trimfleet.core.knowledge import FilterMode
 from trimfleet.core.subject import Subject
@@ -24,6 +25,8 @@ class JobFilter(CandidateFilter):
         if mode is FilterMode.OFF:
             return
         self.network = await self._learner.network(mode)
+        if mode is FilterMode.ON and self._job.tuning.objective is Objective.LATENCY:
+            self.ranker = await self._learner.ranker()
         if self._job.progress.epoch:  # The first batch waits for no training.
             self._learner.consider_training(mode, ignorant=self.ignorant)
 

@@ -1,13 +1,13 @@
 """Chooses the layers that a job narrows: from an agent's offers, and by measurement."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from trimfleet.core.errors import UnsuitableHostError
 from trimfleet.core.job import Narrowed
-from trimfleet.core.model import Evaluation, Selection
+from trimfleet.core.model import Analysis, Evaluation, Selection
 from trimfleet.core.precision import Narrowing, Offer, Precision
 from trimfleet.core.text.units import counted, format_share
 from trimfleet.scheduler.jobs.journal import Journal
@@ -43,7 +43,13 @@ def _fastest(contenders: Sequence[_Contender]) -> Offer | None:
 class Narrower:
     """Narrows the model, and keeps the choice in `job.narrowed`, for a job that resumes."""
 
-    def __init__(self, journal: Journal, model: RemoteModel) -> None:
+    def __init__(
+        self,
+        journal: Journal,
+        model: RemoteModel,
+        first_build: Callable[[Analysis], Awaitable[Selection]],
+    ) -> None:
+        self._first_build = first_build
         self._journal, self._model, self._job = journal, model, journal.job
         self._spec, self._max_error = journal.job.tuning, journal.job.tuning.options.max_error
 
@@ -104,8 +110,7 @@ class Narrower:
         model.narrow(narrowing)
         while True:
             analysis = sketches.without(await model.analyze(), self._spec.search.exclude_sketches)
-            starts = (next(iter(t.space.starts), t.space.fallback) for t in analysis.tasks)
-            found = await model.assess(Selection(tuple(starts)))
+            found = await model.assess(await self._first_build(analysis))
             if found.problem or not model.leave_out_slow(found):
                 return found
 

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from trimfleet.core.model import Analysis
+from trimfleet.core.budget import Budget
+from trimfleet.core.model import Analysis, Selection
 from trimfleet.core.subject import Subject
 from trimfleet.scheduler.data.timeline import ModelChecked, ModelImported
 from trimfleet.scheduler.jobs.journal import Journal
 from trimfleet.scheduler.jobs.tuning import sketches
+from trimfleet.scheduler.jobs.tuning.challenges import overruled_in
 from trimfleet.scheduler.jobs.tuning.checking import check_model
 from trimfleet.scheduler.jobs.tuning.context import TuningContext
 from trimfleet.scheduler.jobs.tuning.devices import JobDevices
@@ -68,18 +70,33 @@ class Preparation:
         # Subjects are stored for every job to use, so they have the excluded sketches too.
         return analysis, {task.workload: self._devices.subject_of(task) for task in whole.tasks}
 
+    async def _ranked(self, analysis: Analysis, budget: Budget, job_filter: JobFilter) -> Survey:
+        """A survey without trials. Off the event loop, since the network ranks every space."""
+        spec = self._spec
+        await job_filter.refresh()
+        tuner = await asyncio.to_thread(tuner_named, spec.search.tuner)
+        return await asyncio.to_thread(
+            Survey, analysis.tasks, budget, spec.seed, tuner, job_filter, spec.search
+        )
+
+    async def _first_build(self, analysis: Analysis) -> Selection:
+        """The kernels that a job on an empty store would begin with."""
+        subjects = {task.workload: self._devices.subject_of(task) for task in analysis.tasks}
+        job_filter = JobFilter(self._job, self._learner, subjects)
+        return (await self._ranked(analysis, Budget(), job_filter)).selection()
+
     async def _survey(
         self, analysis: Analysis, subjects: Mapping[str, Subject], job_filter: JobFilter
     ) -> Survey:
         """One that has heard of all that the store knows, this job's earlier epochs included."""
-        job, spec, budget = self._job, self._spec, self._spec.budget
+        job, budget = self._job, self._spec.budget
         self._share.offer(subjects)  # Before the store is read, so that no trial falls between.
-        known = await recall(self._store, job, analysis.tasks, subjects)
-        tuner = await asyncio.to_thread(tuner_named, spec.search.tuner)
+        known = await recall(self._store, job, list(subjects))
         if budget.trials:
             budget = replace(budget, trials=math.ceil(budget.trials / self._share.members))
-        survey = Survey(known.tasks, budget, spec.seed, tuner, job_filter, spec.search)
-        for trial, own in known.trials:
+        survey = await self._ranked(analysis, budget, job_filter)
+        survey.recall(overruled_in(job.progress))
+        for trial, own in known:
             survey.record(trial, own=own)
         survey.end_interval()
         if job.progress.epoch:
@@ -97,7 +114,7 @@ class Preparation:
         self._share.enter(Status.WARM_UP if job.progress.first_ms else Status.FIRST_BUILD)
         if not job.analysis:  # A job that has begun goes on, even if a plug-in is gone since.
             sketches.require_known(self._fleet, self._spec.search.exclude_sketches)
-        narrower = Narrower(journal, model)
+        narrower = Narrower(journal, model, self._first_build)
         await narrower.choose()
         while True:  # A check that changes the model also changes its tasks.
             analysis, subjects = await self._import()

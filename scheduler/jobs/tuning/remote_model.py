@@ -150,14 +150,14 @@ class RemoteModel:
         """Its `offers` are the lists of layers that could be narrow within the error bound."""
         return await self._analyze(offers=True)
 
-    async def time(self, selection: Selection) -> Evaluation:
-        """Builds the model from these kernels, checks it and times it."""
-        evaluation, run_s = await self._evaluate([selection])
+    async def compare(self, challenger: Selection, incumbent: Selection) -> Evaluation:
+        """Builds the model from each one's kernels, checks both and times them in turns."""
+        evaluation, run_s = await self._evaluate([challenger, incumbent])
         self._timings_s.append(run_s)
         return evaluation
 
     async def assess(self, selection: Selection) -> Evaluation:
-        """As `time`. It also finds slow operators, and what tuning could gain at most."""
+        """Builds, checks and times it. Also finds slow operators, and what tuning could gain."""
         evaluation, run_s = await self._evaluate([selection], assess=True)
         self._timings_s.append(run_s if evaluation.attainable is None else run_s / _ASSESSMENT)
         return evaluation

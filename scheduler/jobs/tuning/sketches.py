@@ -27,7 +27,7 @@ def require_known(fleet: Fleet, names: Collection[str]) -> None:
 
 
 def without(analysis: Analysis, names: Collection[str]) -> Analysis:
-    """A search takes no start, hint or trial from outside its space, so this excludes them all."""
+    """A search takes no start or trial from outside its space, so this excludes them all."""
     tasks = (replace(task, space=task.space.without(names)) for task in analysis.tasks)
     return replace(analysis, tasks=tuple(tasks))
 

@@ -7,6 +7,7 @@ from trimfleet.scheduler.data.timeline import ModelDelivered
 from trimfleet.scheduler.data.timing import DELIVERING
 from trimfleet.scheduler.jobs.journal import Journal
 from trimfleet.scheduler.jobs.runner import PausedError, Runner
+from trimfleet.scheduler.jobs.tuning.challenges import challenge
 from trimfleet.scheduler.jobs.tuning.context import TuningContext
 from trimfleet.scheduler.jobs.tuning.delivery import Delivery, state_after
 from trimfleet.scheduler.jobs.tuning.devices import JobDevices, UpgradedError
@@ -98,12 +99,22 @@ class Tuning(Runner):
             said += f". With its build and check, {spent:.3g} {UNITS[reason]} are spent: give more"
         return (said,)
 
+    async def _last_challenge(self, prepared: PreparedJob) -> None:
+        if prepared.survey.changed:
+            said, latency_ms = await challenge(self._journal, self._model, prepared.survey)
+            figures = {"latency_ms": latency_ms} if latency_ms else {}
+            await self._journal.note(
+                "compared", f"with the last kernels: {said}", figures | self._journal.totals
+            )
+
     async def _deliver(self, prepared: PreparedJob, stop: Stop) -> Result:
         self._share.begin_delivery()
-        self._job.activity, self._delivering = "building and checking the result", True
+        self._delivering = True
         try:
             said = f"stopped ({stop.reason.replace('_', ' ')}): {stop.why}"
             await self._journal.note("stopped", said, stop.figures | self._journal.totals)
+            await self._last_challenge(prepared)
+            self._job.activity = "building and checking the result"
             result = await self._delivery.build(prepared, stop.reason)
             prepared.filter.account()
             self._share.account()

@@ -6,8 +6,8 @@ from trimfleet.core.job import StopReason
 from trimfleet.scheduler.policy.survey.stop import Stop
 
 _PHI = -0.25
-# Of the job's CPU time. Under 15%, since the next measurement's cost is only an estimate.
-_MEASURING_SHARE = 0.12
+# Of the job's CPU time. The measurement after the last epoch is made whatever it costs.
+_MEASURING_SHARE = 0.04
 
 
 @dataclass(frozen=True)

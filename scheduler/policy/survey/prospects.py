@@ -5,11 +5,14 @@ from dataclasses import dataclass
 
 from trimfleet.core.model import Roofline
 from trimfleet.core.space import Task
+from trimfleet.scheduler.policy.survey.limits import least_us
 from trimfleet.scheduler.policy.survey.search import TaskSearch
 
 _USUAL_TRIAL_S, _COST_PRIOR_TRIALS = 0.3, 4
-# A kernel that beats the roofline does less arithmetic than was counted, as Winograd's does.
-_LEAST_HEADROOM, _UNKNOWN_HEADROOM = 0.1, 0.4
+NEAR_ROOFLINE = 0.1
+"""A kernel with no more headroom than this has nothing left to gain."""
+# A kernel that clearly beats the roofline does less than was counted, as a plug-in's may.
+_UNKNOWN_HEADROOM = 0.4
 # Gains that a search has before it, as a share of the headroom and of its recent gains.
 _HOPE, _MOMENTUM = 0.1, 0.5
 # Trials without a gain that halve the hope, and the age in trials that a search is born with.
@@ -45,16 +48,21 @@ class Prospect:
 def _headroom(task: Task, best_us: float, roofline: Roofline | None) -> float:
     if roofline is None or not best_us:
         return _UNKNOWN_HEADROOM
-    sizes = (task.flops, task.weight_bytes, task.moved_bytes - task.weight_bytes)
-    distance = 1 - roofline.limit(*sizes, task.precision)[0] / best_us
-    return _UNKNOWN_HEADROOM if distance < -_LEAST_HEADROOM else max(_LEAST_HEADROOM, distance)
+    distance = 1 - least_us(task, roofline) / best_us
+    is_counted = all(sketch.traits for sketch in task.space.sketches)
+    return max(0, distance) if is_counted or distance > -NEAR_ROOFLINE else _UNKNOWN_HEADROOM
 
 
 def _gain(search: TaskSearch, headroom: float) -> float:
     """The share of the task's time that its next trial is likely to save.
 
-    The nth trial of a search sets a record about once in n, so gains thin out by that.
+    Without the network's word on that: the nth trial of a search sets a record about once in n,
+    so gains thin out by that.
     """
+    if headroom <= NEAR_ROOFLINE:
+        return 0.0
+    if search.chances:
+        return min(headroom, search.chances[0].gain)
     standings, limit_factor = search.standings, search.limit_factor
     age = len(standings.gains)
     recent = min(headroom, sum(standings.gains[age // 2 :]))

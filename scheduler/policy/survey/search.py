@@ -1,7 +1,12 @@
-"""One task's search: its tuner proposes, and the filter drops cold candidates."""
+"""One task's search: the network chooses; or a tuner proposes, and the filter drops cold ones."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
 
 from trimfleet.core.space import Candidate, Task
 from trimfleet.core.trial import Trial
+from trimfleet.filter.belief import Belief, Chance
 from trimfleet.filter.candidate_filter import CandidateFilter
 from trimfleet.scheduler.tuners import Tuner
 from trimfleet.scheduler.tuners.lattice import first_untried
@@ -13,6 +18,8 @@ BATCH = 4
 _MOST_TIMED, _MOST_TRIED = 48, 200
 _PATIENCE, _GIVES_UP = 16, 8
 _WITHOUT_STARTS = 4
+# The network's first choice need not be tried unless it promises this much over a known best.
+_CLEAR_LEAD = 0.05
 
 
 def limit_factor_of(tuner: type[Tuner]) -> int:
@@ -21,7 +28,10 @@ def limit_factor_of(tuner: type[Tuner]) -> int:
 
 
 class TaskSearch:
-    """One task's search: its tuner, and its trials so far."""
+    """One task's search: its tuner, and its trials so far.
+
+    With a `belief`, the network's choice is the first of `task`'s starts.
+    """
 
     def __init__(
         self, task: Task, tuner: type[Tuner], seed: int, candidate_filter: CandidateFilter | None
@@ -29,8 +39,25 @@ class TaskSearch:
         self.task, self.standings, self._limit_factor = task, Standings(), limit_factor_of(tuner)
         self.own_trials, self.under_way = 0, False
         self._tuner, self._filter = tuner(task.space, seed), candidate_filter
-        self._first = task.space.starts[0].key if task.space.starts else None
         self._exhausted = False
+        self._chances: Sequence[Chance] | None = None
+        self._outdone: bool | None = None
+        self.belief: Belief | None = None
+        if candidate_filter and tuner.follows_network:
+            self.belief = candidate_filter.belief_in(task)
+        if self.belief:
+            others = (start for start in task.space.starts if start != self.belief.likeliest)
+            starts = (self.belief.likeliest, *others)
+            self.task = replace(task, space=replace(task.space, starts=starts))
+
+    def doubt_network(self) -> None:
+        """Goes back to the tuner, and to the sketches' own starts."""
+        self.belief, self.task = None, replace(self.task, space=self._tuner.space)
+
+    @property
+    def _first(self) -> str | None:
+        starts = self.task.space.starts
+        return starts[0].key if starts else None
 
     @property
     def time_us(self) -> float:
@@ -45,10 +72,37 @@ class TaskSearch:
             standings.renew_patience()  # What another tuner failed to find says nothing of starts.
         standings.add(trial)
         self._exhausted, self.own_trials = False, self.own_trials + own
+        self._chances = self._outdone = None
 
     @property
     def started(self) -> bool:
-        return self._first is None or self._first in self.standings.tried
+        """Whether the first start was tried, or the network thinks the best about as good."""
+        standings = self.standings
+        if self._first is None or self._first in standings.tried:
+            return True
+        if self.belief is None or standings.best is None:
+            return False
+        if self._outdone is None:
+            lead = self.belief.lead(self.belief.likeliest, standings.history, standings.best)
+            self._outdone = lead < _CLEAR_LEAD
+        return self._outdone
+
+    def _ask_network(self, count: int) -> Sequence[Chance]:
+        standings = self.standings
+        if not (self.belief and self._filter and standings.best and self.started):
+            return ()
+        with self._filter.billing():
+            return self.belief.chances(standings.history, standings.best, standings.tried, count)
+
+    @property
+    def chances(self) -> Sequence[Chance]:
+        """The next trials that the network would ask for. None without a belief or a timing."""
+        if self._chances is None:
+            self._chances = self._ask_network(BATCH)
+        return self._chances
+
+    def has_failed(self, candidate: Candidate) -> bool:
+        return (candidate, None) in self.standings.history
 
     @property
     def inherited(self) -> bool:
@@ -94,6 +148,10 @@ class TaskSearch:
         if not count:
             return []
         task, standings, candidate_filter = self.task, self.standings, self._filter
+        if self.belief and not self.started:
+            return [self.belief.likeliest]
+        if chances := self._ask_network(count) if count > BATCH else self.chances[:count]:
+            return [chance.candidate for chance in chances]
         size = candidate_filter.pool_size(task.workload, count) if candidate_filter else count
         pool = first_untried(self._tuner.propose(standings, size), standings, size)
         self._exhausted = not pool

@@ -3,18 +3,21 @@
 import math
 from collections.abc import Sequence
 
-from trimfleet.scheduler.policy.survey.prospects import Prospect
-from trimfleet.scheduler.policy.survey.search import BATCH
+from trimfleet.scheduler.policy.survey.prospects import NEAR_ROOFLINE, Prospect
+from trimfleet.scheduler.policy.survey.search import BATCH, TaskSearch
 
 Allotment = list[tuple[Prospect, int]]
 """The active tasks, the most urgent first, each with the size of its next batch."""
 
-# A task is suspended once a trial's worth is below this.
-_LEAST_WORTH = 1.5e-3
+# A task is suspended once a trial's worth is below this. The network's gains are those of the
+# best trial that it can find, and fall much faster than those that are guessed without it.
+_LEAST_WORTH, _LEAST_RANKED_WORTH = 1.5e-3, 6e-3
 # Shares and the roofline come out a little different in every job. That must not be enough to
 # take up again what another job has finished.
 _TO_REOPEN = 2.5
-_MINOR, _NEAR_ROOFLINE = 0.25, 0.1
+# Each trial changes what the network would ask for next, so it asks for few at a time.
+_RANKED_BATCH = 2
+_MINOR = 0.25
 
 
 def pays(prospect: Prospect, inferences: int | None, trials: int = 1) -> float:
@@ -23,9 +26,19 @@ def pays(prospect: Prospect, inferences: int | None, trials: int = 1) -> float:
     return trials * (saved_s - prospect.trial_s) if inferences else math.inf
 
 
+def _bar(search: TaskSearch) -> float:
+    least = _LEAST_RANKED_WORTH if search.chances else _LEAST_WORTH
+    return least * (_TO_REOPEN if search.inherited else 1)
+
+
 def _promising(prospect: Prospect) -> bool:
-    least = _LEAST_WORTH * (_TO_REOPEN if prospect.search.inherited else 1)
-    return prospect.worth >= least and not prospect.search.worn_out
+    return prospect.worth >= _bar(prospect.search) and not prospect.search.worn_out
+
+
+def _likely_trials(prospect: Prospect, worth: float) -> int:
+    """How many of the network's next trials clear the bar, if the first has that `worth`."""
+    chances, bar = prospect.search.chances, _bar(prospect.search)
+    return sum(worth * chance.gain >= bar * chances[0].gain for chance in chances[:_RANKED_BATCH])
 
 
 def by_worth(prospects: Sequence[Prospect], *, tireless: bool) -> Allotment:
@@ -35,8 +48,13 @@ def by_worth(prospects: Sequence[Prospect], *, tireless: bool) -> Allotment:
     free = [p for p in prospects if p.search.forced() is None and (tireless or _promising(p))]
     free.sort(key=lambda prospect: -prospect.worth)
     usual = sum(math.sqrt(prospect.worth) for prospect in free) / max(1, len(free)) or 1
-    sizes = (round(BATCH * math.sqrt(prospect.worth) / usual) for prospect in free)
-    return forced + [(p, max(1, min(2 * BATCH, n))) for p, n in zip(free, sizes, strict=True)]
+
+    def size(prospect: Prospect) -> int:
+        if prospect.search.chances and not tireless:
+            return _likely_trials(prospect, prospect.worth)
+        return min(2 * BATCH, round(BATCH * math.sqrt(prospect.worth) / usual))
+
+    return forced + [(prospect, max(1, size(prospect))) for prospect in free]
 
 
 def one_by_one(
@@ -44,12 +62,15 @@ def one_by_one(
 ) -> Allotment:
     """The sequential strategy's batches, in the model's order of tasks.
 
-    Of `trials`, each task may have an even part of what is left.
+    Of `trials`, each task may have an even part of what is left. Unless the user gave a `patience`,
+    a task also ends once the network expects no gain, whatever its share of the model's time.
     """
     allotment = []
     for number, prospect in enumerate(prospects):
         search = prospect.search
         count = search.wanted(2**62 if tireless else patience)
+        if search.chances and not (patience or tireless):
+            count = min(count, _likely_trials(prospect, search.chances[0].gain))
         if trials is not None:
             part = math.ceil(max(0, trials) / (len(prospects) - number))
             count = min(count, part - search.own_trials)
@@ -69,6 +90,8 @@ def why_suspended(prospect: Prospect, tasks: int, inferences: int | None) -> str
         return "it has had the most trials that a task gets"
     if prospect.share * tasks < _MINOR:
         return f"it takes only {prospect.share:.1%} of the time"
-    if prospect.headroom <= _NEAR_ROOFLINE:
-        return f"it is within {_NEAR_ROOFLINE:.0%} of the roofline"
+    if prospect.headroom <= NEAR_ROOFLINE:
+        return f"it is within {NEAR_ROOFLINE:.0%} of the roofline"
+    if search.chances:
+        return f"the network expects its best trial to gain only {prospect.gain:.1%}"
     return f"{search.standings.since_progress} trials have gained nothing"

@@ -3,17 +3,18 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from trimfleet.core.budget import Budget
 from trimfleet.core.job import StopReason
-from trimfleet.core.model import Roofline, Selection
+from trimfleet.core.model import Evaluation, Roofline, Selection
 from trimfleet.core.space import PLAIN, Candidate, Task
 from trimfleet.core.trial import Outcome, Trial
 from trimfleet.core.tune_spec import Search, StopRule, Strategy
 from trimfleet.filter.candidate_filter import CandidateFilter
 from trimfleet.scheduler.policy.survey import strategies
+from trimfleet.scheduler.policy.survey.incumbent import Incumbent, Overruling
 from trimfleet.scheduler.policy.survey.pace import Interval, Pace, affords_measuring
 from trimfleet.scheduler.policy.survey.prospects import Prospect, prospects, usual_trial_s
 from trimfleet.scheduler.policy.survey.search import TaskSearch, limit_factor_of
@@ -71,7 +72,8 @@ class Survey:
         self._outcomes: Counter[Outcome] = Counter()
         self._first_error: Trial | None = None
         self._trust_starts = True
-        self._measured: list[tuple[float, Selection]] = []
+        self._incumbent: Incumbent | None = None
+        self._overruled: dict[str, Overruling] = {}
         self._suspended: set[str] = set()
         self._saved_us = self._spent_s = 0.0
 
@@ -102,8 +104,29 @@ class Survey:
         if trial.candidate.key not in search.standings.tried:
             search.record(trial, own=False)
 
+    def recall(self, overruled: Mapping[str, Overruling]) -> None:
+        """Takes up the verdicts that the job reached before it was prepared again."""
+        for workload in overruled.keys() & self._searches.keys():
+            if self._searches[workload].task.space.holds(overruled[workload].upheld):
+                self._overruled[workload] = overruled[workload]
+
     def measured(self, selection: Selection, latency_ms: float) -> None:
-        self._measured.append((latency_ms, selection))
+        """Records the first build."""
+        self._incumbent = Incumbent(selection, latency_ms)
+
+    @property
+    def incumbent(self) -> Incumbent:
+        assert self._incumbent is not None
+        return self._incumbent
+
+    def judge(self, challenger: Selection, found: Evaluation) -> list[Overruling]:
+        """Records a timing in turns with the incumbent. Returns the kernels that lost there."""
+        searches = self._searches
+        losers = self.incumbent.judge(
+            challenger, found, lambda c: searches[c.workload].has_failed(c)
+        )
+        self._overruled |= {each.loser.workload: each for each in losers}
+        return losers
 
     def record_epoch(self, latency_ms: float, cost_s: float) -> None:
         """Records an epoch that ended with a timing of the whole model."""
@@ -113,13 +136,20 @@ class Survey:
         """Records the device's roofline, which is None if it cannot measure one."""
         self._roofline, self._asked_roofline = roofline, True
 
+    def doubt_network(self) -> bool:
+        """From now on the tuner proposes. Returns whether the network had chosen any kernel."""
+        before = self.selection()
+        for search in self._searches.values():
+            search.doubt_network()
+        return self.selection() != before
+
     def distrust_starts(self) -> None:
         """From now on only candidates that passed a trial go into the model."""
         self._trust_starts = False
 
     @property
     def _model_us(self) -> float:
-        latency_ms = self._measured[-1][0] if self._measured else math.inf
+        latency_ms = self._incumbent.latency_ms if self._incumbent else math.inf
         return 1e3 * latency_ms if latency_ms < math.inf else 0.0
 
     def _prospects(self) -> list[Prospect]:
@@ -187,12 +217,12 @@ class Survey:
     @property
     def changed(self) -> bool:
         """Whether the selection has changed since the model was last measured."""
-        return self.selection() != self._measured[-1][1]
+        return self.selection() != self.incumbent.selection
 
     def worth_measuring(self, measuring_s: float, next_s: float, job_s: float) -> bool:
         """Whether this epoch ends with a measurement of the model, given CPU seconds."""
         if self._options.stop is StopRule.PUBLISHED:
-            return True
+            return self.changed
         affordable = not self._sequential and affords_measuring(measuring_s, next_s, job_s)
         return self.changed and (affordable or self._budget.goal_ms is not None)
 
@@ -230,13 +260,14 @@ class Survey:
         goal_ms, inferences = self._budget.goal_ms, self._budget.inferences
         if not self._searches:
             return Stop(StopReason.NOTHING_TO_TUNE, "no operator that we compile has a sketch")
-        if goal_ms is not None and self._measured and self._measured[-1][0] <= goal_ms:
-            why = f"{self._measured[-1][0]:.3g} ms meets the goal of {goal_ms:g} ms"
+        if goal_ms is not None and self._incumbent and self._incumbent.measured_ms <= goal_ms:
+            why = f"{self._incumbent.measured_ms:.3g} ms meets the goal of {goal_ms:g} ms"
             return Stop(StopReason.GOAL, why, {"goal_ms": goal_ms})
         if not self._wanted():
             figures = {"tasks": float(len(self._searches))}
-            if self._sequential and any(
-                e.wanted(self._options.patience) for e in self._searches.values()
+            patience = self._options.patience
+            if self._sequential and strategies.one_by_one(
+                self._prospects(), patience, None, tireless=False
             ):
                 return Stop(StopReason.TRIALS, "each task has had its part of the trials", figures)
             return Stop(StopReason.CONVERGED, "no task is likely to gain enough", figures)
@@ -259,21 +290,23 @@ class Survey:
         """Each task's best; else its first start, unless there is reason to doubt that.
 
         The first build prefers that start to a best that was never timed against it, such as
-        another tuner's.
+        another tuner's. A best that lost inside the model gives way to the kernel that beat it.
         """
 
         def choice(search: TaskSearch) -> Candidate:
             space, best = search.task.space, search.standings.best
-            if self._trust_starts and not search.started and not (best and self._measured):
+            if self._trust_starts and not search.started and not (best and self._incumbent):
                 return space.starts[0]
+            verdict = self._overruled.get(search.task.workload)
+            if verdict and verdict.loser == best and not search.has_failed(verdict.upheld):
+                return verdict.upheld
             return best or space.fallback
 
         return Selection(tuple(map(choice, self._searches.values())))
 
     def finalists(self) -> list[Selection]:
-        """The current selection, then the fastest and the first that were measured whole."""
-        fastest = min(self._measured, key=lambda measured: measured[0])
-        offered = [self.selection(), fastest[1], self._measured[0][1]]
+        """The current selection, then the last and the first that were measured whole."""
+        offered = [self.selection(), self.incumbent.selection, self.incumbent.first]
         return [each for i, each in enumerate(offered) if each not in offered[:i]]
 
     def untuned(self) -> tuple[str, ...]:
