@@ -51,7 +51,7 @@ class _Posterior:
         self._surprise, self._seen = 0.0, 0
 
     def _covariance(self, at: int) -> Floats:
-        row = covariance(self._doubts[at : at + 1], self._doubts, np.exp)[0]
+        row = covariance(self._doubts[[at]], self._doubts, np.exp)[0]
         row = self._stretch * row + _SCALE_VARIANCE
         row[at] += self._own[at]
         for factor in self._factors:

@@ -51,7 +51,7 @@ class _Grid:
         """For each value of each knob, the best that has it. So no kind of candidate dies out."""
         ranked = indices[np.argsort(cost, kind="stable")]
         firsts = (np.unique(p, return_index=True)[1] for p in np.unravel_index(ranked, self._shape))
-        return ranked[np.unique(np.concatenate(list(firsts)))]
+        return ranked.take(np.unique(np.concatenate(list(firsts))))
 
     def searched(self, starts: list[Candidate], seed: int) -> tuple[Indices, Prediction]:
         size = math.prod(self._shape)
