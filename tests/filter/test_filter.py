@@ -153,7 +153,7 @@ def test_a_file_comes_back_the_same_and_a_wrong_one_is_refused(ours):
     for wrong, said in (
         ({"middle": tensors["middle"][1:]}, "do not fit"),
         ({"cost": tensors["cost"] * np.float32("nan")}, "not all finite"),
-        ({"about": np.frombuffer(b'{"format": 2}', np.uint8)}, "newer trimfleet"),
+        ({"about": np.frombuffer(b'{"format": 3}', np.uint8)}, "newer trimfleet"),
     ):
         with pytest.raises(BadInputError, match=said):
             Network.from_bytes(safetensors.numpy.save(tensors | wrong))

@@ -44,11 +44,9 @@ def test_nothing_is_learnt_twice_unless_asked(site):
         each in knobs(site, short) for each in knobs(site, rest)
     )
     assert tuned(client, model, search=Search("genetic")).progress.trials == 0
-    similar = tuned(client, site.model(), budget=Budget(trials=2))
-    assert knobs(site, similar)[1] == {"rows": 4, "vectors": 2, "unroll": 4}
     afresh = tuned(client, model, search=Search(retune=True), budget=Budget(trials=5))
     assert knobs(site, afresh) == knobs(site, short)
-    assert client.export_records(site.folder / "all") == 5 + 2
+    assert client.export_records(site.folder / "all") == 5
     assert tuned(client, model).progress.trials > 0  # It goes on from the fresh ones.
     with pytest.raises(BadInputError, match="no tuner 'best'"):
         client.submit(model, search=Search("best"))

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from trimfleet.core.budget import Budget
 from trimfleet.core.cost import Cost, Objective
 from trimfleet.core.job import StopReason
-from trimfleet.core.model import Roofline
+from trimfleet.core.model import Evaluation, Roofline
 from trimfleet.core.space import PLAIN, Candidate, Knob, Sketch, Space, Task
 from trimfleet.core.trial import Conditions, Limits, Measurement, Outcome, Purpose, Trial
 from trimfleet.core.tune_spec import Search, StopRule, Strategy
@@ -89,12 +89,12 @@ def test_trials_go_by_share_and_a_suspended_task_is_woken_when_its_share_grows()
     assert "light" in counts(epoch(survey, cost=costs))
 
 
-def test_a_task_at_the_roofline_gets_fewer_trials_than_one_far_from_it():
-    survey = Survey([task("near", 98_000), task("far", 10_000)], Budget(), 0)
+def test_a_task_at_the_roofline_gets_no_trial_after_its_first():
+    survey = Survey([task("near", 91_000), task("far", 10_000)], Budget(), 0)
     survey.record_roofline(Roofline(1, 1, 1))
     epoch(survey, cost=lambda _: 100)
     got = counts(play(survey, cost=lambda _: 100)[1])
-    assert 2 * got["near"] < got["far"]
+    assert 0 == got["near"] < got["far"]
 
 
 def test_a_dear_task_gets_fewer_trials_than_an_equal_cheap_one():
@@ -235,3 +235,55 @@ def test_a_success_says_nothing_about_another_objective():
     assert trial(candidate("t"), outcome=Outcome.WRONG_RESULT).holds_under(
         Limits(), Objective.ENERGY
     )
+
+
+def won_its_trials(*names):
+    """A survey whose model has the starts, each of which a trial has since beaten."""
+    survey = Survey(list(map(task, names)), Budget(), 0)
+    survey.measured(survey.selection(), 10.0)
+    for name in names:
+        survey.record(trial(candidate(name), 100.0), own=True)
+        survey.record(trial(candidate(name, 1), 50.0, candidate(name), 0.5), own=True)
+    return survey
+
+
+def test_a_kernel_that_loses_inside_the_model_stays_out_and_the_others_go_in():
+    survey = won_its_trials("a", "b")
+    found = Evaluation(latency_ms=17.0, ratio=0.95, changes={"a": -0.1, "b": 0.05})
+    (lost,) = survey.judge(survey.selection(), found)
+    assert (lost.loser, lost.upheld) == (candidate("b", 1), candidate("b"))
+    assert survey.selection().candidates == (candidate("a", 1), candidate("b"))
+    assert not survey.changed
+    assert survey.incumbent.latency_ms == pytest.approx(9.0)  # Not the 17 of a slow minute.
+
+    resumed = won_its_trials("a", "b")
+    resumed.recall({"b": lost})
+    assert resumed.selection() == survey.selection()
+    survey.record(trial(candidate("b", 2), 25.0, candidate("b", 1), 0.5), own=True)
+    assert survey.selection().candidates[1] == candidate("b", 2)
+
+
+@pytest.mark.parametrize(
+    "found",
+    [
+        Evaluation(latency_ms=10.0, ratio=1.1, changes={"a": -0.01, "b": -0.01}),
+        Evaluation(latency_ms=10.0, ratio=1.1, chosen=1),
+        Evaluation(latency_ms=10.0, chosen=1),
+    ],
+    ids=["the others got slower", "no single calls", "an older agent"],
+)
+def test_no_kernel_goes_in_if_the_whole_model_is_slower(found):
+    survey = won_its_trials("a", "b")
+    assert len(survey.judge(survey.selection(), found)) == 2
+    assert survey.selection() == survey.incumbent.first
+    assert survey.incumbent.latency_ms == 10.0
+
+
+def test_a_start_that_failed_its_trial_leaves_the_model_however_fast_it_is():
+    survey = Survey([task("t")], Budget(), 0)
+    survey.measured(survey.selection(), 10.0)
+    survey.record(trial(candidate("t"), outcome=Outcome.WRONG_RESULT), own=True)
+    survey.record(trial(candidate("t", 1), 50.0), own=True)
+    found = Evaluation(latency_ms=10.0, chosen=1, ratio=2.0, changes={"t": 1.0})
+    assert survey.judge(survey.selection(), found) == []
+    assert survey.selection().candidates == (candidate("t", 1),)
