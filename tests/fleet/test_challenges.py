@@ -1,7 +1,8 @@
 """A kernel that wins its trial is delivered only if it also wins inside the model."""
 
-from benchmarks.replay import ReplayAgent
-from trimfleet.core.model import Selection
+from benchmarks.replay import Recording, ReplayAgent
+from support import landscape
+from trimfleet.core.model import Analysis, Selection
 from trimfleet.proto.convert import parse
 
 
@@ -30,6 +31,9 @@ class Contrary(ReplayAgent):
 
 def test_the_loser_stays_out_and_the_curve_shows_gains_and_no_drift(site):
     agent = site.replay("a", kind=Contrary, trial_s=0)
+    tasks = landscape.task("a"), landscape.task("b")
+    costs = {c.key: landscape.cost(tasks[0], c) or 999 for c in landscape.everything(tasks[0])}
+    agent.recording = Recording(Analysis(tasks, 0), {"a": costs, "b": costs})
     client = site.start_scheduler("a")
     job = client.wait(client.submit(site.model())[0].id)
     ((delivered,),) = agent.deliveries
