@@ -69,7 +69,10 @@ def _register_tile(
     mean_rows = height / tiles
     sums = mean_rows * vectors
     step = np.maximum(np.maximum(sums, mean_rows + vectors) / _UNITS, _LATENCY)
-    _registers(m, t, rows * vectors + 1 + np.where(rows > 1, vectors, 0) + getattr(t, "spare", 0))
+    spare = getattr(t, "spare", 0)
+    if spare:  # Unrolled, a separate multiplication and addition take two registers for each sum.
+        spare = np.where(k["unroll"] > 1 + (k["depth"] > 0), rows * vectors, spare)
+    _registers(m, t, rows * vectors + 1 + np.where(rows > 1, vectors, 0) + spare)
     m.sizes(tile_rows=mean_rows, tile_sums=sums, tile_depth=depth, tiles=tiles, panels=panels)
     m.sizes(loads_a_sum=(mean_rows + vectors) / sums, unrolled=rows * vectors * k["unroll"])
     m.sizes(product_rows=height, product_columns=t.columns, product_depth=t.depth)
