@@ -12,7 +12,7 @@ from typing import Protocol
 from trimfleet.core.budget import Budget
 from trimfleet.core.device import Device
 from trimfleet.core.job import StopReason
-from trimfleet.core.model import Roofline
+from trimfleet.core.model import Evaluation, Roofline
 from trimfleet.core.ranking import Form, Stage
 from trimfleet.core.space import Candidate, Task
 from trimfleet.core.subject import subject_of
@@ -67,7 +67,8 @@ class _Running:
         candidate_filter = CandidateFilter(
             {t.workload: subject_of(t, device, device.threads) for t in tasks}, seed
         )
-        candidate_filter.network, tuner = site.network, tuner_named(job.search.tuner)
+        candidate_filter.network = candidate_filter.ranker = site.network
+        tuner = tuner_named(job.search.tuner)
         self.survey = Survey(tasks, budget, seed, tuner, candidate_filter, job.search)
         self.survey.record_roofline(site.roofline)
         self.survey.measured(self.survey.selection(), self._latency_us() / 1e3)
@@ -91,7 +92,7 @@ class _Running:
         job.latency_us, cpu_s = self._latency_us(), site.measuring_s * site.device.threads
         if not survey.worth_measuring(job.measuring_s, cpu_s, job.cpu_s):
             return 0.0
-        survey.measured(survey.selection(), job.latency_us / 1e3)
+        survey.judge(survey.selection(), Evaluation(latency_ms=job.latency_us / 1e3))
         job.cpu_s, job.measuring_s = job.cpu_s + cpu_s, job.measuring_s + cpu_s
         return site.measuring_s
 
