@@ -85,8 +85,8 @@ def discover_cpu(
     cores, model = cores or tuple(sorted(os.sched_getaffinity(0))), host.cpu_model()
     caches = _caches(cores[0])
     cpu = Cpu(model, _instruction_set(isa), caches[1], caches[2], caches[3], _shares_a_core(cores))
-    # Timings from TVM's own thread pool are not comparable, so they belong to another class.
-    compiler = f"tvm {_version('apache-tvm')}, native runtime 1"
+    # The number rises when all kernels change, since earlier timings then belong to another class.
+    compiler = f"tvm {_version('apache-tvm')}, native runtime 2"
     threads, flags = min(len(cores), host.usable_threads()), _extensions(isa, extensions)
     return Device(f"cpu{number}", cpu, cores, threads, compiler, extensions=flags)
 

@@ -24,6 +24,9 @@ freedom of the t distribution of errors, since the network misjudges some tasks 
 _CAUSES, _PLACES = 10, 6
 DOUBTS = 1 + _CAUSES + _PLACES
 _USUAL_DOUBT = 0.1
+MEMBERS = 4
+"""A network that ranks is several side by side. The first gives the doubts and the failures. The
+cost is the mean of so many others, whose chance errors then cancel."""
 
 
 class _Format(msgspec.Struct):
@@ -44,13 +47,14 @@ def shapes_of(vocabulary: Vocabulary, width: int, *, doubts: bool) -> dict[str, 
     The first layer's weights are in two parts, so that each can grow at its end.
     """
     last: dict[str, tuple[int, ...]] = {"doubts": (width, DOUBTS), "doubts_bias": (DOUBTS,)}
+    each, row = ((1 + MEMBERS,), (1,)) if doubts else ((), ())
     return (last if doubts else {}) | {
         "embedding": (len(vocabulary.tokens) + 1, EMBEDDING),
-        "first_of_slots": (len(vocabulary.slots) * EMBEDDING, width),
-        "first_of_numbers": (len(vocabulary.numbers), width),
-        "first_bias": (width,),
-        "middle": (width, width),
-        "middle_bias": (width,),
+        "first_of_slots": (*each, len(vocabulary.slots) * EMBEDDING, width),
+        "first_of_numbers": (*each, len(vocabulary.numbers), width),
+        "first_bias": (*each, *row, width),
+        "middle": (*each, width, width),
+        "middle_bias": (*each, *row, width),
         "cost": (width,),
         "failure": (width,),
         "last_bias": (2,),
@@ -59,9 +63,8 @@ def shapes_of(vocabulary: Vocabulary, width: int, *, doubts: bool) -> dict[str, 
 
 def forward(weights: Mapping[str, Any], embedded: Any, numbers: Any) -> tuple[Any, Any, Any]:
     """The middle layer, the cost and the logit of failing, for numpy's arrays or torch's."""
-    first = (
-        embedded.reshape(len(embedded), len(weights["first_of_slots"])) @ weights["first_of_slots"]
-    )
+    of_slots = weights["first_of_slots"]
+    first = embedded.reshape(len(embedded), of_slots.shape[-2]) @ of_slots
     first = (first + numbers @ weights["first_of_numbers"] + weights["first_bias"]).clip(min=0)
     middle = (first @ weights["middle"] + weights["middle_bias"]).clip(min=0)
     cost, failure = middle @ weights["cost"], middle @ weights["failure"]
@@ -147,13 +150,13 @@ class Network:
     def run(self, inputs: Inputs) -> Prediction:
         embedded = self.weights["embedding"].take(inputs.tokens, axis=0)
         middle, cost, logit = forward(self.weights, embedded, inputs.numbers)
-        failure, nothing = 0.5 + 0.5 * np.tanh(logit / 2), np.empty((len(cost), 0))
+        failure, nothing = 0.5 + 0.5 * np.tanh(logit / 2), np.empty((len(embedded), 0))
         if not self.ranks:
             return Prediction(cost, failure, middle, nothing)
-        doubts = doubts_of(self.weights, middle)
+        doubts = doubts_of(self.weights, middle[0])
         doubts[:, 0] = abs(doubts[:, 0])
-        failure = np.where(inputs.declined, 1, failure)
-        return Prediction(cost + inputs.estimate, failure, nothing, doubts)
+        cost = inputs.estimate + cost[1:].mean(0)
+        return Prediction(cost, np.where(inputs.declined, 1, failure[0]), nothing, doubts)
 
     def predict(self, subject: Subject, candidates: Sequence[Candidate]) -> Prediction:
         return self.run(self.encoder.encode(subject, candidates))
@@ -171,7 +174,7 @@ class Network:
             text = weights.pop("about").tobytes()
             if msgspec.json.decode(text, type=_Format).format > FORMAT:
                 raise BadInputError("a newer trimfleet wrote this filter. Upgrade this one.")
-            about, width = msgspec.json.decode(text, type=_About), weights["first_bias"].size
+            about, width = msgspec.json.decode(text, type=_About), weights["cost"].size
         except KeyError as error:
             raise BadInputError(refusal.format(f"it lacks {error}")) from None
         except (safetensors.SafetensorError, msgspec.DecodeError, ValueError, TypeError) as error:

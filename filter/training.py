@@ -16,11 +16,11 @@ from trimfleet.core.knowledge import FilterMode
 from trimfleet.filter import network
 from trimfleet.filter.features import Encoder, Example, Inputs, Vocabulary
 from trimfleet.filter.labels import costs_of
-from trimfleet.filter.network import FREEDOM, NOISE, OWN_SHARE, Network, forward, shapes_of
+from trimfleet.filter.network import FREEDOM, MEMBERS, NOISE, OWN_SHARE, Network, forward, shapes_of
 
 Weights = dict[str, Any]
 FEWEST_TRIALS = 100
-_WIDTH = {FilterMode.PUBLISHED: 32, FilterMode.ON: 96}
+_WIDTH = {FilterMode.PUBLISHED: 32, FilterMode.ON: 64}
 _PUBLISHED_BATCH, _PUBLISHED_EPOCHS = 1024, 10
 # A step takes so many tasks, and at most so many trials of each.
 _TASKS, _TRIALS = 16, 32
@@ -61,12 +61,18 @@ class _Data:
         costs_us = np.concatenate([costs_of(history) for _, history in examples])
         self.failed = torch.from_numpy(np.isnan(costs_us))
         self.costs_us = torch.from_numpy(np.nan_to_num(costs_us, nan=1.0)).float()
+        members = [
+            zlib.crc32(s.workload.encode()) // 10 % MEMBERS for s, each in examples for _ in each
+        ]
+        self.blind_member = torch.tensor(members)
+        """The member that never learns from a trial's task."""
         self.tasks = torch.arange(len(costs_us)).split([len(history) for _, history in examples])
 
     def outputs(self, weights: Weights, rows: Any, *, noisy: bool = False) -> tuple[Any, Any, Any]:
         tokens, numbers = self.tokens[rows], self.numbers[rows]
         if noisy:  # So that the numbers alone serve for a knob's value that was never seen.
             tokens = tokens * (torch.rand(tokens.shape) > _FORGET)
+            numbers = numbers + _JITTER * torch.randn(numbers.shape[1])
         embedded = functional.embedding(tokens, weights["embedding"], padding_idx=0)
         return forward(weights, embedded, numbers)
 
@@ -77,29 +83,41 @@ def _published_loss(weights: Weights, data: _Data, rows: Any) -> Any:
     return (timed * (cost - data.costs_us[rows] / 1e3) ** 2).sum() / timed.sum().clip(min=1)
 
 
-def _ranking_loss(weights: Weights, data: _Data, tasks: Sequence[Any], *, noisy: bool) -> Any:
+def _unlikeliness(root: Any, misses: Any, counts: Any) -> Any:
+    """For each member and task: by the t distribution whose covariance has that Cholesky `root`."""
+    whitened = torch.linalg.solve_triangular(root, misses.permute(1, 2, 0), upper=False)
+    surprise = torch.log1p(whitened.square().sum(1).T / FREEDOM)
+    return (FREEDOM + counts - 1) / 2 * surprise + root.diagonal(dim1=1, dim2=2).log().sum(1)
+
+
+def _ranking_loss(weights: Weights, data: _Data, tasks: Sequence[Any], *, learning: bool) -> Any:
     """How unlikely the tasks' costs are, for each trial, if the network and its doubts are right.
 
-    Only a task's ratios were measured, so its scale is free.
+    Only a task's ratios were measured, so its scale is free. A member's errors are too small on
+    tasks that it has learnt, so the doubts learn from those of the member that is blind to the task.
     """
     rows = torch.nn.utils.rnn.pad_sequence(list(tasks), batch_first=True, padding_value=-1)
-    middle, cost, logit = data.outputs(weights, rows.flatten(), noisy=noisy)
+    middle, costs, logits = data.outputs(weights, rows.flatten(), noisy=learning)
     failed, there = data.failed[rows], rows >= 0
     failures = functional.binary_cross_entropy_with_logits(
-        logit.view(rows.shape)[there], failed[there].float()
+        logits[0].view(rows.shape)[there], failed[there].float()
     )
     timed = there & ~failed
-    counts = timed.sum(1, keepdim=True).clip(min=1)
-    misses = timed * (data.costs_us[rows].log() - data.estimate[rows] - cost.view(rows.shape))
-    misses = (timed * (misses - misses.sum(1, keepdim=True) / counts)).double()
-    doubts = network.doubts_of(weights, middle).view(*rows.shape, -1).double()
+    counts = timed.sum(1).clip(min=1)
+    measured = data.costs_us[rows].log() - data.estimate[rows]
+    misses = timed * (measured - costs[1:].view(MEMBERS, *rows.shape)).double()
+    misses = timed * (misses - (misses.sum(2) / counts)[..., None])
+    doubts = network.doubts_of(weights, middle[0]).view(*rows.shape, -1).double()
     shared = (1 + network.covariance(doubts, doubts, torch.exp)) * timed[:, None] * timed[..., None]
     alone = torch.where(timed, OWN_SHARE * doubts[..., 0] ** 2 + NOISE**2, 1)
     root = torch.linalg.cholesky(shared + torch.diag_embed(alone))
-    surprise = torch.linalg.solve_triangular(root, misses[..., None], upper=False).square().sum(1)
-    unlikely = (FREEDOM + counts - 1) / 2 * torch.log1p(surprise / FREEDOM)
-    unlikely = unlikely.sum() + root.diagonal(dim1=1, dim2=2).log().sum()
-    return unlikely / counts.sum() + _FAILURE_WEIGHT * failures
+    if learning:
+        blind = torch.arange(MEMBERS)[:, None] == data.blind_member[rows[:, 0]]
+        of_doubts = _unlikeliness(root, misses.detach(), counts)
+        unlikely = torch.where(blind, of_doubts, _unlikeliness(root.detach(), misses, counts))
+    else:
+        unlikely = _unlikeliness(root, misses.mean(0, keepdim=True), counts)
+    return unlikely.sum() / counts.sum() + _FAILURE_WEIGHT * failures
 
 
 def _first_weights(mode: FilterMode, vocabulary: Vocabulary, earlier: Network | None) -> Weights:
@@ -108,7 +126,7 @@ def _first_weights(mode: FilterMode, vocabulary: Vocabulary, earlier: Network | 
     What the vocabulary gained since `earlier` changes no prediction until it is trained.
     """
     width, ranks = (
-        len(earlier.weights["first_bias"]) if earlier else _WIDTH[mode],
+        len(earlier.weights["cost"]) if earlier else _WIDTH[mode],
         mode is FilterMode.ON,
     )
     weights = {}
@@ -122,7 +140,8 @@ def _first_weights(mode: FilterMode, vocabulary: Vocabulary, earlier: Network | 
         elif name == "doubts_bias":
             weight[0] = 1
         if earlier:
-            weight[: len(earlier.weights[name])] = torch.tensor(earlier.weights[name])
+            learnt = earlier.weights[name]
+            weight[tuple(map(slice, learnt.shape))] = torch.tensor(learnt)
         weights[name] = weight
     weights["embedding"][0] = 0
     return {name: weight.requires_grad_() for name, weight in weights.items()}
@@ -172,7 +191,7 @@ class _ToRank:
 
     def test_loss(self) -> float:
         tasks = [part for rows in self._test for part in rows.split(_TRIALS)]
-        return float(_ranking_loss(self._weights, self._data, tasks, noisy=False).item())
+        return float(_ranking_loss(self._weights, self._data, tasks, learning=False).item())
 
     def _batch(self) -> list[Any]:
         tasks = (self._training[at] for at in torch.randint(len(self._training), (_TASKS,)))
@@ -186,7 +205,7 @@ class _ToRank:
         optimiser = torch.optim.Adam(weights, fused=True)
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, steps, cycle_momentum=False)
         for step in range(steps):
-            _step(optimiser, _ranking_loss(self._weights, self._data, self._batch(), noisy=True))
+            _step(optimiser, _ranking_loss(self._weights, self._data, self._batch(), learning=True))
             with torch.no_grad():
                 for weight, origin in zip(weights, origins, strict=True):
                     weight.lerp_(origin, _PULL * schedule.get_last_lr()[0])

@@ -41,7 +41,10 @@ def balanced_loop(
         shares = 1
     steals, runs_each = b.setting(int(shares == STEAL)) > 0, b.setting(abs(shares))
     threads = b.let(ir.lesser(b.running_threads(), ir.lesser(count, _MOST_THREADS)))
-    start_of = b.even_runs(count, threads * runs_each)
+    # A live extent may be 0, which leaves no thread to divide by.
+    start_of = b.even_runs(
+        count, (tirx.Max(threads, 1) if is_live(extent) else threads) * runs_each
+    )
     most = _MOST_THREADS if varies else min(high(extent), _MOST_THREADS)
     marks = b.stack("marks", _APART * most, dtype="int32", volatile=True)
     with b.when(steals), b.loop(threads, "thread") as thread:

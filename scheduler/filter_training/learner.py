@@ -14,6 +14,7 @@ import structlog
 
 from trimfleet.core.errors import BadInputError, TrimfleetError, WrongStateError, error_for
 from trimfleet.core.knowledge import FilterMode, FilterQuality, FilterVersion
+from trimfleet.core.subject import Subject
 from trimfleet.filter.features import Example
 from trimfleet.filter.network import Network
 from trimfleet.filter.quality import quality_of
@@ -35,6 +36,12 @@ log = structlog.get_logger()
 @functools.cache
 def _shipped() -> Network:
     return Network.from_bytes(_SHIPPED.read_bytes())
+
+
+def _is_outdated(subject: Subject) -> bool:
+    """Whether an older agent described it: without traits, for sketches that now have them."""
+    known = _shipped().encoder.knows
+    return not subject.traits and any(known(subject, start) for start in subject.starts)
 
 
 def _children_cpu_s() -> float:
@@ -128,13 +135,25 @@ class Learner:
         network = Network.from_bytes(weights)
         return await asyncio.to_thread(quality_of, network, number, await self._examples())
 
-    async def train(self, mode: FilterMode, *, fresh: bool = False) -> FilterVersion:
+    async def _lessons(self, mode: FilterMode, *, asked: bool) -> list[Example]:
+        """Outdated trials would teach the ranker to do without its features. They are used only if
+        an operator `asked` for a training, and there are no others.
+        """
+        examples = await self._examples()
+        current = [each for each in examples if not _is_outdated(each[0])]
+        return current if mode is FilterMode.ON and (current or not asked) else examples
+
+    async def train(
+        self, mode: FilterMode, *, fresh: bool = False, asked: bool = True
+    ) -> FilterVersion:
         async with self._training:
             last, began_s = await self._store.trials.last_number(), time.process_time()
             self._tried_at[mode] = last
             earlier = None if fresh or mode is not FilterMode.ON else await self.ranker()
             request = trainer.Request(
-                mode, await self._examples(), earlier.to_bytes() if earlier else None
+                mode,
+                await self._lessons(mode, asked=asked),
+                earlier.to_bytes() if earlier else None,
             )
             reading_s, children_s = time.process_time() - began_s, _children_cpu_s()
             try:
@@ -152,7 +171,7 @@ class Learner:
         try:
             since = max(await self._store.filters.last_trial(mode), self._tried_at.get(mode, 0))
             if await self._store.trials.last_number() - since >= every:
-                await self.train(mode)
+                await self.train(mode, asked=False)
         except (TrimfleetError, OSError) as error:
             log.warning("the filter was not retrained", reason=str(error))
 

@@ -1,6 +1,6 @@
 """Jobs, their requests and events, and drained agents; and the way to the other tables."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -49,6 +49,10 @@ class Store:
         if found := await self._jobs(schema.jobs.c.id == job_id):
             return found[0]
         raise NotFoundError(f"there is no job {job_id!r}")
+
+    async def jobs_among(self, ids: Collection[str]) -> list[Job]:
+        """Oldest first, without those that were deleted."""
+        return await self._jobs(schema.jobs.c.id.in_(ids))
 
     async def jobs_in(self, *states: JobState) -> list[Job]:
         return await self._jobs(schema.jobs.c.state.in_([state.value for state in states]))

@@ -35,10 +35,14 @@ def test_the_loser_stays_out_and_the_curve_shows_gains_and_no_drift(site):
     costs = {c.key: landscape.cost(tasks[0], c) or 999 for c in landscape.everything(tasks[0])}
     agent.recording = Recording(Analysis(tasks, 0), {"a": costs, "b": costs})
     client = site.start_scheduler("a")
-    job = client.wait(client.submit(site.model())[0].id)
+    model = site.model()
+    job = client.wait(client.submit(model)[0].id)
     ((delivered,),) = agent.deliveries
     changed = {new.workload for new, old in zip(delivered, agent.first, strict=True) if new != old}
     assert changed and agent.losing not in changed
     assert list(job.progress.overruled) == list(job.progress.upheld) == [agent.losing]
     assert job.progress.latency_ms < job.progress.first_ms
     assert not job.result.notes
+
+    assert client.wait(client.submit(model)[0].id).progress.trials == 0
+    assert agent.deliveries[1] == [delivered]

@@ -1,21 +1,9 @@
 """Has the kernels that won their trials timed inside the model, in turns with those that it has."""
 
-from trimfleet.core.job import Progress
-from trimfleet.core.space import Candidate
 from trimfleet.core.text.units import counted
 from trimfleet.scheduler.jobs.journal import Journal
 from trimfleet.scheduler.jobs.tuning.remote_model import RemoteModel
-from trimfleet.scheduler.policy.survey import Overruling, Survey
-
-
-def overruled_in(progress: Progress) -> dict[str, Overruling]:
-    """The verdicts that a job had reached before it was paused or cut off."""
-    return {
-        workload: Overruling(
-            Candidate.of_key(workload, key), Candidate.of_key(workload, progress.upheld[workload])
-        )
-        for workload, key in progress.overruled.items()
-    }
+from trimfleet.scheduler.policy.survey import Survey
 
 
 async def challenge(

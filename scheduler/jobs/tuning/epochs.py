@@ -4,10 +4,12 @@ import asyncio
 import contextlib
 import dataclasses
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from msgspec.structs import replace
 
+from trimfleet.core.cost import Objective
 from trimfleet.core.errors import TrimfleetError
 from trimfleet.core.forecast import Bottleneck
 from trimfleet.core.text.units import counted
@@ -25,6 +27,8 @@ from trimfleet.scheduler.jobs.tuning.remote_model import RemoteModel
 from trimfleet.scheduler.jobs.tuning.share import JobShare
 from trimfleet.scheduler.policy.survey import Proposal, Stop
 from trimfleet.scheduler.policy.survey.strategies import Allotment
+
+T = TypeVar("T")
 
 
 class Epochs:
@@ -62,7 +66,11 @@ class Epochs:
         """One epoch, or one of the waits before it. Either may bring a reason to stop."""
         survey, share = self._survey, self._share
         allotment, room = survey.allot(share.busy_workloads), share.room
-        if survey.needs_roofline:
+        if survey.needs_roofline and self._spec.objective is not Objective.LATENCY:
+            survey.record_roofline(
+                None
+            )  # It bounds time, and a slower kernel may take less energy.
+        elif survey.needs_roofline:
             with self._journal.phase(MEASURING):
                 survey.record_roofline(await self._model.roofline(self._weight_bytes))
         elif not allotment:
@@ -86,19 +94,23 @@ class Epochs:
             await self._measure(proposals)
         finally:
             share.release()
+        await self._think(self._survey.consult_network)
         with self._journal.phase(MEASURING):
             await self._end(whole=whole)
 
-    async def _propose(self, allotment: Allotment, room: int | None) -> list[Proposal]:
+    async def _think(self, work: Callable[[], T]) -> T:
+        """Off the event loop, since each of hundreds of tasks may need a model fitted."""
         with self._journal.phase(MEASURING), self._journal.timing(Bottleneck.SEARCH):
-            await self._filter.refresh()
-            # Off the event loop, since a tuner may fit a model for each of hundreds of tasks.
-            task = asyncio.ensure_future(asyncio.to_thread(self._survey.propose, allotment, room))
+            task = asyncio.ensure_future(asyncio.to_thread(work))
             try:
                 return await asyncio.shield(task)
             finally:
                 await asyncio.wait([task])  # Even after a pause, which goes on to use the survey.
                 self._filter.account()
+
+    async def _propose(self, allotment: Allotment, room: int | None) -> list[Proposal]:
+        await self._filter.refresh()
+        return await self._think(lambda: self._survey.propose(allotment, room))
 
     def _attempts(self, proposals: Sequence[Proposal]) -> list[Attempt]:
         spec, longest_s = self._spec, self._share.longest_trial_s(self._devices.count or 1)

@@ -111,6 +111,9 @@ class Narrower:
         while True:
             analysis = sketches.without(await model.analyze(), self._spec.search.exclude_sketches)
             found = await model.assess(await self._first_build(analysis))
+            if found.problem:  # The network's choices may be at fault.
+                starts = (next(iter(t.space.starts), t.space.fallback) for t in analysis.tasks)
+                found = await model.assess(Selection(tuple(starts)))
             if found.problem or not model.leave_out_slow(found):
                 return found
 

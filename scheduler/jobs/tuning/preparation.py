@@ -13,7 +13,6 @@ from trimfleet.core.subject import Subject
 from trimfleet.scheduler.data.timeline import ModelChecked, ModelImported
 from trimfleet.scheduler.jobs.journal import Journal
 from trimfleet.scheduler.jobs.tuning import sketches
-from trimfleet.scheduler.jobs.tuning.challenges import overruled_in
 from trimfleet.scheduler.jobs.tuning.checking import check_model
 from trimfleet.scheduler.jobs.tuning.context import TuningContext
 from trimfleet.scheduler.jobs.tuning.devices import JobDevices
@@ -95,9 +94,10 @@ class Preparation:
         if budget.trials:
             budget = replace(budget, trials=math.ceil(budget.trials / self._share.members))
         survey = await self._ranked(analysis, budget, job_filter)
-        survey.recall(overruled_in(job.progress))
-        for trial, own in known:
+        survey.recall(known.overruled)
+        for trial, own in known.trials:
             survey.record(trial, own=own)
+        await asyncio.to_thread(survey.consult_network)
         survey.end_interval()
         if job.progress.epoch:
             for event in await self._store.events(job.id, 0):

@@ -1,14 +1,36 @@
-"""The trials in the store that a job can use."""
+"""What the store knows that a job can use: trials, and verdicts from inside models."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from trimfleet.core.job import Job
+from trimfleet.core.space import Candidate
 from trimfleet.core.trial import Trial
+from trimfleet.scheduler.policy.survey import Overruling
 from trimfleet.scheduler.store import Store
 
 
-async def recall(store: Store, job: Job, workloads: Sequence[str]) -> list[tuple[Trial, bool]]:
-    """Oldest first, each with whether it is the job's own."""
+@dataclass(frozen=True)
+class Recalled:
+    """`trials` are oldest first, each with whether it is the job's own. `overruled` has the latest
+    verdict on each workload, of the jobs that made those trials.
+    """
+
+    trials: list[tuple[Trial, bool]]
+    overruled: dict[str, Overruling]
+
+
+def _overruled(job: Job) -> dict[str, Overruling]:
+    upheld = job.progress.upheld
+    return {
+        workload: Overruling(
+            Candidate.of_key(workload, key), Candidate.of_key(workload, upheld[workload])
+        )
+        for workload, key in job.progress.overruled.items()
+    }
+
+
+async def recall(store: Store, job: Job, workloads: Sequence[str]) -> Recalled:
     spec, group = job.tuning, await store.group(job.group)
     # Racers keep their trials apart, and `retune` trusts only those of its own group.
     rivals = (
@@ -17,8 +39,8 @@ async def recall(store: Store, job: Job, workloads: Sequence[str]) -> list[tuple
         else set()
     )
     trusted = {each.id for each in group}
-    return [
-        (trial, by == job.id)
+    usable = [
+        (by, trial)
         for by, trial in await store.trials.of(job.device_class, workloads, job.id)
         if by == job.id
         or (
@@ -27,3 +49,6 @@ async def recall(store: Store, job: Job, workloads: Sequence[str]) -> list[tuple
             and trial.holds_under(spec.limits, spec.objective)
         )
     ]
+    earlier = await store.jobs_among({by for by, _ in usable if by and by != job.id})
+    overruled = dict(item for each in (*earlier, job) for item in _overruled(each).items())
+    return Recalled([(trial, by == job.id) for by, trial in usable], overruled)

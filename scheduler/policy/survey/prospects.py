@@ -11,7 +11,7 @@ from trimfleet.scheduler.policy.survey.search import TaskSearch
 _USUAL_TRIAL_S, _COST_PRIOR_TRIALS = 0.3, 4
 NEAR_ROOFLINE = 0.1
 """A kernel with no more headroom than this has nothing left to gain."""
-# A kernel that clearly beats the roofline does less than was counted, as a plug-in's may.
+# A kernel that clearly beats the roofline does less than was counted, or that was measured low.
 _UNKNOWN_HEADROOM = 0.4
 # Gains that a search has before it, as a share of the headroom and of its recent gains.
 _HOPE, _MOMENTUM = 0.1, 0.5
@@ -49,8 +49,7 @@ def _headroom(task: Task, best_us: float, roofline: Roofline | None) -> float:
     if roofline is None or not best_us:
         return _UNKNOWN_HEADROOM
     distance = 1 - least_us(task, roofline) / best_us
-    is_counted = all(sketch.traits for sketch in task.space.sketches)
-    return max(0, distance) if is_counted or distance > -NEAR_ROOFLINE else _UNKNOWN_HEADROOM
+    return max(0, distance) if distance > -NEAR_ROOFLINE else _UNKNOWN_HEADROOM
 
 
 def _gain(search: TaskSearch, headroom: float) -> float:

@@ -53,6 +53,7 @@ class TaskSearch:
     def doubt_network(self) -> None:
         """Goes back to the tuner, and to the sketches' own starts."""
         self.belief, self.task = None, replace(self.task, space=self._tuner.space)
+        self._chances = self._outdone = None
 
     @property
     def _first(self) -> str | None:

@@ -105,7 +105,7 @@ class Survey:
             search.record(trial, own=False)
 
     def recall(self, overruled: Mapping[str, Overruling]) -> None:
-        """Takes up the verdicts that the job reached before it was prepared again."""
+        """Takes up the verdicts of earlier jobs, and its own from before it was prepared again."""
         for workload in overruled.keys() & self._searches.keys():
             if self._searches[workload].task.space.holds(overruled[workload].upheld):
                 self._overruled[workload] = overruled[workload]
@@ -135,6 +135,10 @@ class Survey:
     def record_roofline(self, roofline: Roofline | None) -> None:
         """Records the device's roofline, which is None if it cannot measure one."""
         self._roofline, self._asked_roofline = roofline, True
+
+    def consult_network(self) -> None:
+        """Does now the slow part of the next decisions, so that a caller can give it a thread."""
+        self._prospects()
 
     def doubt_network(self) -> bool:
         """From now on the tuner proposes. Returns whether the network had chosen any kernel."""
