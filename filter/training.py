@@ -50,6 +50,11 @@ def _tenth(name: str) -> int:
     return zlib.crc32(name.encode()) % 10
 
 
+def is_set_aside(workload: str) -> bool:
+    """Whether a network that ranks is judged on that workload, and never trained on it."""
+    return _tenth(workload) == 0
+
+
 class _Data:
     """The trials as tensors, with a row for each. `tasks` has each task's rows."""
 
@@ -94,7 +99,7 @@ def _ranking_loss(weights: Weights, data: _Data, tasks: Sequence[Any], *, learni
     """How unlikely the tasks' costs are, for each trial, if the network and its doubts are right.
 
     Only a task's ratios were measured, so its scale is free. A member's errors are too small on
-    tasks that it has learnt, so the doubts learn from those of the member that is blind to the task.
+    tasks that it has learnt, so the doubts learn from the member that is blind to the task.
     """
     rows = torch.nn.utils.rnn.pad_sequence(list(tasks), batch_first=True, padding_value=-1)
     middle, costs, logits = data.outputs(weights, rows.flatten(), noisy=learning)
@@ -184,8 +189,8 @@ class _ToRank:
         self._weights, self._data = weights, data
         tasks = list(zip(data.tasks, examples, strict=True))
         tasks = [(rows, e) for rows, e in tasks if len(rows) > 1] or tasks  # One has no ratio.
-        self._training = [rows for rows, (about, _) in tasks if _tenth(about.workload)]
-        self._test = [rows for rows, (about, _) in tasks if not _tenth(about.workload)]
+        self._training = [rows for rows, (about, _) in tasks if not is_set_aside(about.workload)]
+        self._test = [rows for rows, (about, _) in tasks if is_set_aside(about.workload)]
         if not (self._training and self._test):
             self._training = self._test = [rows for rows, _ in tasks]
 
