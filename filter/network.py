@@ -18,7 +18,7 @@ from trimfleet.filter.labels import Floats, Mask
 
 FORMAT, EMBEDDING = 2, 10
 """A network of format 1 has no doubts, and so can drop candidates but not rank a space."""
-NOISE, OWN_SHARE, FREEDOM = 0.012, 0.15, 5
+NOISE, OWN_SHARE, FREEDOM = 0.018, 0.15, 5
 """A timing's noise; the share of a candidate's scatter that no other has; and the degrees of
 freedom of the t distribution of errors, since the network misjudges some tasks more than others."""
 _CAUSES, _PLACES = 10, 6

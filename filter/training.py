@@ -24,12 +24,12 @@ _WIDTH = {FilterMode.PUBLISHED: 32, FilterMode.ON: 64}
 _PUBLISHED_BATCH, _PUBLISHED_EPOCHS = 1024, 10
 # A step takes so many tasks, and at most so many trials of each.
 _TASKS, _TRIALS = 16, 32
-_STEPS_A_TASK, _FEWEST_STEPS, _MOST_STEPS, _FURTHER_STEPS = 4, 400, 4000, 200
-_RATE, _FURTHER_RATE = 4e-3, 5e-4
+_STEPS_A_TASK, _FEWEST_STEPS, _MOST_STEPS, _FURTHER_STEPS = 5, 400, 4000, 200
+_RATE, _FURTHER_RATE = 6e-3, 5e-4
 # Each step moves the weights this far, times the rate, back to where they began. A site's trials
 # are mostly of good candidates, and must not erase what was learnt of bad ones.
-_PULL = 0.3
-_FAILURE_WEIGHT, _FORGET, _JITTER = 1.0, 0.15, 0.05
+_PULL = 0.4
+_FAILURE_WEIGHT, _FORGET, _JITTER = 1.0, 0.25, 0.35
 
 
 @dataclass(frozen=True)
