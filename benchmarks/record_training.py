@@ -70,12 +70,12 @@ class _Study:
     def __init__(self, recorder: Recorder, task: Task, network: Network) -> None:
         self._recorder, self._task, self._chance = recorder, task, random.Random(task.workload)
         device = recorder.device
-        subject = subject_of(task, device, device.threads)
+        self._how = Conditions(device.threads, int(2 ** self._chance.uniform(22, 26)))
+        subject = subject_of(task, device, device.threads).inside(self._how.footprint_bytes)
         chooser = CandidateFilter({task.workload: subject}, 0)
         chooser.ranker = network if network.ranks else None
         self._belief = chooser.belief_in(task)
         self._declines = functools.partial(_declines, network, subject)
-        self._how = Conditions(device.threads, int(2 ** self._chance.uniform(22, 26)))
         self._trials: list[Trial] = []
 
     def _measure(self, candidates: list[Candidate]) -> None:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from trimfleet.core.device import Device
 from trimfleet.core.space import Candidate, Task
@@ -30,7 +31,12 @@ class Subject(Struct, frozen=True):
 
     @property
     def numbers(self) -> dict[str, float]:
-        return {name: scaled(value) for name, value in (self.arguments | self.device).items()}
+        sizes = self.arguments | self.device
+        return {name: scaled(size) for name, size in sizes.items() if name != "footprint_bytes"}
+
+    def inside(self, footprint_bytes: int) -> "Subject":
+        """As a part of a model with so many bytes of weights, which decides how cold they are."""
+        return replace(self, device=self.device | {"footprint_bytes": footprint_bytes})
 
 
 def scaled(value: int) -> float:

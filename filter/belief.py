@@ -23,6 +23,7 @@ _MARGIN = 0.01
 _ELSEWHERE = 1.3
 # Of the task's unknown scale, in the logarithm's square: so large that it says nothing.
 _SCALE_VARIANCE = 10.0
+_CAUTION, _SAFE_FAILURE = 0.4, 0.2
 _LATEST = 96
 
 
@@ -73,9 +74,12 @@ class _Posterior:
         self._surprise, self._seen = self._surprise + miss**2, self._seen + 1
 
     def spread_from(self, at: int) -> Floats:
-        """Of each one's difference from that candidate. It grows if the trials were surprising."""
+        """Of each one's difference from that candidate. It shrinks if trials came out as predicted.
+
+        It never grows: one wild candidate, or one noisy timing, would keep the search going.
+        """
         variance = self._variance + self._variance[at] - 2 * self._covariance(at)
-        surprise = (FREEDOM + self._surprise) / (FREEDOM + self._seen - 1)
+        surprise = min(1, (FREEDOM + self._surprise) / (FREEDOM + self._seen - 1))
         return np.asarray(np.sqrt(surprise * variance.clip(min=1e-8)))
 
 
@@ -86,7 +90,18 @@ class Belief:
         self._network, self._subject = network, subject
         self._shortlist = Shortlist.of(network, subject, space, seed)
         self._stretch = 1.0 if hardware_of(subject.device_class) in network.hardware else _ELSEWHERE
-        self.likeliest = self._shortlist.safest() or space.starts[0]
+        self.likeliest = self._safest(space.starts[0])
+
+    def _safest(self, start: Candidate) -> Candidate:
+        """To build untried. It departs from the sketch's own start only as far as the network is
+        sure, since the best of many guesses is usually too hopeful.
+        """
+        found = Prediction.joined(
+            [self._network.predict(self._subject, [start]), self._shortlist.found]
+        )
+        risks = found.cost + _CAUTION * _Posterior(found, self._stretch).spread_from(0)
+        at = int(np.where(found.failure < _SAFE_FAILURE, risks, np.inf).argmin())
+        return self._shortlist.candidate(at - 1) if at else start
 
     def _given(self, history: History, best: Candidate, others: Prediction) -> _Posterior:
         """Over the others, and after them the timed candidates, of which the best is the last."""

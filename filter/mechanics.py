@@ -25,6 +25,8 @@ _WORD_BYTES, _PAGE_BYTES = 4, 4096
 _TILED_STACK_BYTES, _WINOGRAD_STACK_BYTES = 128 * 1024, 512 * 1024
 # Of a usual core, in cycles and in bytes a cycle. The network learns what these leave out.
 _LATENCY, _UNITS, _TILE_CYCLES, _LAUNCH_CYCLES, _FAR_BYTES = 4, 2, 20, 2000, 20
+# A byte from memory costs as much as this many more from the last cache.
+_MEMORY_PENALTY = 1
 # Features are logarithms to base two. Losses of a few percent matter, so they are stretched.
 _STRETCH = 8
 
@@ -109,6 +111,15 @@ def _reads(t: SimpleNamespace, size: Each, passes: Each, held: Each) -> Each:
     return size * (1 + missed * np.maximum(passes - 1, 0))
 
 
+def _from_memory(m: Mechanics, t: SimpleNamespace, weight_bytes: Each, cycles: Each) -> Each:
+    """What it costs to fetch the weights once, in far bytes, if the model's outgrow the last cache."""
+    footprint = np.maximum(getattr(t, "footprint_bytes", t.l3_bytes), weight_bytes)
+    cold = np.clip(footprint / max(1, t.l3_bytes), 0, 1)
+    m.flags(cold=2 * cold)
+    m.sizes(cold_bytes_a_cycle=cold * weight_bytes / cycles)
+    return _MEMORY_PENALTY * cold * weight_bytes
+
+
 def _tiled(m: Mechanics, t: SimpleNamespace, k: Columns) -> None:
     height, columns, whole = max(1, t.height), max(1, t.columns), max(1, t.depth)
     t.columns, depth = columns, np.where(k["depth"] > 0, k["depth"], whole)
@@ -148,7 +159,9 @@ def _tiled(m: Mechanics, t: SimpleNamespace, k: Columns) -> None:
     m.sizes(rows_a_set=k["rows"] * pitch / _PAGE_BYTES)
     items = max(1, t.batches) * panels * blocks
     far = t.batches * (weight_reads + input_reads) + t.output_bytes
-    _divide(m, t, k, items, items * sharers * parts * tile_cycles, far)
+    cycles = items * sharers * parts * tile_cycles
+    far = far + _from_memory(m, t, t.constant * t.batches * weights, cycles)
+    _divide(m, t, k, items, cycles, far)
 
 
 def _winograd(m: Mechanics, t: SimpleNamespace, k: Columns) -> None:
@@ -188,6 +201,7 @@ def _winograd(m: Mechanics, t: SimpleNamespace, k: Columns) -> None:
     m.losses(empty_pixels=patches * down * across * t.columns / max(1, t.outputs))
     m.flags(panels_outer=by_panels, prefetch=k["prefetch"], constant=1)
     far = weight_reads + input_reads + t.input_bytes + t.output_bytes
+    far = far + _from_memory(m, t, weights, multiplying + transforms)
     _divide(m, t, k, np.where(by_panels, panels, 1) * blocks, multiplying + transforms, far)
 
 

@@ -15,7 +15,6 @@ from trimfleet.filter.network import Network, Prediction
 Indices = NDArray[np.int64]
 # A space of no more candidates is ranked one by one. A larger one is sampled, and then climbed.
 _SMALL, _SAMPLED, _ROUNDS, _KEPT = 2500, 800, 2, 600
-_SAFE_FAILURE = 0.2
 
 
 class _Grid:
@@ -68,6 +67,7 @@ class _Grid:
         hopeful = np.argsort(found.cost - np.sqrt(found.variance), kind="stable")[:_KEPT]
         kept = np.isin(indices, self._champions(indices, found.cost))
         kept[hopeful] = True
+        kept |= np.isin(indices, near_starts[0]) if near_starts else False
         return indices[kept], found.rows(kept)
 
 
@@ -99,12 +99,6 @@ class Shortlist:
         grid = self.grids[self.sketches[at]]
         knobs = {name: int(value) for name, value in grid.knobs(self.indices[at]).items()}
         return Candidate(self.space.fallback.workload, grid.sketch.name, grid.sketch.version, knobs)
-
-    def safest(self) -> Candidate | None:
-        """The one to build untried: it should be fast even if the network is a little wrong."""
-        found = self.found
-        risk = np.where(found.failure < _SAFE_FAILURE, found.cost + found.doubts[:, 0], np.inf)
-        return self.candidate(int(risk.argmin())) if np.isfinite(risk).any() else None
 
     def around(self, best: Candidate) -> "Shortlist":
         """With the neighbours of a candidate that trials have shown to be good."""

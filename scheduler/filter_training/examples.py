@@ -15,6 +15,9 @@ def examples_of(records: Iterable[Record]) -> list[Example]:
         if record.trial.conditions.objective is Objective.LATENCY:
             grouped[record.subject.device_class, record.subject.workload].append(record)
     return [
-        (each[0].subject, Standings.of(record.trial for record in each).history)
+        (
+            each[0].subject.inside(each[0].trial.conditions.footprint_bytes),
+            Standings.of(record.trial for record in each).history,
+        )
         for each in grouped.values()
     ]

@@ -16,6 +16,7 @@ from trimfleet.core.subject import subject_of
 from trimfleet.core.tune_spec import Search, StopRule
 from trimfleet.filter.candidate_filter import CandidateFilter
 from trimfleet.filter.network import Network
+from trimfleet.filter.shortlist import Shortlist
 from trimfleet.filter.training import is_set_aside
 from trimfleet.scheduler.filter_training.examples import examples_of
 from trimfleet.scheduler.policy.survey import Survey
@@ -54,16 +55,15 @@ def test_it_orders_candidates_and_its_doubts_are_about_as_large_as_its_errors(un
     assert 0.5 < np.mean(within) < 0.95
 
 
-def test_its_choice_is_as_good_as_any_in_a_space_too_large_to_list(unseen, product):
+def test_its_search_finds_the_best_of_a_space_too_large_to_list(unseen, product):
     subject = subject_of(product, unseen.device, 2)
     space = replace(product.space, sketches=product.space.sketches[:1])
     task = replace(product, space=space.without(()))
     everything = list(subspaces.everything(task.space))
     assert len(everything) > 10_000
     found = SHIPPED.predict(subject, everything)
-    risks = np.where(found.failure < 0.2, found.cost + found.doubts[:, 0], np.inf)
-    chosen = filter_of(task, unseen.device).belief_in(task).likeliest
-    assert risks[everything.index(chosen)] < risks.min() + 0.01
+    shortlist = Shortlist.of(SHIPPED, subject, task.space, 0)
+    assert shortlist.found.cost.min() < found.cost[found.failure < 1].min() + 0.01
 
 
 def test_a_trial_corrects_its_neighbours_and_each_one_leaves_less_to_hope_for(unseen, product):

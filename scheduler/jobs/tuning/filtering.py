@@ -14,8 +14,11 @@ from trimfleet.scheduler.filter_training.learner import Learner
 class JobFilter(CandidateFilter):
     """A filter that keeps its network current, and its counts in the job's progress."""
 
-    def __init__(self, job: Job, learner: Learner, subjects: Mapping[str, Subject]) -> None:
-        super().__init__(subjects, job.tuning.seed)
+    def __init__(
+        self, job: Job, learner: Learner, subjects: Mapping[str, Subject], weight_bytes: int
+    ) -> None:
+        inside = {workload: each.inside(weight_bytes) for workload, each in subjects.items()}
+        super().__init__(inside, job.tuning.seed)
         self._job, self._learner = job, learner
         self._dropped_before = Counter(job.progress.dropped)
 

@@ -81,7 +81,7 @@ class Preparation:
     async def _first_build(self, analysis: Analysis) -> Selection:
         """The kernels that a job on an empty store would begin with."""
         subjects = {task.workload: self._devices.subject_of(task) for task in analysis.tasks}
-        job_filter = JobFilter(self._job, self._learner, subjects)
+        job_filter = JobFilter(self._job, self._learner, subjects, analysis.weight_bytes)
         return (await self._ranked(analysis, Budget(), job_filter)).selection()
 
     async def _survey(
@@ -118,7 +118,7 @@ class Preparation:
         await narrower.choose()
         while True:  # A check that changes the model also changes its tasks.
             analysis, subjects = await self._import()
-            job_filter = JobFilter(job, self._learner, subjects)
+            job_filter = JobFilter(job, self._learner, subjects, analysis.weight_bytes)
             survey = await self._survey(analysis, subjects, job_filter)
             await journal.reach(ModelImported(analysis, model.uploaded, self._share.members))
             if passed := await check_model(journal, model, survey, narrower):
