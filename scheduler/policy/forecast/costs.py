@@ -139,7 +139,7 @@ class Costs:
     lines: dict[str, Features] = field(default_factory=lambda: _SHIPPED)
     search_s: float = 0.005
     store_s: float = 0.005
-    trials_a_task: float = 12.0
+    trials_a_task: float = 3.5
     watts: float | None = None
     spread: float = _SHIPPED_SPREAD
     history: int = 0
