@@ -24,6 +24,9 @@ _ELSEWHERE = 1.3
 # Of the task's unknown scale, in the logarithm's square: so large that it says nothing.
 _SCALE_VARIANCE = 10.0
 _CAUTION, _SAFE_FAILURE = 0.4, 0.2
+# In standard deviations. A candidate that is far slower than predicted has a fault of its own,
+# and does not show that its opposite would be as much faster.
+_WORST_MISS = 2.0
 _LATEST = 96
 
 
@@ -59,17 +62,17 @@ class _Posterior:
             row -= factor[at] * factor
         return np.asarray(row)
 
-    def observe(self, at: int, log_cost: float | None = None) -> None:
+    def observe(self, at: int, log_cost: float | None = None, noise: float = NOISE) -> None:
         """Without a cost, it only takes away the doubt that a trial would."""
         row = self._covariance(at)
-        spread = math.sqrt(max(row[at], 0) + NOISE**2)
+        spread = math.sqrt(max(row[at], 0) + noise**2)
         self._factors.append(row / spread)
         self._variance -= self._factors[-1] ** 2
         if log_cost is None:
             return
         if not self._seen:  # The first sets the scale.
             self.mean += log_cost - self.mean[at]
-        miss = (log_cost - self.mean[at]) / spread
+        miss = min(_WORST_MISS, (log_cost - self.mean[at]) / spread)
         self.mean += miss * self._factors[-1]
         self._surprise, self._seen = self._surprise + miss**2, self._seen + 1
 
@@ -110,7 +113,9 @@ class Belief:
         candidates, costs = zip(*[*timed.values(), last][-_LATEST:], strict=True)
         measured = self._network.predict(self._subject, candidates)
         posterior = _Posterior(Prediction.joined([others, measured]), self._stretch)
-        for at, cost in enumerate(costs, len(others.cost)):
+        # The others were timed against the best, so all of a ratio's noise is theirs.
+        posterior.observe(-1, math.log(costs[-1]), noise=0)
+        for at, cost in enumerate(costs[:-1], len(others.cost)):
             posterior.observe(at, math.log(cost))
         return posterior
 

@@ -112,7 +112,7 @@ def _reads(t: SimpleNamespace, size: Each, passes: Each, held: Each) -> Each:
 
 
 def _from_memory(m: Mechanics, t: SimpleNamespace, weight_bytes: Each, cycles: Each) -> Each:
-    """What it costs to fetch the weights once, in far bytes, if the model's outgrow the last cache."""
+    """In far bytes, the cost of fetching weights if the model's outgrow the last cache."""
     footprint = np.maximum(getattr(t, "footprint_bytes", t.l3_bytes), weight_bytes)
     cold = np.clip(footprint / max(1, t.l3_bytes), 0, 1)
     m.flags(cold=2 * cold)

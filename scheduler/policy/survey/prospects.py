@@ -55,13 +55,15 @@ def _headroom(task: Task, best_us: float, roofline: Roofline | None) -> float:
 def _gain(search: TaskSearch, headroom: float) -> float:
     """The share of the task's time that its next trial is likely to save.
 
-    Without the network's word on that: the nth trial of a search sets a record about once in n,
-    so gains thin out by that.
+    The network's word on that counts for less with each trial that gained nothing. Without it: the
+    nth trial of a search sets a record about once in n, so gains thin out by that.
     """
     if headroom <= NEAR_ROOFLINE:
         return 0.0
     if search.chances:
-        return min(headroom, search.chances[0].gain)
+        return min(
+            headroom, search.chances[0].gain / (1 + search.standings.since_progress / _STALL)
+        )
     standings, limit_factor = search.standings, search.limit_factor
     age = len(standings.gains)
     recent = min(headroom, sum(standings.gains[age // 2 :]))

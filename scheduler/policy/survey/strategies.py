@@ -11,7 +11,7 @@ Allotment = list[tuple[Prospect, int]]
 
 # A task is suspended once a trial's worth is below this. The network's gains are those of the
 # best trial that it can find, and fall much faster than those that are guessed without it.
-_LEAST_WORTH, _LEAST_RANKED_WORTH = 1.5e-3, 1.5e-2
+_LEAST_WORTH, _LEAST_RANKED_WORTH = 1.5e-3, 1.2e-2
 # Shares and the roofline come out a little different in every job. That must not be enough to
 # take up again what another job has finished.
 _TO_REOPEN = 2.5
