@@ -25,11 +25,15 @@ _PUBLISHED_BATCH, _PUBLISHED_EPOCHS = 1024, 10
 # A step takes so many tasks, and at most so many trials of each.
 _TASKS, _TRIALS = 16, 32
 _STEPS_A_TASK, _FEWEST_STEPS, _MOST_STEPS, _FURTHER_STEPS = 5, 400, 4000, 200
-_RATE, _FURTHER_RATE = 6e-3, 5e-4
+# The lower rate is for sketches and instruction sets that the network knows already.
+_RATE, _FAMILIAR_RATE = 6e-3, 5e-4
 # Each step moves the weights this far, times the rate, back to where they began. A site's trials
 # are mostly of good candidates, and must not erase what was learnt of bad ones.
 _PULL = 0.4
-_FAILURE_WEIGHT, _FORGET, _JITTER = 1.0, 0.25, 0.35
+_FAILURE_WEIGHT = 1.0
+# A step hides this share of the tokens, and shifts each number by about so much. The network then
+# cannot know a task by heart, and the numbers serve for a knob's value that was never seen.
+_FORGET, _JITTER = 0.25, 0.35
 
 
 @dataclass(frozen=True)
@@ -75,7 +79,7 @@ class _Data:
 
     def outputs(self, weights: Weights, rows: Any, *, noisy: bool = False) -> tuple[Any, Any, Any]:
         tokens, numbers = self.tokens[rows], self.numbers[rows]
-        if noisy:  # So that the numbers alone serve for a knob's value that was never seen.
+        if noisy:
             tokens = tokens * (torch.rand(tokens.shape) > _FORGET)
             numbers = numbers + _JITTER * torch.randn(numbers.shape[1])
         embedded = functional.embedding(tokens, weights["embedding"], padding_idx=0)
@@ -171,7 +175,7 @@ class _AsPublished:
     def test_loss(self) -> float:
         return float(_published_loss(self._weights, self._data, self._test).item())
 
-    def fit(self, *, further: bool) -> Iterator[None]:
+    def fit(self) -> Iterator[None]:
         weights, data, training = self._weights, self._data, self._training
         optimiser = torch.optim.Adam(weights.values(), lr=1e-3)
         plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(optimiser, patience=1, min_lr=1e-9)
@@ -202,10 +206,9 @@ class _ToRank:
         tasks = (self._training[at] for at in torch.randint(len(self._training), (_TASKS,)))
         return [rows[torch.randperm(len(rows))[:_TRIALS]] for rows in tasks]
 
-    def fit(self, *, further: bool) -> Iterator[None]:
+    def fit(self, steps: int = 0, rate: float = _RATE) -> Iterator[None]:
         weights = list(self._weights.values())
-        steps = min(_MOST_STEPS, max(_FEWEST_STEPS, _STEPS_A_TASK * len(self._training)))
-        steps, rate = (_FURTHER_STEPS, _FURTHER_RATE) if further else (steps, _RATE)
+        steps = steps or min(_MOST_STEPS, max(_FEWEST_STEPS, _STEPS_A_TASK * len(self._training)))
         origins = [weight.detach().clone() for weight in weights]
         optimiser = torch.optim.Adam(weights, fused=True)
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, steps, cycle_momentum=False)
@@ -242,10 +245,17 @@ def train(
     known = earlier.vocabulary if earlier else Vocabulary()
     vocabulary = known.grown(examples, of_candidates=mode is FilterMode.ON)
     weights = _first_weights(mode, vocabulary, earlier)
-    method = _AsPublished if mode is FilterMode.PUBLISHED else _ToRank
-    training = method(weights, _Data(Encoder(vocabulary), examples), examples)
-    before = training.test_loss() if earlier else None
-    for _ in training.fit(further=earlier is not None):
+    data, before = _Data(Encoder(vocabulary), examples), None
+    training: _AsPublished | _ToRank
+    if earlier:
+        training = _ToRank(weights, data, examples)
+        before, knows = training.test_loss(), earlier.encoder.knows
+        is_familiar = all(knows(subject, history[0][0]) for subject, history in examples)
+        rounds = training.fit(_FURTHER_STEPS, _FAMILIAR_RATE if is_familiar else _RATE)
+    else:
+        training = (_ToRank if mode is FilterMode.ON else _AsPublished)(weights, data, examples)
+        rounds = training.fit()
+    for _ in rounds:
         give_way()
     arrays = {name: weight.detach().numpy() for name, weight in weights.items()}
     hardware = {hardware_of(subject.device_class) for subject, _ in examples}

@@ -106,10 +106,14 @@ def test_a_job_builds_its_choice_first_and_soon_stops_unless_told_to_go_on(unsee
     assert later.allot() == [] and later.selection() == survey.selection()
 
 
-def test_a_job_that_doubts_it_goes_back_to_the_starts(unseen, product):
-    survey = Survey([product], Budget(), 0, candidate_filter=filter_of(product, unseen.device))
+def test_a_job_that_doubts_it_goes_back_to_the_starts(unseen):
+    tasks = [recorded.task for recorded in unseen.tasks[:8]]
+    subjects = {task.workload: subject_of(task, unseen.device, 2) for task in tasks}
+    candidate_filter = CandidateFilter(subjects, 0)
+    candidate_filter.ranker = SHIPPED
+    survey = Survey(tasks, Budget(), 0, candidate_filter=candidate_filter)
     assert survey.doubt_network()
-    assert survey.selection().candidates == product.space.starts[:1]
+    assert survey.selection().candidates == tuple(task.space.starts[0] for task in tasks)
 
 
 def test_it_ranks_no_plug_in_and_nothing_on_an_unknown_instruction_set(unseen, product):

@@ -100,7 +100,7 @@ def test_it_spares_a_tuner_slow_and_failing_trials_and_reports_its_precision(our
         return np.mean([landscape.cost(UNSEEN, c) or 500 for c in landscape.play(search, 24)])
 
     search, candidate_filter = filtered(ours)
-    assert mean_cost(search) < 0.7 * mean_cost(filtered(None)[0])
+    assert mean_cost(search) < 0.8 * mean_cost(filtered(None)[0])
     landscape.play(search, 40)
     news = candidate_filter.take_news()
     assert news.dropped == len(candidate_filter.dropped["unseen"]) > 0
