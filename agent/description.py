@@ -86,6 +86,7 @@ class Describer:
             isolation=probed.isolation,
             problem=problem,
             allows_clocks=self._config.allow_clocks,
+            max_batch=self._config.max_batch,
             revocable=self._config.revocable,
             energy_source=self._accountant.source,
             energy_note=self._accountant.note,

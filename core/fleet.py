@@ -29,7 +29,8 @@ class Description(Struct, frozen=True):
 
     `instance` differs for each start. `problem` says why the agent cannot work, if so. `isolation`
     says which restraints were seen to hold in one of its children. `energy_note` names its CPUs'
-    meters, or says why it has none; `metered_gpus` are the GPUs that have one.
+    meters, or says why it has none; `metered_gpus` are the GPUs that have one. `max_batch` is how
+    many attempts may be queued on a stream, or 0 if the agent does not say.
     """
 
     name: str
@@ -44,6 +45,7 @@ class Description(Struct, frozen=True):
     metered_gpus: tuple[str, ...] = ()
     revocable: bool = False
     allows_clocks: bool = False
+    max_batch: int = 0
 
 
 class DeviceState(StrEnum):

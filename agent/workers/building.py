@@ -1,5 +1,6 @@
 """Compiles one candidate."""
 
+import gc
 from pathlib import Path
 
 from trimfleet.agent.workers import sandbox
@@ -10,6 +11,7 @@ from trimfleet.compiler.workload import Workload
 
 
 def build(step: Build, target: Target) -> None:
+    gc.disable()  # The child ends with this build, so collecting would only take time.
     if step.gpu is None:
         sandbox.forbid_processes()
     workload, candidate = Workload.decode(step.definition), step.kernel.candidate
