@@ -90,9 +90,8 @@ class Dispatcher:
         # Enough to keep every core building while earlier candidates wait to be timed.
         window = 2 * (len(link.device.cores) if link.device.gpu else link.device.threads) + 2
         is_cpu = link.device.gpu is None
-        # Twice that lets a whole batch share a child. One stream may serve all an agent's devices.
-        if is_cpu and 2 * window * len(link.description.devices) <= link.description.max_batch:
-            window *= 2
+        if is_cpu and 2 * window <= link.description.max_batch:
+            window *= 2  # So that a task's whole batch can share a child.
         self._obey(
             self._dispatch.device_up(link.name, link.tags, window, mode, takes_bundles=is_cpu)
         )
