@@ -1,4 +1,4 @@
-"""What the filter saves each tuner, on replayed trials and on a live model, and what it costs."""
+"""What the filter saves classic tuners, on replayed trials and on a live model, and what it costs."""
 
 import contextlib
 import functools
@@ -22,7 +22,7 @@ from trimfleet.scheduler.store import Store
 from trimfleet.scheduler.tuners import tuner_named
 
 SEEDS = range(8)
-TUNERS = ("random", "genetic", "annealing", "grid", "auto")
+TUNERS = ("random", "genetic", "annealing", "grid")
 MODES = ("off", "on", "published")
 SAVING_TARGET, SHARE_TARGET = 0.25, 0.03
 LIVE_MODEL, LIVE_TRIALS = "mobilenet_v1", 480

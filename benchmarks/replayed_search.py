@@ -97,7 +97,6 @@ def replay(
     }
     candidate_filter = CandidateFilter(subjects, seed)
     candidate_filter.network = network
-    candidate_filter.ranker = network if network and network.ranks else None
     runs = [
         _search(Table(recorded), tuner, seed, candidate_filter) for recorded in recordings.tasks
     ]

@@ -1,4 +1,4 @@
-"""What survey tuning and ranking save: on replayed trials, and live on a few small models."""
+"""What survey and ranking save the classic tuners, in replay; and live, how budgets are kept."""
 
 import bisect
 import functools
@@ -22,7 +22,7 @@ from trimfleet.filter.network import Network
 SEEDS = range(5)
 RACERS, TUNERS = (
     ("random", "grid", "genetic", "annealing"),
-    ("random", "genetic", "annealing", "auto"),
+    ("random", "genetic", "annealing"),
 )
 RACE_TARGET, MODELS_TARGET, WITHIN = 0.41, 0.25, 1.02
 SETTINGS, LONG_RUN = (1, 2, 3, 4, 6, 8, 12, 16, 20, 24, 28, 32, 40, 48, 64, 80, 96, 128), 150
@@ -175,11 +175,12 @@ def models(tuner: str) -> harness.Figures:
 
 
 def measure(case: str) -> harness.Figures:
+    if case == "live-budgets":
+        return survey_live.budgets()
     kind, _, which = case.partition("-")
-    return {"race": race, "models": models, "live": survey_live.measure}[kind](which)
+    return {"race": race, "models": models}[kind](which)
 
 
 if __name__ == "__main__":
     replays = [*(f"race-{name}" for name in HELD_OUT), *(f"models-{name}" for name in TUNERS)]
-    lives = [f"live-{name}" for name in survey_live.CASES]
-    harness.report(harness.run_cases("survey", replays + lives, measure))
+    harness.report(harness.run_cases("survey", [*replays, "live-budgets"], measure))

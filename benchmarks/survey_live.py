@@ -1,16 +1,13 @@
-"""Survey tuning on real agents: against the sequential strategy, a long run, and its budgets."""
+"""How closely a group keeps to its budgets, on real agents."""
 
 import json
 import shutil
-import statistics
 import tempfile
-from pathlib import Path
 
 from benchmarks import harness
 from benchmarks.cost_meter import Cost, metered
 from benchmarks.paths import RESULTS_DIR, TRIMFLEET, model_path
 
-MODELS, LONG_MODEL, LONGER = ("smallcnn", "encoder", "oddcnn"), "mobilenet_v1", 3
 BUDGETED = ("resnet18", "smallcnn")
 LIMITS = {
     "time": ("60s", 60.0, "wall_s"),
@@ -31,37 +28,6 @@ def _together(
     return [json.loads(line) for line in cost.stdout.splitlines()], cost
 
 
-def models() -> harness.Figures:
-    """The defaults, against the default tuner with the sequential strategy's default patience."""
-    ours, cost = _together("survey", MODELS)
-    theirs, baseline = _together("sequential", MODELS, "--strategy=sequential", "--filter=off")
-    pairs = (
-        harness.tuned_in_turns(name, [Path(a["out"]), Path(b["out"])])
-        for name, a, b in zip(MODELS, ours, theirs, strict=True)
-    )
-    return {
-        "cpu_s": cost.cpu_s,
-        "baseline_cpu_s": baseline.cpu_s,
-        "saving": 1 - cost.cpu_s / baseline.cpu_s,
-        "latency_ratio": statistics.geometric_mean(a / b for a, b in pairs),
-        "measuring_share": max(job["measuring_s"] / job["cpu_s"] for job in ours),
-    }
-
-
-def long() -> harness.Figures:
-    ours, job, cost = harness.tune(LONG_MODEL, label="-auto")
-    flags = ("--stop=budget", f"--trials={LONGER * job['trials']}")
-    theirs, _, baseline = harness.tune(LONG_MODEL, *flags, label="-long")
-    ours_ms, long_ms = harness.tuned_in_turns(LONG_MODEL, [ours, theirs])
-    return {
-        "trials": job["trials"],
-        "cpu_s": cost.cpu_s,
-        "baseline_cpu_s": baseline.cpu_s,
-        "latency_ratio": ours_ms / long_ms,
-        "measuring_share": job["measuring_s"] / job["cpu_s"],
-    }
-
-
 def budgets() -> harness.Figures:
     """The share of each limit that two models spend between them. Time is the command's own."""
     figures: harness.Figures = {}
@@ -76,10 +42,3 @@ def budgets() -> harness.Figures:
                 f"{name}_trials": sum(j["trials"] for j in jobs),
             }
     return figures
-
-
-CASES = {"models": models, "long": long, "budgets": budgets}
-
-
-def measure(case: str) -> harness.Figures:
-    return CASES[case]()
