@@ -1,4 +1,4 @@
-"""What the filter saves classic tuners, on replayed trials and on a live model, and what it costs."""
+"""What the filter saves classic tuners, in replay and on a live model, and what it costs."""
 
 import contextlib
 import functools
