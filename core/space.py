@@ -73,6 +73,11 @@ class Space(Struct, frozen=True):
     errors: dict[str, str] = {}
     one_sketch: bool = False
 
+    @property
+    def first(self) -> Candidate:
+        """The first start, or the fallback if there is none."""
+        return self.starts[0] if self.starts else self.fallback
+
     def without(self, names: Collection[str]) -> "Space":
         """What a job searches if it excludes the named sketches."""
         kept = [sketch.name for sketch in self.sketches if sketch.name not in names]

@@ -111,6 +111,17 @@ def _reads(t: SimpleNamespace, size: Each, passes: Each, held: Each) -> Each:
     return size * (1 + missed * np.maximum(passes - 1, 0))
 
 
+def _weight_reads(
+    t: SimpleNamespace, k: Columns, weights: Each, blocks: Each, panel: Each, block_inputs: Each
+) -> Each:
+    """Threads that divide the panels each read their own weights. Otherwise each reads them all."""
+    return np.where(
+        k["panels_outer"] == 1,
+        _reads(t, weights, blocks, panel + block_inputs),
+        _reads(t, weights, blocks, weights + block_inputs) + weights * (t.threads - 1),
+    )
+
+
 def _from_memory(m: Mechanics, t: SimpleNamespace, weight_bytes: Each, cycles: Each) -> Each:
     """In far bytes, the cost of fetching weights if the model's outgrow the last cache."""
     footprint = np.maximum(getattr(t, "footprint_bytes", t.l3_bytes), weight_bytes)
@@ -137,11 +148,7 @@ def _tiled(m: Mechanics, t: SimpleNamespace, k: Columns) -> None:
     block_inputs = inputs / blocks
     _footprints(m, t, panel=depth * width_bytes, block_inputs=block_inputs / parts)
     _footprints(m, t, weights=weights, inputs=inputs, partial=partial)
-    weight_reads = np.where(
-        by_panels,
-        _reads(t, weights, blocks, panel + block_inputs),
-        _reads(t, weights, blocks, weights + block_inputs) + weights * (t.threads - 1),
-    )
+    weight_reads = _weight_reads(t, k, weights, blocks, panel, block_inputs)
     input_reads = np.where(
         by_panels,
         _reads(t, inputs, panels, inputs + panel) + inputs * (t.threads - 1),
@@ -183,11 +190,7 @@ def _winograd(m: Mechanics, t: SimpleNamespace, k: Columns) -> None:
     block_inputs, panel = inputs / blocks, points * t.depth * width_bytes
     _footprints(m, t, panel=panel, block_inputs=block_inputs, weights=weights, inputs=inputs)
     _footprints(m, t, partial=points * patches / blocks * width_bytes)
-    weight_reads = np.where(
-        by_panels,
-        _reads(t, weights, blocks, panel + block_inputs),
-        _reads(t, weights, blocks, weights + block_inputs) + weights * (t.threads - 1),
-    )
+    weight_reads = _weight_reads(t, k, weights, blocks, panel, block_inputs)
     input_reads = np.where(
         by_panels,
         _reads(t, inputs, panels, inputs + panel) + inputs * t.threads,

@@ -67,7 +67,8 @@ class _Grid:
         hopeful = np.argsort(found.cost - np.sqrt(found.variance), kind="stable")[:_KEPT]
         kept = np.isin(indices, self._champions(indices, found.cost))
         kept[hopeful] = True
-        kept |= np.isin(indices, near_starts[0]) if near_starts else False
+        if near_starts:  # The first build stays near the first start.
+            kept |= np.isin(indices, near_starts[0])
         return indices[kept], found.rows(kept)
 
 

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from trimfleet.core.cost import Objective
 from trimfleet.core.errors import TrimfleetError
 from trimfleet.core.forecast import Bottleneck
+from trimfleet.core.model import Roofline
 from trimfleet.core.text.units import counted
 from trimfleet.core.trial import Attempt, Conditions, Trial
 from trimfleet.core.tune_spec import Strategy
@@ -66,13 +67,8 @@ class Epochs:
         """One epoch, or one of the waits before it. Either may bring a reason to stop."""
         survey, share = self._survey, self._share
         allotment, room = survey.allot(share.busy_workloads), share.room
-        if survey.needs_roofline and self._spec.objective is not Objective.LATENCY:
-            survey.record_roofline(
-                None
-            )  # It bounds time, and a slower kernel may take less energy.
-        elif survey.needs_roofline:
-            with self._journal.phase(MEASURING):
-                survey.record_roofline(await self._model.roofline(self._weight_bytes))
+        if survey.needs_roofline:
+            survey.record_roofline(await self._roofline())
         elif not allotment:
             await share.stand_by("letting another job measure the workloads that they share")
         elif room == 0:
@@ -81,6 +77,13 @@ class Epochs:
             await share.await_turn()
         else:
             await self._epoch(allotment, room)
+
+    async def _roofline(self) -> Roofline | None:
+        """None for an energy objective, which a slower kernel may serve better."""
+        if self._spec.objective is not Objective.LATENCY:
+            return None
+        with self._journal.phase(MEASURING):
+            return await self._model.roofline(self._weight_bytes)
 
     async def _epoch(self, allotment: Allotment, room: int | None) -> None:
         share, whole = self._share, len(allotment) == len(self._survey.allot())

@@ -112,8 +112,8 @@ class Narrower:
             analysis = sketches.without(await model.analyze(), self._spec.search.exclude_sketches)
             found = await model.assess(await self._first_build(analysis))
             if found.problem:  # The network's choices may be at fault.
-                starts = (next(iter(t.space.starts), t.space.fallback) for t in analysis.tasks)
-                found = await model.assess(Selection(tuple(starts)))
+                starts = Selection(tuple(task.space.first for task in analysis.tasks))
+                found = await model.assess(starts)
             if found.problem or not model.leave_out_slow(found):
                 return found
 

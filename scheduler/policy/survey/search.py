@@ -41,7 +41,7 @@ class TaskSearch:
         self._tuner, self._filter = tuner(task.space, seed), candidate_filter
         self._exhausted = False
         self._chances: Sequence[Chance] | None = None
-        self._outdone: bool | None = None
+        self._best_is_as_good: bool | None = None
         self.belief: Belief | None = None
         if candidate_filter and tuner.follows_network:
             self.belief = candidate_filter.belief_in(task)
@@ -53,7 +53,7 @@ class TaskSearch:
     def doubt_network(self) -> None:
         """Goes back to the tuner, and to the sketches' own starts."""
         self.belief, self.task = None, replace(self.task, space=self._tuner.space)
-        self._chances = self._outdone = None
+        self._chances = self._best_is_as_good = None
 
     @property
     def _first(self) -> str | None:
@@ -73,7 +73,7 @@ class TaskSearch:
             standings.renew_patience()  # What another tuner failed to find says nothing of starts.
         standings.add(trial)
         self._exhausted, self.own_trials = False, self.own_trials + own
-        self._chances = self._outdone = None
+        self._chances = self._best_is_as_good = None
 
     @property
     def started(self) -> bool:
@@ -83,10 +83,10 @@ class TaskSearch:
             return True
         if self.belief is None or standings.best is None:
             return False
-        if self._outdone is None:
+        if self._best_is_as_good is None:
             lead = self.belief.lead(self.belief.likeliest, standings.history, standings.best)
-            self._outdone = lead < _CLEAR_LEAD
-        return self._outdone
+            self._best_is_as_good = lead < _CLEAR_LEAD
+        return self._best_is_as_good
 
     def _ask_network(self, count: int) -> Sequence[Chance]:
         standings = self.standings
@@ -97,7 +97,7 @@ class TaskSearch:
 
     @property
     def chances(self) -> Sequence[Chance]:
-        """The next trials that the network would ask for. None without a belief or a timing."""
+        """The next trials that the network would ask for. Empty without a belief or a timing."""
         if self._chances is None:
             self._chances = self._ask_network(BATCH)
         return self._chances
@@ -151,7 +151,8 @@ class TaskSearch:
         task, standings, candidate_filter = self.task, self.standings, self._filter
         if self.belief and not self.started:
             return [self.belief.likeliest]
-        if chances := self._ask_network(count) if count > BATCH else self.chances[:count]:
+        chances = self._ask_network(count) if count > BATCH else self.chances[:count]
+        if chances:
             return [chance.candidate for chance in chances]
         size = candidate_filter.pool_size(task.workload, count) if candidate_filter else count
         pool = first_untried(self._tuner.propose(standings, size), standings, size)

@@ -70,7 +70,7 @@ async def explain(fleet: Fleet, store: Store, job: Job, task: Task) -> Explanati
     trials = [t for _, t in stored if t.conditions.objective is job.tuning.objective]
     standings = Standings.of(t for t in trials if task.space.sketch_of(t.candidate))
     winner = next(iter(delivered(fleet.blobs, job, [task])), standings.best)
-    winner = winner or next(iter(task.space.starts), task.space.fallback)
+    winner = winner or task.space.first
     costs = {candidate.key: cost for candidate, cost in reversed(standings.history) if cost}
     first_us = next((us for _, us in standings.history if us), None)
     latency_us = costs.get(winner.key)
