@@ -2,12 +2,11 @@
 
 import contextlib
 import ctypes
-import os
 import resource
 import subprocess
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import psutil
@@ -39,9 +38,25 @@ def _tree_mib() -> float:
     return total / 2**20
 
 
+@contextlib.contextmanager
+def _awaiting_orphans() -> Iterator[None]:
+    """Adopts the processes that lose their parent meanwhile, and waits for them at the end.
+
+    Children that this process had before are not waited for: one may be a server that never ends.
+    """
+    own, prctl = psutil.Process(), ctypes.CDLL(None).prctl
+    earlier = set(own.children())
+    prctl(PR_SET_CHILD_SUBREAPER, 1)
+    try:
+        yield
+        while orphans := set(own.children()) - earlier:
+            psutil.wait_procs(orphans)
+    finally:
+        prctl(PR_SET_CHILD_SUBREAPER, 0)
+
+
 def metered(command: Sequence[str], *, watch_memory: bool = False) -> Cost:
     """Sampling memory disturbs the command's own timings, so it is optional."""
-    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)
     samples, done = [0.0], threading.Event()
 
     def sample() -> None:
@@ -50,12 +65,12 @@ def metered(command: Sequence[str], *, watch_memory: bool = False) -> Cost:
 
     threading.Thread(target=sample, daemon=True).start()
     cpu_before, start = _children_cpu_s(), time.monotonic()
-    try:
-        result = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, cwd=ROOT)
-    finally:
-        done.set()
-    wall_s = time.monotonic() - start
-    with contextlib.suppress(ChildProcessError):
-        while True:
-            os.wait()
+    with _awaiting_orphans():
+        try:
+            result = subprocess.run(
+                command, check=True, stdout=subprocess.PIPE, text=True, cwd=ROOT
+            )
+        finally:
+            done.set()
+        wall_s = time.monotonic() - start
     return Cost(result.stdout, wall_s, _children_cpu_s() - cpu_before, max(samples))

@@ -1,6 +1,8 @@
 """`make bench-cost`, from end to end on two tiny models."""
 
 import json
+import subprocess
+import sys
 
 import numpy as np
 import onnx.parser
@@ -8,6 +10,7 @@ import pytest
 from onnx import numpy_helper
 
 from benchmarks import cost, cost_summary
+from benchmarks.cost_meter import metered
 from benchmarks.cost_models import Model
 from benchmarks.cost_plan import Plan
 from benchmarks.cost_timing import Turns
@@ -33,6 +36,17 @@ def test_the_shares_add_up_to_the_saving():
     group = {"baseline_cpu_s": 100, "filtered_cpu_s": 90, "group_cpu_s": 50, "start_up_cpu_s": 4}
     rows = cost_summary.shares(group, [{"cpu_s": 30}, {"cpu_s": 34}])
     assert [row["figure"] for row in rows.values()] == [0.1, 0.3, 0.1]
+
+
+def test_a_commands_orphans_are_counted_and_other_children_are_not_awaited():
+    orphan = (
+        "import os, time\nif not os.fork():\n os.close(1)\n while time.process_time() < 0.3: pass"
+    )
+    with subprocess.Popen(["sleep", "60"]) as server:
+        cost = metered([sys.executable, "-c", orphan])
+        assert server.poll() is None
+        server.kill()
+    assert cost.cpu_s >= 0.3
 
 
 @pytest.mark.sweep
