@@ -36,7 +36,9 @@ def environment(request, tmp_path):
 @pytest.mark.sweep
 def test_a_model_is_tuned_measured_and_run_on_a_gpu(environment, tmp_path, monkeypatch):
     path = models.tiny_cnn(tmp_path / "m.onnx")
-    command = tune(tmp_path, path, "--target", "cuda", "--trials", "7", env=environment).finish()
+    command = tune(
+        tmp_path, path, "--target", "cuda", "--trials=7", "--stop=budget", env=environment
+    ).finish()
     assert command.status == 0, command.stderr
     (line,), trials = command.lines, trials_in(tmp_path / "out")
     assert (line["checked"], line["trials"], line["fallbacks"]) == (True, 7, [])

@@ -38,7 +38,7 @@ def pooled(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pooled")
     middle = "c, at = MaxPool <kernel_shape = [1,1]> (b)"
     path = convolved_around(middle, folder / "model.onnx")
-    return folder, *tuned_right(folder, path, X, "--trials", "4")
+    return folder, *tuned_right(folder, path, X, "--trials", "4", "--stop", "budget")
 
 
 def test_the_summary_and_the_report_say_what_runs_where(pooled):

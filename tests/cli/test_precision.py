@@ -42,7 +42,7 @@ def without_extensions(folder):
 
 def test_a_quantised_file_is_tuned_in_int8_and_profiled_against_that_peak(tmp_path):
     source = quantised.cnn(tmp_path / "m.onnx")
-    job, _ = tuned(tmp_path, quantised.quantised(source, "QDQ"), "--trials", "12")
+    job, _ = tuned(tmp_path, quantised.quantised(source, "QDQ"), "--trials=12", "--stop=budget")
     assert (job["precision"], job["trials"], job["relative_error"]) == ("int8", 12, None)
     assert {layer["precision"] for layer in job["layers"]} == {"int8"}
     trials = map(json.loads, (tmp_path / "out/trials.jsonl").read_text().splitlines())

@@ -26,7 +26,9 @@ def test_a_session_at_the_terminal(site):
         assert command.status == status, command.stderr
         return command
 
-    (job,) = run("submit", site.model(), "--trials", "3", "--label", "rack=[b]", "--json").lines
+    (job,) = run(
+        "submit", site.model(), "--trials=3", "--stop=budget", "--label", "rack=[b]", "--json"
+    ).lines
     assert "ONNX Runtime" in run("watch", job["id"]).stdout
     assert run("jobs").stdout.splitlines()[1].split()[:4] == [job["id"], "model1", "local", "done"]
     assert (
