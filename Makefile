@@ -31,6 +31,7 @@ lint: $(VENV)/with-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(CC) -std=gnu11 -O2 -Wall -Wextra -Werror -c runtime/c/runtime.c -o /dev/null
+	$(CC) -std=gnu11 -O2 -Wall -Wextra -Werror -I runtime/c -c server/engine/c/dispatcher.c -o /dev/null
 	$(BIN)/buf lint
 	$(BREAKING)
 	rm -rf build/stubs && mkdir -p build/stubs

@@ -55,6 +55,32 @@ class Port:
 
 
 @dataclass(frozen=True)
+class Version:
+    """One of the kernels that are kept for a workload, and its measured times.
+
+    `seconds` has a row for each of the `Versions.pressures`, and in it a time for each of the
+    `Versions.cores`.
+    """
+
+    candidate: str
+    seconds: tuple[tuple[float, ...], ...]
+
+
+@dataclass(frozen=True)
+class Versions:
+    """A workload's kernels. The first is the plan's own, and `trimfleet_version_1` has the rest.
+
+    They were timed on each count of `cores`, under each of the `pressures`. Those rise from 0, an
+    idle machine, to 1, the most that a neighbour took of the cache and the memory. All of a model's
+    workloads have the same of both.
+    """
+
+    cores: tuple[int, ...]
+    pressures: tuple[float, ...]
+    kept: tuple[Version, ...]
+
+
+@dataclass(frozen=True)
 class Manifest:
     """A tuned model's manifest.json: its inputs and outputs, its files, and what it needs.
 
@@ -69,6 +95,8 @@ class Manifest:
 
     A model with `ranges` is of format 3. It takes every size in them, and was tuned for the `usual`
     ones.
+
+    `versions` are by the kernels' symbols. Only `tune --versions` measures any.
     """
 
     inputs: tuple[Port, ...]
@@ -90,6 +118,7 @@ class Manifest:
     small_inputs: dict[str, Any] = field(default_factory=dict)
     ranges: tuple[Range, ...] = ()
     usual: tuple[Usual, ...] = ()
+    versions: dict[str, Versions] = field(default_factory=dict)
 
     @property
     def runs_on_tvm(self) -> bool:

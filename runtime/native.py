@@ -5,9 +5,9 @@ import hashlib
 import itertools
 import os
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -140,6 +140,15 @@ class _LiveSizes:
         return values, [(values[place], dtype) for place, dtype in self._outputs]
 
 
+class Operands(NamedTuple):
+    """The arrays of one run, and the `addresses` and `values` that c/plan.h's functions take."""
+
+    inputs: list[Array]
+    outputs: list[Array]
+    addresses: Any
+    values: Any
+
+
 class NativeModel(Model):
     """Runs the plan of one `entry`, whose inputs and outputs are the manifest's."""
 
@@ -157,13 +166,13 @@ class NativeModel(Model):
         attach = function_of(
             library, "trimfleet_attach", text, *[address] * 2, ctypes.c_int, address
         )
-        self._engine = address()
-        plan, made = ctypes.byref(self._plan), ctypes.byref(self._engine)
+        self.library, self.engine = library, address()
+        plan, made = ctypes.byref(self._plan), ctypes.byref(self.engine)
         if problem := attach(plan, weights.ctypes.data, threads, made):
             raise UnsuitableHostError(problem.decode())
         detach = function_of(library, "trimfleet_detach", None, address)
         # Not at exit, when a daemon thread may still be running the model.
-        weakref.finalize(self, detach, self._engine).atexit = False
+        weakref.finalize(self, detach, self.engine).atexit = False
         self._execute = function_of(library, "trimfleet_execute", text, *[address] * 4)
         self._addresses = address * (len(manifest.inputs) + len(manifest.outputs))
         self._inputs = [(port, np.dtype(port.dtype)) for port in manifest.inputs]
@@ -171,7 +180,16 @@ class NativeModel(Model):
         is_live = manifest.ranges and self._plan.sizing  # An older library's plan has no `sizing`.
         self._sizes = _LiveSizes(library, self._plan, manifest) if is_live else None
 
-    def _run(self, values: Sequence[Any], seconds: Any = None) -> list[Any]:
+    @property
+    def call_names(self) -> list[str]:
+        """The symbol of each of the plan's calls, in order."""
+        return list(map(os.fsdecode, self._plan.call_names[: self._plan.call_count]))
+
+    def operands(self, inputs: Mapping[str, Any]) -> Operands:
+        """Checks the inputs and allocates the outputs, for a caller that performs the run."""
+        return self._operands(self._in_order(inputs))
+
+    def _operands(self, values: Sequence[Any]) -> Operands:
         inputs = []
         for (port, dtype), value in zip(self._inputs, values, strict=True):
             array = np.asarray(value)
@@ -183,9 +201,13 @@ class NativeModel(Model):
         measured, described = self._sizes.of(inputs) if self._sizes else (None, self._outputs)
         outputs = [np.empty(shape, dtype) for shape, dtype in described]
         addresses = self._addresses(*[array.ctypes.data for array in inputs + outputs])
-        if problem := self._execute(self._engine, addresses, seconds, measured):
+        return Operands(inputs, outputs, addresses, measured)
+
+    def _run(self, values: Sequence[Any], seconds: Any = None) -> list[Any]:
+        run = self._operands(values)
+        if problem := self._execute(self.engine, run.addresses, seconds, run.values):
             raise TrimfleetError(problem.decode())
-        return outputs
+        return run.outputs
 
     def _timed(self, values: Sequence[Any]) -> list[tuple[str, float]]:
         self._run(values, seconds := (ctypes.c_double * self._plan.call_count)())

@@ -54,7 +54,7 @@ static void borrowed_task(void *argument, size_t task) {
 
 /* They wait as the workers of a busy team do, and stay on the cores that their own pool chose. */
 static void prepare_to_borrow(struct worker *workers, int count) {
-    static struct team busy = {.spins = true, .callers = 1};
+    static const struct patience busy = {.spins = true, .callers = 1};
     for (int i = 0; i < count; i++)
-        workers[i] = (struct worker){.state = IDLE, .caller_core = -1, .team = &busy};
+        workers[i] = (struct worker){.state = IDLE, .caller_core = -1, .patience = &busy};
 }

@@ -210,35 +210,73 @@ static struct run on_own_pool(int threads) {
     return (struct run){trimfleet_pool_1, NULL, NULL, threads, false};
 }
 
+void trimfleet_end_1(struct workspace *workspace) {
+    atomic_store_explicit(&workspace->busy, false, memory_order_release);
+}
+
+static const char *begin_run(struct engine *engine, const struct plan *plan, const int64_t *values,
+                             struct workspace **made) {
+    size_t bytes = plan->sizing ? (size_t)values[plan->sizing->arena] : plan->arena_bytes;
+    if (!(*made = take_workspace(engine))) return fail("out of memory");
+    if (fit_arena(*made, bytes)) return NULL;
+    trimfleet_end_1(*made);
+    *made = NULL;
+    return fail("out of memory: a run needs %zu bytes", bytes);
+}
+
+static const char *perform_in(struct run *run, const struct call *call, const char *name,
+                              struct memory memory) {
+    run->serial = false;
+    context = (struct context){run, run->workspace->scratch};
+    int failed = perform(call, run->workspace->arena, memory);
+    context = (struct context){NULL, NULL};
+    if (!failed) return NULL;
+    free_scratch(run->workspace);
+    return fail("out of memory in the kernel %s", name);
+}
+
 static const char *perform_all(struct engine *engine, const struct plan *plan, struct run run,
                                struct memory memory, double *seconds) {
-    size_t bytes = plan->sizing ? (size_t)memory.values[plan->sizing->arena] : plan->arena_bytes;
-    struct workspace *workspace = take_workspace(engine);
-    if (!workspace) return fail("out of memory");
-    run.workspace = workspace;
-    const char *problem = NULL;
-    if (!fit_arena(workspace, bytes)) problem = fail("out of memory: a run needs %zu bytes", bytes);
-    context = (struct context){&run, workspace->scratch};
+    const char *problem = begin_run(engine, plan, memory.values, &run.workspace);
+    if (problem) return problem;
     for (size_t i = 0; i < plan->call_count && !problem; i++) {
         if (memory.values[plan->calls[i].unless]) continue;
         int64_t began = seconds ? now_ns() : 0;
-        run.serial = false;
-        if (perform(&plan->calls[i], workspace->arena, memory)) {
-            problem = fail("out of memory in the kernel %s", plan->call_names[i]);
-            free_scratch(workspace);
-        }
+        problem = perform_in(&run, &plan->calls[i], plan->call_names[i], memory);
         if (seconds) seconds[i] = (now_ns() - began) / 1e9;
     }
-    context = (struct context){NULL, NULL};
     run.pool->finish(run.session);
-    atomic_store_explicit(&workspace->busy, false, memory_order_release);
+    trimfleet_end_1(run.workspace);
     return problem;
+}
+
+static struct memory memory_of(struct engine *engine, void *const *data, const int64_t *values) {
+    return (struct memory){engine->weights, data, engine->plan->sizing ? values : no_values};
 }
 
 const char *trimfleet_execute(struct engine *engine, void *const *data, double *seconds,
                               const int64_t *values) {
-    struct memory memory = {engine->weights, data, engine->plan->sizing ? values : no_values};
+    struct memory memory = memory_of(engine, data, values);
     return perform_all(engine, engine->plan, on_own_pool(engine->threads), memory, seconds);
+}
+
+const char *trimfleet_begin_1(struct engine *engine, const int64_t *values,
+                              struct workspace **made) {
+    return begin_run(engine, engine->plan, values, made);
+}
+
+const char *trimfleet_perform_1(struct engine *engine, struct workspace *workspace,
+                                void *const *data, const int64_t *values, const struct turn *turn) {
+    struct memory memory = memory_of(engine, data, values);
+    struct call call = engine->plan->calls[turn->call];
+    if (memory.values[call.unless]) return NULL;
+    if (turn->kernel) call.kernel = turn->kernel;
+    const struct pool *pool = turn->pool ? turn->pool : trimfleet_pool_1;
+    int threads = turn->threads < MOST_THREADS ? turn->threads : MOST_THREADS;
+    struct run run = {pool, turn->session, workspace, threads, false};
+    const char *problem = perform_in(&run, &call, engine->plan->call_names[turn->call], memory);
+    pool->finish(run.session);
+    return problem;
 }
 
 const char *trimfleet_call_with_shapes(kernel_function *kernel, void *const *data, int count,

@@ -36,14 +36,6 @@ static int quota_cores(void);
 static bool cpu_has(const char *flag);
 static int64_t now_ns(void);
 
-/* A pool runs each task once, in any order, perhaps one after another. `session` is what the
- * pool keeps for one run, and is given to `finish` when the run is over. */
-typedef void task_function(void *data, int task);
-struct pool {
-    void (*parallel_for)(void **session, int tasks, task_function *function, void *data);
-    void (*finish)(void *session);
-};
-
 /* folder.c */
 struct folder {
     void *library;

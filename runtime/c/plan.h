@@ -98,6 +98,37 @@ attach_function trimfleet_attach;
 execute_function trimfleet_execute;
 detach_function trimfleet_detach;
 
+/* A pool runs each task once, in any order, perhaps one after another. `session` is what the
+ * pool keeps for one run, and is given to `finish` when the run is over. */
+typedef void task_function(void *data, int task);
+struct pool {
+    void (*parallel_for)(void **session, int tasks, task_function *function, void *data);
+    void (*finish)(void *session);
+};
+
+/* A server performs a run call by call. Between two calls the run may rest, and go on in another
+ * thread. Its workspace is its own from `begin` until `end`. */
+struct workspace;
+struct turn {
+    size_t call;
+    kernel_function *kernel; /* A version of the call's own kernel, or NULL for that. */
+    const struct pool *pool; /* NULL for the process's. */
+    void *session;
+    int threads;
+};
+typedef const char *begin_function(struct engine *, const int64_t *values, struct workspace **made);
+typedef const char *perform_function(struct engine *, struct workspace *, void *const *data,
+                                     const int64_t *values, const struct turn *);
+typedef void end_function(struct workspace *);
+begin_function trimfleet_begin_1;
+perform_function trimfleet_perform_1;
+end_function trimfleet_end_1;
+
+/* A version of the kernel of one of the whole model's calls, counted from 1. NULL if it has no such.
+ * Only a model that was tuned with versions has this function. */
+typedef kernel_function *version_function(size_t call, int version);
+version_function trimfleet_version_1;
+
 /* Runs one kernel as a plan would, on the same pool. Candidates are timed through this. */
 const char *trimfleet_call_kernel(kernel_function *kernel, void *const *data, int count,
                                   int threads);

@@ -8,6 +8,7 @@
 
 #include "errors.c"
 #include "host.c"
+#include "workers.c"
 #include "pool.c"
 #include "sizing.c"
 #include "engine.c"

@@ -1,0 +1,7 @@
+"""Serves several tuned models on one CPU, each within its own latency target."""
+
+from trimfleet.server.engine.engine import Activity, Engine
+from trimfleet.server.engine.policy import Rules
+from trimfleet.server.engine.served import OverloadedError, ServedModel
+
+__all__ = ["Activity", "Engine", "OverloadedError", "Rules", "ServedModel"]

@@ -1,0 +1,301 @@
+"""The engine: takes requests for several models, and answers each through a future."""
+
+import ctypes
+import functools
+import itertools
+import math
+import os
+import threading
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, Self
+
+import numpy as np
+
+from trimfleet.core.errors import (
+    BadInputError,
+    NotFoundError,
+    TrimfleetError,
+    UnavailableError,
+    WrongStateError,
+)
+from trimfleet.core.ranges import shapes_at
+from trimfleet.core.run_sizes import shapes_of, sizes_for
+from trimfleet.core.system.host import usable_threads
+from trimfleet.runtime import load
+from trimfleet.runtime.choosing import choose
+from trimfleet.runtime.native import NativeModel
+from trimfleet.runtime.tensors import Array
+from trimfleet.server.engine import batching
+from trimfleet.server.engine.dispatcher import MOST_CORES, Dispatcher, RunWhole, Submission
+from trimfleet.server.engine.policy import Profile, Rules, VersionChoice, choose_versions
+from trimfleet.server.engine.profiling import measure_costs
+from trimfleet.server.engine.runs import CallByCall, Feed, OneBlock, Run, Runnable
+from trimfleet.server.engine.served import Job, ServedModel
+
+# Without a target, a model gets this many times its latency, and at least so many seconds.
+_DEFAULT_LATENCIES, _LEAST_DEFAULT_S = 10, 0.1
+# A run that measures a model is due this much later, so most requests overtake it.
+_MEASURING_S = 0.1
+
+
+@dataclass(frozen=True)
+class Activity:
+    """What an engine has done since it began. `batched` counts requests that joined another.
+
+    `other_versions` counts the calls that ran another kernel than their plan's own. `slowdown` is
+    how much longer than in their profiles calls have lately taken. `deciding_s` is the time that
+    was spent between blocks.
+    """
+
+    blocks: int
+    blocks_ended_early: int
+    other_versions: int
+    batched: int
+    slowdown: float
+    deciding_s: float
+
+
+class _Answer(Future[list[Any]]):
+    """A request's future. Cancelling it takes the request out of the queue, unless it has begun."""
+
+    withdraw: Callable[[Future[Any]], None]
+
+    def cancel(self) -> bool:
+        if cancelled := super().cancel():
+            self.withdraw(self)
+        return cancelled
+
+
+class Engine:
+    """Runs several tuned models on one set of cores, each within its own latency target.
+
+    By default it uses all the `cores` in this process's affinity and CPU quota. Any thread may call
+    its methods. It does not survive a `fork`.
+    """
+
+    def __init__(self, cores: int | None = None, rules: Rules | None = None) -> None:
+        most = min(len(os.sched_getaffinity(0)), MOST_CORES)
+        if cores is not None and not (isinstance(cores, int) and 1 <= cores <= most):
+            raise BadInputError(f"cores must be from 1 to this process's {most}, not {cores!r}")
+        self.cores = cores or min(usable_threads(), most)
+        self._models: dict[str, ServedModel] = {}
+        self._jobs: dict[int, Job] = {}
+        self._tickets, self._batched = itertools.count(1), 0
+        self._lock, self._closing = threading.Lock(), threading.Lock()
+        self._drained = threading.Condition(self._lock)
+        self._closed = False
+        self._last_activity: Activity | None = None
+        self._run_whole = RunWhole(self._perform_one_block)
+        self._dispatcher = Dispatcher(self.cores, rules or Rules(), self._finished)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def models(self) -> Mapping[str, ServedModel]:
+        """Those that it serves now, by name."""
+        return MappingProxyType(self._models)
+
+    def add(
+        self,
+        name: str,
+        folder: str | os.PathLike[str],
+        target_s: float | None = None,
+        *,
+        gpu: int = 0,
+    ) -> ServedModel:
+        """Loads a tuned model, measures it, and then serves it. Other requests go on meanwhile.
+
+        It takes the place of a model of the same name, which still answers those that it has.
+        Without a target, it gets ten times its latency, and at least 100 ms.
+        """
+        if target_s is not None and not 0 < target_s < math.inf:
+            raise BadInputError(f"the target of {name!r} must be some seconds, not {target_s!r}")
+        runnable = self._load(Path(folder), gpu)
+        manifest = runnable.manifest
+        choice = None
+        if runnable.runner.version:
+            choice = choose_versions(runnable.calls, manifest.versions, self.cores)
+        measure = functools.partial(self._measure, runnable, choice)
+        costs = measure_costs(runnable, self.cores, measure, choice)
+        usual = shapes_at(manifest.ranges, shapes_of(manifest), sizes_for(manifest, None))
+        latency_s = costs.least_s(sum(map(math.prod, usual.values())))
+        target_s = target_s or max(_DEFAULT_LATENCIES * latency_s, _LEAST_DEFAULT_S)
+        most_rows = 0 if runnable.exact_cores else batching.most_rows(manifest, measure, self.cores)
+        served = ServedModel(name, Path(folder), target_s, latency_s, most_rows, runnable, costs)
+        with self._lock:
+            self._require_open()
+            self._models = self._models | {name: served}
+        return served
+
+    def remove(self, name: str) -> None:
+        """The requests that the model has already are still answered."""
+        with self._lock:
+            gone = self.model(name)
+            self._models = {key: each for key, each in self._models.items() if each is not gone}
+
+    def model(self, name: str) -> ServedModel:
+        try:
+            return self._models[name]
+        except KeyError:
+            names = ", ".join(map(repr, self._models)) or "none"
+            raise NotFoundError(f"there is no model {name!r}. The models are: {names}.") from None
+
+    def submit(self, name: str, inputs: Feed, *, arrived: float | None = None) -> Future[list[Any]]:
+        """As `Model.run`, but returns at once. Leave the inputs unchanged until the future is done.
+
+        The target counts from `arrived`, a `time.monotonic()`, or else from now. Raises
+        BadInputError, NotFoundError or OverloadedError at once. The future's callbacks run on the
+        engine's one thread for answers, so they should be short.
+        """
+        served, now = self.model(name), time.monotonic()
+        run, answer = served.runnable.prepare(inputs), _Answer()
+        answer.withdraw = self._withdraw
+        rows = len(run.inputs[0]) if served.most_rows else 0
+        deadline = (now if arrived is None else arrived) + served.target_s
+        job = Job(served.runnable, run, deadline, [(answer, rows)], served)
+        with self._lock:
+            self._require_open()
+            served.require_room(self.cores)
+            self._dispatch(self._with_batch(served, job, now) if rows else job)
+        return answer
+
+    def activity(self) -> Activity:
+        with self._lock:
+            return self._last_activity or self._activity()
+
+    def close(self) -> None:
+        """Refuses new requests, waits for the others' answers, and ends the threads."""
+        if threading.current_thread() is self._dispatcher.collector:
+            raise WrongStateError(
+                "a future's callback cannot close the engine. Use another thread."
+            )
+        with self._closing:
+            with self._lock:
+                if self._last_activity:
+                    return
+                self._closed = True
+                self._drained.wait_for(lambda: not self._jobs)
+                self._last_activity, self._models = self._activity(), {}
+            self._dispatcher.close()
+
+    def _activity(self) -> Activity:
+        counts = self._dispatcher.counts()
+        done = counts.blocks, counts.blocks_ended_early, counts.other_versions, self._batched
+        return Activity(*done, counts.slowdown, counts.deciding_s)
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise UnavailableError("the engine is closed")
+
+    def _load(self, folder: Path, gpu: int) -> Runnable:
+        chosen, manifest = choose(folder, self.cores, gpu)
+        threads = max(1, min(manifest.threads, self.cores))
+        model = load(chosen, threads=threads, gpu=gpu)
+        if isinstance(model, NativeModel) and CallByCall.suits(model):
+            return CallByCall(model)
+        return OneBlock(model, threads, self.cores, self._run_whole)
+
+    def _measure(
+        self, runnable: Runnable, choice: VersionChoice | None, inputs: Feed, cores: int
+    ) -> tuple[list[Array], Array]:
+        seconds, answer = np.zeros(len(runnable.calls)), Future[list[Array]]()
+        blank = Profile({cores: seconds}, choice)
+        run, deadline = runnable.prepare(inputs), time.monotonic() + _MEASURING_S
+        with self._lock:
+            self._require_open()
+            job = Job(runnable, run, deadline, [(answer, 0)], seconds=seconds)
+            self._hand_over(job, blank, 1.0, _MEASURING_S, cores)
+        return answer.result(), seconds + run.seconds
+
+    def _hand_over(
+        self, job: Job, profile: Profile, scale: float, target_s: float, exact_cores: int
+    ) -> None:
+        job.ticket, job.profile, run = next(self._tickets), profile, job.run
+        submission = Submission(
+            ctypes.addressof(job.runnable.runner),
+            profile.address,
+            run.addresses and ctypes.addressof(run.addresses),
+            run.values and ctypes.addressof(run.values),
+            None if job.seconds is None else job.seconds.ctypes.data,
+            *(job.ticket, scale, job.deadline, target_s, exact_cores),
+        )
+        self._jobs[job.ticket] = job
+        try:
+            self._dispatcher.submit(submission)
+        except MemoryError:
+            del self._jobs[job.ticket]
+            raise
+
+    def _dispatch(self, job: Job) -> None:
+        served = job.served
+        assert served
+        profile, scale = served.costs.of(job.elements)
+        exact_cores = job.runnable.exact_cores
+        self._hand_over(job, profile, scale, served.target_s, exact_cores)
+        job.cost_s = profile.on_one_core_s * scale * max(1, exact_cores)
+        served.pending += len(job.answers)
+        served.backlog_s += job.cost_s
+        if job.row_shapes:
+            served.joinable[job.row_shapes] = job
+
+    def _forget(self, job: Job) -> None:
+        del self._jobs[job.ticket]
+        if served := job.served:
+            served.pending -= len(job.answers)
+            served.backlog_s -= job.cost_s
+            if served.joinable.get(job.row_shapes) is job:
+                del served.joinable[job.row_shapes]
+        if self._closed:
+            self._drained.notify_all()
+
+    def _with_batch(self, served: ServedModel, job: Job, now: float) -> Job:
+        """The job, or one that also holds the requests of a job that was waiting."""
+        job.row_shapes = tuple(array.shape[1:] for array in job.run.inputs)
+        waiting = served.joinable.get(job.row_shapes)
+        if not waiting or len(waiting.run.inputs[0]) + len(job.run.inputs[0]) > served.most_rows:
+            return job
+        deadline = min(waiting.deadline, job.deadline)
+        sizes = waiting.elements, job.elements
+        if not batching.should_join(served.costs, *sizes, deadline - now, served.target_s):
+            return job
+        names = (port.name for port in served.manifest.inputs)
+        arrays = batching.joined(waiting.run.inputs, job.run.inputs)
+        try:
+            run: Run = served.runnable.prepare(dict(zip(names, arrays, strict=True)))
+        except BadInputError:  # The model does not take every size in its range.
+            return job
+        if not self._dispatcher.withdraw(waiting.ticket):
+            return job
+        self._forget(waiting)
+        self._batched += 1
+        job.run, job.deadline, job.answers = run, deadline, waiting.answers + job.answers
+        return job
+
+    def _withdraw(self, answer: Future[Any]) -> None:
+        with self._lock:
+            own = (job for job in self._jobs.values() if job.answers[0][0] is answer)
+            job = next(own, None)
+            if not job or len(job.answers) > 1 or not self._dispatcher.withdraw(job.ticket):
+                return
+            self._forget(job)
+        job.answer(None)
+
+    def _perform_one_block(self, ticket: int) -> None:
+        job = self._jobs[ticket]
+        assert isinstance(job.runnable, OneBlock)
+        job.runnable.perform(job.run)
+
+    def _finished(self, ticket: int, had_memory: bool) -> None:
+        with self._lock:
+            self._forget(job := self._jobs[ticket])
+        lacking = None if had_memory else TrimfleetError("the host has no memory for this request")
+        job.answer(job.run.error or lacking)
