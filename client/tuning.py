@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from trimfleet.client.api.client import Client
 from trimfleet.client.delivery.destination import check_destination
@@ -80,13 +81,14 @@ def tune(
     dynamic_shapes: Any = None,
     dims: Mapping[str, GivenSize] | None = None,
     usual: Sequence[GivenUsual] | None = None,
+    versions: int | None = None,
 ) -> "TunedModule":
     """Tunes a torch module for inputs like the examples, and returns what to call in its place.
 
     `example_inputs` is a tensor, a tuple of positional arguments, or a mapping of keyword ones;
     `example_kwargs` adds keywords to the first two. Without `scheduler`, an embedded fleet in
     `state` does the work. Without `out`, the result's folder lasts as long as the result.
-    `exclude_sketches` adds to those that `search` excludes.
+    `exclude_sketches` adds to those that `search` excludes, and `versions` takes the place of its.
 
     `precision` and `max_error` take the place of those in `options`. `calibration` yields real
     inputs, each in a form that `example_inputs` may have; or it is a path, as `--calibration` is.
@@ -96,6 +98,8 @@ def tune(
     `usual` sizes, which are as `Entry` takes them.
     """
     search = (search or Search()).excluding(exclude_sketches)
+    if versions is not None:
+        search = replace(search, versions=versions)
     TuneSpec(Source(""), budget or Budget(), threads, seed, search=search).validate()
     entry = Entry(
         "", labels=labels, precision=precision, calibration=calibration, max_error=max_error

@@ -7,7 +7,7 @@ import tempfile
 import zlib
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
@@ -15,6 +15,7 @@ import numpy as np
 import onnx
 import tvm
 
+from trimfleet.compiler import kernel_versions
 from trimfleet.compiler.build import HOST_OBJECT, member_of, packings_of, resolve, symbol_of
 from trimfleet.compiler.check.samples import Origin, small_inputs
 from trimfleet.compiler.gpu import packaging as gpu_packaging
@@ -91,6 +92,9 @@ class Linker:
     `together` lists selections that are to be loaded side by side, and are then the only ones that
     it links. They share one block with the weights of them all, so what they pack alike is packed
     and held once. A model to deliver is linked without, so that it has only its own weights.
+
+    `versions` are more kernels for the whole plan's workloads, and `profiles` the manifest's record
+    of them.
     """
 
     lowered: Lowered
@@ -102,6 +106,8 @@ class Linker:
     checked: bool = True
     kept: tuple[str, ...] | None = None
     together: tuple[Chosen, ...] = ()
+    versions: tuple[kernel_versions.OtherKernel, ...] = ()
+    profiles: Mapping[str, manifest.Versions] = field(default_factory=dict)
 
     @functools.cached_property
     def graph(self) -> SourceGraph:
@@ -159,9 +165,10 @@ class Linker:
         return list(map(self._array, self._weights(chosen)[WHOLE]))
 
     def _cpu_flags(self, chosen: Chosen) -> list[str]:
-        """Its level's, and the extensions that the chosen kernels use."""
-        workloads = self.lowered.workloads.items()
-        sketches = (resolve(each, chosen[digest], self.target)[0] for digest, each in workloads)
+        """Its level's, and the extensions that the chosen kernels and their versions use."""
+        workloads = self.lowered.workloads
+        candidates = [*(chosen[d] for d in workloads), *(each.candidate for each in self.versions)]
+        sketches = (resolve(workloads[each.workload], each, self.target)[0] for each in candidates)
         flags = INSTRUCTION_SETS[self.target.isa].flags
         return sorted(flags.union(*(sketch.flags for sketch in sketches)))
 
@@ -234,6 +241,7 @@ class Linker:
             whole=whole if self.lowered.whole else "",
             ranges=self.lowered.ranges,
             usual=tuple(Usual(each.sizes, each.weight) for each in sizes if each.weight),
+            versions=dict(self.profiles),
         )
 
     def _domain(self, chosen: Chosen) -> str:
@@ -270,6 +278,20 @@ class Linker:
                 )
         return plans
 
+    def _version_files(self, chosen: Chosen, scratch: Path) -> list[Path]:
+        if not self.versions:
+            return []
+        whole, kernels = self.lowered.whole, {}
+        if not (whole and whole.plan):
+            raise ValueError("only a plan of the whole model can have versions")
+        for digest, others in kernel_versions.by_workload(self.versions).items():
+            workload, own = self.lowered.workloads[digest], chosen[digest]
+            for other in (each.candidate for each in others):
+                if not kernel_versions.can_stand_in(workload, other, own, self.target):
+                    raise ValueError(f"{other.key} needs other weights than {own.key}")
+            kernels[symbol_of(workload)] = others
+        return kernel_versions.files_to_link(whole.plan, kernels, scratch)
+
     def link(self, chosen: Chosen, kernels: list[Path], out: Path) -> None:
         """Writes only the library into `out`. `kernels` are the built candidates."""
         library, program = out / manifest.LIBRARY, sorted(self.folder.glob("*.o"))
@@ -281,7 +303,8 @@ class Linker:
                 plans, domain = self._plans(chosen), self._domain(chosen)
                 ranged = bool(self.lowered.ranges)
                 source.write_text(packaging.library_source(plans, domain, ranged=ranged))
-                link_native([*program, *kernels, source], library)
+                versions = self._version_files(chosen, Path(scratch))
+                link_native([*program, *kernels, source, *versions], library)
 
     def _block(self, chosen: Chosen) -> Array:
         offsets, size = self._layout(chosen)

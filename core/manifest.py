@@ -43,6 +43,8 @@ ELEMENT_TYPES = {
 """The types of a native model's inputs and outputs, with their numbers in ONNX and in model.h."""
 STRING, NO_TENSOR = "string", "object"
 """Only a partitioned model has ports of these types. The second is a sequence or a map."""
+LEAST_NOISE = 0.03
+"""However steady its timings are, a version must save this share of a kernel's time to count."""
 
 
 @dataclass(frozen=True)
@@ -72,12 +74,14 @@ class Versions:
 
     They were timed on each count of `cores`, under each of the `pressures`. Those rise from 0, an
     idle machine, to 1, the most that a neighbour took of the cache and the memory. All of a model's
-    workloads have the same of both.
+    workloads have the same of both. A version may save the share `noise` of the first's time by
+    chance.
     """
 
     cores: tuple[int, ...]
     pressures: tuple[float, ...]
     kept: tuple[Version, ...]
+    noise: float = LEAST_NOISE
 
 
 @dataclass(frozen=True)

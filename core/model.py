@@ -8,6 +8,7 @@ from trimfleet.core.cost import EnergySource
 from trimfleet.core.precision import DEFAULT_MAX_ERROR, Accuracy, Layer, Offer, Precision
 from trimfleet.core.ranges import Range, Usual
 from trimfleet.core.space import Candidate, Task
+from trimfleet.core.versions import VersionsKept
 
 
 class InputShape(Struct, frozen=True):
@@ -156,6 +157,8 @@ class Evaluation(Struct, frozen=True):
 
     When two selections are timed, `ratio` is the first's time over the second's. For each workload
     in which they differ, `changes` has the share of the second's time that the first's kernel adds.
+
+    `versions` answers an offer of them. If none was kept, nothing else is set.
     """
 
     problem: str = ""
@@ -181,6 +184,7 @@ class Evaluation(Struct, frozen=True):
     checked_sizes: tuple[str, ...] = ()
     ratio: float | None = None
     changes: dict[str, float] = {}
+    versions: VersionsKept | None = None
 
     @property
     def verdict(self) -> str:

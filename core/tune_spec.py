@@ -17,6 +17,7 @@ from trimfleet.core.range_rules import validate_sizes
 from trimfleet.core.space import PLAIN
 from trimfleet.core.text.units import parse_target
 from trimfleet.core.trial import Limits
+from trimfleet.core.versions import MOST_VERSIONS
 
 
 class Strategy(StrEnum):
@@ -49,7 +50,8 @@ class Search(Struct, frozen=True):
     stop, in trials without a gain, and `plateau` that of a job which competes, in intervals. For
     both, 0 means the default.
 
-    No candidate of a sketch in `exclude_sketches` is tried or delivered, whoever measured it.
+    No candidate of a sketch in `exclude_sketches` is tried or delivered, whoever measured it. The
+    model keeps up to `versions` kernels for each workload, for a server to choose between.
     """
 
     tuner: str = "auto"
@@ -60,6 +62,7 @@ class Search(Struct, frozen=True):
     patience: int = 0
     plateau: int = 0
     exclude_sketches: tuple[str, ...] = ()
+    versions: int = 1
 
     def __post_init__(self) -> None:
         # Sorted, so that the same names in another order resume the same job.
@@ -105,6 +108,15 @@ def validate_precision(options: Options, *, calibrated: bool) -> None:
             "them with --calibration FILE.npz, or use --precision bfloat16 or auto, which work "
             "without. A model that is already quantised needs no --precision."
         )
+
+
+def validate_versions(versions: int, target: str) -> None:
+    if type(versions) is not int or not 1 <= versions <= MOST_VERSIONS:
+        raise BadInputError(
+            f"versions is a whole number from 1 to {MOST_VERSIONS}, not {versions!r}"
+        )
+    if versions > 1 and target != "cpu":
+        raise BadInputError("--versions is for CPUs. Leave it out with --target cuda.")
 
 
 class TuneSpec(Struct, frozen=True):
@@ -155,6 +167,7 @@ class TuneSpec(Struct, frozen=True):
         if self.options.target == "cpu" and self.options.reduced_precision:
             raise BadInputError("--reduced-precision is for tensor cores. Add --target cuda.")
         validate_precision(self.options, calibrated=bool(self.source.calibration))
+        validate_versions(self.search.versions, self.options.target)
         self.budget.validate()
         limits = self.limits
         require_positive(

@@ -150,7 +150,10 @@ class Operands(NamedTuple):
 
 
 class NativeModel(Model):
-    """Runs the plan of one `entry`, whose inputs and outputs are the manifest's."""
+    """Runs the plan of one `entry`, whose inputs and outputs are the manifest's.
+
+    A `plan` is a changed copy of the entry's, and takes its place.
+    """
 
     def __init__(
         self,
@@ -159,16 +162,18 @@ class NativeModel(Model):
         weights: Array,
         threads: int,
         entry: str = WHOLE,
+        *,
+        plan: Plan | None = None,
     ) -> None:
         super().__init__(manifest)
-        self._plan, self._weights = _plan_of(library, entry, manifest, weights), weights
+        self._plan, self._weights = plan or _plan_of(library, entry, manifest, weights), weights
         address, text = ctypes.c_void_p, ctypes.c_char_p
         attach = function_of(
             library, "trimfleet_attach", text, *[address] * 2, ctypes.c_int, address
         )
         self.library, self.engine = library, address()
-        plan, made = ctypes.byref(self._plan), ctypes.byref(self.engine)
-        if problem := attach(plan, weights.ctypes.data, threads, made):
+        made = ctypes.byref(self.engine)
+        if problem := attach(ctypes.byref(self._plan), weights.ctypes.data, threads, made):
             raise UnsuitableHostError(problem.decode())
         detach = function_of(library, "trimfleet_detach", None, address)
         # Not at exit, when a daemon thread may still be running the model.

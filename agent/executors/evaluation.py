@@ -15,6 +15,7 @@ from trimfleet.agent.executors.analysis import ModelCall, gpu_of, imported
 from trimfleet.agent.executors.builds import build
 from trimfleet.agent.executors.executor import Answer, Bill, Executor, StepFailedError, lenient
 from trimfleet.agent.executors.model_files import limits_for, weights_of
+from trimfleet.agent.executors.versions import VersionFinder
 from trimfleet.agent.workers import steps
 from trimfleet.agent.workers.steps import Built, BuiltModel
 from trimfleet.core.cost import Objective
@@ -24,6 +25,7 @@ from trimfleet.core.model import Evaluation, Selection
 from trimfleet.core.system import seals
 from trimfleet.core.system.files import digest_of
 from trimfleet.core.trial import Outcome
+from trimfleet.core.versions import VersionOffer
 
 _MAX_SELECTIONS, _CLEARLY_LESS = 8, 0.98
 
@@ -33,6 +35,7 @@ class EvaluateCall(ModelCall, frozen=True):
 
     selections: tuple[Selection, ...]
     objective: Objective = Objective.LATENCY
+    versions: VersionOffer | None = None
 
 
 @dataclass(frozen=True)
@@ -194,17 +197,33 @@ async def _built_model(
     return BuiltModel(source, weights, str(lowered), str(prepared), device_class, tuple(built))
 
 
+async def _with_versions(
+    evaluator: Evaluator, hold: Hold, purpose: Purpose, offer: VersionOffer
+) -> Evaluation:
+    executor, call, bill = evaluator.executor, evaluator.call, evaluator.bill
+    _, definitions = await imported(executor, hold, call, bill)
+    finder = VersionFinder(executor, hold, call, definitions, bill)
+    model, versions = await finder.find(evaluator.model, offer)
+    found = await purpose(Evaluator(executor, call, model, bill)) if versions.kept else Evaluation()
+    return replace(found, versions=versions)
+
+
 async def evaluate(
     executor: Executor, call: EvaluateCall, purpose: Purpose, bill: Bill
 ) -> Evaluation:
     """Builds the selections' kernels for the purpose. A step that fails becomes the `problem`."""
     if not 1 <= len(call.selections) <= _MAX_SELECTIONS:
         raise BadInputError(f"give from 1 to {_MAX_SELECTIONS} selections")
+    if call.versions and (len(call.selections) > 1 or gpu_of(executor, call)):
+        raise BadInputError("versions are for one selection, on a CPU")
 
     async def attempt(hold: Hold) -> Evaluation:
         try:
             model = await _built_model(executor, hold, call, bill)
-            return await purpose(Evaluator(executor, call, model, bill))
+            evaluator = Evaluator(executor, call, model, bill)
+            if call.versions:
+                return await _with_versions(evaluator, hold, purpose, call.versions)
+            return await purpose(evaluator)
         except StepFailedError as failure:
             problem = f"{failure.outcome.replace('_', ' ')}: {failure}"
             return Evaluation(problem, wrong=failure.outcome is Outcome.WRONG_RESULT)

@@ -16,6 +16,7 @@ from trimfleet.agent.workers.linking import Linked, link_selections
 from trimfleet.agent.workers.narrow_checks import accuracy_of
 from trimfleet.agent.workers.parts import parts_of
 from trimfleet.agent.workers.steps import RESULT, Deliver, Delivered, EntryComparison, Placement
+from trimfleet.agent.workers.versions.checks import check_delivered
 from trimfleet.compiler.check.checking import Check
 from trimfleet.compiler.check.runtimes import Run, session_to_time
 from trimfleet.compiler.check.samples import ONNX_RUNTIME
@@ -25,7 +26,7 @@ from trimfleet.core.manifest import DROP_IN, LIBRARY, WHOLE
 from trimfleet.core.model import Evaluation, SizeTiming
 from trimfleet.core.ranges import format_sizes
 from trimfleet.runtime import Model, load
-from trimfleet.runtime.native import open_library
+from trimfleet.runtime.native import NativeModel, open_library
 from trimfleet.runtime.partitioned import OWN_NODES, PartitionedModel
 
 _WINDOW_S, _ROUNDS, _SHARE_RUNS = 0.08, 7, 3
@@ -49,6 +50,10 @@ def _checked(
                 sessions.of_file(_OUT) if not lowered.partition else sessions.ours(_OUT, entry)
             )
             errors.append(judge(checks[entry.name], functools.partial(session.run, None)))
+    if linker.versions:
+        whole = load(_OUT, threads=linker.target.threads, onnx_runtime=False)
+        assert isinstance(whole, NativeModel)
+        check_delivered(whole, checks[WHOLE], linker.target.threads)
     if not isinstance(model, PartitionedModel):
         return checks[WHOLE].every_sample(model.run), False
     if lowered.whole:

@@ -15,6 +15,7 @@ from trimfleet.agent.workers.steps import (
     LinkUnchecked,
 )
 from trimfleet.compiler.check.checking import Check
+from trimfleet.compiler.kernel_versions import OtherKernel
 from trimfleet.compiler.linking import Chosen, Linker
 from trimfleet.compiler.live.size_tensors import Measures
 from trimfleet.compiler.lowered import Entry, Lowered
@@ -61,9 +62,11 @@ def _linker(
     model: BuiltModel, target: Target, *, checked: bool, kept: tuple[str, ...] | None = None
 ) -> Linker:
     folder, prepared, source = Path(model.lowered), Path(model.prepared), Path(model.source)
-    return Linker(
+    linker = Linker(
         Lowered.read(folder), folder, prepared, target, model.device_class, source, checked, kept
     )
+    versions = tuple(OtherKernel(each.candidate, Path(each.path)) for each in model.versions)
+    return replace(linker, versions=versions, profiles=model.profiles)
 
 
 def _chosen(selection: tuple[Built, ...]) -> Chosen:

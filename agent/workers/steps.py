@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from trimfleet.core.device import Cpu, Gpu
 from trimfleet.core.load import Load, Served
+from trimfleet.core.manifest import Versions
 from trimfleet.core.model import Evaluation, InputShape, KernelTime, LeftOut, Options, Roofline
 from trimfleet.core.precision import Narrowing
 from trimfleet.core.ranges import Range, Usual
@@ -285,7 +286,8 @@ class MeasureRoofline(_BaseStep, frozen=True):
 class BuiltModel(Struct, frozen=True):
     """A lowered model, with the kernels of each selection. Files and folders are given as paths.
 
-    `source` is the user's ONNX file. `prepared` caches packed weights between links.
+    `source` is the user's ONNX file. `prepared` caches packed weights between links. `versions` are
+    more kernels for the first selection's workloads, and `profiles` their times, by symbol.
     """
 
     source: str
@@ -294,6 +296,8 @@ class BuiltModel(Struct, frozen=True):
     prepared: str
     device_class: str
     selections: tuple[tuple[Built, ...], ...]
+    versions: tuple[Built, ...] = ()
+    profiles: dict[str, Versions] = {}
 
     def only(self, index: int) -> "BuiltModel":
         return replace(self, selections=(self.selections[index],))
@@ -307,7 +311,8 @@ class ModelStep(_BaseStep, frozen=True):
     model: BuiltModel
 
     def reads(self) -> list[str]:
-        kernels = (built.path for each in self.model.selections for built in each)
+        lists = (*self.model.selections, self.model.versions)
+        kernels = (built.path for each in lists for built in each)
         return [self.model.source, *self.model.weights, self.model.lowered, *kernels]
 
     def writes(self) -> list[str]:
@@ -326,6 +331,28 @@ class MeterModel(ModelStep, frozen=True):
     """Checks each selection and runs it for `window_s`. Answers with each one's `RunWindow`s."""
 
     window_s: float
+
+
+class TimeVersions(ModelStep, frozen=True):
+    """Times the model's versions, and answers with `TimedVersions`. A workload keeps `most`.
+
+    It keeps so many of the device's `cores` busy, its neighbour's included.
+    """
+
+    most: int
+    cores: int
+
+
+class TimedVersions(Struct, frozen=True):
+    """By symbol, the profile of each kernel that ran, and the other versions that it `kept`.
+
+    So many other versions were `timed`, and so many gave `wrong` outputs.
+    """
+
+    profiles: dict[str, Versions] = {}
+    kept: dict[str, list[Built]] = {}
+    timed: int = 0
+    wrong: int = 0
 
 
 class EntryComparison(Struct, frozen=True):
@@ -395,6 +422,7 @@ AnyStep = (
     | TimeModel
     | AssessModel
     | MeterModel
+    | TimeVersions
     | Deliver
     | LinkUnchecked
     | DeliverUnchecked

@@ -24,6 +24,7 @@ from trimfleet.agent.workers.replies import reply_to
 from trimfleet.agent.workers.roofline import measure_roofline
 from trimfleet.agent.workers.serving import serve_load
 from trimfleet.agent.workers.steps import RESULT
+from trimfleet.agent.workers.versions.measuring import time_versions
 from trimfleet.compiler.build import code_of
 from trimfleet.compiler.target import Target
 from trimfleet.compiler.toolchain import bare_linker, runtime_files
@@ -79,6 +80,8 @@ def _dispatch(step: steps.AnyStep) -> object:
             return assessing.assess_model(step, target)
         case steps.MeterModel():
             return model_run.meter_model(step, target)
+        case steps.TimeVersions():
+            return time_versions(step, target)
         case steps.Deliver():
             return delivering.deliver(step, target)
         case steps.DeliverUnchecked():

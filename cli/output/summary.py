@@ -172,6 +172,7 @@ def as_text(job: Job, out: Path | None) -> Text:
         ("checked at", _checked_at(found.checked_sizes)),
         ("precision", layers_in_words(found.layers)),
         ("accuracy", accuracy_in_words(found.accuracy, max_error) if found.accuracy else ""),
+        ("versions", str(found.versions or "")),
         *_placed(found),
     ]
     unchecked = [("check", f"UNCHECKED: built for {job.tuning.options.target}, and never run")]
@@ -240,6 +241,7 @@ def as_json_line(
         "relative_error": accuracy and accuracy.relative_error,
         "top1_agreement": accuracy and accuracy.top1_agreement,
         "layers": result.evaluation.layers,
+        "versions": result.evaluation.versions,
         "first_ms": job.progress.first_ms,
         "trials": job.progress.trials,
         "outcomes": job.progress.outcomes,

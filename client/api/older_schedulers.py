@@ -24,6 +24,8 @@ def _newer_features(specs: Sequence[TuneSpec]) -> list[str]:
         found.append("for --precision, and tunes the model in its own types")
     if any(spec.source.ranges for spec in specs):
         found.append("for ranges of sizes, and tunes the model for one size")
+    if any(spec.search.versions > 1 for spec in specs):
+        found.append("for --versions, and keeps one kernel for each operator")
     return found
 
 

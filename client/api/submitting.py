@@ -76,7 +76,10 @@ def _member(model: Prepared, spec: TuneSpec, send: Callable[[Upload], str]) -> M
             goal_ms=budget.goal_ms if entry.goal_ms is None else entry.goal_ms,
             inferences=budget.inferences if entry.inferences is None else entry.inferences,
         ),
-        search=spec.search.excluding(entry.exclude_sketches),
+        search=replace(
+            spec.search.excluding(entry.exclude_sketches),
+            versions=spec.search.versions if entry.versions is None else entry.versions,
+        ),
         priority=entry.priority,
     )
     spec.validate()

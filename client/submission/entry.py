@@ -31,7 +31,8 @@ class Entry:
     A size may be a range instead: `(1, 256)`, `"1..256"` or `range(1, 257)`. One in `dims` may be a
     sum, such as `"past+length"`. Each of `usual` is sizes by name, or those and a weight.
 
-    `exclude_sketches` adds to those that the submission's search excludes.
+    `exclude_sketches` adds to those that the submission's search excludes, and `versions` takes the
+    place of the search's.
 
     `precision` and `max_error` take the place of those in the submission's options. `calibration`
     is like `inputs`, with one more leading axis for the samples; or a folder or a list of `inputs`.
@@ -52,6 +53,7 @@ class Entry:
     calibration: Calibration | None = None
     max_error: float | None = None
     usual: Sequence[GivenUsual] | None = None
+    versions: int | None = None
 
     @property
     def title(self) -> str:

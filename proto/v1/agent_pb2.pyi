@@ -179,7 +179,7 @@ class CalibrateResponse(_message.Message):
     def __init__(self, calibration: _Optional[_Union[_types_pb2.Calibration, _Mapping]] = ...) -> None: ...
 
 class EvaluateRequest(_message.Message):
-    __slots__ = ("device", "threads", "source", "selections", "deliver", "limits", "objective", "options", "left_out", "assess", "narrowing")
+    __slots__ = ("device", "threads", "source", "selections", "deliver", "limits", "objective", "options", "left_out", "assess", "narrowing", "versions")
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     THREADS_FIELD_NUMBER: _ClassVar[int]
     SOURCE_FIELD_NUMBER: _ClassVar[int]
@@ -191,6 +191,7 @@ class EvaluateRequest(_message.Message):
     LEFT_OUT_FIELD_NUMBER: _ClassVar[int]
     ASSESS_FIELD_NUMBER: _ClassVar[int]
     NARROWING_FIELD_NUMBER: _ClassVar[int]
+    VERSIONS_FIELD_NUMBER: _ClassVar[int]
     device: str
     threads: int
     source: _types_pb2.Source
@@ -202,7 +203,8 @@ class EvaluateRequest(_message.Message):
     left_out: _types_pb2.LeftOut
     assess: bool
     narrowing: _types_pb2.Narrowing
-    def __init__(self, device: _Optional[str] = ..., threads: _Optional[int] = ..., source: _Optional[_Union[_types_pb2.Source, _Mapping]] = ..., selections: _Optional[_Iterable[_Union[_types_pb2.Selection, _Mapping]]] = ..., deliver: _Optional[bool] = ..., limits: _Optional[_Union[_types_pb2.Limits, _Mapping]] = ..., objective: _Optional[_Union[_types_pb2.Objective, str]] = ..., options: _Optional[_Union[_types_pb2.Options, _Mapping]] = ..., left_out: _Optional[_Union[_types_pb2.LeftOut, _Mapping]] = ..., assess: _Optional[bool] = ..., narrowing: _Optional[_Union[_types_pb2.Narrowing, _Mapping]] = ...) -> None: ...
+    versions: _types_pb2.VersionOffer
+    def __init__(self, device: _Optional[str] = ..., threads: _Optional[int] = ..., source: _Optional[_Union[_types_pb2.Source, _Mapping]] = ..., selections: _Optional[_Iterable[_Union[_types_pb2.Selection, _Mapping]]] = ..., deliver: _Optional[bool] = ..., limits: _Optional[_Union[_types_pb2.Limits, _Mapping]] = ..., objective: _Optional[_Union[_types_pb2.Objective, str]] = ..., options: _Optional[_Union[_types_pb2.Options, _Mapping]] = ..., left_out: _Optional[_Union[_types_pb2.LeftOut, _Mapping]] = ..., assess: _Optional[bool] = ..., narrowing: _Optional[_Union[_types_pb2.Narrowing, _Mapping]] = ..., versions: _Optional[_Union[_types_pb2.VersionOffer, _Mapping]] = ...) -> None: ...
 
 class EvaluateResponse(_message.Message):
     __slots__ = ("evaluation", "cost", "run_s")

@@ -146,7 +146,7 @@ class TuneSpec(_message.Message):
     def __init__(self, source: _Optional[_Union[_types_pb2.Source, _Mapping]] = ..., budget: _Optional[_Union[_types_pb2.Budget, _Mapping]] = ..., threads: _Optional[int] = ..., seed: _Optional[int] = ..., limits: _Optional[_Union[_types_pb2.Limits, _Mapping]] = ..., objective: _Optional[_Union[_types_pb2.Objective, str]] = ..., options: _Optional[_Union[_types_pb2.Options, _Mapping]] = ..., search: _Optional[_Union[Search, _Mapping]] = ..., priority: _Optional[float] = ...) -> None: ...
 
 class Search(_message.Message):
-    __slots__ = ("tuner", "filter", "retune", "strategy", "stop", "patience", "plateau", "exclude_sketches")
+    __slots__ = ("tuner", "filter", "retune", "strategy", "stop", "patience", "plateau", "exclude_sketches", "versions")
     TUNER_FIELD_NUMBER: _ClassVar[int]
     FILTER_FIELD_NUMBER: _ClassVar[int]
     RETUNE_FIELD_NUMBER: _ClassVar[int]
@@ -155,6 +155,7 @@ class Search(_message.Message):
     PATIENCE_FIELD_NUMBER: _ClassVar[int]
     PLATEAU_FIELD_NUMBER: _ClassVar[int]
     EXCLUDE_SKETCHES_FIELD_NUMBER: _ClassVar[int]
+    VERSIONS_FIELD_NUMBER: _ClassVar[int]
     tuner: str
     filter: _knowledge_pb2.FilterMode
     retune: bool
@@ -163,7 +164,8 @@ class Search(_message.Message):
     patience: int
     plateau: int
     exclude_sketches: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, tuner: _Optional[str] = ..., filter: _Optional[_Union[_knowledge_pb2.FilterMode, str]] = ..., retune: _Optional[bool] = ..., strategy: _Optional[_Union[Strategy, str]] = ..., stop: _Optional[_Union[StopRule, str]] = ..., patience: _Optional[int] = ..., plateau: _Optional[int] = ..., exclude_sketches: _Optional[_Iterable[str]] = ...) -> None: ...
+    versions: int
+    def __init__(self, tuner: _Optional[str] = ..., filter: _Optional[_Union[_knowledge_pb2.FilterMode, str]] = ..., retune: _Optional[bool] = ..., strategy: _Optional[_Union[Strategy, str]] = ..., stop: _Optional[_Union[StopRule, str]] = ..., patience: _Optional[int] = ..., plateau: _Optional[int] = ..., exclude_sketches: _Optional[_Iterable[str]] = ..., versions: _Optional[int] = ...) -> None: ...
 
 class Filtering(_message.Message):
     __slots__ = ("dropped", "audited", "audited_cold", "stepped_back", "cpu_s")

@@ -648,7 +648,7 @@ class SizeTiming(_message.Message):
     def __init__(self, sizes: _Optional[_Mapping[str, int]] = ..., weight: _Optional[float] = ..., latency_ms: _Optional[float] = ..., reference_ms: _Optional[float] = ...) -> None: ...
 
 class Evaluation(_message.Message):
-    __slots__ = ("problem", "chosen", "latency_ms", "spread_ms", "max_error", "reference_ms", "files", "wrong", "energy_mj", "energy_source", "unchecked", "checked_against", "turn_speedups", "parts", "by_region", "left_out", "attainable", "layers", "accuracy", "by_size", "checked_sizes", "ratio", "changes")
+    __slots__ = ("problem", "chosen", "latency_ms", "spread_ms", "max_error", "reference_ms", "files", "wrong", "energy_mj", "energy_source", "unchecked", "checked_against", "turn_speedups", "parts", "by_region", "left_out", "attainable", "layers", "accuracy", "by_size", "checked_sizes", "ratio", "changes", "versions")
     class FilesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -686,6 +686,7 @@ class Evaluation(_message.Message):
     CHECKED_SIZES_FIELD_NUMBER: _ClassVar[int]
     RATIO_FIELD_NUMBER: _ClassVar[int]
     CHANGES_FIELD_NUMBER: _ClassVar[int]
+    VERSIONS_FIELD_NUMBER: _ClassVar[int]
     problem: str
     chosen: int
     latency_ms: float
@@ -709,7 +710,32 @@ class Evaluation(_message.Message):
     checked_sizes: _containers.RepeatedScalarFieldContainer[str]
     ratio: float
     changes: _containers.ScalarMap[str, float]
-    def __init__(self, problem: _Optional[str] = ..., chosen: _Optional[int] = ..., latency_ms: _Optional[float] = ..., spread_ms: _Optional[float] = ..., max_error: _Optional[float] = ..., reference_ms: _Optional[float] = ..., files: _Optional[_Mapping[str, str]] = ..., wrong: _Optional[bool] = ..., energy_mj: _Optional[float] = ..., energy_source: _Optional[_Union[EnergySource, str]] = ..., unchecked: _Optional[bool] = ..., checked_against: _Optional[str] = ..., turn_speedups: _Optional[_Iterable[float]] = ..., parts: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., by_region: _Optional[bool] = ..., left_out: _Optional[_Union[LeftOut, _Mapping]] = ..., attainable: _Optional[float] = ..., layers: _Optional[_Iterable[_Union[Layer, _Mapping]]] = ..., accuracy: _Optional[_Union[Accuracy, _Mapping]] = ..., by_size: _Optional[_Iterable[_Union[SizeTiming, _Mapping]]] = ..., checked_sizes: _Optional[_Iterable[str]] = ..., ratio: _Optional[float] = ..., changes: _Optional[_Mapping[str, float]] = ...) -> None: ...
+    versions: VersionsKept
+    def __init__(self, problem: _Optional[str] = ..., chosen: _Optional[int] = ..., latency_ms: _Optional[float] = ..., spread_ms: _Optional[float] = ..., max_error: _Optional[float] = ..., reference_ms: _Optional[float] = ..., files: _Optional[_Mapping[str, str]] = ..., wrong: _Optional[bool] = ..., energy_mj: _Optional[float] = ..., energy_source: _Optional[_Union[EnergySource, str]] = ..., unchecked: _Optional[bool] = ..., checked_against: _Optional[str] = ..., turn_speedups: _Optional[_Iterable[float]] = ..., parts: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., by_region: _Optional[bool] = ..., left_out: _Optional[_Union[LeftOut, _Mapping]] = ..., attainable: _Optional[float] = ..., layers: _Optional[_Iterable[_Union[Layer, _Mapping]]] = ..., accuracy: _Optional[_Union[Accuracy, _Mapping]] = ..., by_size: _Optional[_Iterable[_Union[SizeTiming, _Mapping]]] = ..., checked_sizes: _Optional[_Iterable[str]] = ..., ratio: _Optional[float] = ..., changes: _Optional[_Mapping[str, float]] = ..., versions: _Optional[_Union[VersionsKept, _Mapping]] = ...) -> None: ...
+
+class VersionOffer(_message.Message):
+    __slots__ = ("most", "candidates")
+    MOST_FIELD_NUMBER: _ClassVar[int]
+    CANDIDATES_FIELD_NUMBER: _ClassVar[int]
+    most: int
+    candidates: _containers.RepeatedCompositeFieldContainer[Candidate]
+    def __init__(self, most: _Optional[int] = ..., candidates: _Optional[_Iterable[_Union[Candidate, _Mapping]]] = ...) -> None: ...
+
+class VersionsKept(_message.Message):
+    __slots__ = ("kernels", "with_versions", "timed", "kept", "wrong", "greatest_gain")
+    KERNELS_FIELD_NUMBER: _ClassVar[int]
+    WITH_VERSIONS_FIELD_NUMBER: _ClassVar[int]
+    TIMED_FIELD_NUMBER: _ClassVar[int]
+    KEPT_FIELD_NUMBER: _ClassVar[int]
+    WRONG_FIELD_NUMBER: _ClassVar[int]
+    GREATEST_GAIN_FIELD_NUMBER: _ClassVar[int]
+    kernels: int
+    with_versions: int
+    timed: int
+    kept: int
+    wrong: int
+    greatest_gain: float
+    def __init__(self, kernels: _Optional[int] = ..., with_versions: _Optional[int] = ..., timed: _Optional[int] = ..., kept: _Optional[int] = ..., wrong: _Optional[int] = ..., greatest_gain: _Optional[float] = ...) -> None: ...
 
 class Roofline(_message.Message):
     __slots__ = ("gflops", "weight_gb_per_s", "cache_gb_per_s", "narrow_gflops")

@@ -78,7 +78,8 @@ def choose_versions(
     """From the times that tuning measured. None if no call has a second version.
 
     A level is a pressure. It begins halfway between the slowdown that this pressure caused and the
-    one before. A count of cores that was not measured takes the nearest that was.
+    one before. A count of cores that was not measured takes the nearest that was. A call keeps its
+    own kernel unless another is faster by more than the noise.
     """
     timed = {call: versions[name] for call, name in enumerate(calls) if name in versions}
     if not any(len(each.kept) > 1 for each in timed.values()):
@@ -92,7 +93,8 @@ def choose_versions(
     totals = np.zeros(len(measured.pressures))
     for call, each in timed.items():
         seconds = np.array([version.seconds for version in each.kept])
-        fastest[:, :, call] = seconds.argmin(0)[:, nearest]
+        wins = seconds.min(0) < (1 - each.noise) * seconds[0]
+        fastest[:, :, call] = np.where(wins, seconds.argmin(0), 0)[:, nearest]
         totals += seconds.min(0)[:, 0]  # On one core, which leaves the others to the neighbours.
     slowdowns = np.maximum.accumulate(totals / totals[0])
     return VersionChoice(np.append(0, (slowdowns[:-1] + slowdowns[1:]) / 2), fastest)

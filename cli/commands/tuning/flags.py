@@ -11,6 +11,7 @@ from trimfleet.cli.arguments.common import (
 )
 from trimfleet.cli.arguments.values import LABELS, checked, path, whole
 from trimfleet.core.text import size_text, units
+from trimfleet.core.versions import MOST_VERSIONS
 
 _EXAMPLES = """\
 examples:
@@ -101,6 +102,12 @@ def _add_job_flags(command: argparse.ArgumentParser) -> None:
         help="what to minimise; edp is energy times latency",
     )
     add("--threads", type=whole(1), metavar="N", help="default: every core of the device")
+    add(
+        "--versions",
+        type=whole(1, MOST_VERSIONS),
+        metavar="N",
+        help="keep up to N kernels for each operator, for `serve` to choose between; default: 1",
+    )
     add(
         "--shape",
         type=checked(size_text.parse_shape),

@@ -8,6 +8,7 @@ from msgspec import Meta, field
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.text import size_text, units
 from trimfleet.core.text.config import Seconds, Section, read_toml
+from trimfleet.core.versions import MOST_VERSIONS
 
 # Not tuple[int, int]: beside a constrained int, that crashes msgspec.
 _Ends = Annotated[tuple[int, ...], Meta(min_length=2, max_length=2)]
@@ -76,6 +77,7 @@ class ModelTable(Section, frozen=True):
     calibration: Path | None = None
     max_error: Share | None = None
     usual: tuple[str, ...] = ()
+    versions: Annotated[int, Meta(ge=1, le=MOST_VERSIONS)] = 1
 
 
 class JobFile(Section, frozen=True):

@@ -30,7 +30,14 @@ from trimfleet.core.precision import Precision
 from trimfleet.core.ranges import Usual
 from trimfleet.core.text.units import format_shape
 from trimfleet.core.trial import Limits
-from trimfleet.core.tune_spec import Search, StopRule, Strategy, TuneSpec, require_narrowing
+from trimfleet.core.tune_spec import (
+    Search,
+    StopRule,
+    Strategy,
+    TuneSpec,
+    require_narrowing,
+    validate_versions,
+)
 
 _MAX_FOLDER_BYTES = 200
 
@@ -214,6 +221,7 @@ def _entry(
         inferences=int(table.inferences) if table.inferences and not args.inferences else None,
         priority=float(args.priority or table.priority or 1),
         exclude_sketches=table.exclude_sketches,
+        versions=args.versions or table.versions,
     )
 
 
@@ -236,6 +244,7 @@ def read_submission(args: argparse.Namespace, stack: contextlib.ExitStack) -> Pr
         entry = dataclasses.replace(entry, usual=_usual(args.usual, file, files) or table.usual)
         try:
             options_for(entry, options)
+            validate_versions(entry.versions or 1, options.target)
         except BadInputError as error:
             raise BadInputError(f"{entry.title}: {error}") from None
         submission.models.append(prepare(entry, file, options))

@@ -77,7 +77,8 @@ class Delivery:
             else:
                 return evaluation
 
-    async def build(self, prepared: PreparedJob, reason: StopReason) -> Result:
+    async def build(self, prepared: PreparedJob, reason: StopReason) -> tuple[Result, Selection]:
+        """Also returns the selection that was delivered."""
         survey, analysis = prepared.survey, prepared.analysis
         selections, model, notes = survey.finalists(), self._model, list[str]()
         evaluation = await self._best_sound(selections, 2 if survey.changed else 1, notes)
@@ -85,7 +86,7 @@ class Delivery:
             notes.append("an earlier build is delivered: it beats the last as a whole")
         if model.narrowing:
             notes += accuracy.caveats(evaluation)
-        return Result(
+        result = Result(
             evaluation=evaluation,
             stop_reason=reason,
             threads=model.threads,
@@ -96,6 +97,7 @@ class Delivery:
             payback=payback(self._job.usage, evaluation, model.threads),
             sketch_failures=sketch_failures(analysis.tasks),
         )
+        return result, selections[evaluation.chosen]
 
     async def describe(self, result: Result, analysis: Analysis) -> Result:
         """Adds the trials, and a report of the job as it will be once it has this result."""

@@ -13,6 +13,7 @@ from trimfleet.core.forecast import Bottleneck
 from trimfleet.core.model import Analysis, Evaluation, LeftOut, Roofline, Selection
 from trimfleet.core.precision import Narrowing
 from trimfleet.core.range_rules import require_heeded
+from trimfleet.core.versions import VersionOffer
 from trimfleet.proto.convert import message, parse
 from trimfleet.proto.v1 import agent_pb2 as pb
 from trimfleet.scheduler.dispatch.fleet import Fleet
@@ -125,7 +126,7 @@ class RemoteModel:
         return await self._call(call)
 
     async def _evaluate(
-        self, selections: Sequence[Selection], *, exposed: bool = False, **purpose: bool
+        self, selections: Sequence[Selection], *, exposed: bool = False, **purpose: object
     ) -> tuple[Evaluation, float]:
         """Also returns the seconds that linking, checking and timing took."""
 
@@ -171,6 +172,10 @@ class RemoteModel:
     async def deliver(self, finalists: Sequence[Selection]) -> Evaluation:
         """Writes the best of them as blobs, and times it beside ONNX Runtime."""
         return (await self._evaluate(finalists, deliver=True))[0]
+
+    async def deliver_versions(self, selection: Selection, offer: VersionOffer) -> Evaluation:
+        """As `deliver`, with those of the offered versions that win. Without any, no files."""
+        return (await self._evaluate([selection], deliver=True, versions=offer))[0]
 
     async def roofline(self, weight_bytes: int) -> Roofline | None:
         async def call(link: Link) -> Roofline | None:

@@ -29,7 +29,7 @@ class Snapshots:
     async def _build(self) -> None:
         with contextlib.suppress(UpgradedError, PausedError):
             selection = self._survey.selection()
-            built = await self._delivery.build(self._prepared, StopReason.UNFINISHED)
+            built, _ = await self._delivery.build(self._prepared, StopReason.UNFINISHED)
             self._job.result = await self._delivery.describe(built, self._prepared.analysis)
             self._built = selection
             latency_ms = self._job.result.evaluation.latency_ms

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from trimfleet.core.job import JobState, Result, StopReason
+from trimfleet.core.model import Selection
 from trimfleet.scheduler.data.timeline import ModelDelivered
 from trimfleet.scheduler.data.timing import DELIVERING
 from trimfleet.scheduler.jobs.journal import Journal
@@ -16,8 +17,12 @@ from trimfleet.scheduler.jobs.tuning.preparation import Preparation, PreparedJob
 from trimfleet.scheduler.jobs.tuning.remote_model import RemoteModel
 from trimfleet.scheduler.jobs.tuning.share import JobShare
 from trimfleet.scheduler.jobs.tuning.snapshots import Snapshots
+from trimfleet.scheduler.jobs.tuning.versioning import Versioning, without_versions
 from trimfleet.scheduler.policy.ranking.budget import UNITS, Status
 from trimfleet.scheduler.policy.survey import Stop
+
+# With less than this share of their expected time left, versions are not begun.
+_WORTH_BEGINNING = 0.6
 
 
 class Tuning(Runner):
@@ -35,6 +40,7 @@ class Tuning(Runner):
         self._delivery = Delivery(
             self._job, self._model, context.store, fleet.blobs, context.write_report
         )
+        self._versioning = Versioning(self._job, self._model, self._delivery, fleet.blobs)
         self._snapshots: Snapshots | None = None
         self._delivering = False
 
@@ -65,20 +71,25 @@ class Tuning(Runner):
             except UpgradedError:
                 await self._journal.note("upgraded", "its agents were upgraded; importing again")
                 continue
-            await self._journal.reach(ModelDelivered(stop.reason))
-            found = self._job.result.evaluation
+            found, reason = self._job.result.evaluation, self._job.result.stop_reason
+            await self._journal.reach(ModelDelivered(reason))
             how = "unchecked" if found.unchecked else f"at {found.latency_ms:.3g} ms"
-            return state_after(stop.reason), f"delivered {how} ({stop.reason})"
+            return state_after(reason), f"delivered {how} ({reason})"
+
+    @property
+    def _reserved_s(self) -> float:
+        """For what follows the last trial."""
+        return self._delivery.expected_s + self._versioning.reserved_s(self._share.members)
 
     async def _tune(self, prepared: PreparedJob) -> Stop:
         journal, delivery, share = self._journal, self._delivery, self._share
         epochs = Epochs(prepared, journal, self._devices, self._model, share)
         self._snapshots = snapshots = Snapshots(prepared, journal, delivery, share)
-        share.expect(prepared.survey.trial_s, delivery.expected_s)
+        share.expect(prepared.survey.trial_s, self._reserved_s)
         share.enter(Status.WARM_UP)
         try:
             while not self._job.pausing:
-                if stop := epochs.stop(delivery.expected_s):
+                if stop := epochs.stop(self._reserved_s):
                     return stop
                 await self._unless_stopped(epochs.step(), lambda: share.time_left_s)
             return Stop(StopReason.INTERRUPTED, "it was asked to pause")
@@ -107,6 +118,24 @@ class Tuning(Runner):
                 "compared", f"with the last kernels: {said}", figures | self._journal.totals
             )
 
+    async def _with_versions(
+        self, prepared: PreparedJob, selection: Selection, result: Result
+    ) -> Result:
+        """A pause leaves the job to be resumed, since it is not done without its versions."""
+        share, versioning = self._share, self._versioning
+        share.expect(prepared.survey.trial_s, 0.0)  # What was reserved is now there to be spent.
+        share.account()
+        if not self._job.pausing and share.time_left_s > _WORTH_BEGINNING * versioning.expected_s:
+            await self._journal.doing("timing versions of the kernels")
+            adding = versioning.add(prepared, selection, result)
+            if added := await self._unless_stopped(adding, lambda: share.time_left_s):
+                return added
+        if self._job.pausing:
+            paused = replace(result, stop_reason=StopReason.INTERRUPTED)
+            return without_versions(paused, "they are timed once the job is resumed")
+        needed = f"they take about {versioning.expected_s:.0f} s"
+        return without_versions(result, f"--time ran out, and {needed}. Give more")
+
     async def _deliver(self, prepared: PreparedJob, stop: Stop) -> Result:
         self._share.begin_delivery()
         self._delivering = True
@@ -115,7 +144,9 @@ class Tuning(Runner):
             await self._journal.note("stopped", said, stop.figures | self._journal.totals)
             await self._last_challenge(prepared)
             self._job.activity = "building and checking the result"
-            result = await self._delivery.build(prepared, stop.reason)
+            result, selection = await self._delivery.build(prepared, stop.reason)
+            if self._versioning.wanted:
+                result = await self._with_versions(prepared, selection, result)
             prepared.filter.account()
             self._share.account()
             result = replace(result, notes=result.notes + self._shortfall(prepared, stop.reason))

@@ -10,6 +10,7 @@ from trimfleet.core.budget import Budget
 from trimfleet.core.job import StopReason
 from trimfleet.core.model import Evaluation, Roofline, Selection
 from trimfleet.core.space import PLAIN, Candidate, Task
+from trimfleet.core.subject import History
 from trimfleet.core.trial import Outcome, Trial
 from trimfleet.core.tune_spec import Search, StopRule, Strategy
 from trimfleet.filter.candidate_filter import CandidateFilter
@@ -312,6 +313,10 @@ class Survey:
         """The current selection, then the last and the first that were measured whole."""
         offered = [self.selection(), self.incumbent.selection, self.incumbent.first]
         return [each for i, each in enumerate(offered) if each not in offered[:i]]
+
+    def histories(self) -> dict[str, History]:
+        """Each task's trials so far, by workload."""
+        return {workload: each.standings.history for workload, each in self._searches.items()}
 
     def untuned(self) -> tuple[str, ...]:
         return tuple(e.task.name for e in self._searches.values() if not e.standings.tried)

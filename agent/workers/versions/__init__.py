@@ -1,0 +1,1 @@
+"""Times versions of a model's kernels beside a neighbour, and keeps those that win."""
