@@ -55,6 +55,7 @@ from trimfleet.core.serving import (
 from trimfleet.core.space import Candidate, SketchFailure
 from trimfleet.core.trial import Conditions, Measurement, Outcome, Purpose, Trial
 from trimfleet.core.tune_spec import TuneSpec
+from trimfleet.core.versions import VersionsKept
 
 __all__ = [
     "Accuracy",
@@ -133,4 +134,5 @@ __all__ = [
     "Usual",
     "Variant",
     "Versions",
+    "VersionsKept",
 ]

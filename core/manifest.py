@@ -11,7 +11,7 @@ from trimfleet.core.errors import BadInputError
 from trimfleet.core.ranges import Range, Usual
 from trimfleet.core.system.files import digest_of
 
-__all__ = ["Manifest", "Port"]
+__all__ = ["Manifest", "Port", "Version", "Versions"]
 
 FORMAT = "trimfleet.tuned-model"
 VM_VERSION, NATIVE_VERSION, RANGED_VERSION = 1, 2, 3

@@ -31,7 +31,10 @@ _MAX_SELECTIONS, _CLEARLY_LESS = 8, 0.98
 
 
 class EvaluateCall(ModelCall, frozen=True):
-    """An `EvaluateRequest`, without the flags that choose its purpose."""
+    """An `EvaluateRequest`, without the flags that choose its purpose.
+
+    With `versions`, the purpose is served for the model with those of them that win.
+    """
 
     selections: tuple[Selection, ...]
     objective: Objective = Objective.LATENCY

@@ -16,8 +16,8 @@ from trimfleet.scheduler.jobs.tuning.preparation import PreparedJob
 from trimfleet.scheduler.jobs.tuning.remote_model import RemoteModel
 from trimfleet.scheduler.policy.versions import offer_for
 
-# To build the candidates, and for both stages of their timing.
-_BUILDS_AND_TURNS_S = 14.0
+# For both stages of the timing, and to build the candidates for one version of one task.
+_TURNS_S, _BUILDS_S = 9.0, 0.15
 _MOST_OF_THE_TIME = 0.5
 
 
@@ -39,7 +39,8 @@ class Versioning:
 
     @property
     def expected_s(self) -> float:
-        return _BUILDS_AND_TURNS_S + self._delivery.expected_s
+        versions = self._job.progress.tasks * self._job.tuning.search.versions
+        return _TURNS_S + _BUILDS_S * versions + self._delivery.expected_s
 
     def reserved_s(self, jobs: int) -> float:
         """Nothing, where versions would take most of the time that so many `jobs` share."""
