@@ -1,1 +1,1 @@
-"""What the scheduler and the agent share as daemons: start and stop, systemd, HTTP and metrics."""
+"""What the scheduler, the agent and the server share: start and stop, systemd, HTTP and metrics."""

@@ -1,8 +1,9 @@
-"""What both daemons do around their own service: state folder, server, health, and stopping."""
+"""What the daemons do around their own service: state folder, server, health, and stopping."""
 
 import asyncio
 import contextlib
 import os
+import resource
 import signal
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from pathlib import Path
@@ -16,7 +17,7 @@ from grpc_reflection.v1alpha import reflection
 from trimfleet.core.errors import BadInputError, TrimfleetError
 from trimfleet.core.system.files import try_lock
 from trimfleet.core.system.host import default_state
-from trimfleet.core.text.config import DaemonConfig
+from trimfleet.core.text.config import DaemonConfig, ListenerConfig
 from trimfleet.daemons import systemd
 from trimfleet.proto.status import Gate
 from trimfleet.proto.v1 import blobs_pb2_grpc
@@ -56,7 +57,7 @@ def owning(config: DaemonConfig, role: Role) -> Iterator[Path]:
 
 
 def own_credentials(
-    config: DaemonConfig, role: Role, also_trusted: Path | None = None
+    config: ListenerConfig, role: Role, also_trusted: Path | None = None
 ) -> Credentials | None:
     credentials = Credentials(config.tls, also_trusted) if config.tls else None
     if credentials and credentials.identity.role is not role:
@@ -88,6 +89,36 @@ async def warn_of_expiry(credentials: Credentials | None) -> None:
         await asyncio.sleep(_EXPIRY_LOOK_S)
 
 
+def allow_many_sockets() -> None:
+    """Raises the limit on open files as far as it goes, from the usual 1,024."""
+    with contextlib.suppress(OSError, ValueError):
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+async def run_until_drained(
+    config: ListenerConfig,
+    credentials: Credentials | None,
+    signals: Signals,
+    chores: list[Coroutine[Any, Any, None]],
+    drain: Callable[[], Coroutine[Any, Any, None]],
+) -> None:
+    """Runs the chores until a signal, then drains; a second signal cuts that short.
+
+    A chore that fails ends the daemon, for its supervisor to start afresh.
+    """
+    async with asyncio.TaskGroup() as group:
+        chores = [*chores, systemd.feed_watchdog(), warn_of_expiry(credentials)]
+        tasks: list[asyncio.Task[Any]] = [group.create_task(chore) for chore in chores]
+        await signals.stop.wait()
+        log.info("draining")
+        systemd.notify("STOPPING=1")
+        ends = [group.create_task(drain()), group.create_task(signals.hurry.wait())]
+        await asyncio.wait(ends, timeout=config.drain_time, return_when="FIRST_COMPLETED")
+        for task in (*tasks, *ends):
+            task.cancel()
+
+
 class Daemon:
     """A server with the blob, health and reflection services, to which a daemon adds its own."""
 
@@ -101,7 +132,7 @@ class Daemon:
     ) -> None:
         self._config, self._credentials = config, credentials
         self._health = health.aio.HealthServicer()
-        self._stop, self._hurry = signals.stop, signals.hurry
+        self._signals = signals
         self.server = channels.server(
             config.listen, Gate(guard.admit), credentials, insecure=config.insecure
         )
@@ -110,8 +141,8 @@ class Daemon:
 
     def _orphaned(self) -> None:
         asyncio.get_running_loop().remove_reader(0)
-        self._stop.set()
-        self._hurry.set()
+        self._signals.stop.set()
+        self._signals.hurry.set()
 
     @contextlib.asynccontextmanager
     async def _serving(self, services: list[str], *, embedded: bool) -> AsyncIterator[None]:
@@ -144,27 +175,18 @@ class Daemon:
         *,
         embedded: bool,
     ) -> None:
-        """Serves until a signal, then drains; a second signal cuts that short.
+        """Serves for as long as `run_until_drained` takes.
 
         An embedded daemon's standard input is a pipe from its parent. It closes however the parent
-        ends, kill -9 included, and the daemon then leaves at once. A chore that fails ends the
-        daemon, for its supervisor to start afresh.
+        ends, kill -9 included, and the daemon then leaves at once.
         """
-        async with self._serving(services, embedded=embedded), asyncio.TaskGroup() as group:
-            chores = [*chores, systemd.feed_watchdog(), warn_of_expiry(self._credentials)]
-            tasks: list[asyncio.Task[Any]] = [group.create_task(chore) for chore in chores]
-            await self._stop.wait()
-            log.info("draining")
-            systemd.notify("STOPPING=1")
+
+        async def drained() -> None:
             await self._health.enter_graceful_shutdown()
+            await drain()
 
-            async def drained() -> None:
-                await drain()
-
-            ends = [group.create_task(drained()), group.create_task(self._hurry.wait())]
-            await asyncio.wait(ends, timeout=self._config.drain_time, return_when="FIRST_COMPLETED")
-            for task in (*tasks, *ends):
-                task.cancel()
+        async with self._serving(services, embedded=embedded):
+            await run_until_drained(self._config, self._credentials, self._signals, chores, drained)
 
 
 def run_embedded(serve: Coroutine[Any, Any, None]) -> None:

@@ -1,4 +1,4 @@
-"""The Prometheus metrics that both daemons have."""
+"""The Prometheus metrics that the daemons have."""
 
 import shutil
 from pathlib import Path
@@ -10,11 +10,12 @@ from trimfleet.transport.credentials import Credentials
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
-def daemon_registry(state: Path, credentials: Credentials | None) -> CollectorRegistry:
+def daemon_registry(state: Path | None, credentials: Credentials | None) -> CollectorRegistry:
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
-    free = Gauge("trimfleet_state_free_bytes", "Room on the state's disk.", registry=registry)
-    free.set_function(lambda: shutil.disk_usage(state).free)
+    if state:
+        free = Gauge("trimfleet_state_free_bytes", "Room on the state's disk.", registry=registry)
+        free.set_function(lambda: shutil.disk_usage(state).free)
     if credentials:
         name = "trimfleet_certificate_expiry_timestamp_seconds"
         expiry = Gauge(name, "When the daemon's own certificate expires.", registry=registry)

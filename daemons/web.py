@@ -1,4 +1,4 @@
-"""What the daemons' read-only HTTP servers share: where they may listen, and whom they answer."""
+"""What the daemons' HTTP servers share: where they may listen, and whom they answer."""
 
 import contextlib
 import socket

@@ -44,11 +44,12 @@ def explained(raised: Exception) -> errors.TrimfleetError:
     return errors.TrimfleetError(f"internal error: {raised!r}")
 
 
-async def _abort(context: Any, raised: Exception) -> None:
+async def abort(context: Any, raised: Exception) -> None:
+    """Ends a call with the error's status code, message and reason."""
     error = explained(raised)
     text = str(error).encode(errors="replace")[:_MAX_MESSAGE_BYTES].decode(errors="ignore")
-    code = _CODES.get(type(error), grpc.StatusCode.INTERNAL)
-    await context.abort(code, text, ((_REASON, error.reason),))
+    codes = (code for kind, code in _CODES.items() if isinstance(error, kind))
+    await context.abort(next(codes, grpc.StatusCode.INTERNAL), text, ((_REASON, error.reason),))
 
 
 class Gate(grpc.aio.ServerInterceptor):
@@ -72,7 +73,7 @@ class Gate(grpc.aio.ServerInterceptor):
                 self._admit(method, context)
                 return await inner(request, context)
             except Exception as error:
-                await _abort(context, error)
+                await abort(context, error)
 
         async def stream(request: Any, context: Any) -> AsyncIterator[Any]:
             try:
@@ -82,7 +83,7 @@ class Gate(grpc.aio.ServerInterceptor):
                         self._admit(method, context)  # A stream can outlive its caller's rights.
                         yield response
             except Exception as error:
-                await _abort(context, error)
+                await abort(context, error)
 
         return handler._replace(**{kind: stream if handler.response_streaming else answer})
 

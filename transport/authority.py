@@ -128,7 +128,7 @@ def issue(authority: Path, who: Identity, hosts: Sequence[str], days: float, fol
     """
     if not re.fullmatch(NAME_PATTERN, who.name):
         raise BadInputError(f"{who.name!r} cannot be a name: use letters, digits and . _ @ -")
-    serves = who.role in (Role.AGENT, Role.SCHEDULER)
+    serves = who.role in (Role.AGENT, Role.SCHEDULER, Role.SERVER)
     if serves != bool(hosts):
         need = (
             "needs the --host at which it is reached" if serves else "serves nothing: drop --host"

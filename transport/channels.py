@@ -16,13 +16,14 @@ from trimfleet.proto.status import Gate
 from trimfleet.transport.credentials import Credentials
 
 _PING_MS = 5_000
+_MAX_MESSAGE = 32 * 2**20
 _SHARED_OPTIONS = [
     ("grpc.keepalive_time_ms", _PING_MS),
     ("grpc.keepalive_timeout_ms", 2 * _PING_MS),
     ("grpc.http2.ping_timeout_ms", 2 * _PING_MS),
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.max_pings_without_data", 0),
-    ("grpc.max_receive_message_length", 32 * 2**20),
+    ("grpc.max_receive_message_length", _MAX_MESSAGE),
 ]
 _CLIENT_OPTIONS = [
     *_SHARED_OPTIONS,
@@ -164,17 +165,30 @@ def _require_free(address: str) -> None:
             raise BadInputError(f"cannot listen on {address}: another program is serving there")
 
 
-def server(
-    address: str, gate: Gate, credentials: Credentials | None = None, *, insecure: bool = False
-) -> grpc.aio.Server:
-    if not (credentials or insecure or is_local(address)):
+def require_local(address: str, risk: str) -> None:
+    """Refuses to listen beyond this host without TLS. `risk` is what a stranger could then do."""
+    if not is_local(address):
         raise BadInputError(
-            f"will not listen on {address} without TLS: anyone who reaches it could run code here. "
+            f"will not listen on {address} without TLS: anyone who reaches it could {risk}. "
             "Set up TLS (see `trimfleet certs`), listen on loopback or a Unix socket, or accept "
             "the risk with --insecure."
         )
+
+
+def server(
+    address: str,
+    gate: Gate | None,
+    credentials: Credentials | None = None,
+    *,
+    insecure: bool = False,
+    max_message: int = _MAX_MESSAGE,
+) -> grpc.aio.Server:
+    """A server that is bound, but not started. Without a `gate`, its handlers admit the callers."""
+    if not (credentials or insecure):
+        require_local(address, "run code here")
     _require_free(address)
-    made = grpc.aio.server(interceptors=[gate], options=_SERVER_OPTIONS)
+    options = dict(_SERVER_OPTIONS) | {"grpc.max_receive_message_length": max_message}
+    made = grpc.aio.server(interceptors=[gate] if gate else None, options=list(options.items()))
     try:
         with owner_only():
             if credentials:

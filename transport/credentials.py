@@ -27,6 +27,11 @@ def _denied_in(path: Path | None) -> frozenset[str]:
     return frozenset(entry.lower() for entry in entries if entry)
 
 
+def _peer_of(connection: ssl.SSLSocket | ssl.SSLObject) -> Identity:
+    der = connection.getpeercert(binary_form=True) or b""
+    return identity_in(ssl.DER_cert_to_PEM_cert(der).encode())
+
+
 class Credentials:
     """One party's certificate, key and trusted CAs, read again when their files change.
 
@@ -52,12 +57,19 @@ class Credentials:
         trusted = b"\n".join(path.read_bytes() for path in self._authorities)
         pems = (trusted, tls.key.read_bytes(), tls.cert.read_bytes())
         if pems != self._pems:
-            context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-            for path in self._authorities:
-                context.load_verify_locations(path)
-            context.load_cert_chain(tls.cert, tls.key, password="")  # Refuses a mismatched pair.
+            context = self._new_context(ssl.PROTOCOL_TLS_CLIENT)
             context.set_alpn_protocols(["h2"])
+            https = self._new_context(ssl.PROTOCOL_TLS_SERVER)
             self.identity, self._context, self._pems = identity_in(pems[2]), context, pems
+            self._https = https
+
+    def _new_context(self, protocol: int) -> ssl.SSLContext:
+        context, tls = ssl.SSLContext(protocol), self.tls
+        context.verify_mode = ssl.CERT_REQUIRED
+        for path in self._authorities:
+            context.load_verify_locations(path)
+        context.load_cert_chain(tls.cert, tls.key, password="")  # Refuses a mismatched pair.
+        return context
 
     def refresh(self) -> None:
         if time.monotonic() - self._looked_at < _LOOK_EVERY_S:
@@ -111,6 +123,19 @@ class Credentials:
 
         return grpc.dynamic_ssl_server_credentials(configuration(), renewed, True)
 
+    def for_https(self) -> ssl.SSLContext:
+        """An HTTP server's context. It turns to the newest files in each handshake."""
+
+        def renew(connection: Any, *_: object) -> None:
+            self.refresh()
+            connection.context = self._https
+
+        first = self._https
+        first.sni_callback = renew
+        # A session that was resumed would outlast the removal of its CA.
+        first.options, first.num_tickets = first.options | ssl.OP_NO_TICKET, 0
+        return first
+
     def require(self, who: Identity, roles: Collection[Role]) -> None:
         self.refresh()
         if not self._denied.isdisjoint({str(who).lower(), who.name.lower()}):
@@ -124,8 +149,7 @@ class Credentials:
         """Who answers there, by a handshake of our own: gRPC does not tell its clients."""
         self.refresh()
         with connection, self._context.wrap_socket(connection, server_hostname=host) as secured:
-            der = secured.getpeercert(binary_form=True) or b""
-        return identity_in(ssl.DER_cert_to_PEM_cert(der).encode())
+            return _peer_of(secured)
 
 
 class Guard:
@@ -147,3 +171,7 @@ class Guard:
     def admit(self, method: str, context: Any) -> None:
         if self._credentials:
             self._credentials.require(self.caller(context), self._special.get(method, self._usual))
+
+    def admit_https(self, connection: ssl.SSLObject) -> None:
+        if self._credentials:
+            self._credentials.require(_peer_of(connection), self._usual)

@@ -18,6 +18,7 @@ class Role(StrEnum):
     SCHEDULER = auto()
     USER = auto()
     ADMIN = auto()
+    SERVER = auto()
 
 
 @dataclass(frozen=True)

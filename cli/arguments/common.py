@@ -58,6 +58,14 @@ def add_state(command: argparse.ArgumentParser) -> None:
     )
 
 
+def add_daemon_settings(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--config", type=path, metavar="FILE", help="TOML")
+    add("--tls", type=path, metavar="DIR", help="holds ca.pem, cert.pem and key.pem")
+    add("--insecure", action="store_true", help="listen beyond this host without TLS")
+    add("--log-level", choices=("debug", "info", "warning", "error"))
+
+
 def add_embedding(command: argparse.ArgumentParser) -> None:
     add_state(command)
     command.add_argument(

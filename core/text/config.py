@@ -57,20 +57,25 @@ class Tls(Section, frozen=True):
         return Tls(folder / "ca.pem", folder / "cert.pem", folder / "key.pem")
 
 
-class DaemonConfig(Section, frozen=True):
-    """The settings that the scheduler and the agent both have."""
+class ListenerConfig(Section, frozen=True):
+    """The settings that the scheduler, the agent and the server all have."""
 
     version: Literal[1] = 1
     listen: str = ""
-    state: Path | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     tls: Tls | None = None
     insecure: bool = False
-    max_upload: Bytes = Bytes(2**31)
     drain_time: Seconds = Seconds(30)
 
 
-C = TypeVar("C", bound=DaemonConfig)
+class DaemonConfig(ListenerConfig, frozen=True):
+    """The settings that the scheduler and the agent both have."""
+
+    state: Path | None = None
+    max_upload: Bytes = Bytes(2**31)
+
+
+C = TypeVar("C", bound=ListenerConfig)
 S = TypeVar("S", bound=Section)
 Parsers = Mapping[type, Callable[[str], object]]
 _PARSERS: Parsers = {

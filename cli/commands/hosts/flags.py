@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from trimfleet.cli.arguments.common import add_command, add_state
+from trimfleet.cli.arguments.common import add_command, add_daemon_settings, add_state
 from trimfleet.cli.arguments.values import LABELS, checked, path, whole
 from trimfleet.core.text import units
 
@@ -25,10 +25,7 @@ def add_hosts(commands: Any) -> None:
         add = command.add_argument
         add("--listen", metavar="ADDRESS", help="HOST:PORT or unix:PATH")
         add_state(command)
-        add("--config", type=path, metavar="FILE", help="TOML")
-        add("--tls", type=path, metavar="DIR", help="holds ca.pem, cert.pem and key.pem")
-        add("--insecure", action="store_true", help="listen beyond this host without TLS")
-        add("--log-level", choices=("debug", "info", "warning", "error"))
+        add_daemon_settings(command)
         return add
 
     addresses = {"action": "append", "default": [], "metavar": "ADDRESS"}
@@ -108,7 +105,7 @@ def add_certs(commands: Any) -> None:
         steps, "issue", "hosts.certs:issue", "issue or renew a certificate"
     ).add_argument
     add("ca", type=path, metavar="CA_DIR")
-    add("role", choices=("agent", "scheduler", "user", "admin"))
+    add("role", choices=("agent", "scheduler", "server", "user", "admin"))
     add("name", metavar="NAME")
     add("--host", action="append", default=[], help="a name or IP at which a daemon is reached")
     add("--out", type=path, required=True, metavar="DIR", help="the folder for the three files")
