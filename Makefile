@@ -2,7 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PROTOS := $(patsubst %,.src/trimfleet/%,$(wildcard proto/v1/*.proto))
-PROTOC = $(BIN)/python -m grpc_tools.protoc -I .src --python_out=$1 --pyi_out=$1 --grpc_python_out=$1 $(PROTOS)
+PROTOC = $(BIN)/python -m grpc_tools.protoc -I .src --python_out=$1 --pyi_out=$1 --grpc_python_out=$1 \
+	$(PROTOS) .src/trimfleet/server/protocol/wire/inference.proto
 BASELINE := tests/compatibility/api.binpb
 BREAKING = $(BIN)/buf breaking --against $(BASELINE)
 
@@ -36,7 +37,9 @@ lint: $(VENV)/with-lint
 	$(BREAKING)
 	rm -rf build/stubs && mkdir -p build/stubs
 	$(call PROTOC,build/stubs)
-	diff -r -x '*.proto' -x '__*' build/stubs/trimfleet/proto/v1 proto/v1 || (echo 'Run: make stubs'; false)
+	for stubs in proto/v1 server/protocol/wire; do \
+		diff -r -x '*.proto' -x '__*' build/stubs/trimfleet/$$stubs $$stubs || { echo 'Run: make stubs'; exit 1; }; \
+	done
 
 stubs: $(VENV)/with-lint
 	$(call PROTOC,.src)

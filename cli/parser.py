@@ -10,6 +10,7 @@ from trimfleet.cli.commands.history.flags import add_history
 from trimfleet.cli.commands.hosts.flags import add_certs, add_hosts, add_store
 from trimfleet.cli.commands.jobs.flags import add_jobs
 from trimfleet.cli.commands.knowledge.flags import add_filter, add_records
+from trimfleet.cli.commands.server.flags import add_serve
 from trimfleet.cli.commands.serving.flags import add_serving
 from trimfleet.cli.commands.tuned.flags import add_export, add_measure, add_profile
 from trimfleet.cli.commands.tuning.flags import add_plan, add_submit, add_tune
@@ -29,6 +30,7 @@ def parser() -> argparse.ArgumentParser:
     add_measure(commands)
     add_profile(commands)
     add_export(commands)
+    add_serve(commands)
     add_serving(commands)
     add_submit(commands)
     add_jobs(commands)

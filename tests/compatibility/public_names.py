@@ -18,6 +18,7 @@ from unittest import mock
 
 import msgspec
 import msgspec.inspect
+from prometheus_client import CollectorRegistry
 
 from trimfleet import client
 from trimfleet.agent.config import AgentConfig
@@ -37,6 +38,11 @@ from trimfleet.scheduler.config import SchedulerConfig
 from trimfleet.scheduler.maintenance.upkeep import Copied, Freed
 from trimfleet.scheduler.pages.metrics import Snapshot
 from trimfleet.scheduler.pages.tally import Totals
+from trimfleet.server import Activity
+from trimfleet.server.daemon.config import ModelConfig, ServerConfig
+from trimfleet.server.daemon.folders import Folders
+from trimfleet.server.daemon.metrics import EngineMetrics
+from trimfleet.server.protocol import tally
 
 LISTING = Path(__file__).with_suffix(".txt")
 ROOT = LISTING.parents[2]
@@ -210,6 +216,7 @@ def _table(subject, table):
 
 def _files():
     kinds = {"agent config": AgentConfig, "scheduler config": SchedulerConfig, "job file": JobFile}
+    kinds["server config"] = ServerConfig
     for subject, kind in kinds.items():
         yield from _table(subject, msgspec.inspect.type_info(kind))
 
@@ -233,6 +240,13 @@ def _variables():
     yield _entry("environment", sorted(set(re.findall(r'"(TRIMFLEET_[A-Z_]+)"', text))))
 
 
+def _server_metrics():
+    engine = mock.Mock(models={"m": mock.Mock()}, activity=lambda: Activity(0, 0, 0, 0, 1.0, 0.0))
+    tally.Tally(["m"], registry := CollectorRegistry())
+    Folders(engine, [ModelConfig(ROOT, "m")], registry)
+    return (*registry.collect(), *EngineMetrics(engine, mock.Mock()).collect())
+
+
 def _metrics():
     """With one of everything, since a metric without a figure is left out."""
     streams = mock.Mock(observers=[], queued=lambda _: 0, backed_off=lambda _: 0)
@@ -243,7 +257,7 @@ def _metrics():
     totals = Totals(joules={measured: 1.0}, money=1.0)
     scheduler = Snapshot(totals, [], [], [results.PoolStatus("", "", False, 0.0, 1)])
     labels = defaultdict(set)
-    for family in (*agent.collect(), *scheduler.collect()):
+    for family in (*agent.collect(), *scheduler.collect(), *_server_metrics()):
         for sample in family.samples:
             if sample.name.startswith("trimfleet_") and not sample.name.endswith("_created"):
                 labels[sample.name] |= sample.labels.keys()

@@ -18,6 +18,7 @@ from trimfleet.cli.parser import parser
 from trimfleet.core.text.config import read_toml
 from trimfleet.scheduler.config import SchedulerConfig
 from trimfleet.scheduler.data.pool import Pool
+from trimfleet.server.daemon.config import ServerConfig
 
 COMMANDS = {each.prog: each for each in every_parser(parser())}
 FLAGS = {flag for each in COMMANDS.values() for flag in each._option_string_actions}
@@ -76,7 +77,9 @@ def test_toml_blocks_load(page, tmp_path):
     for text in manual.blocks(page, "toml"):
         (path := tmp_path / "block.toml").write_text(text)
         keys = tomllib.loads(text).keys()
-        if "model" in keys:
+        if page == "docs/server.md":
+            read_toml(ServerConfig, path).validate()
+        elif "model" in keys:
             assert read_job_file(path).model
         else:
             kind = SchedulerConfig if keys <= {*SchedulerConfig.__struct_fields__} else AgentConfig
@@ -93,6 +96,11 @@ def test_the_tables_of_keys_are_the_config_s(kind, heading):
         spans += manual.first_column("docs/fleet.md", "key, for both")
     keys = {span.strip("[]") for span in spans if not span.startswith("--")}
     assert keys == set(kind.__struct_fields__)
+
+
+def test_the_server_s_keys_are_listed():
+    keys = {span.strip("[]") for span in manual.first_column("docs/server.md", "key")}
+    assert keys == set(ServerConfig.__struct_fields__)
 
 
 @every_page

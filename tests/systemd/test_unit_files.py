@@ -8,14 +8,16 @@ from pathlib import Path
 import pytest
 
 from support import programs
+from support.native import wide_model
 from support.processes import TRIMFLEET
 from trimfleet.agent.config import AgentConfig
 from trimfleet.core.text.config import read_config
 from trimfleet.core.text.units import parse_seconds
 from trimfleet.scheduler.config import SchedulerConfig
+from trimfleet.server.daemon.config import ServerConfig
 
 FOLDER = Path(__file__).parents[2] / "systemd"
-CONFIGS = {"agent": AgentConfig, "scheduler": SchedulerConfig}
+CONFIGS = {"agent": AgentConfig, "scheduler": SchedulerConfig, "server": ServerConfig}
 
 pytestmark = pytest.mark.parametrize("role", CONFIGS)
 
@@ -73,7 +75,8 @@ def test_sysusers_creates_the_unit_s_user(role, tmp_path):
 def test_the_example_config_fits_the_unit(role):
     config = read_config(CONFIGS[role], FOLDER / f"{role}.toml", {})
     assert config.tls and not config.insecure
-    assert config.state == Path("/var/lib", setting(role, "StateDirectory"))
+    if role != "server":  # It keeps no files.
+        assert config.state == Path("/var/lib", setting(role, "StateDirectory"))
     assert config.drain_time < parse_seconds(setting(role, "TimeoutStopSec"))
 
 
@@ -84,7 +87,10 @@ def test_the_example_s_commented_keys_are_valid(role, tmp_path):
 
 
 def test_the_daemon_notifies_systemd(role, tmp_path):
-    command = (TRIMFLEET, role, "--listen", programs.free_address(), "--state", tmp_path)
+    own = (role, "--state", tmp_path)
+    if role == "server":
+        own = ("serve", wide_model(tmp_path), "--http", "off")
+    command = (TRIMFLEET, *own, "--listen", programs.free_address())
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
         manager.bind("")  # The kernel picks an abstract name, free of the limit on a path's length.
         manager.settimeout(30)

@@ -1,0 +1,1 @@
+"""`trimfleet serve`."""

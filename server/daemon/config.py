@@ -1,0 +1,73 @@
+"""The server's settings, and the models that they name."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from trimfleet.core.errors import BadInputError
+from trimfleet.core.text.config import Bytes, Cores, ListenerConfig, Seconds, Section
+from trimfleet.daemons.web import OFF
+from trimfleet.transport import channels
+
+
+class ModelConfig(Section, frozen=True):
+    """A model to serve. Its `name` is by default its folder's, and its `slo` the server's."""
+
+    folder: Path
+    name: str = ""
+    slo: Seconds | None = None
+
+
+class ServerConfig(ListenerConfig, frozen=True):
+    """The settings of `trimfleet serve`. docs/server.md describes each."""
+
+    listen: str = "127.0.0.1:8001"
+    http: str = "127.0.0.1:8000"
+    model: tuple[ModelConfig, ...] = ()
+    slo: Seconds | None = None
+    cores: Cores | None = None
+    max_request: Bytes = Bytes(64 * 2**20)
+    max_in_flight: Bytes = Bytes(2**30)
+
+    def validate(self) -> None:
+        addresses = [address for address in (self.listen, self.http) if address != OFF]
+        if not addresses:
+            raise BadInputError("--listen and --http are both off. Give an address for either.")
+        if self.listen == self.http:
+            raise BadInputError(f"--listen and --http are both {self.http}. Give each its own.")
+        for address in addresses:
+            channels.socket_path(address)
+            if not (self.tls or self.insecure):
+                channels.require_local(address, "run the models")
+        if not self.model:
+            raise BadInputError(
+                "there is no model to serve. Give the folder that `trimfleet tune --out` wrote, or "
+                "a [[model]] in --config."
+            )
+
+    def models(self, slos: Mapping[str, float]) -> list[ModelConfig]:
+        """Each model with its name and its target filled in. `slos` replace some, by name."""
+        found: dict[str, ModelConfig] = {}
+        for each in self.model:
+            # Links are not followed: the name stays when one is pointed at another folder.
+            last_part = os.path.basename(os.path.abspath(each.folder))
+            name = each.name or os.fsencode(last_part).decode(errors="replace")
+            if not name:
+                raise BadInputError(
+                    f"a model cannot be named after {each.folder}. Give a link to that "
+                    "folder, or a `name` in --config."
+                )
+            if name in found:
+                raise BadInputError(
+                    f"{found[name].folder} and {each.folder} would both be named {name!r}. Give a "
+                    "link of another name to one of them, or a `name` in --config."
+                )
+            slo = slos.get(name) or each.slo or self.slo
+            found[name] = replace(each, folder=each.folder.absolute(), name=name, slo=slo)
+        if unknown := slos.keys() - found.keys():
+            raise BadInputError(
+                f"--slo names {min(unknown)!r}, but the models are: {', '.join(map(repr, found))}"
+            )
+        return list(found.values())

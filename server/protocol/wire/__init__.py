@@ -1,0 +1,1 @@
+"""The protocol's gRPC messages, and the stubs that `make stubs` generates from them."""
