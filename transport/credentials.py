@@ -163,6 +163,10 @@ class Guard:
     ) -> None:
         self._credentials, self._usual, self._special = credentials, usual, special or {}
 
+    @property
+    def has_tls(self) -> bool:
+        return self._credentials is not None
+
     def caller(self, context: Any) -> Identity:
         if self._credentials is None:
             return LOCAL

@@ -93,12 +93,18 @@ class _Routes:
         self._guard, self._registry = guard, registry
         self._answers_to = functools.lru_cache(64)(functools.partial(answers_to, listener))
 
+    def _admit(self, request: web.BaseRequest) -> None:
+        # Not `request.secure`, which follows a scheme that the client may write in its request.
+        if self._guard.has_tls:
+            if (connection := request.get_extra_info("ssl_object")) is None:
+                raise ConnectionResetError
+            self._guard.admit_https(connection)
+        elif not self._answers_to(request.headers.get("Host", "")):
+            raise DeniedError(FOREIGN_HOST.strip())
+
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         try:
-            if request.secure:
-                self._guard.admit_https(request.get_extra_info("ssl_object"))
-            elif not self._answers_to(request.headers.get("Host", "")):
-                raise DeniedError(FOREIGN_HOST.strip())
+            self._admit(request)
             match request.rel_url.parts[1:]:
                 case ("v2", "models", name, "versions", version, *rest):
                     return await self._of_model(request, name, version, rest)

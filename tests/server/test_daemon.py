@@ -212,7 +212,8 @@ def test_both_ports_follow_the_fleet_s_tls_rules(fixed, tmp_path):
     with started(tmp_path, fixed, "--config", config) as server:
         assert outcomes("ann") == ("OK", 200)
         assert outcomes("node") == ("PERMISSION_DENIED", 403)
-        assert https("node").ask("/metrics").status == 403
+        for target in ("/metrics", "http://localhost/metrics"):
+            assert https("node").ask(target).status == 403
         assert outcomes("") == outcomes("stranger") == ("UNAVAILABLE", None)
         first = served_certificate()
         issue("server", "own")

@@ -21,7 +21,7 @@ from trimfleet.server import Engine
 from trimfleet.server.daemon.metrics import EngineMetrics
 from trimfleet.server.engine.runs import OneBlock
 from trimfleet.server.protocol import json_tensors, over_grpc, over_rest, tensors
-from trimfleet.server.protocol.limits import Limits
+from trimfleet.server.protocol.limits import Limits, TooSlowError
 from trimfleet.server.protocol.service import Service
 from trimfleet.server.protocol.tally import Tally
 from trimfleet.server.protocol.wire import inference_pb2 as wire
@@ -126,6 +126,25 @@ def test_a_request_that_never_arrives_is_cut_off(fixed, monkeypatch):
 
     monkeypatch.setattr("trimfleet.server.protocol.limits._LOOK_EVERY_S", 0.02)
     against_a_server(fixed, client)
+
+
+def test_a_crowd_of_slow_transfers_loses_its_oldest(monkeypatch):
+    async def main():
+        limits, done = Limits(100, 400), asyncio.Event()
+
+        async def transfer():
+            async with limits.transfer():
+                await done.wait()
+
+        transfers = [asyncio.create_task(transfer()) for _ in range(4)]
+        chore = asyncio.create_task(limits.cut_off_slow_transfers())
+        await asyncio.wait(transfers[:2], timeout=60)
+        done.set(), chore.cancel()
+        return await asyncio.gather(*transfers, return_exceptions=True)
+
+    monkeypatch.setattr("trimfleet.server.protocol.limits._LOOK_EVERY_S", 0.01)
+    monkeypatch.setattr("trimfleet.server.protocol.limits._SLOW_IN_A_CROWD_S", 0)
+    assert list(map(type, asyncio.run(main()))) == [TooSlowError] * 2 + [type(None)] * 2
 
 
 def test_a_large_json_tensor_lets_others_run():
