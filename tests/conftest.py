@@ -1,5 +1,6 @@
 import importlib.util
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -41,6 +42,19 @@ def tuned(tmp_path_factory):
     command = processes.tune(folder, model, "--trials", "14", "--stop", "budget").finish()
     assert command.status == 0, command.stderr
     return folder, command
+
+
+@pytest.fixture(params=["thread", "address,undefined"])
+def sanitiser(request, tmp_path, monkeypatch):
+    """The compiler's flags. Sanitisers' fixed addresses may clash with random ones."""
+    flags = (f"-fsanitize={request.param}", "-fno-sanitize-recover=all", "-g")
+    (tmp_path / "empty.c").write_text("int main(void) { return 0; }")
+    built = subprocess.run(["cc", *flags, tmp_path / "empty.c", "-o", tmp_path / "empty"])
+    if built.returncode or subprocess.run([tmp_path / "empty"]).returncode:
+        missing(f"-fsanitize={request.param} does not work here")
+    monkeypatch.setenv("ASAN_OPTIONS", "allocator_may_return_null=1")
+    monkeypatch.setenv("TSAN_OPTIONS", "allocator_may_return_null=1")
+    return flags
 
 
 @pytest.fixture(scope="session")

@@ -93,19 +93,6 @@ def test_misuse_is_refused_and_threads_models_and_forks_share_a_process(wide, do
     assert_api_checks_pass(program, wide, doubled)
 
 
-@pytest.fixture(params=["thread", "address,undefined"])
-def sanitiser(request, tmp_path, monkeypatch):
-    """The compiler's flags. Sanitisers' fixed addresses may clash with random ones."""
-    flags = (f"-fsanitize={request.param}", "-fno-sanitize-recover=all", "-g")
-    (tmp_path / "empty.c").write_text("int main(void) { return 0; }")
-    built = subprocess.run(["cc", *flags, tmp_path / "empty.c", "-o", tmp_path / "empty"])
-    if built.returncode or subprocess.run([tmp_path / "empty"]).returncode:
-        programs.missing(f"-fsanitize={request.param} does not work here")
-    monkeypatch.setenv("ASAN_OPTIONS", "allocator_may_return_null=1")
-    monkeypatch.setenv("TSAN_OPTIONS", "allocator_may_return_null=1")
-    return flags
-
-
 def pool_checks(folder, *flags):
     source = ("-I", toolchain.RUNTIME_SOURCE, HERE / "pool_checks.c")
     programs.run("cc", *STRICT, *flags, *source, "-pthread", "-ldl", "-o", folder / "pool")

@@ -108,6 +108,30 @@ static void spare_cores_are_lent_and_taken_back(void) {
     assert(policy_next(&policy, 5.5)->block.cores == 2);
 }
 
+static void a_heavy_request_goes_before_a_light_one_that_is_due_a_little_sooner(void) {
+    struct policy policy = new_policy(ALL, 1);
+    struct request light = due_in(&even, 0, 10), heavy = due_in(&even, 0, 12);
+    light.scale = 0.1;
+    policy_arrive(&policy, &light);
+    policy_arrive(&policy, &heavy);
+    assert(policy_next(&policy, 0) == &heavy);
+}
+
+static void a_block_that_lacks_cores_gets_them_from_a_less_urgent_one(void) {
+    struct policy policy = new_policy((struct rules){.ends_early = true}, 2);
+    struct request relaxed = due_in(&dual, 0, 50), hurried = due_in(&dual, 0, 5);
+    policy_arrive(&policy, &relaxed);
+    policy_next(&policy, 0);
+    policy_arrive(&policy, &hurried);
+    assert(policy_next(&policy, 0)->block.cores == 1 && hurried.block.needed == 2);
+    policy_review(&policy, 0);
+    assert(relaxed.block.should_end && !hurried.block.should_end);
+    assert(!end_at(&policy, &relaxed, 1) && !policy_next(&policy, 1));
+    policy_review(&policy, 1);
+    assert(hurried.block.should_end && !end_at(&policy, &hurried, 1));
+    assert(policy_next(&policy, 1) == &hurried && hurried.block.cores == 2);
+}
+
 static void a_late_request_makes_way_but_not_for_ever(void) {
     struct policy policy = new_policy(ALL, 1);
     struct request late = due_in(&even, 0, 0.05), soon = due_in(&even, 0, 0.5);
@@ -183,8 +207,8 @@ static void random_events_lose_no_core_and_no_request(void) {
                 given += each->block.cores;
             }
             assert(given + policy.free_cores == cores && policy.free_cores >= 0);
-            assert(!policy.waiting || !policy.free_cores ||
-                   policy.waiting->exact_cores > policy.free_cores);
+            int unclaimed = policy.free_cores - owed_before(&policy, INFINITY);
+            assert(!policy.waiting || unclaimed < 1 || unclaimed < policy.waiting->exact_cores);
         }
         assert(!policy.waiting && !policy.running && !policy.averages && !policy.waiting_count);
     }
@@ -203,6 +227,8 @@ int main(int count, char **argv) {
     CHECK(fixed_blocks_have_their_length_and_are_overtaken_only_between);
     CHECK(a_block_ends_early_only_for_a_more_urgent_request);
     CHECK(spare_cores_are_lent_and_taken_back);
+    CHECK(a_heavy_request_goes_before_a_light_one_that_is_due_a_little_sooner);
+    CHECK(a_block_that_lacks_cores_gets_them_from_a_less_urgent_one);
     CHECK(a_late_request_makes_way_but_not_for_ever);
     CHECK(a_model_of_one_block_waits_for_all_its_cores);
     CHECK(versions_follow_the_interference);

@@ -42,9 +42,8 @@ def test_the_policy_calls_nothing_outside_itself(tmp_path):
     assert set(re.findall(r" U (\w+)", symbols)) <= {"memset", "memcpy"}
 
 
-@pytest.mark.parametrize("sanitiser", ["thread", "address,undefined"])
 def test_the_dispatcher_is_clean_under_a_sanitiser(tmp_path, sanitiser):
-    flags = ("-O1", "-g", f"-fsanitize={sanitiser}", "-fno-sanitize-recover=all", "-pthread")
+    flags = ("-O1", *sanitiser, "-pthread")
     assert programs.run(built("dispatcher_checks", tmp_path, *flags)).stdout == "passed\n"
 
 

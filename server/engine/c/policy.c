@@ -2,6 +2,7 @@
  * `policy_review`. */
 #include "policy.h"
 
+#include <math.h>
 #include <stddef.h>
 
 /* A late request is served as if it were due this much later, so it cannot starve. */
@@ -45,8 +46,10 @@ static int fewest_cores(const struct request *request, int first, int end, doubl
     return cores;
 }
 
+/* The order of urgency. By deadlines alone, a heavy request would wait until it needed every core,
+ * and any light one would then make it late. */
 static double due(const struct request *request) {
-    return request->deadline + (request->late ? LATE_POSTPONEMENT_S : 0);
+    return request->latest_start + (request->late ? LATE_POSTPONEMENT_S : 0);
 }
 
 static void enqueue(struct policy *policy, struct request *request) {
@@ -66,6 +69,7 @@ static void policy_arrive(struct policy *policy, struct request *request) {
     int calls = request->profile->calls;
     request->average = request->exact_cores ? request->exact_cores
                                             : fewest_cores(request, 0, calls, request->target);
+    request->latest_start = request->deadline - time_of(request, 0, calls, request->average);
     enqueue(policy, request);
 }
 
@@ -143,16 +147,32 @@ static void plan_block(const struct policy *policy, struct request *request, dou
     block->useful = useful_cores(request, first, block->end);
 }
 
+static int lack_of(const struct request *request) {
+    const struct call_block *block = &request->block;
+    return block->needed > block->cores ? block->needed - block->cores : 0;
+}
+
+/* The cores that running blocks still need, of those that are due before `moment`. */
+static int owed_before(const struct policy *policy, double moment) {
+    int owed = 0;
+    for (const struct request *each = policy->running; each; each = each->next)
+        if (policy->rules.ends_early && due(each) < moment) owed += lack_of(each);
+    return owed;
+}
+
 /* Starts the next block, and returns its request. NULL if none can start now. */
 static struct request *policy_next(struct policy *policy, double now) {
     struct request *request = most_urgent(policy, now);
-    if (!request || !policy->free_cores || policy->free_cores < request->exact_cores) return NULL;
+    if (!request || !policy->free_cores) return NULL;
+    int available = policy->free_cores - owed_before(policy, due(request));
+    if (available < 1 || available < request->exact_cores) return NULL;
     plan_block(policy, request, now);
     struct call_block *block = &request->block;
-    int cores = policy->rules.lends_cores ? policy->free_cores / policy->waiting_count : 0;
+    int spare = policy->rules.lends_cores ? policy->free_cores - owed_before(policy, INFINITY) : 0;
+    int cores = spare / policy->waiting_count;
     if (cores > block->useful) cores = block->useful;
     if (cores < block->needed) cores = block->needed;
-    block->cores = cores < policy->free_cores ? cores : policy->free_cores;
+    block->cores = cores < available ? cores : available;
     policy->free_cores -= block->cores;
     policy_withdraw(policy, request);
     if (!request->next_call) policy->averages += request->average;
@@ -163,12 +183,16 @@ static struct request *policy_next(struct policy *policy, double now) {
 /* Says which of the running blocks should end at their next call. */
 static void policy_review(struct policy *policy, double now) {
     if (!policy->rules.ends_early) return;
-    const struct request *urgent = most_urgent(policy, now);
+    const struct request *waiting = most_urgent(policy, now), *wanting = waiting;
+    int owed = owed_before(policy, INFINITY);
+    for (struct request *each = policy->running; each && owed > policy->free_cores; each = each->next)
+        if (lack_of(each) && (!wanting || due(each) < due(wanting))) wanting = each;
+    bool can_lend = policy->rules.lends_cores && !waiting && policy->free_cores > owed;
     for (struct request *each = policy->running; each; each = each->next) {
         struct call_block *block = &each->block;
-        int wanted = policy->rules.lends_cores ? block->useful : block->needed;
-        bool makes_way = urgent && (block->cores > block->needed || due(urgent) < due(each));
-        bool can_grow = !urgent && policy->free_cores && block->cores < wanted;
+        bool makes_way = wanting && (block->cores > block->needed || due(wanting) < due(each));
+        bool can_grow = lack_of(each) ? policy->free_cores > 0
+                                      : can_lend && block->cores < block->useful;
         atomic_store_explicit(&block->should_end, makes_way || can_grow, memory_order_relaxed);
     }
 }

@@ -44,6 +44,7 @@ struct request {
     /* The rest is the policy's own, and begins as zeros. */
     int next_call;
     int average; /* The fewest cores on which the whole request meets its target. */
+    double latest_start; /* On so many. */
     bool late;
     struct call_block block;
     struct request *next;
