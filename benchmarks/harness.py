@@ -122,6 +122,21 @@ def tuned_in_turns(name: str, folders: Sequence[Path]) -> list[float]:
     return in_turns([functools.partial(load(folder).run, feed) for folder in folders])
 
 
+def _saves(bench: str) -> Path:
+    return RESULTS_DIR / bench / class_prefix(cpu_model())
+
+
+def saved_case(
+    bench: str, case: str, measure: Callable[[str], Figures], *, again: bool = False
+) -> Figures:
+    """A case's figures. It is measured unless they were saved before."""
+    saved = _saves(bench) / f"{case}.json"
+    if again or not saved.exists():
+        saved.parent.mkdir(parents=True, exist_ok=True)
+        saved.write_text(json.dumps(measure(case)))
+    return dict(json.loads(saved.read_text()))
+
+
 def run_cases(
     bench: str, cases: Iterable[str], measure: Callable[[str], Figures]
 ) -> dict[str, Figures]:
@@ -129,16 +144,9 @@ def run_cases(
     known, only = list(cases), sys.argv[1:]
     if unknown := set(only) - set(known):
         sys.exit(f"no case {', '.join(unknown)}; the cases are {', '.join(known)}")
-    folder = RESULTS_DIR / bench / class_prefix(cpu_model())
-    folder.mkdir(parents=True, exist_ok=True)
-    results = {}
-    for case in only or known:
-        saved = folder / f"{case}.json"
-        if only or not saved.exists():
-            saved.write_text(json.dumps(measure(case)))
-        results[case] = json.loads(saved.read_text())
+    results = {case: saved_case(bench, case, measure, again=bool(only)) for case in only or known}
     if not only:
-        shutil.rmtree(folder)
+        shutil.rmtree(_saves(bench), ignore_errors=True)
     return results
 
 

@@ -1,0 +1,133 @@
+"""Poisson load on a way of serving, and the highest rate at which its models meet their targets."""
+
+import contextlib
+import functools
+import heapq
+import itertools
+import math
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, wait
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from benchmarks.harness import until_idle
+from benchmarks.serve_ways import Way
+from trimfleet.runtime.load_generator import arrivals
+from trimfleet.server import OverloadedError
+
+IN_TIME = 0.95
+STEP = 1.1
+"""The ratio between two neighbouring rates that are tried."""
+_PATIENCE_S = 1.0
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """Each model's target and share of the requests, and how long one run lasts."""
+
+    targets_s: Sequence[float]
+    shares: Sequence[float]
+    seconds: float
+
+    def requests(self, rate: float, seed: int) -> list[tuple[float, int]]:
+        """The moment and the model of each. Another rate stretches the same arrivals."""
+
+        def of(model: int) -> list[tuple[float, int]]:
+            moments = arrivals(rate * self.shares[model], 100 * seed + model)
+            return [(at, model) for at in itertools.takewhile(self.seconds.__gt__, moments)]
+
+        return list(heapq.merge(*map(of, range(len(self.shares)))))
+
+
+def latencies(way: Way, traffic: Traffic, rate: float, seed: int) -> list[list[float]]:
+    """For each model, from when a request was due. One that was refused or cut off has infinity."""
+    requests = traffic.requests(rate, seed)
+    taken, futures = [math.inf] * len(requests), []
+
+    def answered(number: int, due: float, future: Future[Any]) -> None:
+        if not future.cancelled() and not future.exception():
+            taken[number] = time.monotonic() - due
+
+    until_idle(0.01)
+    wait([submit(time.monotonic()) for submit in way])
+    began = time.monotonic()
+    for number, (moment, model) in enumerate(requests):
+        if (early_s := began + moment - time.monotonic()) > 0:
+            time.sleep(early_s)
+        with contextlib.suppress(OverloadedError):
+            futures.append(way[model](began + moment))
+            futures[-1].add_done_callback(functools.partial(answered, number, began + moment))
+    for future in wait(futures, _PATIENCE_S).not_done:
+        future.cancel()
+    wait(futures)
+    time.sleep(0.005)  # For the last callback.
+    found: list[list[float]] = [[] for _ in way]
+    for (_, model), seconds in zip(requests, taken, strict=True):
+        found[model].append(seconds)
+    return found
+
+
+@dataclass
+class Ladder:
+    """A way's runs, at the rates `STEP ** rung`. A rung's runs have the seeds 0, 1, and so on."""
+
+    way: Way
+    traffic: Traffic
+    runs: dict[int, list[list[list[float]]]] = field(default_factory=lambda: defaultdict(list))
+
+    def run(self, rung: int) -> None:
+        runs = self.runs[rung]
+        runs.append(latencies(self.way, self.traffic, STEP**rung, len(runs)))
+
+    def _by_model(self, rung: int, runs: int | None = None) -> list[Any]:
+        return [np.concatenate(each) for each in zip(*self.runs[rung][:runs], strict=True)]
+
+    def in_time(self, rung: int) -> float:
+        """The share of the requests that met their target, for the model with the lowest."""
+        pairs = zip(self._by_model(rung), self.traffic.targets_s, strict=True)
+        return min(float(np.mean(taken <= target)) for taken, target in pairs if taken.size)
+
+    def mean_ms(self, rung: int, runs: int | None = None) -> float:
+        """Of the requests that were answered, in all of the rung's runs or the first few."""
+        taken = np.concatenate(self._by_model(rung, runs))
+        return 1e3 * float(taken[np.isfinite(taken)].mean())
+
+    def next_rung(self, first: int, runs: int) -> int | None:
+        """The rung to run next, until one passes and the one above fails, with `runs` of each."""
+        rung, passed = first, None
+        while len(self.runs[rung]) >= runs or self._is_hopeless(rung):
+            passes = self.in_time(rung) >= IN_TIME
+            if passed is not None and passes != passed:
+                return None
+            rung, passed = rung + (1 if passes else -1), passes
+            if rung < 0:
+                return None
+        return rung
+
+    def _is_hopeless(self, rung: int) -> bool:
+        return bool(self.runs[rung]) and self.in_time(rung) < 0.6
+
+    def highest_rung(self, runs: int) -> int:
+        full = (rung for rung, each in self.runs.items() if len(each) >= runs)
+        return max((rung for rung in full if self.in_time(rung) >= IN_TIME), default=0)
+
+    def highest_rate(self, runs: int) -> float:
+        """Interpolated between the highest rung that passed and the one above."""
+        rung = self.highest_rung(runs)
+        below, above = self.in_time(rung), self.in_time(rung + 1)
+        return float(STEP ** (rung + max(0, below - IN_TIME) / max(below - above, 1e-9)))
+
+
+def climb(ladders: Mapping[str, Ladder], firsts: Mapping[str, int], runs: int) -> None:
+    """Finds each one's highest rung. They take turns, run by run, so the host's drift hits all."""
+    while True:
+        wanted = {name: each.next_rung(firsts[name], runs) for name, each in ladders.items()}
+        if all(rung is None for rung in wanted.values()):
+            return
+        for name, rung in wanted.items():
+            if rung is not None:
+                ladders[name].run(rung)
