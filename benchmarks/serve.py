@@ -56,7 +56,7 @@ def _engines(case: str) -> dict[str, Rules]:
 
 def _measure_set(case: str) -> Figures:
     tenants = list(map(tenant, SETS[case]))
-    traffic, ladders, firsts = _traffic(tenants), {}, {}
+    traffic, ladders, firsts = _traffic(tenants), dict[str, Ladder](), dict[str, int]()
     with ExitStack() as stack:
         peers = (
             ("ONNX Runtime", ways.onnx_runtime, "onnxruntime_ms"),
@@ -131,7 +131,7 @@ def _measure_simulated(mixed: Figures) -> Figures:
     tenants, rows = list(map(tenant, SETS["mixed"])), {}
     with Engine(2) as engine:
         real = [engine.add(each.name, each.folder).costs.of(0)[0] for each in tenants]
-    profiles = [extrapolated(*each.seconds, _SIMULATED_CORES) for each in real]
+    profiles = [extrapolated(each.seconds[0], each.seconds[1], _SIMULATED_CORES) for each in real]
     trios = zip(tenants, profiles, real, strict=True)
     targets = [each.target_s * many.least_s / two.least_s for each, many, two in trios]
     parts = [1 / target / sum(1 / other for other in targets) for target in targets]

@@ -16,7 +16,7 @@ from benchmarks.paths import RESULTS_DIR, TRIMFLEET, model_path
 from trimfleet.core.system.host import class_prefix, cpu_model
 from trimfleet.runtime import load
 
-SETS = {
+SETS: dict[str, tuple[str, ...]] = {
     "light": ("mobilenet_v1", "mobilenet_v2"),
     "medium": ("resnet18", "minilm"),
     "heavy": ("resnet50", "distilbert"),

@@ -7,9 +7,8 @@ import numpy as np
 from trimfleet.core.errors import TrimfleetError
 from trimfleet.core.manifest import Manifest
 from trimfleet.core.ranges import Axis, Range, free
-from trimfleet.core.run_sizes import sizes_for
 from trimfleet.runtime.tensors import Array
-from trimfleet.server.engine.profiling import Costs, Measure, sample
+from trimfleet.server.engine.profiling import Costs, Measure, sample, usual_sizes
 
 # Kernels for another batch size round otherwise, and narrow types magnify that.
 _ROUNDING = 0.02
@@ -36,7 +35,7 @@ def _is_near(got: Array, want: Array) -> bool:
 def _rows_are_independent(manifest: Manifest, batch: Range, measure: Measure, cores: int) -> bool:
     """A request's answer must be what it is alone, and not change by a bit with its neighbour."""
     rows = max(1, batch.low)
-    sizes = sizes_for(manifest, {batch.name: rows})
+    sizes = usual_sizes(manifest) | {batch.name: rows}
     own, one, other = (sample(manifest, sizes, seed) for seed in range(3))
     if all(np.array_equal(one[name], other[name]) for name in own):
         return False  # The test would show nothing.

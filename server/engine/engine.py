@@ -23,8 +23,6 @@ from trimfleet.core.errors import (
     UnavailableError,
     WrongStateError,
 )
-from trimfleet.core.ranges import shapes_at
-from trimfleet.core.run_sizes import shapes_of, sizes_for
 from trimfleet.core.system.host import usable_threads
 from trimfleet.runtime import load
 from trimfleet.runtime.choosing import choose
@@ -33,7 +31,7 @@ from trimfleet.runtime.tensors import Array
 from trimfleet.server.engine import batching
 from trimfleet.server.engine.dispatcher import MOST_CORES, Dispatcher, RunWhole, Submission
 from trimfleet.server.engine.policy import Profile, Rules, VersionChoice, choose_versions
-from trimfleet.server.engine.profiling import measure_costs
+from trimfleet.server.engine.profiling import elements_at, measure_costs, usual_sizes
 from trimfleet.server.engine.runs import CallByCall, Feed, OneBlock, Run, Runnable
 from trimfleet.server.engine.served import Job, ServedModel
 
@@ -126,8 +124,7 @@ class Engine:
             choice = choose_versions(runnable.calls, manifest.versions, self.cores)
         measure = functools.partial(self._measure, runnable, choice)
         costs = measure_costs(runnable, self.cores, measure, choice)
-        usual = shapes_at(manifest.ranges, shapes_of(manifest), sizes_for(manifest, None))
-        latency_s = costs.least_s(sum(map(math.prod, usual.values())))
+        latency_s = costs.least_s(elements_at(manifest, usual_sizes(manifest)))
         target_s = target_s or max(_DEFAULT_LATENCIES * latency_s, _LEAST_DEFAULT_S)
         most_rows = 0 if runnable.exact_cores else batching.most_rows(manifest, measure, self.cores)
         served = ServedModel(name, Path(folder), target_s, latency_s, most_rows, runnable, costs)

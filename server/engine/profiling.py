@@ -8,8 +8,7 @@ import numpy as np
 
 from trimfleet.core.errors import TrimfleetError
 from trimfleet.core.manifest import STRING, Manifest
-from trimfleet.core.ranges import free, shapes_at, sizes_of
-from trimfleet.core.run_sizes import shapes_of
+from trimfleet.core.ranges import Usual, free, shapes_at, sizes_of
 from trimfleet.runtime.tensors import Array
 from trimfleet.server.engine.policy import Profile, VersionChoice
 from trimfleet.server.engine.runs import Feed, Runnable
@@ -25,10 +24,25 @@ _NO_GAIN = 0.9
 _UNKNOWN_S = 1e-3
 
 
+def _shapes_at(manifest: Manifest, sizes: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
+    return shapes_at(manifest.ranges, {port.name: port.shape for port in manifest.inputs}, sizes)
+
+
+def elements_at(manifest: Manifest, sizes: Mapping[str, int]) -> int:
+    """Of all the inputs. A range that is not among `sizes` has the sample's size."""
+    return sum(map(math.prod, _shapes_at(manifest, sizes).values()))
+
+
+def usual_sizes(manifest: Manifest) -> dict[str, int]:
+    """The most common ones, or else the sample's."""
+    commonest = max(manifest.usual, key=lambda each: each.weight, default=Usual({}))
+    return sizes_of(manifest.ranges, _shapes_at(manifest, commonest.sizes))
+
+
 def sample(manifest: Manifest, sizes: Mapping[str, int], seed: int = 0) -> dict[str, Array]:
     """Inputs that suit most models: positive numbers, and integers that serve as ids or masks."""
     random, feed = np.random.default_rng(seed), {}
-    shapes = shapes_at(manifest.ranges, shapes_of(manifest), sizes)
+    shapes = _shapes_at(manifest, sizes)
     for port in manifest.inputs:
         shape = shapes[port.name]
         if port.name in manifest.small_inputs and shape == port.shape:
@@ -47,20 +61,15 @@ def sample(manifest: Manifest, sizes: Mapping[str, int], seed: int = 0) -> dict[
 
 def _sizes_to_profile(manifest: Manifest) -> list[dict[str, int]]:
     """The sample's, the usual ones, and some from the lowest to the highest, smallest first."""
-    ranges, shapes = free(manifest.ranges), shapes_of(manifest)
+    ranges = free(manifest.ranges)
     steps = [
         {r.name: round(max(1, r.low) ** (1 - share) * r.high**share) for r in ranges}
         for share in np.linspace(0, 1, _SIZES).tolist()
     ]
     usual = sorted(manifest.usual, key=lambda each: -each.weight)[:_SIZES]
-    found = [*steps, sizes_of(ranges, shapes), *(each.sizes for each in usual)]
-    by_count = {_elements_at(manifest, sizes): sizes for sizes in found}
+    found = [*steps, {}, *(each.sizes for each in usual)]
+    by_count = {elements_at(manifest, sizes): sizes for sizes in found}
     return [by_count[count] for count in sorted(by_count)]
-
-
-def _elements_at(manifest: Manifest, sizes: Mapping[str, int]) -> int:
-    shapes = shapes_at(manifest.ranges, shapes_of(manifest), sizes)
-    return max(1, sum(map(math.prod, shapes.values())))
 
 
 class Costs:
@@ -80,7 +89,7 @@ class Costs:
             return self._profiles[0], 1.0
         low, below = self._elements[place - 1], self._profiles[place - 1]
         if place == len(self._elements):
-            return below, elements / low
+            return below, elements / max(1, low)
         high, above = self._elements[place], self._profiles[place]
         share = (elements - low) / (high - low)
         seconds = (1 - share) * below.on_one_core_s + share * above.on_one_core_s
@@ -112,12 +121,13 @@ def measure_costs(
     runnable: Runnable, cores: int, measure: Measure, choice: VersionChoice | None
 ) -> Costs:
     """Sizes and samples that the model refuses are left out. If all are, the cost is a guess."""
-    manifest, profiles = runnable.manifest, {}
+    manifest = runnable.manifest
+    profiles: dict[int, Profile] = {}
     counts = sorted({cores, *(2**power for power in range(cores.bit_length()))})
     if runnable.exact_cores:
         counts = [runnable.exact_cores]
     for sizes in _sizes_to_profile(manifest):
-        elements = _elements_at(manifest, sizes)
+        elements = elements_at(manifest, sizes)
         if profiles and Costs(profiles).on_one_core_s(elements) > _LONGEST_S:
             break
         try:
@@ -126,4 +136,4 @@ def measure_costs(
             continue
     calls = len(runnable.calls)
     guess = Profile({1: np.full(calls, _UNKNOWN_S / calls)})
-    return Costs(profiles or {_elements_at(manifest, {}): guess})
+    return Costs(profiles or {elements_at(manifest, {}): guess})

@@ -60,7 +60,7 @@ class CallByCall(Runnable):
     def __init__(self, model: NativeModel) -> None:
         super().__init__(model)
         names = (f"trimfleet_{name}_1" for name in ("begin", "perform", "end", "version"))
-        functions = (ctypes.cast(getattr(model.library, n, None), ctypes.c_void_p) for n in names)
+        functions = (ctypes.cast(getattr(model.library, n, 0), ctypes.c_void_p) for n in names)
         self.calls, self.runner = model.call_names, Runner(model.engine, *functions)
 
     @staticmethod
