@@ -87,6 +87,7 @@ class Describer:
             problem=problem,
             allows_clocks=self._config.allow_clocks,
             max_batch=self._config.max_batch,
+            runs_engine=True,
             revocable=self._config.revocable,
             energy_source=self._accountant.source,
             energy_note=self._accountant.note,

@@ -30,7 +30,8 @@ class Description(Struct, frozen=True):
     `instance` differs for each start. `problem` says why the agent cannot work, if so. `isolation`
     says which restraints were seen to hold in one of its children. `energy_note` names its CPUs'
     meters, or says why it has none; `metered_gpus` are the GPUs that have one. `max_batch` is how
-    many attempts may be queued on a stream, or 0 if the agent does not say.
+    many attempts may be queued on a stream, or 0 if the agent does not say. `runs_engine` says that
+    it can run a load in the server's engine.
     """
 
     name: str
@@ -46,6 +47,7 @@ class Description(Struct, frozen=True):
     revocable: bool = False
     allows_clocks: bool = False
     max_batch: int = 0
+    runs_engine: bool = False
 
 
 class DeviceState(StrEnum):

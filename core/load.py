@@ -22,7 +22,8 @@ class Tenant(Struct, frozen=True):
 
     `files` has the model's blob digests. With no `rate`, each call follows the last. `gaps` are
     between arrivals, in units of 1 / `rate`. Without them, arrivals are Poisson. A model with
-    ranges is called at the `sizes`, and at its heaviest usual size for the rest.
+    ranges is called at the `sizes`, and at its heaviest usual size for the rest. `target_ms` is
+    the latency that an engine aims at.
     """
 
     files: dict[str, str]
@@ -30,13 +31,15 @@ class Tenant(Struct, frozen=True):
     gaps: tuple[float, ...] = ()
     seed: int = 0
     sizes: dict[str, int] = {}
+    target_ms: float = 0.0
 
 
 class Lane(Struct, frozen=True):
-    """One queue of calls with cores of its own, which its tenants share."""
+    """Cores that some tenants share: in one queue of calls, or in the server's `engine`."""
 
     threads: int
     tenants: tuple[Tenant, ...]
+    engine: bool = False
 
 
 class Load(Struct, frozen=True):
@@ -52,7 +55,8 @@ class Served(Struct, frozen=True):
     """How one tenant's calls went in a run.
 
     A latency runs from the intended arrival, also for an unanswered call. `service_ms` are the
-    calls' own times, in order, without waiting.
+    calls' own times, in order, without waiting. In an engine they are from lone calls before the
+    load, and `busy_ms` is the time between answers while such calls keep all its cores busy.
     """
 
     calls: int
@@ -60,6 +64,7 @@ class Served(Struct, frozen=True):
     median_ms: float
     tail_ms: float
     service_ms: tuple[float, ...] = ()
+    busy_ms: float | None = None
 
 
 class Loaded(Struct, frozen=True):

@@ -199,10 +199,11 @@ class Throttled(Struct, frozen=True):
 
 
 class Share(Struct, frozen=True):
-    """Models that take turns on so many of a device's threads."""
+    """Models on so many of a device's threads: in the server's `engine`, or else in turns."""
 
     models: tuple[str, ...]
     threads: int
+    engine: bool = False
 
 
 class Run(Struct, frozen=True):
@@ -235,18 +236,24 @@ class Arrangement(Struct, frozen=True):
     def models(self) -> tuple[str, ...]:
         return tuple(name for share in self.shares for name in share.models)
 
+    @property
+    def engine(self) -> bool:
+        return any(share.engine for share in self.shares)
+
 
 class Placed(Struct, frozen=True):
     """An arrangement on so many devices, which split the traffic evenly.
 
     `confirmation` is a longer run at one device's part, and `measured_scale` the most that longer
-    runs found a device to carry.
+    runs found a device to carry. `command` serves the models on one device, in the server's engine,
+    so the figures are its own only if the arrangement is the engine's.
     """
 
     arrangement: Arrangement
     devices: int
     confirmation: Run | None = None
     measured_scale: float | None = None
+    command: str = ""
 
 
 class Colocated(Struct, frozen=True):

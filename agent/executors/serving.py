@@ -1,5 +1,7 @@
 """One device's work on a load of tuned models."""
 
+import math
+
 from msgspec.structs import replace
 
 from trimfleet.agent.cache import Hold
@@ -7,11 +9,19 @@ from trimfleet.agent.clocks.clocks import Clocks
 from trimfleet.agent.executors.executor import Bill, Executor, failing_as
 from trimfleet.agent.executors.model_files import limits_for, located
 from trimfleet.agent.workers import steps
+from trimfleet.core.device import Device
 from trimfleet.core.errors import BadInputError
-from trimfleet.core.load import Lane, Load, Loaded
+from trimfleet.core.load import Load, Loaded
 from trimfleet.core.trial import Limits
 
 _LONGEST_S, _MOST_TENANTS, _MOST_CALLS = 3600, 16, 2_000_000
+
+
+def _validate_engine(load: Load, device: Device) -> None:
+    if device.gpu or len(load.lanes) > 1:
+        raise BadInputError("an engine must be the only lane, and on a CPU")
+    if not all(t.rate > 0 and 0 < t.target_ms < math.inf for t in load.lanes[0].tenants):
+        raise BadInputError("an engine's tenants need a rate and a target each")
 
 
 def _validate(load: Load, threads: int) -> None:
@@ -48,13 +58,15 @@ def _validate(load: Load, threads: int) -> None:
 
 async def serve(executor: Executor, clocks: Clocks, load: Load, bill: Bill) -> Loaded:
     _validate(load, executor.device.threads)
+    if any(lane.engine for lane in load.lanes):
+        _validate_engine(load, executor.device)
     return await executor.cache.use(lambda hold: _serve(executor, hold, clocks, load, bill))
 
 
 async def _serve(executor: Executor, hold: Hold, clocks: Clocks, load: Load, bill: Bill) -> Loaded:
     device = executor.device
     lanes = tuple(
-        Lane(lane.threads, tuple(replace(t, files=located(hold, t.files)) for t in lane.tenants))
+        replace(lane, tenants=tuple(replace(t, files=located(hold, t.files)) for t in lane.tenants))
         for lane in load.lanes
     )
     limits = limits_for(

@@ -24,10 +24,20 @@ _GRACE = 0.25
 _LEAST_CALLS, _MOST_SERVICES = 10, 2000
 
 
+def cut_off_s(seconds: float) -> float:
+    return (1 + _GRACE) * seconds + 1
+
+
 def _due(tenant: Tenant, seconds: float) -> list[float]:
     """At least one, so that a rare model is seen at all."""
     moments = arrivals(tenant.rate, tenant.seed, tenant.gaps)
     return [*itertools.takewhile(lambda moment: moment < seconds, moments)] or [seconds / 2]
+
+
+def calls_due(lane: Lane, seconds: float) -> list[tuple[float, int]]:
+    """Each call's moment and the number of its tenant, in order."""
+    dues = ([(at, n) for at in _due(t, seconds)] for n, t in enumerate(lane.tenants) if t.rate)
+    return list(heapq.merge(*dues))
 
 
 def _back_to_back(call: Call, until: float) -> Results:
@@ -52,8 +62,7 @@ def _lane(
 ) -> list[Results]:
     try:
         os.sched_setaffinity(0, cores)  # This thread's, which the pool's workers follow.
-        dues = ([(at, n) for at in _due(t, seconds)] for n, t in enumerate(lane.tenants) if t.rate)
-        order = list(heapq.merge(*dues))
+        order = calls_due(lane, seconds)
         for call in calls:
             timing.sustain(call, _WARM_UP_S)
     except BaseException:
@@ -63,9 +72,7 @@ def _lane(
     time.sleep(max(0.0, start.at - time.monotonic()))
     if not order:
         return [_back_to_back(calls[0], start.at + seconds)]
-    results = serve(
-        [(at, calls[n]) for at, n in order], start.at, start.at + (1 + _GRACE) * seconds + 1
-    )
+    results = serve([(at, calls[n]) for at, n in order], start.at, start.at + cut_off_s(seconds))
     time.sleep(max(0.0, start.at + seconds - time.monotonic()))
     return [
         [r for (_, n), r in zip(order, results, strict=True) if n == tenant]

@@ -18,6 +18,7 @@ from trimfleet.agent.workers import (
     sandbox,
     steps,
 )
+from trimfleet.agent.workers.engine_load import serve_in_engine
 from trimfleet.agent.workers.exercise import exercise
 from trimfleet.agent.workers.protocol import Reply, Start
 from trimfleet.agent.workers.replies import reply_to
@@ -71,7 +72,7 @@ def _dispatch(step: steps.AnyStep) -> object:
         case steps.MeasureRoofline():
             return measure_roofline(target, step.weight_bytes)
         case steps.Serve():
-            return serve_load(step)
+            return serve_in_engine(step) if step.load.lanes[0].engine else serve_load(step)
         case steps.Exercise():
             return exercise(step)
         case steps.TimeModel():

@@ -104,8 +104,18 @@ def _placed(placed: Placed) -> str:
     )
 
 
+def _part(placed: Placed) -> list[tuple[str, str]]:
+    lines = [("placement", _placed(placed))]
+    if not placed.command:
+        return lines
+    if placed.arrangement.engine:
+        return [*lines, ("to serve", placed.command)]
+    caution = "the figures above are for first-come queues, not for the server. To try that anyway:"
+    return [*lines, ("note", caution), ("NOT MEASURED", placed.command)]
+
+
 def _colocated(spec: ColocateSpec, found: Colocated) -> _Shown:
-    lines = [("placement", _placed(each)) for each in found.placement] or [("placement", "NONE")]
+    lines = [line for each in found.placement for line in _part(each)] or [("placement", "NONE")]
     if found.cost:
         devices = "devices" if found.cost > 1 else "device"
         said = f"{found.cost:.3g} an hour" if found.priced else f"{found.cost:g} {devices}"

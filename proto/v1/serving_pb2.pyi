@@ -16,7 +16,7 @@ class Control(_message.Message):
     def __init__(self, name: _Optional[str] = ..., values: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Tenant(_message.Message):
-    __slots__ = ("files", "rate", "gaps", "seed", "sizes")
+    __slots__ = ("files", "rate", "gaps", "seed", "sizes", "target_ms")
     class FilesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -36,20 +36,24 @@ class Tenant(_message.Message):
     GAPS_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     SIZES_FIELD_NUMBER: _ClassVar[int]
+    TARGET_MS_FIELD_NUMBER: _ClassVar[int]
     files: _containers.ScalarMap[str, str]
     rate: float
     gaps: _containers.RepeatedScalarFieldContainer[float]
     seed: int
     sizes: _containers.ScalarMap[str, int]
-    def __init__(self, files: _Optional[_Mapping[str, str]] = ..., rate: _Optional[float] = ..., gaps: _Optional[_Iterable[float]] = ..., seed: _Optional[int] = ..., sizes: _Optional[_Mapping[str, int]] = ...) -> None: ...
+    target_ms: float
+    def __init__(self, files: _Optional[_Mapping[str, str]] = ..., rate: _Optional[float] = ..., gaps: _Optional[_Iterable[float]] = ..., seed: _Optional[int] = ..., sizes: _Optional[_Mapping[str, int]] = ..., target_ms: _Optional[float] = ...) -> None: ...
 
 class Lane(_message.Message):
-    __slots__ = ("threads", "tenants")
+    __slots__ = ("threads", "tenants", "engine")
     THREADS_FIELD_NUMBER: _ClassVar[int]
     TENANTS_FIELD_NUMBER: _ClassVar[int]
+    ENGINE_FIELD_NUMBER: _ClassVar[int]
     threads: int
     tenants: _containers.RepeatedCompositeFieldContainer[Tenant]
-    def __init__(self, threads: _Optional[int] = ..., tenants: _Optional[_Iterable[_Union[Tenant, _Mapping]]] = ...) -> None: ...
+    engine: bool
+    def __init__(self, threads: _Optional[int] = ..., tenants: _Optional[_Iterable[_Union[Tenant, _Mapping]]] = ..., engine: _Optional[bool] = ...) -> None: ...
 
 class Load(_message.Message):
     __slots__ = ("lanes", "seconds", "percentile", "clocks")
@@ -71,18 +75,20 @@ class Load(_message.Message):
     def __init__(self, lanes: _Optional[_Iterable[_Union[Lane, _Mapping]]] = ..., seconds: _Optional[float] = ..., percentile: _Optional[float] = ..., clocks: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class Served(_message.Message):
-    __slots__ = ("calls", "per_second", "median_ms", "tail_ms", "service_ms")
+    __slots__ = ("calls", "per_second", "median_ms", "tail_ms", "service_ms", "busy_ms")
     CALLS_FIELD_NUMBER: _ClassVar[int]
     PER_SECOND_FIELD_NUMBER: _ClassVar[int]
     MEDIAN_MS_FIELD_NUMBER: _ClassVar[int]
     TAIL_MS_FIELD_NUMBER: _ClassVar[int]
     SERVICE_MS_FIELD_NUMBER: _ClassVar[int]
+    BUSY_MS_FIELD_NUMBER: _ClassVar[int]
     calls: int
     per_second: float
     median_ms: float
     tail_ms: float
     service_ms: _containers.RepeatedScalarFieldContainer[float]
-    def __init__(self, calls: _Optional[int] = ..., per_second: _Optional[float] = ..., median_ms: _Optional[float] = ..., tail_ms: _Optional[float] = ..., service_ms: _Optional[_Iterable[float]] = ...) -> None: ...
+    busy_ms: float
+    def __init__(self, calls: _Optional[int] = ..., per_second: _Optional[float] = ..., median_ms: _Optional[float] = ..., tail_ms: _Optional[float] = ..., service_ms: _Optional[_Iterable[float]] = ..., busy_ms: _Optional[float] = ...) -> None: ...
 
 class Loaded(_message.Message):
     __slots__ = ("served", "energy_mj", "energy_source", "price_per_hour", "price_per_kwh")
@@ -248,12 +254,14 @@ class Throttled(_message.Message):
     def __init__(self, agent: _Optional[str] = ..., controls: _Optional[_Iterable[_Union[Control, _Mapping]]] = ..., left_out: _Optional[_Mapping[str, str]] = ..., energy_source: _Optional[_Union[_types_pb2.EnergySource, str]] = ..., points: _Optional[_Iterable[_Union[Point, _Mapping]]] = ..., default: _Optional[_Union[Point, _Mapping]] = ..., best: _Optional[_Union[Point, _Mapping]] = ..., meets_slo: _Optional[bool] = ..., saving: _Optional[float] = ..., front: _Optional[_Iterable[_Union[Point, _Mapping]]] = ..., folder: _Optional[str] = ..., apply: _Optional[_Iterable[str]] = ..., undo: _Optional[_Iterable[str]] = ..., sizes: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class Share(_message.Message):
-    __slots__ = ("models", "threads")
+    __slots__ = ("models", "threads", "engine")
     MODELS_FIELD_NUMBER: _ClassVar[int]
     THREADS_FIELD_NUMBER: _ClassVar[int]
+    ENGINE_FIELD_NUMBER: _ClassVar[int]
     models: _containers.RepeatedScalarFieldContainer[str]
     threads: int
-    def __init__(self, models: _Optional[_Iterable[str]] = ..., threads: _Optional[int] = ...) -> None: ...
+    engine: bool
+    def __init__(self, models: _Optional[_Iterable[str]] = ..., threads: _Optional[int] = ..., engine: _Optional[bool] = ...) -> None: ...
 
 class Run(_message.Message):
     __slots__ = ("scale", "models", "served", "meets_slo", "energy_mj", "energy_source", "money")
@@ -297,16 +305,18 @@ class Arrangement(_message.Message):
     def __init__(self, device_class: _Optional[str] = ..., shares: _Optional[_Iterable[_Union[Share, _Mapping]]] = ..., scale: _Optional[float] = ..., run: _Optional[_Union[Run, _Mapping]] = ..., service_ms: _Optional[_Mapping[str, float]] = ..., price_per_hour: _Optional[float] = ...) -> None: ...
 
 class Placed(_message.Message):
-    __slots__ = ("arrangement", "devices", "confirmation", "measured_scale")
+    __slots__ = ("arrangement", "devices", "confirmation", "measured_scale", "command")
     ARRANGEMENT_FIELD_NUMBER: _ClassVar[int]
     DEVICES_FIELD_NUMBER: _ClassVar[int]
     CONFIRMATION_FIELD_NUMBER: _ClassVar[int]
     MEASURED_SCALE_FIELD_NUMBER: _ClassVar[int]
+    COMMAND_FIELD_NUMBER: _ClassVar[int]
     arrangement: Arrangement
     devices: int
     confirmation: Run
     measured_scale: float
-    def __init__(self, arrangement: _Optional[_Union[Arrangement, _Mapping]] = ..., devices: _Optional[int] = ..., confirmation: _Optional[_Union[Run, _Mapping]] = ..., measured_scale: _Optional[float] = ...) -> None: ...
+    command: str
+    def __init__(self, arrangement: _Optional[_Union[Arrangement, _Mapping]] = ..., devices: _Optional[int] = ..., confirmation: _Optional[_Union[Run, _Mapping]] = ..., measured_scale: _Optional[float] = ..., command: _Optional[str] = ...) -> None: ...
 
 class Colocated(_message.Message):
     __slots__ = ("arrangements", "placement", "confirmed", "priced", "cost", "apart_cost", "notes")

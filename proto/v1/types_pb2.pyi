@@ -418,7 +418,7 @@ class Versions(_message.Message):
     def __init__(self, protocol: _Optional[int] = ..., trimfleet: _Optional[str] = ..., compiler: _Optional[str] = ..., driver: _Optional[str] = ..., sketches: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class Description(_message.Message):
-    __slots__ = ("name", "instance", "devices", "labels", "versions", "isolation", "problem", "energy_source", "energy_note", "metered_gpus", "revocable", "allows_clocks", "max_batch")
+    __slots__ = ("name", "instance", "devices", "labels", "versions", "isolation", "problem", "energy_source", "energy_note", "metered_gpus", "revocable", "allows_clocks", "max_batch", "runs_engine")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -446,6 +446,7 @@ class Description(_message.Message):
     REVOCABLE_FIELD_NUMBER: _ClassVar[int]
     ALLOWS_CLOCKS_FIELD_NUMBER: _ClassVar[int]
     MAX_BATCH_FIELD_NUMBER: _ClassVar[int]
+    RUNS_ENGINE_FIELD_NUMBER: _ClassVar[int]
     name: str
     instance: str
     devices: _containers.RepeatedCompositeFieldContainer[Device]
@@ -459,7 +460,8 @@ class Description(_message.Message):
     revocable: bool
     allows_clocks: bool
     max_batch: int
-    def __init__(self, name: _Optional[str] = ..., instance: _Optional[str] = ..., devices: _Optional[_Iterable[_Union[Device, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ..., versions: _Optional[_Union[Versions, _Mapping]] = ..., isolation: _Optional[_Mapping[str, bool]] = ..., problem: _Optional[str] = ..., energy_source: _Optional[_Union[EnergySource, str]] = ..., energy_note: _Optional[str] = ..., metered_gpus: _Optional[_Iterable[str]] = ..., revocable: _Optional[bool] = ..., allows_clocks: _Optional[bool] = ..., max_batch: _Optional[int] = ...) -> None: ...
+    runs_engine: bool
+    def __init__(self, name: _Optional[str] = ..., instance: _Optional[str] = ..., devices: _Optional[_Iterable[_Union[Device, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ..., versions: _Optional[_Union[Versions, _Mapping]] = ..., isolation: _Optional[_Mapping[str, bool]] = ..., problem: _Optional[str] = ..., energy_source: _Optional[_Union[EnergySource, str]] = ..., energy_note: _Optional[str] = ..., metered_gpus: _Optional[_Iterable[str]] = ..., revocable: _Optional[bool] = ..., allows_clocks: _Optional[bool] = ..., max_batch: _Optional[int] = ..., runs_engine: _Optional[bool] = ...) -> None: ...
 
 class InputShape(_message.Message):
     __slots__ = ("name", "sizes")

@@ -60,6 +60,9 @@ def test_two_models_are_placed_on_one_device(tuned, tmp_path):
     found = command.lines[0]["colocated"]
     (placed,) = found["placement"]
     assert found["confirmed"] and (found["cost"], found["apart_cost"]) == (0.36, 0.72)
+    assert placed["arrangement"]["shares"][0]["engine"]
+    assert placed["command"].startswith(f"trimfleet serve {tmp_path}/a {tmp_path}/b --slo a=2000ms")
+    assert placed["command"] in command.stderr
     run = placed["confirmation"]
     assert dict(zip(run["models"], run["served"], strict=True))["b"]["per_second"] == pytest.approx(
         10, rel=0.7

@@ -11,7 +11,7 @@ from benchmarks.replay import DEVICE, ReplayAgent
 from support.processes import Command, eventually
 from trimfleet.client import Budget, JobState, Traffic
 from trimfleet.core.cost import Cost, EnergySource
-from trimfleet.core.errors import WrongStateError
+from trimfleet.core.errors import UnsuitableHostError, WrongStateError
 from trimfleet.core.load import Control, Load, Loaded, Served
 from trimfleet.core.manifest import LIBRARY, MANIFEST, WEIGHTS, Manifest, Port
 from trimfleet.proto.convert import message, parse
@@ -64,6 +64,27 @@ class Modelled(ReplayAgent):
         loaded = Loaded(tuple(served), times[0] * clock**2, EnergySource.MEASURED, self.price)
         cost = Cost(wall_s=load.seconds, device_s=load.seconds, money=load.seconds)
         return message(pb.ServeResponse, loaded=loaded, cost=cost)
+
+
+class WithEngine(Modelled):
+    """Its engine is a queue that is `engine_slower` times as slow, or fails if that is None."""
+
+    engine_slower, engine_loads = 1.0, 0
+
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs)
+        self.description = replace(self.description, runs_engine=True)
+
+    async def Serve(self, request, context):
+        engine = request.load.lanes[0].engine
+        self.engine_loads += engine
+        if engine and self.engine_slower is None:
+            raise UnsuitableHostError("it has no compiler")
+        self.slower = self.engine_slower if engine else 1.0
+        answer = await super().Serve(request, context)
+        for served in answer.loaded.served if engine else ():
+            served.busy_ms = served.median_ms
+        return answer
 
 
 def test_throttling_survives_a_pause_a_restart_and_a_lost_agent(site):
@@ -145,6 +166,7 @@ def test_models_go_where_they_are_cheapest_and_a_failed_confirmation_adds_device
         5.5,
     )
     (only,) = found.placement
+    assert not any(each.engine for each in found.arrangements) and "too old" in found.notes[0]
     assert found.confirmed and only.measured_scale == pytest.approx(
         only.arrangement.scale, rel=0.15
     )
@@ -154,8 +176,41 @@ def test_models_go_where_they_are_cheapest_and_a_failed_confirmation_adds_device
     found, where = placed(traffic[:2], device_classes=[DEVICE.device_class()])
     assert sum(where.values()) > 1 and found.confirmed
     found, where = placed([traffic[0], dataclasses.replace(traffic[1], slo_ms=0.1)])
-    assert not where and "to serve <i> within the SLO" in found.notes[0]
+    assert not where and "to serve <i> within the SLO" in found.notes[-1]
     job = client.wait(client.colocate(traffic, budget=Budget(money=80)).id)
-    assert job.usage.agents.money <= 80 and "money was spent" in job.colocated.notes[0]
+    assert job.usage.agents.money <= 80 and "money was spent" in job.colocated.notes[-1]
     job = client.wait(client.colocate(traffic, budget=Budget(money=3)).id)
-    assert "was not measured: the money was spent" in job.failure.message
+    assert "was not measured" in job.failure.message and "money was spent" in job.failure.message
+
+
+def test_the_server_is_placed_where_it_costs_no_more_and_only_new_agents_measure_it(site):
+    site.replay("old", 0, Modelled)
+    new, client = site.replay("new", 0, WithEngine), site.start_scheduler("old", "new")
+    for name in ("old", "new"):
+        site.await_state(name, "ready")
+    folders = [tuned_folder(site.folder / name, 10) for name in ("<a>", "b", "c")]
+    traffic = [Traffic(folder, slo_ms=150, rate=10) for folder in folders]
+
+    def placed(traffic):
+        job = client.wait(client.colocate(traffic).id)
+        client.report(job.id, page := site.folder / "report.html")
+        watched = Command("watch", job.id, "--scheduler", site.scheduler.address).finish().stdout
+        (only,) = job.colocated.placement
+        assert job.colocated.confirmed and only.devices == 1 and only.command in watched
+        assert "&lt;a&gt;=150ms" in page.read_text() and "<a>" not in page.read_text()
+        assert ("NOT MEASURED" in watched) == ("not measured" in page.read_text())
+        return job.colocated, only, "NOT MEASURED" not in watched
+
+    found, only, as_measured = placed(traffic[:2])
+    assert only.arrangement.engine and as_measured and len(found.arrangements) == 3
+    assert only.command.startswith(f"trimfleet serve '{folders[0]}' {folders[1]} --slo '<a>=150ms'")
+    assert placed(traffic[:1])[1].arrangement.engine
+
+    new.engine_slower = 4
+    found, only, as_measured = placed(traffic[:2])
+    assert any(each.engine for each in found.arrangements)
+    assert not only.arrangement.engine and not as_measured
+
+    new.engine_slower = None
+    found, only, as_measured = placed(traffic)
+    assert not as_measured and "in the server does not run" in found.notes[0]

@@ -14,6 +14,7 @@ from benchmarks.replay import DEVICE
 from trimfleet.core.cost import EnergySource
 from trimfleet.core.load import Control
 from trimfleet.core.serving import Point, Share, Throttled, Variant
+from trimfleet.scheduler.policy.placement.deadlines import engine_scale, finishes
 from trimfleet.scheduler.policy.placement.packing import Layout, Option, cheapest, ways_to_share
 from trimfleet.scheduler.policy.placement.queueing import (
     Stream,
@@ -100,6 +101,50 @@ def test_the_simulation_agrees_with_queueing_theory():
         == simulated_scale([[Stream(1, 9, [10])]], 99)
         == 0
     )
+
+
+def earliest_deadline_first(arrival, work, allowed):
+    """When each call ends, event by event."""
+    left, ends, now = dict(enumerate(work)), np.zeros(len(work)), 0.0
+    while left:
+        coming = min((arrival[n] for n in left if arrival[n] > now), default=math.inf)
+        if not (here := [n for n in left if arrival[n] <= now]):
+            now = coming
+            continue
+        first = min(here, key=lambda n: arrival[n] + allowed[n])
+        if now + left[first] <= coming:
+            ends[first] = now = now + left.pop(first)
+        else:
+            left[first], now = left[first] - (coming - now), coming
+    return ends
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_closed_form_finds_the_calls_that_earliest_deadline_first_makes_late(seed):
+    chance = np.random.default_rng(seed)
+    arrival, kind = np.cumsum(chance.exponential(1, 400)), chance.integers(0, 3, 400)
+    work, allowed = np.array([0.2, 0.6, 2.0])[kind], np.array([1.0, 3.0, 8.0])[kind]
+    exact, found = earliest_deadline_first(arrival, work, allowed), finishes(arrival, work, allowed)
+    late = exact > arrival + allowed
+    assert late.any() and (found >= exact - 1e-9).all()
+    assert (late == (found > arrival + allowed)).mean() > 0.99
+
+
+def test_an_engine_gains_by_overtaking_and_by_running_calls_side_by_side():
+    alike = [Stream(1, 100, [10]), Stream(2, 100, [5])]
+    assert engine_scale(alike, 99) == pytest.approx(simulated_scale([alike], 99), rel=0.01)
+    unlike = [Stream(1, 500, [50]), Stream(10, 10, [1])]
+    assert engine_scale(unlike, 99) > 10 * simulated_scale([unlike], 99) > 0
+    steady = np.ones(100)
+    assert engine_scale([Stream(1, 11, [10], steady, busy_ms=5)], 99) == pytest.approx(200, 0.01)
+    assert engine_scale([Stream(1, 9, [10], steady, busy_ms=5)], 99) == 0
+
+
+def test_the_engine_wins_a_tie_but_is_not_worth_a_device():
+    queue = Option(Layout("c", (Share(("a",), 2),)), 5, 1)
+    engine = Layout("c", (Share(("a",), 2, engine=True),))
+    assert cheapest("a", [queue, tied := Option(engine, 2, 1)]) == (tied,)
+    assert cheapest("a", [queue, Option(engine, 1, 1)]) == (queue,)
 
 
 def test_a_short_run_takes_the_busiest_part_of_a_trace():

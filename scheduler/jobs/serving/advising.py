@@ -47,6 +47,11 @@ def variants_for(model: ServedModel, link: Link) -> list[Variant]:
     return [each for each in usable if hardware_of(each.device_class) in own] or usable
 
 
+def runs_engine(link: Link) -> bool:
+    """An older agent would measure a queue in the engine's place."""
+    return link.description.runs_engine and not link.device.gpu
+
+
 class AdviceJob(Runner):
     """A job that gives advice on serving.
 
@@ -96,14 +101,15 @@ class AdviceJob(Runner):
 
     # Devices.
 
-    async def _links(self, device_class: str = "") -> list[Link]:
+    async def _links(self, device_class: str = "", *, engine: bool = False) -> list[Link]:
         """The devices that could run one of the job's models, the least busy first.
 
-        It waits until there is one.
+        It waits until there is one. With `engine`, they must also run the server's engine.
         """
         fleet, labels = self._fleet, self._job.selector.labels
         wanted = str(Selector(device_class, labels))
-        kind = f" that can run the model{wanted and f', with {wanted}'}"
+        what = "the server's engine" if engine else "the model"
+        kind = f" that can run {what}{wanted and f', with {wanted}'}"
 
         def find(_: float) -> list[Link]:
             if fleet.stopping:
@@ -112,6 +118,7 @@ class AdviceJob(Runner):
                 link
                 for link in fleet.usable(asked_tags(labels))
                 if device_class in ("", link.device_class)
+                and (runs_engine(link) or not engine)
                 and any(variants_for(model, link) for model in self._models)
             ]
 

@@ -10,10 +10,12 @@ from msgspec.structs import replace
 from trimfleet.core.errors import BadInputError, TrimfleetError
 from trimfleet.core.serving import Arrangement, Colocated, ColocateSpec, Placed, Share
 from trimfleet.core.wording.advice import shares_in_words
+from trimfleet.core.wording.serve_command import serve_command
 from trimfleet.scheduler.dispatch.fleet import Fleet
 from trimfleet.scheduler.jobs.journal import Journal
-from trimfleet.scheduler.jobs.serving.advising import SpentError, variants_for
+from trimfleet.scheduler.jobs.serving.advising import SpentError, runs_engine, variants_for
 from trimfleet.scheduler.jobs.serving.load_testing import CONFIRMING_S, EXPLORING_S, LoadTestingJob
+from trimfleet.scheduler.policy.placement.deadlines import engine_scale
 from trimfleet.scheduler.policy.placement.packing import (
     HEADROOM,
     Layout,
@@ -26,7 +28,7 @@ from trimfleet.scheduler.policy.placement.queueing import Stream, simulated_scal
 
 # Up to so many models, every pair is measured. Beyond, only what might be part of the cheapest.
 _ALL_PAIRS = 4
-_MOST_ROUNDS, _GUESSING_CALLS = 4, 3000
+_MOST_ROUNDS, _GUESSING_CALLS = 6, 3000
 # Fewer threads lose less to each other. A guess should be hopeful, or it would never be measured.
 _NARROW_GAIN = 0.8
 
@@ -43,6 +45,7 @@ class Colocating(LoadTestingJob):
         self._classes, self._names = spec.device_classes, [model.name for model in spec.models]
         self._found = self._job.colocated or Colocated()
         self._guesses: dict[Layout, float] = {}
+        self._engine_classes: set[str] = set()
 
     def _left(self) -> tuple[int, float]:
         models = len(self._names)
@@ -83,7 +86,10 @@ class Colocating(LoadTestingJob):
         self._place(placement, cost=cost, apart_cost=apart_cost)
 
     def _place(self, placement: Iterable[Placed], **costs: float | None) -> None:
-        placement = tuple(placement)
+        placement = tuple(
+            replace(p, command=serve_command([self._named[n] for n in p.arrangement.models]))
+            for p in placement
+        )
         confirmed = bool(placement) and all(
             p.confirmation and p.confirmation.meets_slo for p in placement
         )
@@ -96,6 +102,14 @@ class Colocating(LoadTestingJob):
             self._found, notes=(*dict.fromkeys((*self._found.notes, note)),)
         )
 
+    def _give_up(self, layout: Layout) -> None:
+        """An engine that cannot run some models cannot run them beside others either."""
+        self._guesses.pop(layout, None)
+        for other in list(self._guesses) if layout.engine else ():
+            is_alike = other.engine and other.device_class == layout.device_class
+            if is_alike and other.models >= layout.models:
+                del self._guesses[other]
+
     async def _explore(self, layout: Layout, guess: float | None) -> None:
         """Measures a layout. One that cannot run, as for want of memory, is noted and skipped."""
         if layout in self._measured():
@@ -103,10 +117,10 @@ class Colocating(LoadTestingJob):
         words = shares_in_words(layout.shares)
         try:
             found = await self._arrangement(layout, guess)
-        except BadInputError:
-            raise
         except TrimfleetError as error:
-            self._guesses.pop(layout, None)
+            if isinstance(error, BadInputError) and not layout.engine:
+                raise
+            self._give_up(layout)
             self._note(f"{words} does not run on {layout.device_class}: {error}")
             return
         self._keep(found)
@@ -115,9 +129,15 @@ class Colocating(LoadTestingJob):
         )
 
     async def _alone(self) -> None:
-        """Measures each model alone on each device class."""
-        links = [(await self._links(name))[0] for name in self._classes] or await self._links()
+        """Measures each model alone in a queue, on each device class."""
+        links = [link for name in self._classes or [""] for link in await self._links(name)]
+        self._engine_classes = {link.device_class for link in links if runs_engine(link)}
         for link in {link.device_class: link for link in links}.values():
+            if not link.device.gpu and link.device_class not in self._engine_classes:
+                self._note(
+                    f"the agents of {link.device_class} are too old to measure the server. "
+                    "Upgrade them."
+                )
             for model in (each for each in self._models if variants_for(each, link)):
                 await self._explore(
                     Layout(link.device_class, (Share((model.name,), link.device.threads),)), None
@@ -135,45 +155,59 @@ class Colocating(LoadTestingJob):
 
         def stream(name: str, width: int) -> Stream:
             slower = max(1, _NARROW_GAIN * threads / width)
-            return Stream(models[name].rate, models[name].slo_ms, [slower * times[name]])
+            busy_ms = times[name] * (_NARROW_GAIN if threads > 1 else 1)
+            model = models[name]
+            return Stream(model.rate, model.slo_ms, [slower * times[name]], busy_ms=busy_ms)
 
         for group in groups_of(sorted(times)):
             for shares in ways_to_share({n: models[n].rate * times[n] for n in group}, threads):
                 lanes = [[stream(name, each.threads) for name in each.models] for each in shares]
                 scale = simulated_scale(lanes, self._sampling.percentile, _GUESSING_CALLS)
                 self._guesses[Layout(device_class, shares)] = scale
+        if device_class not in self._engine_classes:
+            return
+        for group in (*((name,) for name in times), *groups_of(sorted(times))):
+            streams = [stream(name, threads) for name in group]
+            scale = engine_scale(streams, self._sampling.percentile, _GUESSING_CALLS)
+            self._guesses[Layout(device_class, (Share(group, threads, engine=True),))] = scale
 
     def _guess(self) -> None:
-        alone = [each for each in self._found.arrangements if len(each.models) == 1 and each.scale]
+        queues = (each for each in self._found.arrangements if not each.engine)
+        alone = [each for each in queues if len(each.models) == 1 and each.scale]
         for name in dict.fromkeys(each.device_class for each in alone):
             self._guess_on(name, [each for each in alone if each.device_class == name])
 
+    def _hoped(self, most_models: int) -> list[Option]:
+        """The estimates in the cheapest placement that has at most so many models on a device."""
+        measured = self._measured()
+        guessed = [
+            self._option(x, scale) for x, scale in self._guesses.items() if x not in measured
+        ]
+        options = [o for o in self._options() + guessed if len(o.layout.models) <= most_models]
+        return [o for o in cheapest(self._names, options) if o.layout not in measured]
+
     async def _share(self) -> None:
         """Picks the cheapest placement, and measures an estimate in it, until none is left."""
-        while True:
-            measured = self._measured()
-            guessed = [
-                self._option(layout, s)
-                for layout, s in self._guesses.items()
-                if layout not in measured
-            ]
-            hoped = [
-                o
-                for o in cheapest(self._names, self._options() + guessed)
-                if o.layout not in measured
-            ]
-            if not hoped:
-                return
+        while hoped := self._hoped(len(self._names)):
             await self._explore(hoped[0].layout, hoped[0].scale)
 
+    async def _apart(self) -> None:
+        """Measures a model alone in the engine if that may cost less, so the saving is fair."""
+        for option in self._hoped(1):
+            rivals = (o for o in self._options() if o.layout.models == option.layout.models)
+            if all(option.cost < rival.cost for rival in rivals if rival.scale):
+                await self._explore(option.layout, option.scale)
+
     async def _pairs(self) -> None:
-        """Measures the most promising layout of each pair of models."""
+        """Measures the most promising layout of each pair of models that has none measured."""
+        known = {(x.device_class, x.models) for x in self._measured()}
         pairs = sorted(
             (x for x in self._guesses if len(x.models) == 2),
             key=lambda x: (x.device_class, sorted(x.models)),
         )
-        for _, ways in itertools.groupby(pairs, lambda x: (x.device_class, x.models)):
-            if self._guesses[best := max(ways, key=self._guesses.__getitem__)]:
+        for pair, ways in itertools.groupby(pairs, lambda x: (x.device_class, x.models)):
+            best = max(ways, key=lambda x: self._guesses.get(x, 0))
+            if pair not in known and self._guesses.get(best):
                 await self._explore(best, self._guesses[best])
 
     async def _confirm_one(self, number: int, placed: Placed) -> bool:
@@ -214,6 +248,8 @@ class Colocating(LoadTestingJob):
                     break
             else:
                 break
+            with contextlib.suppress(SpentError):
+                await self._share()  # An estimate that had lost a tie may be the cheapest now.
         if not self._found.confirmed:
             return
         placement = list(self._found.placement)
@@ -228,6 +264,7 @@ class Colocating(LoadTestingJob):
             await self._alone()
             await asyncio.to_thread(self._guess)
             await self._share()
+            await self._apart()
             if len(self._names) <= _ALL_PAIRS:
                 await self._pairs()
         except SpentError as spent:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from trimfleet.core.errors import BadInputError
-from trimfleet.core.load import Lane, Load, Loaded, Tenant
+from trimfleet.core.errors import BadInputError, UnavailableError
+from trimfleet.core.load import Lane, Load, Loaded, Served, Tenant
 from trimfleet.core.serving import Arrangement, ColocateSpec, Run, ServedModel
 from trimfleet.core.system.blobs import Blobs
 from trimfleet.core.wording.advice import shares_in_words
@@ -16,6 +16,7 @@ from trimfleet.scheduler.dispatch.fleet import Fleet
 from trimfleet.scheduler.dispatch.links import Link
 from trimfleet.scheduler.jobs.journal import Journal
 from trimfleet.scheduler.jobs.serving.advising import AdviceJob, SpentError, variants_for
+from trimfleet.scheduler.policy.placement.deadlines import engine_scale
 from trimfleet.scheduler.policy.placement.packing import Layout
 from trimfleet.scheduler.policy.placement.queueing import (
     Floats,
@@ -68,8 +69,9 @@ class LoadTestingJob(AdviceJob):
             self._traces[model.trace] = read_trace(self._fleet.blobs, model.trace)
         return self._traces.get(model.trace)
 
-    def _stream(self, model: ServedModel, service_ms: Sequence[float]) -> Stream:
-        return Stream(model.rate, model.slo_ms, service_ms or [2 * model.slo_ms], self._gaps(model))
+    def _stream(self, model: ServedModel, served: Served) -> Stream:
+        service_ms = served.service_ms or [2 * model.slo_ms]
+        return Stream(model.rate, model.slo_ms, service_ms, self._gaps(model), served.busy_ms)
 
     def _seconds(self, layout: Layout, scale: float, length: tuple[int, int, int]) -> float:
         rates = [scale * self._named[name].rate for name in layout.models]
@@ -94,23 +96,25 @@ class LoadTestingJob(AdviceJob):
             seed += len(self._named)
 
         async def least_busy(_: Sequence[Link]) -> Link:
-            return (await self._links(layout.device_class))[0]
+            return (await self._links(layout.device_class, engine=layout.engine))[0]
 
         async def once(link: Link) -> Loaded:
             def tenant(model: ServedModel) -> Tenant:
                 rate, gaps = scale * model.rate, self._gaps(model)
                 part = busiest(gaps, rate * seconds) if rate and gaps is not None else ()
                 variant, own_seed = variants_for(model, link)[0], seed + names.index(model.name)
-                return Tenant(variant.files, rate, part, own_seed, variant.sizes)
+                return Tenant(variant.files, rate, part, own_seed, variant.sizes, model.slo_ms)
 
             lanes = tuple(
-                Lane(s.threads, tuple(tenant(self._named[n]) for n in s.models))
+                Lane(s.threads, tuple(tenant(self._named[n]) for n in s.models), s.engine)
                 for s in layout.shares
             )
             reserve_s = 0 if long else 2 * _LONG[1] * self._sampling.seconds
-            return await self._serve(
-                link, Load(lanes, seconds, self._sampling.percentile), reserve_s
-            )
+            load = Load(lanes, seconds, self._sampling.percentile)
+            loaded = await self._serve(link, load, reserve_s)
+            if layout.engine and not all(each.busy_ms for each in loaded.served):
+                raise UnavailableError(f"{link.agent.name} ran a queue in place of the engine")
+            return loaded
 
         await self._journal.doing(
             f"{'confirming' if long else 'loading'} {shares_in_words(layout.shares)}"
@@ -132,11 +136,13 @@ class LoadTestingJob(AdviceJob):
         """
 
         def scale_in(loaded: Loaded) -> float:
-            times = (each.service_ms for each in loaded.served)
+            served = iter(loaded.served)
             lanes = [
-                [self._stream(self._named[name], next(times)) for name in share.models]
+                [self._stream(self._named[name], next(served)) for name in share.models]
                 for share in layout.shares
             ]
+            if layout.engine:
+                return engine_scale(lanes[0], self._sampling.percentile)
             return simulated_scale(lanes, self._sampling.percentile)
 
         return await asyncio.to_thread(lambda: statistics.median(map(scale_in, loads)))

@@ -24,6 +24,10 @@ class Layout:
     def models(self) -> frozenset[str]:
         return frozenset(name for share in self.shares for name in share.models)
 
+    @property
+    def engine(self) -> bool:
+        return any(share.engine for share in self.shares)
+
 
 @dataclass(frozen=True)
 class Option:
@@ -69,14 +73,16 @@ def ways_to_share(loads: Mapping[str, float], threads: int) -> Iterator[tuple[Sh
 def cheapest(models: Sequence[str], options: Sequence[Option]) -> tuple[Option, ...]:
     """The cheapest options that together serve each model once. Empty if there are none.
 
-    A tie goes to the placement with the fewest devices, and then the most spare capacity.
+    A tie goes to the placement with the fewest devices, then the fewest models outside the server's
+    engine, since one command runs that, and then the most spare capacity.
     """
 
-    def merit(placement: tuple[Option, ...]) -> tuple[float, int, float]:
+    def merit(placement: tuple[Option, ...]) -> tuple[float, int, int, float]:
         room = min((each.devices * each.scale for each in placement), default=0)
         return (
             round(sum(each.cost for each in placement), 9),
             sum(each.devices for each in placement),
+            sum(len(each.layout.models) for each in placement if not each.layout.engine),
             -room,
         )
 

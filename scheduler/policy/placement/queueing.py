@@ -1,28 +1,43 @@
 """How much load a device carries within its SLOs, by simulation and by real runs. Pure."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
-_CALLS, _MOST_CALLS, _HALVINGS = 40_000, 400_000, 9
+CALLS, _MOST_CALLS, _HALVINGS = 40_000, 400_000, 9
 _FIRST_STEP = 1.1
 
 
 @dataclass(frozen=True)
 class Stream:
-    """One model's traffic. `service_ms` are calls' own times, in the order of a real run."""
+    """One model's traffic. `service_ms` are calls' own times, in the order of a real run.
+
+    In an engine calls run side by side, and each takes only `busy_ms` of the whole device's time.
+    """
 
     rate: float
     slo_ms: float
     service_ms: Sequence[float]
     gaps: Floats | None = None
+    busy_ms: float | None = None
 
 
-def _lane_scale(streams: Sequence[Stream], percentile: float, calls: int) -> float:
+@dataclass(frozen=True)
+class Calls:
+    """Simulated calls in order of arrival, in milliseconds. `owner` numbers each one's stream."""
+
+    arrival: Floats
+    service: Floats
+    owner: NDArray[np.int64]
+    horizon_ms: float
+
+
+def draw_calls(streams: Sequence[Stream], calls: int) -> Calls:
+    """About so many, or enough to cover the traces."""
     chance, total = np.random.default_rng(0), sum(stream.rate for stream in streams)
     traced = max(0 if s.gaps is None else len(s.gaps) / s.rate for s in streams)
     horizon_s = min(max(calls / total, traced), _MOST_CALLS / total)
@@ -37,6 +52,19 @@ def _lane_scale(streams: Sequence[Stream], percentile: float, calls: int) -> flo
     order = np.argsort(np.concatenate(moments), kind="stable")
     arrival, service = np.concatenate(moments)[order], np.concatenate(services)[order]
     owner = np.repeat(np.arange(len(streams)), list(map(len, moments)))[order]
+    return Calls(arrival, service, owner, 1e3 * horizon_s)
+
+
+def highest_scale(meets: Callable[[float], bool], most: float) -> float:
+    low, high = 0.0, most
+    for _ in range(_HALVINGS):
+        low, high = (middle, high) if meets(middle := (low + high) / 2) else (low, middle)
+    return low
+
+
+def _lane_scale(streams: Sequence[Stream], percentile: float, calls: int) -> float:
+    drawn = draw_calls(streams, calls)
+    arrival, service, owner = drawn.arrival, drawn.service, drawn.owner
     done = np.cumsum(service)
 
     def meets(scale: float) -> bool:
@@ -47,14 +75,11 @@ def _lane_scale(streams: Sequence[Stream], percentile: float, calls: int) -> flo
             for n, s in enumerate(streams)
         )
 
-    low, high = 0.0, float(1e3 * horizon_s / done[-1])
-    for _ in range(_HALVINGS):
-        low, high = (middle, high) if meets(middle := (low + high) / 2) else (low, middle)
-    return low
+    return highest_scale(meets, float(drawn.horizon_ms / done[-1]))
 
 
 def simulated_scale(
-    lanes: Sequence[Sequence[Stream]], percentile: float, calls: int = _CALLS
+    lanes: Sequence[Sequence[Stream]], percentile: float, calls: int = CALLS
 ) -> float:
     """The highest multiple of their rates at which all streams meet their SLOs; 0 if none."""
     return min(_lane_scale(streams, percentile, calls) for streams in lanes)
