@@ -25,9 +25,12 @@ from trimfleet.agent.workers.child import Child
 from trimfleet.agent.workers.environment import PLUGINS_VARIABLE
 from trimfleet.agent.workers.protocol import SIGN_OF_LIFE_S, Cancel, Ending, Reply, Start
 from trimfleet.agent.workers.resident import ResidentChild
+from trimfleet.agent.workers.steps import Serve
+from trimfleet.core.errors import UnsuitableHostError
 from trimfleet.core.system.cpu_time import UnchargedCpuTime
 from trimfleet.core.system.host import ensure_home
 from trimfleet.core.system.locks import CoreLock, GpuLock
+from trimfleet.server.engine import dispatcher
 
 _WATCH_EVERY_S = 0.05
 _MOST_DESCRIPTORS = 2**20
@@ -45,6 +48,12 @@ def _lock_for(start: Start) -> CoreLock:
     if start.uuid:
         return GpuLock(start.cores, start.uuid)
     return CoreLock(start.cores, exclusive=start.step.timed)
+
+
+def _build_engine() -> None:
+    """Built here when it is first needed, it spares each later child a run of the C compiler."""
+    with contextlib.suppress(UnsuitableHostError, OSError):  # The child tries again, and says why.
+        dispatcher.library()
 
 
 class ForkServer:
@@ -147,6 +156,8 @@ class ForkServer:
             runner.resume(start)
             return
         self._retire(start.uuid)  # A GPU may be set to allow only one context.
+        if isinstance(start.step, Serve) and start.step.in_engine:
+            _build_engine()
         kind = ResidentChild if start.uuid and start.step.resident else Child
         try:
             self._children[start.id] = kind(start, self._work, self._scratch)

@@ -265,6 +265,10 @@ class Serve(_BaseStep, frozen=True):
     load: Load
     held: bool = False
 
+    @property
+    def in_engine(self) -> bool:
+        return any(lane.engine for lane in self.load.lanes)
+
     def reads(self) -> list[str]:
         return [path for lane in self.load.lanes for t in lane.tenants for path in t.files.values()]
 

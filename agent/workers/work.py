@@ -72,7 +72,7 @@ def _dispatch(step: steps.AnyStep) -> object:
         case steps.MeasureRoofline():
             return measure_roofline(target, step.weight_bytes)
         case steps.Serve():
-            return serve_in_engine(step) if step.load.lanes[0].engine else serve_load(step)
+            return serve_in_engine(step) if step.in_engine else serve_load(step)
         case steps.Exercise():
             return exercise(step)
         case steps.TimeModel():

@@ -43,7 +43,8 @@ def sizes_in_words(sizes: Mapping[str, int]) -> str:
 
 def shares_in_words(shares: Sequence[Share]) -> str:
     if shares[0].engine:
-        return f"{' + '.join(shares[0].models)} in the server"
+        cores = counted(shares[0].threads, "core")
+        return f"{' + '.join(shares[0].models)} in the server on {cores}"
     if len(shares) == 1:
         return " + ".join(shares[0].models) + (
             " in turns" if len(shares[0].models) > 1 else " alone"

@@ -213,4 +213,4 @@ def test_the_server_is_placed_where_it_costs_no_more_and_only_new_agents_measure
 
     new.engine_slower = None
     found, only, as_measured = placed(traffic)
-    assert not as_measured and "in the server does not run" in found.notes[0]
+    assert not as_measured and "in the server on 1 core does not run" in found.notes[0]

@@ -31,6 +31,8 @@ _ALL_PAIRS = 4
 _MOST_ROUNDS, _GUESSING_CALLS = 6, 3000
 # Fewer threads lose less to each other. A guess should be hopeful, or it would never be measured.
 _NARROW_GAIN = 0.8
+# The engine spends at least this long in Python on each call, one call at a time.
+_ENGINE_CALL_MS = 0.05
 
 
 def _layout(arrangement: Arrangement) -> Layout:
@@ -155,9 +157,12 @@ class Colocating(LoadTestingJob):
 
         def stream(name: str, width: int) -> Stream:
             slower = max(1, _NARROW_GAIN * threads / width)
-            busy_ms = times[name] * (_NARROW_GAIN if threads > 1 else 1)
-            model = models[name]
-            return Stream(model.rate, model.slo_ms, [slower * times[name]], busy_ms=busy_ms)
+            return Stream(models[name].rate, models[name].slo_ms, [slower * times[name]])
+
+        def in_engine(name: str) -> Stream:
+            busy_ms = max(_ENGINE_CALL_MS, times[name] * (_NARROW_GAIN if threads > 1 else 1))
+            service_ms = [times[name] + _ENGINE_CALL_MS]
+            return Stream(models[name].rate, models[name].slo_ms, service_ms, busy_ms=busy_ms)
 
         for group in groups_of(sorted(times)):
             for shares in ways_to_share({n: models[n].rate * times[n] for n in group}, threads):
@@ -167,7 +172,7 @@ class Colocating(LoadTestingJob):
         if device_class not in self._engine_classes:
             return
         for group in (*((name,) for name in times), *groups_of(sorted(times))):
-            streams = [stream(name, threads) for name in group]
+            streams = list(map(in_engine, group))
             scale = engine_scale(streams, self._sampling.percentile, _GUESSING_CALLS)
             self._guesses[Layout(device_class, (Share(group, threads, engine=True),))] = scale
 
