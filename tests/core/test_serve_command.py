@@ -2,6 +2,7 @@ import shlex
 
 import pytest
 
+from trimfleet.cli.parser import parser
 from trimfleet.core.serving import ServedModel, Variant
 from trimfleet.core.wording.serve_command import serve_command
 
@@ -10,16 +11,15 @@ def model(name, *folders, slo_ms=20.0):
     return ServedModel(name, tuple(Variant({}, folder) for folder in folders), slo_ms)
 
 
-def test_a_shell_gives_back_the_folders_and_the_targets():
+def test_serve_reads_the_folders_and_the_targets_through_a_shell():
     models = [
         model("it's $a", "/m/it's $a"),
         model("-b", "-b", slo_ms=3.6e6),
         model("c=d", "/m/c=d", slo_ms=1e3 * 0.0041),
     ]
-    assert shlex.split(serve_command(models)) == [
-        *("trimfleet", "serve", "/m/it's $a", "./-b", "/m/c=d"),
-        *("--slo", "it's $a=20ms", "--slo=-b=3600000ms", "--slo", "c=d=4.1ms"),
-    ]
+    args = parser().parse_args(shlex.split(serve_command(models))[1:])
+    assert list(map(str, args.folders)) == ["/m/it's $a", "-b", "/m/c=d"]
+    assert dict(args.slo) == pytest.approx({"it's $a": 0.02, "-b": 3600, "c=d": 0.0041})
 
 
 @pytest.mark.parametrize(
