@@ -1,6 +1,7 @@
 """What `trimfleet serve` adds to a small request, and its memory over many.
 
-A round trip counts whole, with the client's own work, less only the model's time alone.
+A round trip counts whole, less only the model's time alone. The clients are bare sockets, except
+for the one that shows what grpcio's Python client adds.
 """
 
 import contextlib
@@ -17,12 +18,14 @@ import grpc
 import numpy as np
 import psutil
 
+from benchmarks.bare_grpc import BareCall
 from benchmarks.daemons import layers
 from benchmarks.harness import Figures
 from benchmarks.paths import TRIMFLEET
 from trimfleet.runtime import load
 from trimfleet.runtime.tensors import Array
 from trimfleet.server import Engine
+from trimfleet.server.protocol.over_grpc import SERVICE_NAME
 from trimfleet.server.protocol.rest_bodies import JSON_LENGTH
 from trimfleet.server.protocol.wire import inference_pb2 as wire
 from trimfleet.server.protocol.wire.inference_pb2_grpc import GRPCInferenceServiceStub
@@ -30,19 +33,20 @@ from trimfleet.server.protocol.wire.inference_pb2_grpc import GRPCInferenceServi
 Ask = Callable[[], bytes]
 """Sends one request. What it returns ends in the output's bytes."""
 
+_HOST = "127.0.0.1"
 _ROUNDS, _A_ROUND, _SPARSE, _GAP_S = 5, 1000, 60, 0.005
 _REQUESTS, _SETTLED = 200_000, 20_000
 
 
 def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
+    with socket.create_server((_HOST, 0)) as probe:
         return int(probe.getsockname()[1])
 
 
 @contextlib.contextmanager
 def _serving(folder: Path, grpc_port: int, http_port: int) -> Iterator[psutil.Process]:
-    command = [TRIMFLEET, "serve", str(folder), f"--listen=127.0.0.1:{grpc_port}"]
-    command.append(f"--http=127.0.0.1:{http_port}")
+    command = [TRIMFLEET, "serve", str(folder), f"--listen={_HOST}:{grpc_port}"]
+    command.append(f"--http={_HOST}:{http_port}")
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
             if not any("event=serving" in line for line in server.stderr or ()):
@@ -52,11 +56,21 @@ def _serving(folder: Path, grpc_port: int, http_port: int) -> Iterator[psutil.Pr
             server.terminate()
 
 
-def _over_grpc(channel: grpc.Channel, model: str, name: str, x: Array) -> Ask:
-    infer = GRPCInferenceServiceStub(channel).ModelInfer
+def _message(model: str, name: str, x: Array) -> wire.ModelInferRequest:
     request = wire.ModelInferRequest(model_name=model, raw_input_contents=[x.tobytes()])
     request.inputs.add(name=name, datatype="FP32", shape=x.shape)
+    return request
+
+
+def _over_grpc(channel: grpc.Channel, model: str, name: str, x: Array) -> Ask:
+    infer, request = GRPCInferenceServiceStub(channel).ModelInfer, _message(model, name, x)
     return lambda: bytes(infer(request).raw_output_contents[0])
+
+
+def _over_bare_grpc(connection: socket.socket, model: str, name: str, x: Array) -> Ask:
+    call = BareCall(connection, f"/{SERVICE_NAME}/ModelInfer")
+    request = _message(model, name, x).SerializeToString()
+    return lambda: call(request)
 
 
 def _over_rest(connection: socket.socket, model: str, name: str, x: Array) -> Ask:
@@ -125,13 +139,14 @@ def measure() -> Figures:
         (port,) = engine.add("small", folder).manifest.inputs
         x = np.random.default_rng(0).standard_normal(port.shape, np.float32)
         server = stack.enter_context(_serving(folder, *ports))
-        channel = stack.enter_context(grpc.insecure_channel(f"127.0.0.1:{ports[0]}"))
-        connection = stack.enter_context(socket.create_connection(("127.0.0.1", ports[1])))
+        channel = stack.enter_context(grpc.insecure_channel(f"{_HOST}:{ports[0]}"))
+        bare, rest = (stack.enter_context(socket.create_connection((_HOST, n))) for n in ports)
         asks: dict[str, Ask] = {
             "alone": lambda: bytes(model.run({port.name: x})[0]),
             "engine": lambda: bytes(engine.submit("small", {port.name: x}).result()[0]),
-            "gRPC": _over_grpc(channel, "small", port.name, x),
-            "REST": _over_rest(connection, "small", port.name, x),
+            "gRPC": _over_bare_grpc(bare, "small", port.name, x),
+            "gRPC, with grpcio's client": _over_grpc(channel, "small", port.name, x),
+            "REST": _over_rest(rest, "small", port.name, x),
         }
         if not all(ask().endswith(asks["alone"]()) for ask in asks.values()):
             raise RuntimeError("an answer is wrong")

@@ -4,7 +4,7 @@
 #include <signal.h>
 #include <sys/resource.h>
 
-enum { WORKER_STACK_BYTES = 4 << 20 };
+enum { IDLE_SPIN_NS = 200000, WORKER_STACK_BYTES = 4 << 20 };
 
 /* What a thread passes on to those that it starts. The child of a fork has none of its parent's
  * threads, so the process counts too. */
@@ -64,6 +64,7 @@ static struct team *new_team(const struct lineage *lineage) {
     memset(team, 0, bytes);
     team->lineage = *lineage;
     team->patience.spins = may_spin();
+    team->patience.idle_ns = IDLE_SPIN_NS;
     team->core_count = count;
     team->quota = quota_cores();
     return team;

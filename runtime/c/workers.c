@@ -10,11 +10,12 @@
 #include <stdlib.h>
 
 /* How long a thread spins before it sleeps. Waking one takes tens of microseconds. */
-enum { IDLE_SPIN_NS = 200000, SPIN_BETWEEN_LOOPS_NS = 2000000, SPIN_FOR_WORKER_NS = 300000 };
+enum { SPIN_BETWEEN_LOOPS_NS = 2000000, SPIN_FOR_WORKER_NS = 300000 };
 
-/* Whether workers spin before they sleep. They do so for longer while a run has `callers`. */
+/* Whether workers spin before they sleep: for long while a run has `callers`, else `idle_ns`. */
 struct patience {
     bool spins;
+    int idle_ns;
     _Alignas(128) atomic_int callers;
 };
 
@@ -95,10 +96,11 @@ static void leave_callers_core(struct worker *worker) {
 }
 
 static void await_offer(struct worker *worker) {
+    const struct patience *patience = worker->patience;
     if (soon_is(worker, OFFERED)) return;
     for (int64_t since = now_ns(); !soon_is(worker, OFFERED);) {
-        int spin_ns = worker->patience->callers ? SPIN_BETWEEN_LOOPS_NS : IDLE_SPIN_NS;
-        if (worker->patience->spins && now_ns() - since < spin_ns) continue;
+        int spin_ns = patience->callers ? SPIN_BETWEEN_LOOPS_NS : patience->idle_ns;
+        if (patience->spins && now_ns() - since < spin_ns) continue;
         sleep_until(worker, OFFERED, &worker->asleep);
         leave_callers_core(worker);
         since = now_ns();

@@ -13,6 +13,7 @@ from prometheus_client import CollectorRegistry, Counter
 from trimfleet.core.errors import BadInputError, TrimfleetError, brief, error_for
 from trimfleet.core.manifest import DROP_IN, MANIFEST, RUNNABLE, places_of
 from trimfleet.runtime.choosing import choose
+from trimfleet.server.daemon.affinity import on_cores
 from trimfleet.server.daemon.config import ModelConfig
 from trimfleet.server.engine.engine import Engine
 from trimfleet.server.engine.served import ServedModel
@@ -65,9 +66,13 @@ class Folders:
     """The models' folders, and the state in which each was last tried."""
 
     def __init__(
-        self, engine: Engine, models: Sequence[ModelConfig], registry: CollectorRegistry
+        self,
+        engine: Engine,
+        cores: set[int],
+        models: Sequence[ModelConfig],
+        registry: CollectorRegistry,
     ) -> None:
-        self._engine, self._models = engine, models
+        self._engine, self._cores, self._models = engine, cores, models
         self._tried: dict[str, object] = {}
         self._reloading = False
         self._swaps, self._failures = (
@@ -84,7 +89,8 @@ class Folders:
     def load(self, model: ModelConfig) -> None:
         """This call blocks while the engine measures the model."""
         self._tried[model.name] = _state_of(model.folder)
-        served = _add_copy(self._engine, model)
+        with on_cores(self._cores):
+            served = _add_copy(self._engine, model)
         figures = {
             "model": model.name,
             "latency_ms": round(1e3 * served.latency_s, 3),

@@ -12,11 +12,11 @@ import structlog
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from trimfleet.core.errors import BadInputError
 from trimfleet.core.system.host import usable_threads
 from trimfleet.daemons import lifecycle, systemd, web
 from trimfleet.daemons.metrics import daemon_registry
 from trimfleet.runtime.choosing import choose
+from trimfleet.server.daemon.affinity import on_cores, on_present_core
 from trimfleet.server.daemon.config import ModelConfig, ServerConfig
 from trimfleet.server.daemon.folders import Folders
 from trimfleet.server.daemon.metrics import EngineMetrics
@@ -35,17 +35,6 @@ _LAST_ANSWERS_S = 5
 log = structlog.get_logger()
 
 
-def keep_to(cores: Sequence[int]) -> None:
-    """Call it before any thread starts: only later ones inherit the affinity."""
-    allowed = os.sched_getaffinity(0)
-    if not allowed.issuperset(cores):
-        raise BadInputError(
-            f"this process may not use core {min(set(cores) - allowed)}. `cores` lists cores by "
-            f"their numbers, out of {','.join(map(str, sorted(allowed)))}."
-        )
-    os.sched_setaffinity(0, cores)
-
-
 async def _start_grpc(server: grpc.aio.Server, checks: health.aio.HealthServicer) -> None:
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
     await checks.set(over_grpc.SERVICE_NAME, health_pb2.HealthCheckResponse.SERVING)
@@ -61,7 +50,9 @@ async def serve(config: ServerConfig, models: Sequence[ModelConfig]) -> None:
     guard = Guard(credentials, [Role.USER, Role.ADMIN])
     registry, signals = daemon_registry(None, credentials), lifecycle.Signals()
     lifecycle.allow_many_sockets()
+    cores, threads = os.sched_getaffinity(0), usable_threads()
     async with contextlib.AsyncExitStack() as stack:
+        stack.enter_context(on_present_core())
         listener = server = None
         if config.http != web.OFF:
             listener = stack.enter_context(web.listening(config.http, "http"))
@@ -76,9 +67,10 @@ async def serve(config: ServerConfig, models: Sequence[ModelConfig]) -> None:
             if path := channels.socket_path(config.listen):  # gRPC leaves it if it never starts.
                 stack.callback(path.unlink, missing_ok=True)
         for model in models:
-            choose(model.folder, usable_threads(), 0)
-        engine = stack.enter_context(Engine())
-        folders = Folders(engine, models, registry)
+            choose(model.folder, threads, 0)
+        with on_cores(cores):
+            engine = stack.enter_context(Engine(loop=asyncio.get_running_loop()))
+        folders = Folders(engine, cores, models, registry)
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, folders.reload)
         for model in models:
             await asyncio.to_thread(folders.load, model)

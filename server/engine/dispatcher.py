@@ -89,16 +89,17 @@ def _function(name: str, result: Any, *args: Any) -> Any:
 class Dispatcher:
     """The C dispatcher, with a thread for each core.
 
-    Another thread calls `finished` with each request's ticket, and whether it had enough memory.
+    `collect` calls `finished` with each request's ticket, and whether it had enough memory.
     """
 
     def __init__(self, cores: int, rules: Rules, finished: Callable[[int, bool], None]) -> None:
+        self._finished = finished
         new = _function("new", _ADDRESS, _ADDRESS, ctypes.c_int, ctypes.c_int)
         self._submit = _function("submit", ctypes.c_bool, _ADDRESS, ctypes.POINTER(Submission))
         self._withdraw = _function("withdraw", ctypes.c_bool, _ADDRESS, ctypes.c_int64)
         self._count = _function("count", None, _ADDRESS, ctypes.POINTER(Counts))
         work = function_of(library(), "dispatcher_work", None, _ADDRESS, ctypes.c_int)
-        reading, self._writing = os.pipe()
+        self.pipe, self._writing = os.pipe()
         self._address = new(ctypes.byref(rules.as_c()), cores, self._writing)
         if not self._address:
             raise MemoryError
@@ -106,10 +107,7 @@ class Dispatcher:
             threading.Thread(target=work, args=(self._address, core), daemon=True)
             for core in range(cores)
         ]
-        self.collector = threading.Thread(
-            target=_collect, args=(reading, finished), name="trimfleet answers", daemon=True
-        )
-        for thread in (*self._workers, self.collector):
+        for thread in self._workers:
             thread.start()
 
     def submit(self, submission: Submission) -> None:
@@ -124,19 +122,21 @@ class Dispatcher:
         self._count(self._address, counts := Counts())
         return counts
 
-    def close(self) -> None:
+    def collect(self) -> bool:
+        """Waits until some requests have finished. False once the dispatcher has stopped."""
+        tickets = os.read(self.pipe, 4096)  # A ticket is written whole, so no read ends within one.
+        for ticket in memoryview(tickets).cast("q"):
+            self._finished(abs(ticket), ticket > 0)
+        return bool(tickets)
+
+    def stop(self) -> None:
         """No request may be left."""
         _function("close", None, _ADDRESS)(self._address)
         for thread in self._workers:
             thread.join()
         os.close(self._writing)
-        self.collector.join()
+
+    def free(self) -> None:
+        """After `stop`, once nothing collects."""
+        os.close(self.pipe)
         _function("free", None, _ADDRESS)(self._address)
-
-
-def _collect(pipe: int, finished: Callable[[int, bool], None]) -> None:
-    # A ticket is written whole, so no read ends within one.
-    while tickets := os.read(pipe, 4096):
-        for ticket in memoryview(tickets).cast("q"):
-            finished(abs(ticket), ticket > 0)
-    os.close(pipe)

@@ -1,5 +1,6 @@
 """The engine: takes requests for several models, and answers each through a future."""
 
+import asyncio
 import ctypes
 import functools
 import itertools
@@ -74,9 +75,18 @@ class Engine:
 
     By default it uses all the `cores` in this process's affinity and CPU quota. Any thread may call
     its methods. It does not survive a `fork`.
+
+    It completes futures on a thread of its own. Given an event `loop`, it does so there, which
+    saves waking a thread. Make and close it on that loop, and call `add` from another thread.
     """
 
-    def __init__(self, cores: int | None = None, rules: Rules | None = None) -> None:
+    def __init__(
+        self,
+        cores: int | None = None,
+        rules: Rules | None = None,
+        *,
+        loop: asyncio.AbstractEventLoop | None = None,
+    ) -> None:
         most = min(len(os.sched_getaffinity(0)), MOST_CORES)
         if cores is not None and not (isinstance(cores, int) and 1 <= cores <= most):
             raise BadInputError(f"cores must be from 1 to this process's {most}, not {cores!r}")
@@ -90,6 +100,12 @@ class Engine:
         self._last_activity: Activity | None = None
         self._run_whole = RunWhole(self._perform_one_block)
         self._dispatcher = Dispatcher(self.cores, rules or Rules(), self._finished)
+        self._loop, self._collector = loop, threading.current_thread()
+        if loop:
+            loop.add_reader(self._dispatcher.pipe, self._dispatcher.collect)
+        else:
+            self._collector = threading.Thread(target=self._collect, daemon=True)
+            self._collector.start()
 
     def __enter__(self) -> Self:
         return self
@@ -117,6 +133,7 @@ class Engine:
         """
         if target_s is not None and not 0 < target_s < math.inf:
             raise BadInputError(f"the target of {name!r} must be some seconds, not {target_s!r}")
+        self._require_other_thread("add")
         runnable = self._load(Path(folder), gpu)
         manifest = runnable.manifest
         choice = None
@@ -171,18 +188,35 @@ class Engine:
 
     def close(self) -> None:
         """Refuses new requests, waits for the others' answers, and ends the threads."""
-        if threading.current_thread() is self._dispatcher.collector:
-            raise WrongStateError(
-                "a future's callback cannot close the engine. Use another thread."
-            )
+        if not self._loop:
+            self._require_other_thread("close")
         with self._closing:
+            if self._last_activity:
+                return
             with self._lock:
-                if self._last_activity:
-                    return
                 self._closed = True
+            if self._loop:
+                self._loop.remove_reader(self._dispatcher.pipe)
+                while self._jobs:
+                    self._dispatcher.collect()
+            with self._lock:
                 self._drained.wait_for(lambda: not self._jobs)
                 self._last_activity, self._models = self._activity(), {}
-            self._dispatcher.close()
+            self._dispatcher.stop()
+            if not self._loop:
+                self._collector.join()
+            self._dispatcher.free()
+
+    def _collect(self) -> None:
+        while self._dispatcher.collect():
+            pass
+
+    def _require_other_thread(self, method: str) -> None:
+        if threading.current_thread() is self._collector:
+            raise WrongStateError(
+                f"`{method}` waits for answers, so it cannot run on the thread that gives them. "
+                "Call it from another."
+            )
 
     def _activity(self) -> Activity:
         counts = self._dispatcher.counts()
@@ -281,6 +315,8 @@ class Engine:
         with self._lock:
             own = (job for job in self._jobs.values() if job.answers[0][0] is answer)
             job = next(own, None)
+            if self._closed:  # `close` may be waiting for its ticket.
+                return
             if not job or len(job.answers) > 1 or not self._dispatcher.withdraw(job.ticket):
                 return
             self._forget(job)

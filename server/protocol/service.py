@@ -4,7 +4,8 @@ import asyncio
 import time
 import weakref
 from collections.abc import Sequence
-from typing import Self
+from concurrent.futures import Future
+from typing import Any, Self
 
 import numpy as np
 
@@ -22,8 +23,19 @@ from trimfleet.server.protocol.tally import NO_MODEL, Tally
 _DRAIN_LOOK_S = 0.02
 
 
+async def _result_of(future: Future[list[Any]]) -> list[Any]:
+    """As `asyncio.wrap_future`, for a future that is completed on this loop and so wakes nobody."""
+    done = asyncio.Event()
+    future.add_done_callback(lambda _: done.set())
+    try:
+        await done.wait()
+    finally:
+        future.cancel()
+    return future.result()
+
+
 class Service:
-    """An engine as the event loop sees it, with the limits and the counts of its requests."""
+    """An engine that answers on this event loop, with the limits and counts of its requests."""
 
     def __init__(self, engine: Engine, limits: Limits, tally: Tally) -> None:
         self.engine, self.limits, self.tally = engine, limits, tally
@@ -103,5 +115,5 @@ class Call:
                 break
             future.cancel()  # A swap came in between, and the two models' outputs may differ.
         self._target_s = served.target_s
-        outputs = await asyncio.wrap_future(future)
+        outputs = await _result_of(future)
         return [(port, np.asarray(outputs[place])) for place, port in wanted]

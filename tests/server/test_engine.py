@@ -1,5 +1,6 @@
 """The engine in a process, with real models."""
 
+import asyncio
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -17,6 +18,7 @@ from trimfleet.core.errors import (
     NotFoundError,
     UnavailableError,
     UnsuitableHostError,
+    WrongStateError,
 )
 from trimfleet.runtime import load
 from trimfleet.server import Engine, OverloadedError, Rules
@@ -222,3 +224,17 @@ def test_a_missing_compiler_is_named(monkeypatch):
     monkeypatch.setenv("CC", "/absent/cc")
     with pytest.raises(UnsuitableHostError, match="Install a C compiler"):
         dispatcher.compiled(Path("dispatcher.c"))
+
+
+def test_an_engine_on_an_event_loop_answers_there_and_drains_when_closed(wide):
+    async def main():
+        threads = []
+        with Engine(loop=asyncio.get_running_loop()) as engine:
+            with pytest.raises(WrongStateError, match="from another"):
+                engine.add("m", wide)
+            await asyncio.to_thread(engine.add, "m", wide, 60)
+            futures = [engine.submit("m", {"x": X}) for _ in range(20)]
+            futures[0].add_done_callback(lambda _: threads.append(threading.current_thread()))
+        assert threads == [threading.current_thread()] and all(f.result(0) for f in futures)
+
+    asyncio.run(main())

@@ -61,11 +61,14 @@ def against_a_server(folder, client, limits=None):
             chore.cancel()
             await port.stop(None)
 
-    with Engine(1) as engine:
-        served = engine.add("m", folder, 600)
-        gated = Gated(served.runnable.model)
-        served.runnable = OneBlock(gated, 1, 1, engine._run_whole)
-        asyncio.run(main(engine, gated.open))
+    async def with_engine():
+        with Engine(1, loop=asyncio.get_running_loop()) as engine:
+            served = await asyncio.to_thread(engine.add, "m", folder, 600)
+            gated = Gated(served.runnable.model)
+            served.runnable = OneBlock(gated, 1, 1, engine._run_whole)
+            await main(engine, gated.open)
+
+    asyncio.run(with_engine())
 
 
 def wait_for_pending(server, count):

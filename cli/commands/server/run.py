@@ -11,8 +11,9 @@ from trimfleet.cli.exit_status import DONE
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.text.config import Tls, read_config
 from trimfleet.daemons.systemd import configure_logs
+from trimfleet.server.daemon.affinity import keep_to
 from trimfleet.server.daemon.config import ModelConfig, ServerConfig
-from trimfleet.server.daemon.serving import keep_to, serve
+from trimfleet.server.daemon.serving import serve
 
 
 def _by_name(targets: Sequence[tuple[str, float]]) -> dict[str, float]:

@@ -16,6 +16,9 @@
 
 #include "policy.c"
 
+/* A free core soon sleeps, since the threads that carry requests and answers need it. */
+enum { FREE_SPIN_NS = 20000 };
+
 /* How to run a model: call by call, or, if it has no `engine`, by `run_whole`. */
 struct runner {
     struct engine *engine;
@@ -196,7 +199,7 @@ struct dispatcher *dispatcher_new(const struct rules *rules, int cores, int fini
     dispatcher->finished_pipe = finished_pipe;
     dispatcher->cores = each;
     for (; cores; cores--, each++) {
-        *each = (struct core){.patience.spins = may_spin()};
+        *each = (struct core){.patience = {may_spin(), FREE_SPIN_NS}};
         each->worker = (struct worker){.state = IDLE, .caller_core = -1, .patience = &each->patience};
         free_core(dispatcher, each);
     }
