@@ -13,11 +13,12 @@ from benchmarks.serve_models import SETS, Tenant, shares, tenant
 from benchmarks.serve_simulation import Simulation, extrapolated
 from trimfleet.server import Engine, Rules
 
-_RUNS = 4
+_ROUNDS = 6
 # A run lasts this many times the longest target, and at least so many seconds.
 _TARGETS_A_RUN, _LEAST_S = 18, 1.5
 _SIMULATED_CORES = 64
 _DEFAULT = "adaptive blocks with versions"
+_LEFT_OUT = "adaptive, "
 _SIMULATED = {
     "layer by layer, as published": Rules(1, False, lends_cores=False, late_go_last=False),
     "adaptive blocks, as published": ways.AS_PUBLISHED,
@@ -40,17 +41,17 @@ def _rung_at(load: float, tenants: list[Tenant], figure: str) -> int:
 
 def _finalists(ladders: Mapping[str, Ladder], first: int) -> dict[str, int]:
     """Of a peer's settings, the two best by one run a rung, with the rungs that they reached."""
-    climb(ladders, dict.fromkeys(ladders, first), 1)
-    best = sorted(ladders, key=lambda name: -ladders[name].highest_rate(1))
-    print({name: round(ladders[name].highest_rate(1)) for name in best}, file=sys.stderr)
-    return {name: ladders[name].highest_rung(1) for name in best[:2]}
+    rungs = climb(ladders, dict.fromkeys(ladders, first), 1)
+    rates = {name: each.rate_above(rungs[name]) for name, each in ladders.items()}
+    print({name: round(rate) for name, rate in rates.items()}, file=sys.stderr)
+    return {name: rungs[name] for name in sorted(rates, key=lambda name: -rates[name])[:2]}
 
 
 def _engines(case: str) -> dict[str, Rules]:
     fixed = {f"fixed blocks: {name}": rules for name, rules in ways.FIXED_BLOCKS.items()}
     found = fixed | {"adaptive blocks": ways.ADAPTIVE, _DEFAULT: Rules(), "control": Rules()}
     if case == "mixed":
-        found |= {f"adaptive, {name}": rules for name, rules in ways.LEFT_OUT.items()}
+        found |= {_LEFT_OUT + name: rules for name, rules in ways.LEFT_OUT.items()}
     return found
 
 
@@ -64,30 +65,30 @@ def _measure_set(case: str) -> Figures:
         )
         for peer, settings, figure in peers:
             own = {f"{peer}: {k}": Ladder(v, traffic) for k, v in settings(tenants, stack).items()}
-            firsts |= _finalists(own, _rung_at(0.5, tenants, figure))
+            firsts |= _finalists(own, _rung_at(0.45, tenants, figure))
             ladders |= {name: each for name, each in own.items() if name in firsts}
         engines = {k: stack.enter_context(Engine(rules=v)) for k, v in _engines(case).items()}
         ours = {
             name: Ladder(ways.through(each, tenants), traffic) for name, each in engines.items()
         }
-        climb(ours, dict.fromkeys(ours, _rung_at(0.75, tenants, "ours_ms")), 1)
-        firsts |= {name: each.highest_rung(1) for name, each in ours.items()}
+        first = _rung_at(0.75, tenants, "ours_ms")
+        firsts |= dict.fromkeys(ours, first)
+        slow = {name: each for name, each in ours.items() if name.startswith(_LEFT_OUT)}
+        firsts |= climb(slow, dict.fromkeys(slow, first - 2), 1)
         ladders |= ours
         for ladder in ladders.values():  # The runs that chose where to begin count for nothing.
             ladder.runs.clear()
-        climb(ladders, firsts, _RUNS)
-        rates = {name: each.highest_rate(_RUNS) for name, each in ladders.items()}
-        rungs = {name: each.highest_rung(_RUNS) for name, each in ladders.items()}
+        rungs = climb(ladders, firsts, _ROUNDS)
         common = max(rung for name, rung in rungs.items() if name.startswith("first come"))
-        for ladder in ladders.values():
-            if not ladder.runs[common]:
-                ladder.run(common)
+        again = {name: Ladder(each.way, traffic) for name, each in ladders.items()}
+        for ladder in again.values():
+            ladder.run(common)
         rows = {
             name: {
-                "rate": rates[name],
+                "rate": each.rate_above(rungs[name]),
                 "mean_ms": each.mean_ms(rungs[name]),
                 "at_rate": STEP ** rungs[name],
-                "mean_ms_at_common_rate": each.mean_ms(common, 1),
+                "mean_ms_at_common_rate": again[name].mean_ms(common),
                 "common_rate": STEP**common,
             }
             for name, each in ladders.items()

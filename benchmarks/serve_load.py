@@ -20,7 +20,7 @@ from trimfleet.runtime.load_generator import arrivals
 from trimfleet.server import OverloadedError
 
 IN_TIME = 0.95
-STEP = 1.1
+STEP = 1.15
 """The ratio between two neighbouring rates that are tried."""
 _PATIENCE_S = 1.0
 
@@ -83,51 +83,51 @@ class Ladder:
         runs = self.runs[rung]
         runs.append(latencies(self.way, self.traffic, STEP**rung, len(runs)))
 
-    def _by_model(self, rung: int, runs: int | None = None) -> list[Any]:
-        return [np.concatenate(each) for each in zip(*self.runs[rung][:runs], strict=True)]
+    def _by_model(self, rung: int) -> list[Any]:
+        return [np.concatenate(each) for each in zip(*self.runs[rung], strict=True)]
 
     def in_time(self, rung: int) -> float:
         """The share of the requests that met their target, for the model with the lowest."""
         pairs = zip(self._by_model(rung), self.traffic.targets_s, strict=True)
         return min(float(np.mean(taken <= target)) for taken, target in pairs if taken.size)
 
-    def mean_ms(self, rung: int, runs: int | None = None) -> float:
-        """Of the requests that were answered, in all of the rung's runs or the first few."""
-        taken = np.concatenate(self._by_model(rung, runs))
+    def mean_ms(self, rung: int) -> float:
+        """Of the requests that were answered."""
+        taken = np.concatenate(self._by_model(rung))
         return 1e3 * float(taken[np.isfinite(taken)].mean())
 
-    def next_rung(self, first: int, runs: int) -> int | None:
-        """The rung to run next, until one passes and the one above fails, with `runs` of each."""
-        rung, passed = first, None
-        while len(self.runs[rung]) >= runs or self._is_hopeless(rung):
-            passes = self.in_time(rung) >= IN_TIME
-            if passed is not None and passes != passed:
-                return None
-            rung, passed = rung + (1 if passes else -1), passes
-            if rung < 0:
-                return None
+    def highest_rung(self, first: int) -> int:
+        """The rung that passes below one that fails, looked for from `first`.
+
+        A rung without runs ends the search, since nothing is known against it.
+        """
+        rung = first
+        while self.runs[rung] and self.in_time(rung) < IN_TIME and rung > 0:
+            rung -= 1
+        while self.runs[rung + 1] and self.in_time(rung + 1) >= IN_TIME:
+            rung += 1
         return rung
 
-    def _is_hopeless(self, rung: int) -> bool:
-        return bool(self.runs[rung]) and self.in_time(rung) < 0.6
-
-    def highest_rung(self, runs: int) -> int:
-        full = (rung for rung, each in self.runs.items() if len(each) >= runs)
-        return max((rung for rung in full if self.in_time(rung) >= IN_TIME), default=0)
-
-    def highest_rate(self, runs: int) -> float:
-        """Interpolated between the highest rung that passed and the one above."""
-        rung = self.highest_rung(runs)
+    def rate_above(self, rung: int) -> float:
+        """Where the share in time falls to the bound, between this rung and the next."""
         below, above = self.in_time(rung), self.in_time(rung + 1)
         return float(STEP ** (rung + max(0, below - IN_TIME) / max(below - above, 1e-9)))
 
 
-def climb(ladders: Mapping[str, Ladder], firsts: Mapping[str, int], runs: int) -> None:
-    """Finds each one's highest rung. They take turns, run by run, so the host's drift hits all."""
-    while True:
-        wanted = {name: each.next_rung(firsts[name], runs) for name, each in ladders.items()}
-        if all(rung is None for rung in wanted.values()):
-            return
-        for name, rung in wanted.items():
-            if rung is not None:
-                ladders[name].run(rung)
+def climb(ladders: Mapping[str, Ladder], firsts: Mapping[str, int], rounds: int) -> dict[str, int]:
+    """Each one's highest rung, which like the one above it then has most of `rounds` runs.
+
+    In each round, each in turn runs the two rungs between which its limit lies so far. So the
+    host's drift, which is large, hits all alike.
+    """
+    rungs, enough = dict(firsts), math.ceil(2 * rounds / 3)
+    for number in itertools.count():
+        due = [(name, rungs[name] + above) for above in (0, 1) for name in ladders]
+        if number >= rounds:
+            due = [(name, rung) for name, rung in due if len(ladders[name].runs[rung]) < enough]
+        if not due:
+            break
+        for name, rung in due:
+            ladders[name].run(rung)
+        rungs = {name: each.highest_rung(rungs[name]) for name, each in ladders.items()}
+    return rungs
