@@ -13,7 +13,7 @@ from benchmarks.serve_models import SETS, Tenant, shares, tenant
 from benchmarks.serve_simulation import Simulation, extrapolated
 from trimfleet.server import Engine, Rules
 
-_ROUNDS = 6
+_ROUNDS, _SETTING_RUNS = 6, 2
 # A run lasts this many times the longest target, and at least so many seconds.
 _TARGETS_A_RUN, _LEAST_S = 18, 1.5
 _SIMULATED_CORES = 64
@@ -29,7 +29,9 @@ _SIMULATED = {
 
 def _traffic(tenants: list[Tenant]) -> Traffic:
     targets = [each.target_s for each in tenants]
-    return Traffic(targets, shares(tenants), max(_LEAST_S, _TARGETS_A_RUN * max(targets)))
+    seconds = max(_LEAST_S, _TARGETS_A_RUN * max(targets))
+    costs_s = [each.figures["one_core_ms"] / 1e3 for each in tenants]
+    return Traffic(targets, shares(tenants), seconds, costs_s)
 
 
 def _rung_at(load: float, tenants: list[Tenant], figure: str) -> int:
@@ -39,12 +41,13 @@ def _rung_at(load: float, tenants: list[Tenant], figure: str) -> int:
     return round(math.log(load / mean_s, STEP))
 
 
-def _finalists(ladders: Mapping[str, Ladder], first: int) -> dict[str, int]:
-    """Of a peer's settings, the two best by one run a rung, with the rungs that they reached."""
-    rungs = climb(ladders, dict.fromkeys(ladders, first), 1)
-    rates = {name: each.rate_above(rungs[name]) for name, each in ladders.items()}
-    print({name: round(rate) for name, rate in rates.items()}, file=sys.stderr)
-    return {name: rungs[name] for name in sorted(rates, key=lambda name: -rates[name])[:2]}
+def _best_setting(ladders: Mapping[str, Ladder], rung: int) -> str:
+    """The one with most requests in time, at a rate that is too much for them all."""
+    for ladder in [*ladders.values()] * _SETTING_RUNS:
+        ladder.run(rung)
+    in_time = {name: round(each.in_time(rung), 3) for name, each in ladders.items()}
+    print(in_time, file=sys.stderr)
+    return max(in_time, key=in_time.__getitem__)
 
 
 def _engines(case: str) -> dict[str, Rules]:
@@ -63,18 +66,20 @@ def _measure_set(case: str) -> Figures:
             ("ONNX Runtime", ways.onnx_runtime, "onnxruntime_ms"),
             ("first come", ways.first_come, "ours_ms"),
         )
+        too_much = 0.55 if case == "mixed" else 0.8
         for peer, settings, figure in peers:
             own = {f"{peer}: {k}": Ladder(v, traffic) for k, v in settings(tenants, stack).items()}
-            firsts |= _finalists(own, _rung_at(0.45, tenants, figure))
-            ladders |= {name: each for name, each in own.items() if name in firsts}
+            best = _best_setting(own, _rung_at(too_much, tenants, figure))
+            ladders[best], firsts[best] = own[best], _rung_at(too_much - 0.15, tenants, figure)
         engines = {k: stack.enter_context(Engine(rules=v)) for k, v in _engines(case).items()}
         ours = {
             name: Ladder(ways.through(each, tenants), traffic) for name, each in engines.items()
         }
-        first = _rung_at(0.75, tenants, "ours_ms")
-        firsts |= dict.fromkeys(ours, first)
         slow = {name: each for name, each in ours.items() if name.startswith(_LEFT_OUT)}
-        firsts |= climb(slow, dict.fromkeys(slow, first - 2), 1)
+        firsts |= dict.fromkeys(slow, _rung_at(0.45, tenants, "ours_ms"))
+        firsts = dict.fromkeys(ours, _rung_at(0.8, tenants, "ours_ms")) | climb(
+            ladders | slow, firsts, 1
+        )
         ladders |= ours
         for ladder in ladders.values():  # The runs that chose where to begin count for nothing.
             ladder.runs.clear()
@@ -90,6 +95,8 @@ def _measure_set(case: str) -> Figures:
                 "at_rate": STEP ** rungs[name],
                 "mean_ms_at_common_rate": again[name].mean_ms(common),
                 "common_rate": STEP**common,
+                "runs": sum(len(each.runs[rungs[name] + n]) for n in (0, 1)),
+                "undisturbed": sum(len(each.undisturbed(rungs[name] + n)) for n in (0, 1)),
             }
             for name, each in ladders.items()
         }

@@ -13,8 +13,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import psutil
 
-from benchmarks.harness import until_idle
+from benchmarks.harness import THREADS, until_idle
 from benchmarks.serve_ways import Way
 from trimfleet.runtime.load_generator import arrivals
 from trimfleet.server import OverloadedError
@@ -23,22 +24,25 @@ IN_TIME = 0.95
 STEP = 1.15
 """The ratio between two neighbouring rates that are tried."""
 _PATIENCE_S = 1.0
+_MOST_COST, _MOST_STOLEN = 1.15, 0.01
 
 
 @dataclass(frozen=True)
 class Traffic:
-    """Each model's target and share of the requests, and how long one run lasts."""
+    """Each model's target, share of the requests and cost, and how long one run lasts."""
 
     targets_s: Sequence[float]
     shares: Sequence[float]
     seconds: float
+    costs_s: Sequence[float] = ()
 
     def requests(self, rate: float, seed: int) -> list[tuple[float, int]]:
         """The moment and the model of each. Another rate stretches the same arrivals."""
 
         def of(model: int) -> list[tuple[float, int]]:
             moments = arrivals(rate * self.shares[model], 100 * seed + model)
-            return [(at, model) for at in itertools.takewhile(self.seconds.__gt__, moments)]
+            within = itertools.takewhile(lambda moment: moment < self.seconds, moments)
+            return [(moment, model) for moment in within]
 
         return list(heapq.merge(*map(of, range(len(self.shares)))))
 
@@ -71,20 +75,47 @@ def latencies(way: Way, traffic: Traffic, rate: float, seed: int) -> list[list[f
     return found
 
 
+@dataclass(frozen=True)
+class Run:
+    """One run's latencies by model, and two signs of the host's state during it.
+
+    `cost` is the CPU time for a unit of work, and `stolen` the share of the time that the
+    hypervisor gave to others.
+    """
+
+    latencies: list[list[float]]
+    cost: float
+    stolen: float
+
+
 @dataclass
 class Ladder:
     """A way's runs, at the rates `STEP ** rung`. A rung's runs have the seeds 0, 1, and so on."""
 
     way: Way
     traffic: Traffic
-    runs: dict[int, list[list[list[float]]]] = field(default_factory=lambda: defaultdict(list))
+    runs: dict[int, list[Run]] = field(default_factory=lambda: defaultdict(list))
 
     def run(self, rung: int) -> None:
+        runs, cpu_s, steal_s = self.runs[rung], time.process_time(), psutil.cpu_times().steal
+        found = latencies(self.way, self.traffic, STEP**rung, len(runs))
+        cpu_s, steal_s = time.process_time() - cpu_s, psutil.cpu_times().steal - steal_s
+        work = np.dot([np.isfinite(each).sum() for each in found], self.traffic.costs_s)
+        runs.append(Run(found, cpu_s / work, steal_s / self.traffic.seconds / THREADS))
+
+    def undisturbed(self, rung: int) -> list[Run]:
+        """A shared host can run at half speed for a second, which fails any way at any rate.
+
+        Runs are judged by the host's signs, never by their latencies.
+        """
         runs = self.runs[rung]
-        runs.append(latencies(self.way, self.traffic, STEP**rung, len(runs)))
+        least = min((each.cost for each in runs), default=0)
+        calm = [r for r in runs if r.cost <= _MOST_COST * least and r.stolen <= _MOST_STOLEN]
+        return calm or sorted(runs, key=lambda each: each.stolen)[:1]
 
     def _by_model(self, rung: int) -> list[Any]:
-        return [np.concatenate(each) for each in zip(*self.runs[rung], strict=True)]
+        by_run = (each.latencies for each in self.undisturbed(rung))
+        return [np.concatenate(each) for each in zip(*by_run, strict=True)]
 
     def in_time(self, rung: int) -> float:
         """The share of the requests that met their target, for the model with the lowest."""
@@ -115,12 +146,12 @@ class Ladder:
 
 
 def climb(ladders: Mapping[str, Ladder], firsts: Mapping[str, int], rounds: int) -> dict[str, int]:
-    """Each one's highest rung, which like the one above it then has most of `rounds` runs.
+    """Each one's highest rung, which like the one above it then has `rounds` / 2 runs or more.
 
     In each round, each in turn runs the two rungs between which its limit lies so far. So the
     host's drift, which is large, hits all alike.
     """
-    rungs, enough = dict(firsts), math.ceil(2 * rounds / 3)
+    rungs, enough = dict(firsts), math.ceil(rounds / 2)
     for number in itertools.count():
         due = [(name, rungs[name] + above) for above in (0, 1) for name in ladders]
         if number >= rounds:

@@ -8,7 +8,6 @@ import re
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -66,9 +65,9 @@ def judged(way: Way, traffic: Traffic, rate: float) -> Figures:
     def others(items: Any) -> list[Any]:
         return [item for number, item in enumerate(items) if number != own]
 
-    rest = Traffic(others(traffic.targets_s), others(traffic.shares), traffic.seconds)
+    rest = Traffic(others(traffic.targets_s), others(traffic.shares), _SECONDS + 1)
     with ThreadPoolExecutor(1) as beside:
-        found = beside.submit(latencies, others(way), replace(rest, seconds=_SECONDS + 1), rate, 99)
+        found = beside.submit(latencies, others(way), rest, rate, 99)
         summary = _summary_of(way[own], rate * traffic.shares[own], traffic.targets_s[own])
     said = dict(re.findall(r"^(.+?) *: (\S+)$", summary, re.MULTILINE))
     pairs = zip(found.result(), rest.targets_s, strict=True)
