@@ -54,6 +54,7 @@ MODULES = (
     "trimfleet.client.torch_module",
     "trimfleet.client.gate",
     "trimfleet.runtime",
+    "trimfleet.server",
     "trimfleet.core.errors",
     "trimfleet.core.manifest",
 )
@@ -91,6 +92,7 @@ _ONLY = {
     "EmbeddedFleet": ["address", "waited_s", "check"],
     "TunedModule": ["folder", "job", "forward", "save"],
     "Model": ["manifest", "run"],
+    "ServedModel": ["name", "manifest", "target_s", "latency_s", "most_rows", "pending"],
     "Standings": ["best", "tried", "history"],
     "Lattice": ["size", "candidate", "point", "point_at", "shuffled", "untried"],
     "Tuner": ["space", "seed", "lattice", "uses_starts", "chance", "propose"],
@@ -142,7 +144,7 @@ def is_data(kind):
 
 
 def members_of(kind):
-    if is_data(kind):
+    if is_data(kind) and kind.__name__ not in _ONLY:
         names = [*inspect.signature(kind).parameters, *_PROPERTIES.get(kind.__name__, ())]
     else:
         names = _ONLY.get(kind.__name__) or [name for name in dir(kind) if name[0] != "_"]
@@ -159,8 +161,8 @@ def _class(subject, kind):
         yield _entry(subject, kind.__annotations__)
     else:
         module, _, name = subject.rpartition(".")
-        made_by_users = module in ("trimfleet.client", "trimfleet.client.gate")
-        if (made_by_users and name not in (*_ONLY, "Job")) or name in ("Arg", "Packing"):
+        made_by_users = module in ("trimfleet.client", "trimfleet.client.gate", "trimfleet.server")
+        if (made_by_users and name not in (*_ONLY, "Job", "Activity")) or name in ("Arg", "Packing"):
             yield _call(subject, kind)
         names = members_of(kind)
         methods = [name for name in names if inspect.isroutine(getattr(kind, name, None))]
