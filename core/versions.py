@@ -34,7 +34,7 @@ class VersionsKept(Struct, frozen=True):
     def __str__(self) -> str:
         wrong = f"; {self.wrong} failed the check" if self.wrong else ""
         if not self.timed:
-            return "no kernel has another good candidate that reads the same weights"
+            return "no other candidate could be built for the same packed weights"
         if not self.kept:
             return f"none of the {self.timed} that were timed wins by more than the noise{wrong}"
         return (

@@ -2,6 +2,6 @@
 
 from trimfleet.server.engine.engine import Activity, Engine
 from trimfleet.server.engine.policy import Rules
-from trimfleet.server.engine.served import OverloadedError, ServedModel
+from trimfleet.server.engine.served import LoadedModel, OverloadedError
 
-__all__ = ["Activity", "Engine", "OverloadedError", "Rules", "ServedModel"]
+__all__ = ["Activity", "Engine", "OverloadedError", "Rules", "LoadedModel"]

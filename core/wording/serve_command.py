@@ -9,8 +9,9 @@ from trimfleet.core.serving import ServedModel
 
 def _folder_of(model: ServedModel) -> PurePosixPath:
     """The folder that its owner gave. A fan-out's variants lie one level below that."""
-    first = PurePosixPath(model.variants[0].folder)
-    is_fan_out = len(model.variants) > 1 or first.name != model.name == first.parent.name
+    variant = model.variants[0]
+    first = PurePosixPath(variant.folder)
+    is_fan_out = len(model.variants) > 1 or first.name == variant.device_class != model.name
     return first.parent if is_fan_out else first
 
 

@@ -16,7 +16,7 @@ from trimfleet.runtime.choosing import choose
 from trimfleet.server.daemon.affinity import on_cores
 from trimfleet.server.daemon.config import ModelConfig
 from trimfleet.server.engine.engine import Engine
-from trimfleet.server.engine.served import ServedModel
+from trimfleet.server.engine.served import LoadedModel
 
 _LOOK_EVERY_S = 0.5
 
@@ -41,7 +41,7 @@ def _state_of(folder: Path) -> object:
     return state
 
 
-def _add_copy(engine: Engine, model: ModelConfig) -> ServedModel:
+def _add_copy(engine: Engine, model: ModelConfig) -> LoadedModel:
     """Loads a private copy, since the runtime maps the weights' file into memory.
 
     A `cp` over the original would otherwise change the answers, or end the process with SIGBUS.
@@ -98,7 +98,10 @@ class Folders:
         }
         batched = f"up to {served.most_rows} rows" if served.most_rows else "no"
         log.info("loaded", **figures, batched=batched, folder=str(model.folder))
-        if served.target_s < served.latency_s:
+        if served.costs.problem:
+            why = served.costs.problem
+            log.warning("the model fails on sample inputs, so its latency is a guess", error=why)
+        elif served.target_s < served.latency_s:
             log.warning("the target is below the model's latency, so it will be missed", **figures)
 
     def reload(self) -> None:

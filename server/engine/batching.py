@@ -32,13 +32,18 @@ def _is_near(got: Array, want: Array) -> bool:
     return bool(np.abs(got - want).max(initial=0) <= _ROUNDING * np.abs(want).max(initial=0))
 
 
+def _beyond(x: Array, value: int) -> Array:
+    """A neighbour below or above every sample's values, which moves a minimum, maximum or scale."""
+    return np.full_like(x, max(0, value) if x.dtype.kind in "ub" else value)
+
+
 def _rows_are_independent(manifest: Manifest, batch: Range, measure: Measure, cores: int) -> bool:
     """A request's answer must be what it is alone, and not change by a bit with its neighbour."""
     rows = max(1, batch.low)
     sizes = usual_sizes(manifest) | {batch.name: rows}
-    own, one, other = (sample(manifest, sizes, seed) for seed in range(3))
-    if all(np.array_equal(one[name], other[name]) for name in own):
-        return False  # The test would show nothing.
+    own, one = (sample(manifest, sizes, seed) for seed in range(2))
+    own = {name: x + 1 if x.dtype.kind == "u" else x for name, x in own.items()}
+    neighbours = [one, *({name: _beyond(x, end) for name, x in own.items()} for end in (-50, 100))]
 
     def answer(*feeds: dict[str, Array]) -> list[Array]:
         return measure({name: np.concatenate([f[name] for f in feeds]) for name in own}, cores)[0]
@@ -46,12 +51,12 @@ def _rows_are_independent(manifest: Manifest, batch: Range, measure: Measure, co
     alone = answer(own)
     if any(output.shape[:1] != (rows,) for output in alone):
         return False
-    firsts = [[x[:rows] for x in answer(own, neighbour)] for neighbour in (one, other)]
-    seconds = [[x[rows:] for x in answer(neighbour, own)] for neighbour in (one, other)]
+    firsts = [[x[:rows] for x in answer(own, neighbour)] for neighbour in neighbours]
+    seconds = [[x[rows:] for x in answer(neighbour, own)] for neighbour in neighbours]
     return all(
-        np.array_equal(beside_one, beside_other) and _is_near(beside_one, want)
+        _is_near(got, want) and all(np.array_equal(got, other) for other in others)
         for place in (firsts, seconds)
-        for beside_one, beside_other, want in zip(*place, alone, strict=True)
+        for want, got, *others in zip(alone, *place, strict=True)
     )
 
 

@@ -28,6 +28,7 @@ class Runner(ctypes.Structure):
     _fields_ = (
         *((name, _ADDRESS) for name in ("engine", "begin", "perform", "end", "version")),
         ("run_whole", RunWhole),
+        ("one_at_a_time", ctypes.c_bool),
     )
 
 

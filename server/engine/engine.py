@@ -34,12 +34,12 @@ from trimfleet.server.engine.dispatcher import MOST_CORES, Dispatcher, RunWhole,
 from trimfleet.server.engine.policy import Profile, Rules, VersionChoice, choose_versions
 from trimfleet.server.engine.profiling import elements_at, measure_costs, usual_sizes
 from trimfleet.server.engine.runs import CallByCall, Feed, OneBlock, Run, Runnable
-from trimfleet.server.engine.served import Job, ServedModel
+from trimfleet.server.engine.served import Job, LoadedModel
 
 # Without a target, a model gets this many times its latency, and at least so many seconds.
 _DEFAULT_LATENCIES, _LEAST_DEFAULT_S = 10, 0.1
-# A run that measures a model is due this much later, so most requests overtake it.
-_MEASURING_S = 0.1
+# A run that measures a model is due this much later, so other requests overtake it.
+_MEASURING_S = 1.0
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class Engine:
         if cores is not None and not (isinstance(cores, int) and 1 <= cores <= most):
             raise BadInputError(f"cores must be from 1 to this process's {most}, not {cores!r}")
         self.cores = cores or min(usable_threads(), most)
-        self._models: dict[str, ServedModel] = {}
+        self._models: dict[str, LoadedModel] = {}
         self._jobs: dict[int, Job] = {}
         self._tickets, self._batched = itertools.count(1), 0
         self._lock, self._closing = threading.Lock(), threading.Lock()
@@ -114,7 +114,7 @@ class Engine:
         self.close()
 
     @property
-    def models(self) -> Mapping[str, ServedModel]:
+    def models(self) -> Mapping[str, LoadedModel]:
         """Those that it serves now, by name."""
         return MappingProxyType(self._models)
 
@@ -125,7 +125,7 @@ class Engine:
         target_s: float | None = None,
         *,
         gpu: int = 0,
-    ) -> ServedModel:
+    ) -> LoadedModel:
         """Loads a tuned model, measures it, and then serves it. Other requests go on meanwhile.
 
         It takes the place of a model of the same name, which still answers those that it has.
@@ -141,10 +141,12 @@ class Engine:
             choice = choose_versions(runnable.calls, manifest.versions, self.cores)
         measure = functools.partial(self._measure, runnable, choice)
         costs = measure_costs(runnable, self.cores, measure, choice)
+        if costs.problem and name in self._models and not self._models[name].costs.problem:
+            raise TrimfleetError(f"{folder} fails on sample inputs, unlike before: {costs.problem}")
         latency_s = costs.least_s(elements_at(manifest, usual_sizes(manifest)))
         target_s = target_s or max(_DEFAULT_LATENCIES * latency_s, _LEAST_DEFAULT_S)
         most_rows = 0 if runnable.exact_cores else batching.most_rows(manifest, measure, self.cores)
-        served = ServedModel(name, Path(folder), target_s, latency_s, most_rows, runnable, costs)
+        served = LoadedModel(name, Path(folder), target_s, latency_s, most_rows, runnable, costs)
         with self._lock:
             self._require_open()
             self._models = self._models | {name: served}
@@ -156,7 +158,7 @@ class Engine:
             gone = self.model(name)
             self._models = {key: each for key, each in self._models.items() if each is not gone}
 
-    def model(self, name: str) -> ServedModel:
+    def model(self, name: str) -> LoadedModel:
         try:
             return self._models[name]
         except KeyError:
@@ -272,7 +274,8 @@ class Engine:
         profile, scale = served.costs.of(job.elements)
         exact_cores = job.runnable.exact_cores
         self._hand_over(job, profile, scale, served.target_s, exact_cores)
-        job.cost_s = profile.on_one_core_s * scale * max(1, exact_cores)
+        held = self.cores if job.runnable.runner.one_at_a_time else max(1, exact_cores)
+        job.cost_s = profile.on_one_core_s * scale * held
         served.pending += len(job.answers)
         served.backlog_s += job.cost_s
         if job.row_shapes:
@@ -288,7 +291,7 @@ class Engine:
         if self._closed:
             self._drained.notify_all()
 
-    def _with_batch(self, served: ServedModel, job: Job, now: float) -> Job:
+    def _with_batch(self, served: LoadedModel, job: Job, now: float) -> Job:
         """The job, or one that also holds the requests of a job that was waiting."""
         job.row_shapes = tuple(array.shape[1:] for array in job.run.inputs)
         waiting = served.joinable.get(job.row_shapes)
@@ -312,12 +315,14 @@ class Engine:
         return job
 
     def _withdraw(self, answer: Future[Any]) -> None:
+        """A batch stays until all of its requests are cancelled."""
         with self._lock:
-            own = (job for job in self._jobs.values() if job.answers[0][0] is answer)
-            job = next(own, None)
             if self._closed:  # `close` may be waiting for its ticket.
                 return
-            if not job or len(job.answers) > 1 or not self._dispatcher.withdraw(job.ticket):
+            job = next((job for job in self._jobs.values() if answer in job.futures), None)
+            if not job or not all(future.cancelled() for future in job.futures):
+                return
+            if not self._dispatcher.withdraw(job.ticket):
                 return
             self._forget(job)
         job.answer(None)

@@ -19,7 +19,7 @@ Measure = Callable[[Feed, int], tuple[list[Array], Array]]
 _RUNS, _SIZES = 4, 5
 # A size that would take longer than this on one core is estimated from a smaller one.
 _LONGEST_S = 0.5
-# No more cores are tried once doubling them has left more than this share of the time.
+# No more cores are tried once doubling them twice has left more than this share of the time.
 _NO_GAIN = 0.9
 _UNKNOWN_S = 1e-3
 
@@ -73,9 +73,13 @@ def _sizes_to_profile(manifest: Manifest) -> list[dict[str, int]]:
 
 
 class Costs:
-    """A model's profiles, by the number of elements in a request's inputs."""
+    """A model's profiles, by the number of elements in a request's inputs.
 
-    def __init__(self, profiles: Mapping[int, Profile]) -> None:
+    With a `problem`, no run succeeded, and the one profile is a guess.
+    """
+
+    def __init__(self, profiles: Mapping[int, Profile], problem: str = "") -> None:
+        self.problem = problem
         self._elements = sorted(profiles)
         self._profiles = [profiles[count] for count in self._elements]
 
@@ -110,9 +114,10 @@ def _profile(
 ) -> Profile:
     """A call's time is the least of a few runs, since other requests may run meanwhile."""
     measured: dict[int, Array] = {}
-    for before, count in zip([0, *counts], counts, strict=False):
+    for count in counts:
         measured[count] = np.min([measure(feed, count)[1] for _ in range(_RUNS)], 0) + 1e-9
-        if before and measured[count].sum() > _NO_GAIN * measured[before].sum():
+        totals = [each.sum() for each in measured.values()]
+        if len(totals) > 2 and min(totals[-2:]) > _NO_GAIN * totals[-3]:
             break
     return Profile(measured, choice)
 
@@ -121,7 +126,7 @@ def measure_costs(
     runnable: Runnable, cores: int, measure: Measure, choice: VersionChoice | None
 ) -> Costs:
     """Sizes and samples that the model refuses are left out. If all are, the cost is a guess."""
-    manifest = runnable.manifest
+    manifest, problem = runnable.manifest, ""
     profiles: dict[int, Profile] = {}
     counts = sorted({cores, *(2**power for power in range(cores.bit_length()))})
     if runnable.exact_cores:
@@ -132,8 +137,10 @@ def measure_costs(
             break
         try:
             profiles[elements] = _profile(sample(manifest, sizes), counts, measure, choice)
-        except TrimfleetError:
-            continue
+        except TrimfleetError as error:
+            problem = str(error)
+    if profiles:
+        return Costs(profiles)
     calls = len(runnable.calls)
     guess = Profile({1: np.full(calls, _UNKNOWN_S / calls)})
-    return Costs(profiles or {elements_at(manifest, {}): guess})
+    return Costs({elements_at(manifest, {}): guess}, problem)

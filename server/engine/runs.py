@@ -80,6 +80,7 @@ class OneBlock(Runnable):
     def __init__(self, model: Model, threads: int, cores: int, run_whole: Any) -> None:
         super().__init__(model)
         self.calls, self.runner = ["model"], Runner(run_whole=ctypes.cast(run_whole, RunWhole))
+        self.runner.one_at_a_time = bool(model.manifest.gpu)
         self.exact_cores = 1 if model.manifest.gpu else threads
         self._callers = ThreadPoolExecutor(1 if model.manifest.gpu else cores // threads)
         self._names = [port.name for port in model.manifest.inputs]

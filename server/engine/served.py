@@ -22,7 +22,7 @@ class OverloadedError(LimitError):
 
 
 @dataclass(eq=False)
-class ServedModel:
+class LoadedModel:
     """A model that an engine has loaded and measured.
 
     `latency_s` is what it takes alone, at its usual size. `most_rows` is the largest batch that its
@@ -67,12 +67,16 @@ class Job:
     run: Run
     deadline: float
     answers: list[tuple[Future[Any], int]]
-    served: ServedModel | None = None
+    served: LoadedModel | None = None
     seconds: Array | None = None
     ticket: int = 0
     profile: Profile | None = None
     cost_s: float = 0.0
     row_shapes: object = None
+
+    @property
+    def futures(self) -> list[Future[Any]]:
+        return [future for future, _ in self.answers]
 
     @property
     def elements(self) -> int:

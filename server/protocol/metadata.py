@@ -11,7 +11,7 @@ from trimfleet.core.manifest import Port
 from trimfleet.core.ranges import free, shapes_at
 from trimfleet.core.run_sizes import shapes_of
 from trimfleet.server.engine.runs import CallByCall
-from trimfleet.server.engine.served import ServedModel
+from trimfleet.server.engine.served import LoadedModel
 from trimfleet.server.protocol.signature import Signature
 from trimfleet.server.protocol.tensors import DATATYPES
 
@@ -25,7 +25,7 @@ _VARIES = -1
 Shaped = list[tuple[Port, list[int]]]
 
 
-def _inputs(served: ServedModel) -> Shaped:
+def _inputs(served: LoadedModel) -> Shaped:
     bounds = Signature(served.manifest).bounds
     return [
         (port, [low if low == high else _VARIES for low, high in bounds[port.name]])
@@ -33,7 +33,7 @@ def _inputs(served: ServedModel) -> Shaped:
     ]
 
 
-def _output_shapes_at(served: ServedModel, sizes: dict[str, int]) -> list[tuple[int, ...]]:
+def _output_shapes_at(served: LoadedModel, sizes: dict[str, int]) -> list[tuple[int, ...]]:
     """A native model works them out without running, so no page of these arrays is touched."""
     manifest = served.manifest
     shapes = shapes_at(manifest.ranges, shapes_of(manifest), sizes)
@@ -41,7 +41,7 @@ def _output_shapes_at(served: ServedModel, sizes: dict[str, int]) -> list[tuple[
     return [array.shape for array in served.runnable.prepare(feed).outputs]
 
 
-def _outputs(served: ServedModel) -> Shaped:
+def _outputs(served: LoadedModel) -> Shaped:
     """The manifest has only the sample's sizes. Those that change with a range vary."""
     manifest = served.manifest
     unknown = [(port, [_VARIES] * len(port.shape)) for port in manifest.outputs]
@@ -63,7 +63,7 @@ def _outputs(served: ServedModel) -> Shaped:
     ]
 
 
-def model_metadata(served: ServedModel) -> dict[str, Any]:
+def model_metadata(served: LoadedModel) -> dict[str, Any]:
     def described(ports: Shaped) -> list[dict[str, Any]]:
         return [
             {"name": port.name, "datatype": DATATYPES[port.dtype], "shape": shape}
@@ -80,7 +80,7 @@ def model_metadata(served: ServedModel) -> dict[str, Any]:
     }
 
 
-def model_config(served: ServedModel) -> dict[str, Any]:
+def model_config(served: LoadedModel) -> dict[str, Any]:
     """The same in Triton's words. With a `max_batch_size` of 0, `dims` has every axis."""
 
     def described(tensors: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -96,6 +96,7 @@ class _Handlers:
 
     async def _infer(self, call: Call, context: Any) -> bytes:
         request, signature = self._choose(call, await self._read(context))
+        signature.require_few(request.inputs, request.outputs)
         refuse_extensions(request, *request.inputs, *request.outputs)
         feed, names = _feed_of(request, signature), [each.name for each in request.outputs]
         answer = wire.ModelInferResponse(

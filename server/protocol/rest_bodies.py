@@ -87,6 +87,7 @@ async def answer_to(
     """Runs the request. Gives the answer's JSON, and then each binary tensor."""
     request = _parsed(text)
     asked = request.outputs or []
+    signature.require_few(request.inputs, asked)
     refuse_extensions(request, *request.inputs, *asked)
     feed = await _feed_of(request, binary, signature)
     outputs = await call.run(feed, [each.name for each in asked])

@@ -14,7 +14,7 @@ from trimfleet.core.manifest import Port
 from trimfleet.runtime.tensors import Array
 from trimfleet.server.engine.engine import Engine
 from trimfleet.server.engine.runs import Feed
-from trimfleet.server.engine.served import ServedModel
+from trimfleet.server.engine.served import LoadedModel
 from trimfleet.server.protocol.limits import Limits
 from trimfleet.server.protocol.metadata import MODEL_VERSION
 from trimfleet.server.protocol.signature import Signature, quoted
@@ -40,9 +40,9 @@ class Service:
     def __init__(self, engine: Engine, limits: Limits, tally: Tally) -> None:
         self.engine, self.limits, self.tally = engine, limits, tally
         self.ready, self.open_calls = True, 0
-        self._signatures = weakref.WeakKeyDictionary[ServedModel, Signature]()
+        self._signatures = weakref.WeakKeyDictionary[LoadedModel, Signature]()
 
-    def model(self, name: str, version: str) -> ServedModel:
+    def model(self, name: str, version: str) -> LoadedModel:
         if (served := self.engine.models.get(name)) is None:
             names = ", ".join(map(repr, self.engine.models))
             raise NotFoundError(f"there is no model {quoted(name)}. The models are: {names}.")
@@ -52,7 +52,7 @@ class Service:
             )
         return served
 
-    def signature(self, served: ServedModel) -> Signature:
+    def signature(self, served: LoadedModel) -> Signature:
         if (found := self._signatures.get(served)) is None:
             found = self._signatures[served] = Signature(served.manifest)
         return found

@@ -1,7 +1,7 @@
 """What a model takes and gives, and the checks of a request that come before its data is read."""
 
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Container, Sequence, Sized
 from typing import Any
 
 from trimfleet.core.errors import BadInputError
@@ -19,7 +19,7 @@ _MOST_QUOTED, _MOST_LISTED = 200, 16
 
 def quoted(text: str) -> str:
     """A client's text for an error's message, escaped and cut short."""
-    return repr(text[:_MOST_QUOTED]) + "..." * (len(text) > _MOST_QUOTED)
+    return repr(text[:_MOST_QUOTED]) + ("..." if len(text) > _MOST_QUOTED else "")
 
 
 def refuse_extensions(*parts: Any) -> None:
@@ -59,6 +59,14 @@ class Signature:
         counts = (math.prod(high for _, high in axes) for axes in self.bounds.values())
         has_strings = any(port.dtype == STRING for port in manifest.inputs)
         self.most_values = math.inf if has_strings else sum(counts)
+
+    def require_few(self, inputs: Sized, outputs: Sized) -> None:
+        """Before anything goes through a request's tensors, which could be millions."""
+        if max(len(inputs) - len(self._inputs), len(outputs) - len(self._outputs)) > _MOST_LISTED:
+            raise BadInputError(
+                f"the request has {len(inputs)} inputs and {len(outputs)} outputs, but the model "
+                f"has {len(self._inputs)} and {len(self._outputs)}"
+            )
 
     def input(self, name: str, datatype: str, shape: tuple[int, ...], seen: Container[str]) -> Port:
         """The port that takes this tensor. `seen` has the names of the request's earlier ones."""

@@ -12,10 +12,10 @@ from trimfleet.server import OverloadedError
 HOUR_MS = 3.6e6
 
 
-def served_by(submit):
+def served_by(submit, patience_s=60):
     """Three calls that were due a minute ago."""
     caller, began = Caller(submit, HOUR_MS, (1.0,), 1.0), time.monotonic() - 60
-    offer([(moment, caller) for moment in (0, 1, 2)], began, time.monotonic() + 1)
+    offer([(moment, caller) for moment in (0, 1, 2)], began, time.monotonic() + patience_s)
     return caller.summary(began, time.monotonic(), 99), began
 
 
@@ -38,7 +38,7 @@ def refuse(arrived):
 
 @pytest.mark.parametrize("submit", [refuse, lambda arrived: Future()])
 def test_a_call_that_is_refused_or_unanswered_misses_any_target(submit):
-    served, _ = served_by(submit)
+    served, _ = served_by(submit, patience_s=0.2)
     assert served.calls == 0 and served.median_ms > HOUR_MS
 
 

@@ -92,7 +92,7 @@ _ONLY = {
     "EmbeddedFleet": ["address", "waited_s", "check"],
     "TunedModule": ["folder", "job", "forward", "save"],
     "Model": ["manifest", "run"],
-    "ServedModel": ["name", "manifest", "target_s", "latency_s", "most_rows", "pending"],
+    "LoadedModel": ["name", "manifest", "target_s", "latency_s", "most_rows", "pending"],
     "Standings": ["best", "tried", "history"],
     "Lattice": ["size", "candidate", "point", "point_at", "shuffled", "untried"],
     "Tuner": ["space", "seed", "lattice", "uses_starts", "chance", "propose"],
@@ -162,7 +162,10 @@ def _class(subject, kind):
     else:
         module, _, name = subject.rpartition(".")
         made_by_users = module in ("trimfleet.client", "trimfleet.client.gate", "trimfleet.server")
-        if (made_by_users and name not in (*_ONLY, "Job", "Activity")) or name in ("Arg", "Packing"):
+        if (made_by_users and name not in (*_ONLY, "Job", "Activity")) or name in (
+            "Arg",
+            "Packing",
+        ):
             yield _call(subject, kind)
         names = members_of(kind)
         methods = [name for name in names if inspect.isroutine(getattr(kind, name, None))]
@@ -245,7 +248,7 @@ def _variables():
 def _server_metrics():
     engine = mock.Mock(models={"m": mock.Mock()}, activity=lambda: Activity(0, 0, 0, 0, 1.0, 0.0))
     tally.Tally(["m"], registry := CollectorRegistry())
-    Folders(engine, [ModelConfig(ROOT, "m")], registry)
+    Folders(engine, set(), [ModelConfig(ROOT, "m")], registry)
     return (*registry.collect(), *EngineMetrics(engine, mock.Mock()).collect())
 
 

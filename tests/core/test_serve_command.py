@@ -8,7 +8,9 @@ from trimfleet.core.wording.serve_command import serve_command
 
 
 def model(name, *folders, slo_ms=20.0):
-    return ServedModel(name, tuple(Variant({}, folder) for folder in folders), slo_ms)
+    return ServedModel(
+        name, tuple(Variant({}, folder, device_class="one class") for folder in folders), slo_ms
+    )
 
 
 def test_serve_reads_the_folders_and_the_targets_through_a_shell():
@@ -28,6 +30,7 @@ def test_serve_reads_the_folders_and_the_targets_through_a_shell():
         model("a", "/m/a/one class"),
         model("renamed", "/m/a/one class", "/m/a/another"),
         model("renamed", "/m/a"),
+        model("m", "/m/a"),
     ],
 )
 def test_a_model_goes_by_the_folder_that_was_given(served):

@@ -35,6 +35,8 @@ class Versioning(ReplayAgent):
             self.offers.append(request.versions)
             while self.manner == "slow":
                 await asyncio.sleep(0.02)
+            if self.manner == "refuses":
+                raise BadInputError("not today")
             if self.manner == "crashes":
                 found.problem = "runtime error: on purpose"
             elif self.manner != "old":
@@ -65,12 +67,13 @@ def test_versions_are_added_or_the_result_says_why_not(site, agent):
     assert warm.evaluation.files["manifest.json"] != plain.evaluation.files["manifest.json"]
 
     said = {"old": "agent is too old", "crashes": "on purpose", "regions": "as one plan"}
+    said["refuses"] = "not today"
     cases = [*((manner, None, why) for manner, why in said.items()), ("", 5, "--time ran out")]
     for agent.manner, time_s, why in cases:
         job = tuned(trials=0, time_s=time_s)
         assert (job.state, job.result.evaluation.versions) == (JobState.DONE, None)
         assert any(why in note for note in job.result.notes)
-    assert len(agent.offers) == 3
+    assert len(agent.offers) == 4
 
 
 def test_a_job_that_is_paused_while_they_are_timed_gets_them_once_resumed(site, agent):

@@ -45,7 +45,7 @@ static void run_with(struct rules rules) {
     for (int cores = 1; cores <= CORES; cores++)
         for (int call = 0; call <= CALLS; call++) elapsed[cores - 1][call] = 1e-5 * call / cores;
     struct profile profile = {.calls = CALLS, .cores = CORES, .elapsed = elapsed[0]};
-    struct runner runner = {(struct engine *)&runner, begin, perform, end, NULL, NULL};
+    struct runner runner = {(struct engine *)&runner, begin, perform, end, NULL, NULL, false};
     int pipes[2], expected = 0;
     pthread_t threads[CORES];
     memset(tallies, 0, sizeof tallies);

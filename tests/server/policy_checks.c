@@ -144,6 +144,38 @@ static void a_late_request_makes_way_but_not_for_ever(void) {
     assert(policy_next(&policy, 0.06) == &late && late.late);
 }
 
+static void a_full_queue_of_late_requests_stays_behind_a_new_one(void) {
+    struct policy policy = new_policy(ALL, 1);
+    struct request oldest = due_in(&even, 0, 7), fresh = due_in(&even, 70, 7);
+    policy_arrive(&policy, &oldest);
+    policy_arrive(&policy, &fresh);
+    assert(policy_next(&policy, 70) == &fresh);
+}
+
+static void only_a_few_late_requests_keep_their_arenas_waiting(void) {
+    struct policy policy = new_policy(ALL, 1);
+    struct request requests[4];
+    for (int i = 0; i < 4; i++) {
+        requests[i] = due_in(&even, 10 * i, 7);
+        policy_arrive(&policy, &requests[i]);
+        assert(policy_next(&policy, 10 * i) == &requests[i < 3 ? i : 2]);
+        end_at(&policy, policy.running, policy.running->next_call + 1);
+    }
+    assert(policy.late_and_begun == 2);
+}
+
+static void requests_for_a_busy_device_hold_no_cores(void) {
+    struct policy policy = new_policy(ALL, 2);
+    struct request first = due_in(&even, 0, 20), second = first, other = due_in(&even, 0, 50);
+    first.device = second.device = &policy;
+    first.exact_cores = second.exact_cores = 1;
+    policy_arrive(&policy, &first);
+    policy_arrive(&policy, &second);
+    policy_arrive(&policy, &other);
+    assert(policy_next(&policy, 0) == &first && policy_next(&policy, 0) == &other);
+    assert(end_at(&policy, &first, CALLS) && policy_next(&policy, 6) == &second);
+}
+
 static void a_model_of_one_block_waits_for_all_its_cores(void) {
     struct policy policy = new_policy(ALL, 2);
     struct request running = due_in(&even, 0, 50), whole = due_in(&dual, 0, 10);
@@ -210,7 +242,8 @@ static void random_events_lose_no_core_and_no_request(void) {
             int unclaimed = policy.free_cores - owed_before(&policy, INFINITY);
             assert(!policy.waiting || unclaimed < 1 || unclaimed < policy.waiting->exact_cores);
         }
-        assert(!policy.waiting && !policy.running && !policy.averages && !policy.waiting_count);
+        assert(!policy.waiting && !policy.running && !policy.averages && !policy.late_and_begun &&
+               !policy.waiting_count);
     }
 }
 
@@ -230,6 +263,9 @@ int main(int count, char **argv) {
     CHECK(a_heavy_request_goes_before_a_light_one_that_is_due_a_little_sooner);
     CHECK(a_block_that_lacks_cores_gets_them_from_a_less_urgent_one);
     CHECK(a_late_request_makes_way_but_not_for_ever);
+    CHECK(a_full_queue_of_late_requests_stays_behind_a_new_one);
+    CHECK(only_a_few_late_requests_keep_their_arenas_waiting);
+    CHECK(requests_for_a_busy_device_hold_no_cores);
     CHECK(a_model_of_one_block_waits_for_all_its_cores);
     CHECK(versions_follow_the_interference);
     CHECK(random_events_lose_no_core_and_no_request);

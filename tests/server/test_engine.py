@@ -16,6 +16,7 @@ from support.ranged_models import normal
 from trimfleet.core.errors import (
     BadInputError,
     NotFoundError,
+    TrimfleetError,
     UnavailableError,
     UnsuitableHostError,
     WrongStateError,
@@ -154,6 +155,18 @@ def test_a_model_is_replaced_while_it_answers(wide, doubled):
     assert all(np.array_equal(each, old) or np.array_equal(each, new) for each in answers)
 
 
+def test_a_model_that_cannot_run_does_not_replace_one_that_can(wide, monkeypatch):
+    def fail(*_):
+        raise TrimfleetError("no memory")
+
+    with Engine() as engine:
+        working = engine.add("m", wide)
+        monkeypatch.setattr(engine, "_measure", fail)
+        with pytest.raises(TrimfleetError, match="unlike before: no memory"):
+            engine.add("m", wide)
+        assert engine.model("m") is working
+
+
 def test_waiting_requests_of_one_length_share_a_run(wide, mlp, monkeypatch):
     monkeypatch.setattr("trimfleet.server.engine.batching._WORTHWHILE", 1e9)
     random = np.random.default_rng(0)
@@ -164,20 +177,28 @@ def test_waiting_requests_of_one_length_share_a_run(wide, mlp, monkeypatch):
         with Held(engine, wide):
             futures = [engine.submit("m", feed) for feed in feeds]
             assert futures[1].cancel()
+            abandoned = [engine.submit("m", {"x": normal(1, 9, 64)}) for _ in range(2)]
+            assert all(future.cancel() for future in abandoned)
+            assert engine.model("m").pending == len(feeds)
         wait(futures, 30)
-        assert engine.activity().batched == 3
+        assert engine.activity().batched == 4
     del feeds[1], futures[1]
     for feed, future in zip(feeds, futures, strict=True):
         np.testing.assert_allclose(future.result()[0], load(mlp).run(feed)[0], 1e-4, 1e-5)
 
 
 @pytest.mark.parametrize(
-    "body",
-    ["y = Softmax <axis = 0> (x)", "m = ReduceMax <keepdims = 1> (x)  y = Div(x, m)"],
-    ids=["along the batch", "by its largest value"],
+    ("kind", "body"),
+    [
+        ("float", "y = Softmax <axis = 0> (x)"),
+        ("float", "m = ReduceMin <keepdims = 1> (x)  y = Sub(x, m)"),
+        ("uint8", "f = Cast <to = 1> (x)  m = ReduceMax <keepdims = 1> (f)  y = Div(f, m)"),
+    ],
+    ids=["along the batch", "less its least value", "pixels by their largest"],
 )
-def test_rows_that_affect_each_other_are_never_joined(tmp_path, body):
-    text = f'<ir_version: 9, opset_import: ["" : 20]> g (float[n,8] x) => (float[n,8] y) {{{body}}}'
+def test_rows_that_affect_each_other_are_never_joined(tmp_path, kind, body):
+    text = f'<ir_version: 9, opset_import: ["" : 20]> g ({kind}[n,8] x) => (float[n,8] y)'
+    text += f"{{ {body} }}"
     folder = ranged_models.built(onnx.parser.parse_model(text), tmp_path, n="1..8")
     with Engine() as engine:
         assert engine.add("m", folder).most_rows == 0

@@ -207,6 +207,7 @@ BAD_TENSORS = [
     ([TENSOR | {"datatype": "FP64"}], "takes FP32"),
     ([TENSOR | {"name": ODD * 5000}], r"\x1b\n"),
     ([TENSOR, TENSOR], "given twice"),
+    ([TENSOR] * 100, "has 100 inputs"),
     ([], "['x']"),
 ]
 

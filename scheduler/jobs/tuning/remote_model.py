@@ -39,6 +39,7 @@ class RemoteModel:
         self._narrowing, self._left_out = Narrowing(), LeftOut()
         self._uploaded = False
         self._timings_s: list[float] = []
+        self.latency_s = 0.0  # When it was last timed.
 
     @property
     def narrowing(self) -> Narrowing:
@@ -155,12 +156,14 @@ class RemoteModel:
         """Builds the model from each one's kernels, checks both and times them in turns."""
         evaluation, run_s = await self._evaluate([challenger, incumbent])
         self._timings_s.append(run_s)
+        self.latency_s = evaluation.latency_ms / 1e3 or self.latency_s
         return evaluation
 
     async def assess(self, selection: Selection) -> Evaluation:
         """Builds, checks and times it. Also finds slow operators, and what tuning could gain."""
         evaluation, run_s = await self._evaluate([selection], assess=True)
         self._timings_s.append(run_s if evaluation.attainable is None else run_s / _ASSESSMENT)
+        self.latency_s = evaluation.latency_ms / 1e3 or self.latency_s
         return evaluation
 
     async def check_each_node(self) -> Evaluation:

@@ -126,6 +126,8 @@ class Tuning(Runner):
         share.expect(prepared.survey.trial_s, 0.0)  # What was reserved is now there to be spent.
         share.account()
         if not self._job.pausing and share.time_left_s > _WORTH_BEGINNING * versioning.expected_s:
+            if not share.affords_delivery(0.0):
+                return without_versions(result, "--money or --energy ran out. Give more")
             await self._journal.doing("timing versions of the kernels")
             adding = versioning.add(prepared, selection, result)
             if added := await self._unless_stopped(adding, lambda: share.time_left_s):

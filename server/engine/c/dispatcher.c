@@ -27,6 +27,7 @@ struct runner {
     end_function *end;
     version_function *version;
     void (*run_whole)(int64_t ticket);
+    bool one_at_a_time;
 };
 
 struct job {
@@ -224,7 +225,8 @@ bool dispatcher_submit(struct dispatcher *dispatcher, const struct submission *g
     if (!job) return false;
     *job = (struct job){
         .request = {given->profile, given->scale, given->deadline, given->target,
-                    given->exact_cores, .measures = given->seconds != NULL},
+                    given->exact_cores, .measures = given->seconds != NULL,
+                    .device = given->runner->one_at_a_time ? given->runner : NULL},
         .runner = given->runner,
         .ticket = given->ticket,
         .data = given->data,

@@ -5,8 +5,11 @@
 #include <math.h>
 #include <stddef.h>
 
-/* A late request is served as if it were due this much later, so it cannot starve. */
-static const double LATE_POSTPONEMENT_S = 1.0;
+/* A late request is served as if it were due later, so it cannot starve. That is by more than a full
+ * queue takes, or one overloaded model would make all the others late. */
+static const double POSTPONED_TARGETS = 12, LEAST_POSTPONEMENT_S = 1;
+/* A request that has begun holds an arena, so only this many for each core are postponed. */
+static const int POSTPONED_A_CORE = 2;
 /* The estimate of interference remembers about this much work. */
 static const double MEMORY_S = 0.1;
 /* More cores are useful if they leave at most this share of the time. */
@@ -49,7 +52,9 @@ static int fewest_cores(const struct request *request, int first, int end, doubl
 /* The order of urgency. By deadlines alone, a heavy request would wait until it needed every core,
  * and any light one would then make it late. */
 static double due(const struct request *request) {
-    return request->latest_start + (request->late ? LATE_POSTPONEMENT_S : 0);
+    if (!request->late) return request->latest_start;
+    double later = POSTPONED_TARGETS * request->target;
+    return request->latest_start + (later > LEAST_POSTPONEMENT_S ? later : LEAST_POSTPONEMENT_S);
 }
 
 static void enqueue(struct policy *policy, struct request *request) {
@@ -84,16 +89,36 @@ static double slack_of(const struct policy *policy, const struct request *reques
     return (request->deadline - now) / policy_slowdown(policy);
 }
 
-/* The first that waits, once those that can no longer be in time have been moved back. */
+static bool should_postpone(const struct policy *policy, const struct request *request, double now) {
+    if (!policy->rules.late_go_last || request->late || request->measures) return false;
+    if (request->next_call && policy->late_and_begun >= POSTPONED_A_CORE * policy->cores) return false;
+    double least = time_of(request, request->next_call, request->profile->calls, policy->cores);
+    return least > slack_of(policy, request, now);
+}
+
+static bool device_is_busy(const struct policy *policy, const void *device) {
+    for (const struct request *each = policy->running; each && device; each = each->next)
+        if (each->device == device) return true;
+    return false;
+}
+
+/* The first that waits only for cores, once those that cannot be in time have been moved back. */
 static struct request *most_urgent(struct policy *policy, double now) {
-    for (struct request *first; (first = policy->waiting); enqueue(policy, first)) {
-        if (!policy->rules.late_go_last || first->late || first->measures) return first;
-        double least = time_of(first, first->next_call, first->profile->calls, policy->cores);
-        if (least <= slack_of(policy, first, now)) return first;
-        policy_withdraw(policy, first);
-        first->late = true;
+    struct request *request = policy->waiting;
+    while (request) {
+        if (device_is_busy(policy, request->device)) {
+            request = request->next;
+        } else if (should_postpone(policy, request, now)) {
+            policy_withdraw(policy, request);
+            request->late = true;
+            if (request->next_call) policy->late_and_begun++;
+            enqueue(policy, request);
+            request = policy->waiting;
+        } else {
+            break;
+        }
     }
-    return NULL;
+    return request;
 }
 
 /* A call that needs more cores than this starts a new block: the request's average, and its part of
@@ -176,6 +201,7 @@ static struct request *policy_next(struct policy *policy, double now) {
     policy->free_cores -= block->cores;
     policy_withdraw(policy, request);
     if (!request->next_call) policy->averages += request->average;
+    if (!request->next_call && request->late) policy->late_and_begun++;
     request->next = policy->running;
     return policy->running = request;
 }
@@ -224,5 +250,6 @@ static bool policy_block_ended(struct policy *policy, struct request *request, i
     request->next_call = reached;
     if (reached < request->profile->calls) return enqueue(policy, request), false;
     policy->averages -= request->average;
+    if (request->late) policy->late_and_begun--;
     return true;
 }

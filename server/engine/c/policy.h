@@ -40,6 +40,7 @@ struct request {
     double deadline, target;
     int exact_cores; /* If not 0, it runs on this many and on no fewer. */
     bool measures;   /* It is run to make a profile, so its own says nothing. */
+    const void *device; /* If not NULL, only one request that names it runs at a time. */
 
     /* The rest is the policy's own, and begins as zeros. */
     int next_call;
@@ -54,7 +55,7 @@ struct policy {
     struct rules rules;
     int cores, free_cores;
     struct request *waiting, *running; /* Those that wait are in order of urgency. */
-    int waiting_count;
+    int waiting_count, late_and_begun;
     int averages;              /* The sum over the requests that have begun. */
     double observed, profiled; /* The times of recent blocks. */
 };
