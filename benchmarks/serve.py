@@ -41,13 +41,13 @@ def _rung_at(load: float, tenants: list[Tenant], figure: str) -> int:
     return round(math.log(load / mean_s, STEP))
 
 
-def _best_setting(ladders: Mapping[str, Ladder], rung: int) -> str:
-    """The one with most requests in time, at a rate that is too much for them all."""
+def _ranked(ladders: Mapping[str, Ladder], rung: int) -> list[str]:
+    """A peer's settings, by their requests in time at a rate that is too much for them all."""
     for ladder in [*ladders.values()] * _SETTING_RUNS:
         ladder.run(rung)
     in_time = {name: round(each.in_time(rung), 3) for name, each in ladders.items()}
     print(in_time, file=sys.stderr)
-    return max(in_time, key=in_time.__getitem__)
+    return sorted(in_time, key=lambda name: -in_time[name])
 
 
 def _engines(case: str) -> dict[str, Rules]:
@@ -63,14 +63,14 @@ def _measure_set(case: str) -> Figures:
     traffic, ladders, firsts = _traffic(tenants), dict[str, Ladder](), dict[str, int]()
     with ExitStack() as stack:
         peers = (
-            ("ONNX Runtime", ways.onnx_runtime, "onnxruntime_ms"),
-            ("first come", ways.first_come, "ours_ms"),
+            ("ONNX Runtime", ways.onnx_runtime, "onnxruntime_ms", 1),
+            ("first come", ways.first_come, "ours_ms", 2),
         )
         too_much = 0.55 if case == "mixed" else 0.8
-        for peer, settings, figure in peers:
+        for peer, settings, figure, finalists in peers:
             own = {f"{peer}: {k}": Ladder(v, traffic) for k, v in settings(tenants, stack).items()}
-            best = _best_setting(own, _rung_at(too_much, tenants, figure))
-            ladders[best], firsts[best] = own[best], _rung_at(too_much - 0.15, tenants, figure)
+            for best in _ranked(own, _rung_at(too_much, tenants, figure))[:finalists]:
+                ladders[best], firsts[best] = own[best], _rung_at(too_much - 0.15, tenants, figure)
         engines = {k: stack.enter_context(Engine(rules=v)) for k, v in _engines(case).items()}
         ours = {
             name: Ladder(ways.through(each, tenants), traffic) for name, each in engines.items()
