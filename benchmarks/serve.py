@@ -124,7 +124,7 @@ def _measure_loadgen(mixed: Figures) -> Figures:
     tenants, rows = list(map(tenant, SETS["mixed"])), {}
     with Engine() as engine:
         way = ways.through(engine, tenants)
-        for below in range(3):
+        for below in range(4):
             rate = mixed[_DEFAULT]["at_rate"] / STEP**below
             rows[f"{rate:.0f} a second"] = row = serve_loadgen.judged(way, _traffic(tenants), rate)
             if row["verdict"] == "VALID":
