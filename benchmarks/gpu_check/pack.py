@@ -144,7 +144,7 @@ def _add_packages(root: Path, work: Path, pythons: Sequence[str]) -> None:
         for top in {file.parts[0] for file in distribution.files or ()} - {"..", "__pycache__"}:
             source = Path(str(distribution.locate_file(top)))
             (_copy if source.is_dir() else shutil.copy)(source, packages / top)
-    for name in ("agent", "compiler", "core", "runtime"):
+    for name in ("agent", "compiler", "core", "runtime", "server"):
         _copy(Path(trimfleet.__path__[0], name), packages / "trimfleet" / name)
     _copy(_HERE, packages / "benchmarks/gpu_check")
     (packages / "benchmarks/__init__.py").touch()
