@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import resource
 import socket
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +12,7 @@ import threadpoolctl
 
 from trimfleet.core.system.blobs import Blobs
 from trimfleet.daemons import web
-from trimfleet.daemons.lifecycle import Daemon, Signals, own_credentials, owning
+from trimfleet.daemons.lifecycle import Daemon, Signals, allow_many_sockets, own_credentials, owning
 from trimfleet.proto.v1 import (
     history_pb2_grpc,
     knowledge_pb2_grpc,
@@ -169,11 +168,7 @@ async def serve(config: SchedulerConfig, *, embedded: bool = False) -> None:
         web.require_private(config.http, "http", exposed=config.expose_http or config.insecure)
     require_slurm(config)
     use_one_thread()
-    # Each agent takes two sockets, and the usual soft limit is 1,024.
-    with contextlib.suppress(OSError, ValueError):
-        resource.setrlimit(
-            resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2
-        )
+    allow_many_sockets()  # Each agent takes two.
     places, orders = Places.of(config), Orders(config)
     credentials = own_credentials(
         config, Role.SCHEDULER, orders.authority.path if orders.authority else None
