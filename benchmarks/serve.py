@@ -17,7 +17,7 @@ _ROUNDS, _SETTING_RUNS = 6, 2
 # A run lasts this many times the longest target, and at least so many seconds.
 _TARGETS_A_RUN, _LEAST_S = 18, 1.5
 _SIMULATED_CORES = 64
-_DEFAULT = "adaptive blocks with versions"
+_DEFAULT, _VERSIONS = "fixed blocks: 1 call", "adaptive blocks with versions"
 _LEFT_OUT = "adaptive, "
 _SIMULATED = {
     "layer by layer, as published": Rules(1, False, lends_cores=False, late_go_last=False),
@@ -52,7 +52,8 @@ def _ranked(ladders: Mapping[str, Ladder], rung: int) -> list[str]:
 
 def _engines(case: str) -> dict[str, Rules]:
     fixed = {f"fixed blocks: {name}": rules for name, rules in ways.FIXED_BLOCKS.items()}
-    found = fixed | {"adaptive blocks": ways.ADAPTIVE, _DEFAULT: Rules(), "control": Rules()}
+    found = fixed | {"adaptive blocks": ways.ADAPTIVE}
+    found |= dict.fromkeys((_VERSIONS, "control"), ways.WITH_VERSIONS)
     if case == "mixed":
         found |= {_LEFT_OUT + name: rules for name, rules in ways.LEFT_OUT.items()}
     return found
@@ -77,9 +78,8 @@ def _measure_set(case: str) -> Figures:
         }
         slow = {name: each for name, each in ours.items() if name.startswith(_LEFT_OUT)}
         firsts |= dict.fromkeys(slow, _rung_at(0.45, tenants, "ours_ms"))
-        firsts = dict.fromkeys(ours, _rung_at(0.8, tenants, "ours_ms")) | climb(
-            ladders | slow, firsts, 1
-        )
+        firsts = climb(ladders | slow, firsts, 1)
+        firsts |= {name: _rung_at(0.8, tenants, "ours_ms") for name in ours.keys() - slow}
         ladders |= ours
         for ladder in ladders.values():  # The runs that chose where to begin count for nothing.
             ladder.runs.clear()
@@ -111,11 +111,11 @@ def _gains(rows: Figures) -> Figures:
     def best(prefix: str) -> float:
         return float(max(row["rate"] for name, row in rows.items() if name.startswith(prefix)))
 
-    ours = math.sqrt(best(_DEFAULT) * best("control"))
+    ours = best(_DEFAULT)
     return {
         "gain_over_fcfs": ours / best("first come") - 1,
         "gain_over_onnxruntime": ours / best("ONNX Runtime") - 1,
-        "control": best("control") / best(_DEFAULT),
+        "control": best("control") / best(_VERSIONS),
     }
 
 
@@ -143,7 +143,7 @@ def _measure_simulated(mixed: Figures) -> Figures:
     trios = zip(tenants, profiles, real, strict=True)
     targets = [each.target_s * many.least_s / two.least_s for each, many, two in trios]
     parts = [1 / target / sum(1 / other for other in targets) for target in targets]
-    deciding_s = mixed["fixed blocks: 1 call"]["deciding_us"] / 1e6
+    deciding_s = mixed[_DEFAULT]["deciding_us"] / 1e6
     simulation = Simulation(profiles, targets, parts, _SIMULATED_CORES, deciding_s)
     for name, rules in _SIMULATED.items():
         outcome = simulation.run(rules, rate := simulation.highest_rate(rules))

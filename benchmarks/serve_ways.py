@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 import onnxruntime
@@ -20,12 +21,13 @@ FIXED_BLOCKS = {
     "1 call": Rules(block_calls=1, picks_versions=False),
     "6 calls": Rules(block_calls=6, ends_early=False, picks_versions=False),
 }
-ADAPTIVE = Rules(picks_versions=False)
-AS_PUBLISHED = Rules(ends_early=False, lends_cores=False, late_go_last=False, picks_versions=False)
+WITH_VERSIONS = Rules(block_calls=0)
+ADAPTIVE = replace(WITH_VERSIONS, picks_versions=False)
+AS_PUBLISHED = replace(ADAPTIVE, ends_early=False, lends_cores=False, late_go_last=False)
 LEFT_OUT = {
-    "no early end": Rules(ends_early=False, picks_versions=False),
-    "no lent cores": Rules(lends_cores=False, picks_versions=False),
-    "late in turn": Rules(late_go_last=False, picks_versions=False),
+    "no early end": replace(ADAPTIVE, ends_early=False),
+    "no lent cores": replace(ADAPTIVE, lends_cores=False),
+    "late in turn": replace(ADAPTIVE, late_go_last=False),
     "none of the three": AS_PUBLISHED,
 }
 

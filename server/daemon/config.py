@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.text.config import Bytes, Cores, ListenerConfig, Seconds, Section
 from trimfleet.daemons.web import OFF
+from trimfleet.server.engine.policy import Rules
 from trimfleet.transport import channels
 
 
@@ -28,6 +29,7 @@ class ServerConfig(ListenerConfig, frozen=True):
     model: tuple[ModelConfig, ...] = ()
     slo: Seconds | None = None
     cores: Cores | None = None
+    block_calls: int = Rules.block_calls
     max_request: Bytes = Bytes(64 * 2**20)
     max_in_flight: Bytes = Bytes(2**30)
 

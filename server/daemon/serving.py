@@ -21,6 +21,7 @@ from trimfleet.server.daemon.config import ModelConfig, ServerConfig
 from trimfleet.server.daemon.folders import Folders
 from trimfleet.server.daemon.metrics import EngineMetrics
 from trimfleet.server.engine.engine import Engine
+from trimfleet.server.engine.policy import Rules
 from trimfleet.server.protocol import over_grpc, over_rest
 from trimfleet.server.protocol.limits import Limits
 from trimfleet.server.protocol.service import Service
@@ -45,7 +46,7 @@ async def _start_grpc(server: grpc.aio.Server, checks: health.aio.HealthServicer
 
 async def serve(config: ServerConfig, models: Sequence[ModelConfig]) -> None:
     """Takes the ports before it loads the models, so that a mistake shows at once."""
-    limits = Limits(config.max_request, config.max_in_flight)
+    limits, rules = Limits(config.max_request, config.max_in_flight), Rules(config.block_calls)
     credentials = lifecycle.own_credentials(config, Role.SERVER)
     guard = Guard(credentials, [Role.USER, Role.ADMIN])
     registry, signals = daemon_registry(None, credentials), lifecycle.Signals()
@@ -69,7 +70,7 @@ async def serve(config: ServerConfig, models: Sequence[ModelConfig]) -> None:
         for model in models:
             choose(model.folder, threads, 0)
         with on_cores(cores):
-            engine = stack.enter_context(Engine(loop=asyncio.get_running_loop()))
+            engine = stack.enter_context(Engine(rules=rules, loop=asyncio.get_running_loop()))
         folders = Folders(engine, cores, models, registry)
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, folders.reload)
         for model in models:

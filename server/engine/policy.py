@@ -13,16 +13,16 @@ from trimfleet.runtime.tensors import Array
 
 @dataclass(frozen=True)
 class Rules:
-    """The policy's mechanisms. The defaults are those that measured best.
+    """The policy's mechanisms. The defaults are the simplest that measured as well as any.
 
-    `block_calls` fixes the length of a block, which otherwise adapts to the load. With
+    `block_calls` is the length of a block. With 0, that adapts to the load. With
     `ends_early`, a block ends at its next call once its cores are better used otherwise. With
     `lends_cores`, the cores that no request needs go to those that run. With `late_go_last`, a
     request that cannot be in time makes way for those that can. Without `picks_versions`, every
     call runs its plan's own kernel.
     """
 
-    block_calls: int = 0
+    block_calls: int = 1
     ends_early: bool = True
     lends_cores: bool = True
     late_go_last: bool = True

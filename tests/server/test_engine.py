@@ -28,9 +28,9 @@ from trimfleet.server.engine.runs import OneBlock
 from trimfleet.server.engine.served import MOST_PENDING
 
 RULES = [
+    Rules(block_calls=0),
     Rules(),
-    Rules(block_calls=1, ends_early=False),
-    Rules(lends_cores=False, late_go_last=False),
+    Rules(block_calls=0, lends_cores=False, late_go_last=False),
 ]
 
 
