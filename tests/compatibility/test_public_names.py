@@ -55,7 +55,8 @@ def _ours_in(hint):
 def _handed_out(found):
     """The types of a data type's fields, and of what functions and methods return."""
     if inspect.isclass(found) and is_data(found):
-        return list(typing.get_type_hints(found).values())
+        hints = typing.get_type_hints(found)
+        return [hints[name] for name in members_of(found) if name in hints]
     calls = [getattr(found, n, None) for n in members_of(found)] if inspect.isclass(found) else []
     return [
         inspect.signature(each).return_annotation
