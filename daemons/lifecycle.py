@@ -26,7 +26,7 @@ from trimfleet.transport.credentials import Credentials, Guard
 from trimfleet.transport.identity import Role
 from trimfleet.transport.transfer import BlobService
 
-_HANDOVER_S = 3
+_HANDOVER_S, _LEAVING_S = 3, 20
 _EXPIRY_LOOK_S = 6 * 3600
 
 log = structlog.get_logger()
@@ -141,6 +141,7 @@ class Daemon:
 
     def _orphaned(self) -> None:
         asyncio.get_running_loop().remove_reader(0)
+        signal.alarm(_LEAVING_S)  # Its parent may be dead, and then nothing else would end it.
         self._signals.stop.set()
         self._signals.hurry.set()
 

@@ -171,28 +171,19 @@ class NativeModel(Model):
         attach = function_of(
             library, "trimfleet_attach", text, *[address] * 2, ctypes.c_int, address
         )
-        self.library, self.engine = library, address()
-        made = ctypes.byref(self.engine)
+        self._library, self._engine = library, address()
+        made = ctypes.byref(self._engine)
         if problem := attach(ctypes.byref(self._plan), weights.ctypes.data, threads, made):
             raise UnsuitableHostError(problem.decode())
         detach = function_of(library, "trimfleet_detach", None, address)
         # Not at exit, when a daemon thread may still be running the model.
-        weakref.finalize(self, detach, self.engine).atexit = False
+        weakref.finalize(self, detach, self._engine).atexit = False
         self._execute = function_of(library, "trimfleet_execute", text, *[address] * 4)
         self._addresses = address * (len(manifest.inputs) + len(manifest.outputs))
         self._inputs = [(port, np.dtype(port.dtype)) for port in manifest.inputs]
         self._outputs = [(port.shape, np.dtype(port.dtype)) for port in manifest.outputs]
         is_live = manifest.ranges and self._plan.sizing  # An older library's plan has no `sizing`.
         self._sizes = _LiveSizes(library, self._plan, manifest) if is_live else None
-
-    @property
-    def call_names(self) -> list[str]:
-        """The symbol of each of the plan's calls, in order."""
-        return list(map(os.fsdecode, self._plan.call_names[: self._plan.call_count]))
-
-    def operands(self, inputs: Mapping[str, Any]) -> Operands:
-        """Checks the inputs and allocates the outputs, for a caller that performs the run."""
-        return self._operands(self._in_order(inputs))
 
     def _operands(self, values: Sequence[Any]) -> Operands:
         inputs = []
@@ -210,10 +201,22 @@ class NativeModel(Model):
 
     def _run(self, values: Sequence[Any], seconds: Any = None) -> list[Any]:
         run = self._operands(values)
-        if problem := self._execute(self.engine, run.addresses, seconds, run.values):
+        if problem := self._execute(self._engine, run.addresses, seconds, run.values):
             raise TrimfleetError(problem.decode())
         return run.outputs
 
     def _timed(self, values: Sequence[Any]) -> list[tuple[str, float]]:
         self._run(values, seconds := (ctypes.c_double * self._plan.call_count)())
         return self._plan.timed(seconds)
+
+
+class Internals:
+    """What a caller that performs a native model's calls itself needs of it."""
+
+    def __init__(self, model: NativeModel) -> None:
+        self._model, self.library, self.engine = model, model._library, model._engine
+        self.call_names = list(map(os.fsdecode, model._plan.call_names[: model._plan.call_count]))
+
+    def operands(self, inputs: Mapping[str, Any]) -> Operands:
+        """Checks the inputs and allocates the outputs."""
+        return self._model._operands(self._model._in_order(inputs))

@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Mapping
 
-from trimfleet.runtime.native import NativeModel, Plan, function_of
+from trimfleet.runtime.native import Internals, NativeModel, Plan, function_of
 
 
 class _Call(ctypes.Structure):
@@ -28,10 +28,12 @@ class VersionedModel(NativeModel):
         ctypes.memmove(self._calls, model._plan.calls, ctypes.sizeof(self._calls))
         plan = Plan.from_buffer_copy(model._plan)
         plan.calls = ctypes.addressof(self._calls)
-        super().__init__(model.manifest, model.library, model._weights, threads, plan=plan)
-        self._own = [(name, self._calls[n].kernel) for n, name in enumerate(self.call_names)]
+        super().__init__(model.manifest, model._library, model._weights, threads, plan=plan)
+        self._own = [
+            (name, self._calls[n].kernel) for n, name in enumerate(Internals(self).call_names)
+        ]
         self._version = function_of(
-            self.library, "trimfleet_version_1", ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+            self._library, "trimfleet_version_1", ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
         )
 
     def use(self, versions: Mapping[str, int]) -> None:

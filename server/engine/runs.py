@@ -13,7 +13,7 @@ import numpy as np
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.ranges import require_within
 from trimfleet.runtime.model import Model, validated
-from trimfleet.runtime.native import NativeModel
+from trimfleet.runtime.native import Internals, NativeModel
 from trimfleet.runtime.tensors import Array
 from trimfleet.server.engine.dispatcher import Runner, RunWhole
 
@@ -55,20 +55,20 @@ class Runnable(ABC):
 class CallByCall(Runnable):
     """A native model, whose calls the dispatcher makes itself."""
 
-    model: NativeModel
-
     def __init__(self, model: NativeModel) -> None:
         super().__init__(model)
+        self._inside = inside = Internals(model)
         names = (f"trimfleet_{name}_1" for name in ("begin", "perform", "end", "version"))
-        functions = (ctypes.cast(getattr(model.library, n, 0), ctypes.c_void_p) for n in names)
-        self.calls, self.runner = model.call_names, Runner(model.engine, *functions)
+        functions = (ctypes.cast(getattr(inside.library, n, 0), ctypes.c_void_p) for n in names)
+        self.calls, self.runner = inside.call_names, Runner(inside.engine, *functions)
 
     @staticmethod
     def suits(model: NativeModel) -> bool:
-        return hasattr(model.library, "trimfleet_perform_1") and bool(model.call_names)
+        inside = Internals(model)
+        return hasattr(inside.library, "trimfleet_perform_1") and bool(inside.call_names)
 
     def prepare(self, inputs: Feed) -> Run:
-        return Run(*self.model.operands(inputs))
+        return Run(*self._inside.operands(inputs))
 
 
 class OneBlock(Runnable):

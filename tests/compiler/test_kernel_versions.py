@@ -13,6 +13,7 @@ from trimfleet.compiler.build import symbol_of
 from trimfleet.compiler.check.reference import MismatchError
 from trimfleet.compiler.kernel_versions import OtherKernel
 from trimfleet.runtime import load
+from trimfleet.runtime.native import Internals
 from trimfleet.runtime.versions import VersionedModel
 
 FAILING = "int __tvm_ffi_%s(void) { return -1; }"
@@ -44,9 +45,9 @@ def with_last_version_from(source, built):
 def test_each_version_is_right_on_the_same_weights(built):
     out, folder = linked_with(*built), built[-1]
     assert (out / "weights.npz").read_bytes() == (folder / "out/weights.npz").read_bytes()
-    assert not hasattr(load(folder / "out").library, "trimfleet_version_1")
+    assert not hasattr(Internals(load(folder / "out")).library, "trimfleet_version_1")
     model = load(out)
-    assert set(model.manifest.versions) <= set(model.call_names)
+    assert set(model.manifest.versions) <= set(Internals(model).call_names)
     symbols = [symbol for symbol, each in model.manifest.versions.items() if len(each.kept) == 3]
     assert len(symbols) == 2
     versioned = VersionedModel(model, 2)
