@@ -27,6 +27,7 @@ from trimfleet.compiler.target import Target
 from trimfleet.core.errors import TrimfleetError
 from trimfleet.core.manifest import Port
 from trimfleet.core.model import SpaceKind
+from trimfleet.core.precision import Precision
 
 _Compile = Callable[[Any, Path], Compiled | None]
 
@@ -108,7 +109,12 @@ class Compiler:
             raise refusal([_first_uncompilable(importing, some)]) from error
 
     def compiled(
-        self, importing: Importing, check: checking.Check, bare: Entry, *, reduced: bool = False
+        self,
+        importing: Importing,
+        check: checking.Check,
+        bare: Entry,
+        *,
+        precision: Precision = Precision.FLOAT32,
     ) -> Compiled | None:
         """None if its sizes or branches depend on the data, unless it is for a GPU."""
         target, space, outputs = self.target, self.space, bare.outputs
@@ -124,7 +130,7 @@ class Compiler:
                 space,
                 outputs,
                 entry=bare.name,
-                reduced=reduced,
+                precision=precision,
                 sampled=sampled,
             )
 

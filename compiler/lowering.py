@@ -28,7 +28,7 @@ from trimfleet.compiler.target import Target
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.manifest import WHOLE, Port
 from trimfleet.core.model import InputShape, LeftOut, SpaceKind
-from trimfleet.core.precision import Narrowing
+from trimfleet.core.precision import Narrowing, Precision
 from trimfleet.core.ranges import Range, Usual
 
 LOWERING_VERSION = 7
@@ -128,7 +128,8 @@ class _Lowering:
             interface, operators = interface_of(model), operators_of(model.graph.node)
             whole = Entry(WHOLE, self.inputs, self.outputs, operators, live=self.live)
             model = onnx.ModelProto()
-            compiled = compiler.compiled(importing, check, whole, reduced=reduced)
+            precision = Precision.FLOAT16 if reduced else Precision.FLOAT32
+            compiled = compiler.compiled(importing, check, whole, precision=precision)
             if compiled is None and self.ranges:
                 raise BadInputError(
                     "the sizes or branches of a model with ranges depend on the data"

@@ -16,7 +16,6 @@ from trimfleet.compiler.traits import traits_of
 from trimfleet.compiler.workload import Conv, Generic, Matmul, Pool, Workload
 from trimfleet.core.errors import brief
 from trimfleet.core.model import SpaceKind
-from trimfleet.core.precision import Precision
 from trimfleet.core.space import PLAIN, Candidate, Knob, Sketch, Space, Task
 from trimfleet.core.text.units import format_shape
 
@@ -100,7 +99,6 @@ def task_of(
     scale: float | None = None,
     versions: int = 1,
 ) -> Task:
-    floats = Precision.BFLOAT16 if workload.bfloat16 else Precision.FLOAT32
     return Task(
         name=task_name(number, workload),
         workload=workload.digest,
@@ -112,7 +110,7 @@ def task_of(
         space=space_of(workload, target, kind),
         arguments=_arguments(workload.timed),
         weight_bytes=workload.weight_bytes,
-        precision=Precision.INT8 if workload.multiplies_integers else floats,
+        precision=workload.precision,
         scale=scale,
         versions=versions,
     )

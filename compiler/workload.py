@@ -17,12 +17,14 @@ from msgspec import UNSET, Struct, UnsetType
 from trimfleet.compiler import pointwise
 from trimfleet.compiler.live.formulas import Extent, Shape, Symbol, shape_at, symbols_in, value_at
 from trimfleet.compiler.live.inputs import Point
+from trimfleet.core.precision import Precision
 from trimfleet.runtime.tensors import Array
 
 Ints = tuple[int, ...]
 FLOAT_BYTES = 4
 SEVEN_BIT_LIMIT = 64
 """Two products of such a weight and a uint8 add up within an int16."""
+_FLAGS = {Precision.FLOAT16: "reduced", Precision.BFLOAT16: "bfloat16", Precision.TF32: "tf32"}
 
 
 def dense_strides(shape: Ints, order: Sequence[int] | None = None) -> Ints:
@@ -266,9 +268,10 @@ class Workload(Struct, frozen=True, omit_defaults=True):
     also read uint8, and a max pool then gives uint8. The output may have gaps, where it is a part
     of a concatenation; a kernel must leave those alone.
 
-    A `reduced` product may round its two operands to float16, and a `bfloat16` one to that type. A
-    `direct` convolution must keep zeros and ties exact, so each output has to be computed from its
-    own window alone. A `seven_bit` product's weights lie within `SEVEN_BIT_LIMIT` of zero.
+    A `reduced` product may round its two operands to float16, and a `bfloat16` or `tf32` one to
+    that type. A `direct` convolution must keep zeros and ties exact, so each output has to be
+    computed from its own window alone. A `seven_bit` product's weights lie within `SEVEN_BIT_LIMIT`
+    of zero.
 
     A live workload has `sizes`: each symbol's value at which it is timed. Its kernels are right at
     all others too. Workloads that differ only in those are versions. They must pack their weights
@@ -285,6 +288,7 @@ class Workload(Struct, frozen=True, omit_defaults=True):
     sizes: Ints = ()
     typical: tuple[Point, ...] = ()
     seven_bit: bool = False
+    tf32: bool = False
 
     def encode(self) -> bytes:
         return msgspec.json.encode(self)
@@ -334,6 +338,20 @@ class Workload(Struct, frozen=True, omit_defaults=True):
             and not (isinstance(self.core, Normalize) and self.core.rms)
             and self.out.span == self.out.size
         )
+
+    @property
+    def precision(self) -> Precision:
+        """The narrowest type in which it may multiply."""
+        if self.multiplies_integers:
+            return Precision.INT8
+        marked = (precision for precision, flag in _FLAGS.items() if getattr(self, flag))
+        return next(marked, Precision.FLOAT32)
+
+    def rounding_to(self, precision: Precision) -> "Workload":
+        """The same float32 workload, but it may round its operands to this float type."""
+        if precision is Precision.FLOAT32:
+            return self
+        return msgspec.structs.replace(self, **{_FLAGS[precision]: True})
 
     @property
     def multiplies_integers(self) -> bool:

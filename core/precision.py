@@ -21,6 +21,8 @@ class Precision(StrEnum):
     BFLOAT16 = auto()
     INT8 = auto()
     AUTO = auto()
+    FLOAT16 = auto()
+    TF32 = auto()
 
     @property
     def narrows(self) -> bool:

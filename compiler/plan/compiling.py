@@ -31,6 +31,7 @@ from trimfleet.compiler.plan.vm_program import VmProgram
 from trimfleet.compiler.target import Target
 from trimfleet.core.manifest import WHOLE, Port
 from trimfleet.core.model import SpaceKind
+from trimfleet.core.precision import Precision
 
 
 @dataclass(frozen=True)
@@ -117,10 +118,10 @@ def compile_model(
     outputs: Sequence[Port] = (),
     *,
     entry: str = WHOLE,
-    reduced: bool = False,
+    precision: Precision = Precision.FLOAT32,
     sampled: Sampled | None = None,
 ) -> Compiled | None:
-    """Writes the object files into `folder`.
+    """Writes the object files into `folder`. A GPU's products multiply in `precision`.
 
     None for a CPU's model that no plan can hold, since its sizes or branches depend on the data.
     """
@@ -133,7 +134,7 @@ def compile_model(
     direct = needing_direct_kernels(nodes)
     groups = fuse(nodes, results)
     if target.gpu:
-        program = VmProgram(reduced=reduced, direct=direct)
+        program = VmProgram(precision=precision, direct=direct)
         cuda_graph = vm.compile_program(program.write(module, groups, results), target, folder)
         return Compiled(program, cuda_graph=cuda_graph)
     has_ports = _has_fixed_ports(main, outputs, sampled.first if sampled else ())

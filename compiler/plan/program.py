@@ -18,6 +18,7 @@ from trimfleet.compiler.cpu.winograd import Winograd
 from trimfleet.compiler.graph import nodes as n
 from trimfleet.compiler.graph.strided import Strided
 from trimfleet.compiler.live.formulas import magnitude
+from trimfleet.core.precision import Precision
 from trimfleet.runtime.tensors import Array
 
 
@@ -91,12 +92,14 @@ def _output_order(core: w.Core, args: Sequence[w.Arg], rank: int) -> w.Ints:
 class Program(ABC):
     """A model's kernel calls and weights. A subclass says what runs them: a plan, or TVM's VM.
 
-    `reduced` lets products round their operands to float16. The convolutions among the `direct`
+    Products may round their operands to `precision`. The convolutions among the `direct`
     nodes get no Winograd kernel.
     """
 
-    def __init__(self, *, reduced: bool = False, direct: Container[n.Node] = ()) -> None:
-        self._reduced, self._direct = reduced, direct
+    def __init__(
+        self, *, precision: Precision = Precision.FLOAT32, direct: Container[n.Node] = ()
+    ) -> None:
+        self._precision, self._direct = precision, direct
         self.calls: list[w.Workload] = []
         self.weights: list[WeightArg] = []
         self.foreign: set[str] = set()
@@ -222,8 +225,8 @@ class Program(ABC):
         order = _output_order(core, args[: w.core_arity(core) or None], len(shape))
         out = self._stored[group[-1]] = self._place_of(group[-1], order)
         workload = w.Workload(core, tuple(args), tuple(steps), out.arg)
-        if self._reduced and workload.kind in ("conv", "matmul"):
-            workload = msgspec.structs.replace(workload, reduced=True)
+        if workload.kind in ("conv", "matmul", "attention"):
+            workload = workload.rounding_to(self._precision)
         if group[0].bfloat16 and not workload.depthwise:
             workload = msgspec.structs.replace(workload, bfloat16=True)
         if workload.multiplies_integers and _is_seven_bit(sources[1]):

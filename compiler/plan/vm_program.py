@@ -15,6 +15,7 @@ from trimfleet.compiler.build import symbol_of
 from trimfleet.compiler.graph import nodes as n
 from trimfleet.compiler.graph.reader import identity, name_of
 from trimfleet.compiler.plan.program import Program, Stored, WeightArg
+from trimfleet.core.precision import Precision
 
 # Smaller constants of foreign operators stay in the code, where TVM may need their values.
 # It cannot read back an empty one.
@@ -24,8 +25,10 @@ _MIN_LIFTED_ELEMENTS = 65
 class VmProgram(Program):
     """A program for TVM's virtual machine. Its tensors are Relax variables."""
 
-    def __init__(self, *, reduced: bool = False, direct: Container[n.Node] = ()) -> None:
-        super().__init__(reduced=reduced, direct=direct)
+    def __init__(
+        self, *, precision: Precision = Precision.FLOAT32, direct: Container[n.Node] = ()
+    ) -> None:
+        super().__init__(precision=precision, direct=direct)
         self._bindings: list[Any] = []
         self._weight_vars: list[Any] = []
         self._relax: dict[n.Node, Any] = {}

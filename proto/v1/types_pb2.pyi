@@ -61,6 +61,8 @@ class Precision(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     PRECISION_BFLOAT16: _ClassVar[Precision]
     PRECISION_INT8: _ClassVar[Precision]
     PRECISION_AUTO: _ClassVar[Precision]
+    PRECISION_FLOAT16: _ClassVar[Precision]
+    PRECISION_TF32: _ClassVar[Precision]
 
 class SpaceKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -101,6 +103,8 @@ PRECISION_FLOAT32: Precision
 PRECISION_BFLOAT16: Precision
 PRECISION_INT8: Precision
 PRECISION_AUTO: Precision
+PRECISION_FLOAT16: Precision
+PRECISION_TF32: Precision
 SPACE_KIND_UNSPECIFIED: SpaceKind
 SPACE_KIND_OWN: SpaceKind
 SPACE_KIND_METASCHEDULE: SpaceKind
