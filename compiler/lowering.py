@@ -112,11 +112,15 @@ class _Lowering:
                 whole = None
         return Lowered(self.inputs, self.outputs, whole, partition, self.for_onnx_runtime)
 
-    def lowered(self, model: onnx.ModelProto, *, reduced_precision: bool) -> Lowered:
+    def lowered(self, model: onnx.ModelProto, precision: Precision) -> Lowered:
         """It lets go of the `model` once that is simplified, or the weights would be held twice."""
         compiler, left_out = self.compiler, self.left_out or LeftOut()
-        # The importer widens a float16 model to float32, so rounding it back loses nothing.
-        reduced = bool(compiler.target.gpu) and (reduced_precision or source.is_float16(model))
+        if compiler.target.gpu is None:
+            precision = Precision.FLOAT32
+        elif precision is Precision.OWN:
+            # The importer widens a float16 model to float32, so rounding it back loses nothing.
+            precision = Precision.FLOAT16 if source.is_float16(model) else Precision.FLOAT32
+        reduced = precision is not Precision.FLOAT32
         try:
             if left_out.wrong_nodes:
                 raise BadInputError("no other runtime can take the nodes that are wrong")
@@ -128,7 +132,6 @@ class _Lowering:
             interface, operators = interface_of(model), operators_of(model.graph.node)
             whole = Entry(WHOLE, self.inputs, self.outputs, operators, live=self.live)
             model = onnx.ModelProto()
-            precision = Precision.FLOAT16 if reduced else Precision.FLOAT32
             compiled = compiler.compiled(importing, check, whole, precision=precision)
             if compiled is None and self.ranges:
                 raise BadInputError(
@@ -179,7 +182,7 @@ def lower(
     folder: Path,
     max_nodes: float = math.inf,
     *,
-    reduced_precision: bool = False,
+    precision: Precision = Precision.OWN,
     sample: Path | None = None,
     exposed: bool = False,
     space: SpaceKind = SpaceKind.OWN,
@@ -191,7 +194,8 @@ def lower(
 ) -> None:
     """Given `left_out`, that stays ONNX, as does whatever cannot be compiled. Without it, or for a
     GPU, a model that cannot be compiled whole is refused. A `narrowing` with int8 layers needs the
-    file of `calibration` samples. `ranges` and `usual` are as in `Source`.
+    file of `calibration` samples. `ranges` and `usual` are as in `Source`. A GPU's products take
+    the `precision`.
     """
     narrowing = narrowing or Narrowing()
     if ranges and not takes_any_workload(target, space):
@@ -203,6 +207,6 @@ def lower(
         lowering = _Lowering(path, compiler, sample, left_out, ranges, usual)
         lowered = lowering.lowered(
             lowering.opened(shapes, max_nodes, narrowing, calibration, exposed=exposed),
-            reduced_precision=reduced_precision,
+            precision,
         )
         replace(lowered, narrowed=bool(narrowing), ranges=tuple(ranges)).write(folder)

@@ -5,7 +5,14 @@ from enum import StrEnum, auto
 from msgspec import Struct
 
 from trimfleet.core.cost import EnergySource
-from trimfleet.core.precision import DEFAULT_MAX_ERROR, Accuracy, Layer, Offer, Precision
+from trimfleet.core.precision import (
+    DEFAULT_MAX_ERROR,
+    TENSOR_CORE_TYPES,
+    Accuracy,
+    Layer,
+    Offer,
+    Precision,
+)
 from trimfleet.core.ranges import Range, Usual
 from trimfleet.core.space import Candidate, Task
 from trimfleet.core.versions import VersionsKept
@@ -85,6 +92,15 @@ class Options(Struct, frozen=True):
     @property
     def arch(self) -> str:
         return self.target.partition(":")[2]
+
+    @property
+    def on_tensor_cores(self) -> Precision:
+        """The type that a GPU's products were asked to take. It is float32 if none was."""
+        if self.target == "cpu":
+            return Precision.FLOAT32
+        if self.reduced_precision:
+            return Precision.FLOAT16
+        return self.precision if self.precision in TENSOR_CORE_TYPES else Precision.FLOAT32
 
 
 class Analysis(Struct, frozen=True):

@@ -29,6 +29,9 @@ class Precision(StrEnum):
         return self not in (Precision.OWN, Precision.FLOAT32)
 
 
+TENSOR_CORE_TYPES = (Precision.TF32, Precision.FLOAT16, Precision.BFLOAT16)
+
+
 class Narrowing(Struct, frozen=True):
     """The layers of a float model that take a narrow type, the least harmful first.
 

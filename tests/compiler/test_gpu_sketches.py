@@ -20,6 +20,7 @@ from trimfleet.compiler.kernel.base import InvalidCandidateError
 from trimfleet.compiler.spaces import space_of
 from trimfleet.compiler.target import Target
 from trimfleet.core.device import Gpu, absent_gpu
+from trimfleet.core.precision import Precision
 from trimfleet.core.space import Candidate
 
 H100 = Target.of(CPU, 1, absent_gpu("sm_90"))
@@ -119,7 +120,8 @@ def test_a_whole_model_compiles(arch, tmp_path):
         y = Softmax <axis=1> (c) }"""  # noqa: E501
     path = models.save(tmp_path / "m.onnx", text, w=(8, 3, 3, 3))
     target = Target.of(CPU, 1, absent_gpu(arch))
-    linker, _ = link_model(path, tmp_path, target, reduced_precision=arch == "sm_90")
+    precision = Precision.FLOAT16 if arch == "sm_90" else Precision.FLOAT32
+    linker, _ = link_model(path, tmp_path, target, precision=precision)
     library = (tmp_path / "out/model.so").read_bytes()
     assert linker.lowered.plain_operators == ("sin",)
     assert architectures_in((linker.folder / packaging.TREE).read_bytes()) == [arch]

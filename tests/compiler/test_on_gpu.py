@@ -16,6 +16,7 @@ from trimfleet.compiler.spaces import space_of
 from trimfleet.compiler.target import Target
 from trimfleet.core.device import Gpu
 from trimfleet.core.model import SpaceKind
+from trimfleet.core.precision import Precision
 
 TARGET = Target.of(CPU, 1, Gpu("small", "sm_90", 2))
 
@@ -81,7 +82,8 @@ def test_tensor_cores_are_for_float16_models_and_for_those_who_ask(there, tmp_pa
         path = models.save(folder / "m.onnx", text, w=weights)
         return there(on_gpu.check_tensor_cores, path, folder, **options)
 
-    assert sketches(np.float16) == sketches(np.float32, reduced_precision=True) == ["gpu_tensor"]
+    assert sketches(np.float16) == ["gpu_tensor"]
+    assert sketches(np.float32, precision=Precision.FLOAT16) == ["gpu_tensor"]
     assert sketches(np.float32) == ["gpu_tiled"]
 
 
