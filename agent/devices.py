@@ -101,6 +101,16 @@ def gpu_device(card: Card, cores: tuple[int, ...]) -> Device:
     return Device(card.uuid, discover_cpu(cores).cpu, cores, 1, gpu_compiler(), card.gpu)
 
 
+def build_cores(cores: tuple[int, ...], gpus: int) -> tuple[int, ...]:
+    """Those that builds for a GPU may use. The rest stay free for the children that time kernels.
+
+    Each GPU gets a physical core, up to half of them all, so a host with one core keeps none free.
+    """
+    physical = sorted(set(map(_physical, cores)))
+    kept = physical[: len(physical) - min(gpus, len(physical) // 2)]
+    return tuple(core for core in cores if _physical(core) in kept)
+
+
 def configured_devices(config: "AgentConfig") -> list[Device]:
     """Equal shares of the cores, with the threads of a physical core kept together."""
     allowed = os.sched_getaffinity(0)

@@ -75,7 +75,8 @@ def lenient(limits: Limits) -> Limits:
 class Executor:
     """Performs steps on one device, and accounts for their time and energy.
 
-    `host_faults` counts the steps that found something missing on the host.
+    `host_faults` counts the steps that found something missing on the host. Steps that are not
+    timed keep to `build_cores`.
     """
 
     def __init__(
@@ -89,6 +90,7 @@ class Executor:
         self.config, self.device, self.cache = config, device, cache
         self.accountant, self._workers = accountant, workers
         self.host_faults, self.gathering = 0, Gathering()
+        self.build_cores = device.cores
         self._rooflines: dict[tuple[int, int], Roofline] = {}
 
     def threads(self, wanted: int) -> int:
@@ -104,9 +106,10 @@ class Executor:
     async def _checked_reply(self, step: steps.AnyStep, limits: Limits, bill: Bill) -> Reply:
         """Raises if the cache or the host was at fault, so that the step is never blamed."""
         uuid = self.device.id if self.device.gpu and step.timed else ""
+        cores = self.device.cores if step.timed else self.build_cores
         reads, result = list(map(Path, dict.fromkeys(step.reads()))), step.result()
         with self.cache.checking(reads, Path(result) if result else None) as check:
-            reply = await self._workers.perform(step, self.device.cores, self.capped(limits), uuid)
+            reply = await self._workers.perform(step, cores, self.capped(limits), uuid)
             bill.append((reply, step.timed))
             await check(reply.made if reply.ending is Ending.DONE else "")
         if reply.ending is Ending.LOST_FOLDER:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from trimfleet.agent.cache import Cache
 from trimfleet.agent.config import AgentConfig
-from trimfleet.agent.devices import configured_devices, gpu_device
+from trimfleet.agent.devices import build_cores, configured_devices, gpu_device
 from trimfleet.agent.executors.executor import Executor
 from trimfleet.agent.executors.gpu_executor import GpuExecutor
 from trimfleet.agent.gpus import configured_cards
@@ -47,6 +47,8 @@ class Executors:
             )
             for card in hardware.gpus.cards
         ]
+        for executor in self.gpus:
+            executor.build_cores = build_cores(hardware.cores, len(self.gpus))
         self.all = [*self.cpus, *self.gpus]
 
     async def keep_watch(self) -> None:
