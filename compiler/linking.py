@@ -38,12 +38,11 @@ from trimfleet.core.system.files import digest_of, key_of
 from trimfleet.core.system.host import INSTRUCTION_SETS
 from trimfleet.core.system.seals import read_sealed_into, write_sealed
 from trimfleet.runtime import native
-from trimfleet.runtime.cuda import gpu_device
+from trimfleet.runtime.cuda import gpu_device, takes_workspace
 from trimfleet.runtime.model import Model
 from trimfleet.runtime.tensors import Array, aligned, aligned_bytes, aligned_size
 from trimfleet.runtime.vm import CpuModel, GpuModel, open_for_tvm
 
-_SCRATCH = b"TVMBackendAllocWorkspace"
 Chosen = Mapping[str, Candidate]
 """A candidate for each workload, by its digest."""
 
@@ -206,8 +205,8 @@ class Linker:
 
     def _manifest(self, chosen: Chosen, out: Path, sha256: dict[str, str]) -> manifest.Manifest:
         isa, gpu = INSTRUCTION_SETS[self.target.isa], self.target.gpu
-        # TVM's pool may free a kernel's scratch memory while a graph still holds its address.
-        graph = self.lowered.cuda_graph and _SCRATCH not in (out / manifest.LIBRARY).read_bytes()
+        library = out / manifest.LIBRARY
+        graph = self.lowered.cuda_graph and not takes_workspace(library.read_bytes())
         sizes = Origin.read(self.folder).sizes
         native_version = manifest.RANGED_VERSION if self.lowered.ranges else manifest.NATIVE_VERSION
         whole = manifest.PLAN if self.lowered.plan else manifest.VIRTUAL_MACHINE

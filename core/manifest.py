@@ -33,7 +33,7 @@ PLAN, VIRTUAL_MACHINE = "plan", "tvm"
 WHOLE = "Region"
 """The name of the entry that is the whole model. Smaller regions have a number after it."""
 MAIN_ENTRY, GRAPH_ENTRY = "main", "main_graph"
-"""The library's Relax functions. The second replays a CUDA graph, if `cuda_graph` allows."""
+"""The library's Relax functions. 0.1.0's runtime calls the second if `cuda_graph` is set."""
 WEIGHTS_OFFSET = 4096
 """Where a native model's weights begin in their file."""
 ELEMENT_TYPES = {

@@ -1,9 +1,7 @@
 """Finds an NVIDIA GPU through TVM's runtime, and takes tensors that are already on it."""
 
-import contextlib
 import ctypes
 import functools
-import importlib.metadata
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +9,31 @@ import tvm
 import tvm_ffi
 
 from trimfleet.core.errors import UnsuitableHostError
+from trimfleet.runtime import cudart
 
 _DLPACK_CUDA = 2
 # DLPack's name for the stream that TVM launches on.
 _DEFAULT_STREAM = 1
+_CHECK_VISIBLE = "Check `nvidia-smi` and CUDA_VISIBLE_DEVICES."
+_CHECK_DEVICE_FILES = (
+    "Check that this process may open /dev/nvidiactl and /dev/nvidia-uvm; "
+    "`nvidia-modprobe -u -c 0` creates the latter."
+)
+# By the numbers of cudaError_t.
+_WAYS_OUT = {
+    2: "Free some of the GPU's memory, and lift any limit on address space (`ulimit -v`).",
+    3: "A process that was forked after its parent used CUDA cannot use it. Spawn it instead.",
+    34: "This libcuda is the toolkit's stub. Take its `stubs` folder out of LD_LIBRARY_PATH.",
+    35: "Install NVIDIA's driver 580 or later.",
+    46: "Another process holds a GPU that is in exclusive mode. See `nvidia-smi -q -d COMPUTE`.",
+    100: _CHECK_VISIBLE,
+    101: _CHECK_VISIBLE,
+    304: _CHECK_DEVICE_FILES,
+    802: "A host with NVSwitch needs nvidia-fabricmanager running, in the driver's version.",
+    803: "libcuda and the kernel's module differ in version. Reboot after updating the driver.",
+    804: "Take CUDA's `compat` folder off the library path, and install driver 580 or later.",
+    999: _CHECK_DEVICE_FILES,
+}
 
 
 @functools.cache
@@ -24,12 +43,7 @@ def _load_libraries() -> None:
     TVM tries this as it is imported, but says nothing if it fails, nor looks where pip puts CUDA's
     runtime.
     """
-    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-        try:
-            ctypes.CDLL("libcudart.so.13")
-        except OSError:
-            wheel = importlib.metadata.distribution("nvidia-cuda-runtime")
-            ctypes.CDLL(str(wheel.locate_file("nvidia/cu13/lib/libcudart.so.13")))
+    cudart.library()
     ctypes.CDLL(str(Path(tvm.__file__).parent / "lib/libtvm_runtime_cuda.so"))
 
 
@@ -41,13 +55,21 @@ def gpu_device(index: int = 0) -> Any:
             f"CUDA cannot be loaded ({error}). It needs NVIDIA's driver 580 or later, and "
             "`pip install 'nvidia-cuda-runtime==13.*'`."
         ) from None
-    device = tvm.cuda(index)
-    if not device.exist:
-        raise UnsuitableHostError(
-            f"CUDA finds no GPU {index}. Check `nvidia-smi`, CUDA_VISIBLE_DEVICES, and that the "
-            "driver is version 580 or later."
-        )
-    return device
+    try:
+        if not 0 <= index < (count := cudart.device_count()):
+            raise UnsuitableHostError(
+                f"CUDA finds no GPU {index}: it sees {count}, numbered from 0. {_CHECK_VISIBLE}"
+            )
+        cudart.use_device(index)
+    except cudart.CudaError as error:
+        way_out = _WAYS_OUT.get(error.code, "Check `nvidia-smi`, and `dmesg` for NVRM's messages.")
+        raise UnsuitableHostError(f"CUDA cannot start ({error}). {way_out}") from None
+    return tvm.cuda(index)
+
+
+def takes_workspace(library: bytes) -> bool:
+    """Whether a kernel borrows memory from TVM's pool, which may free it under a CUDA graph."""
+    return b"TVMBackendAllocWorkspace" in library
 
 
 def _returning_to_device(function: Any, x: Any, *rest: Any) -> Any:

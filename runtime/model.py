@@ -24,8 +24,8 @@ class Model(ABC):
     def run(self, inputs: Mapping[str, Any]) -> list[Any]:
         """Arrays by ONNX input name, to a list of new arrays in ONNX output order.
 
-        A CUDA model also takes DLPack tensors on its GPU, without copying them. If it is given
-        any, its outputs stay on the GPU, as DLPack tensors.
+        A CUDA model also takes DLPack tensors on its GPU, which never pass through the host. If
+        it is given any, its outputs stay on the GPU, as DLPack tensors.
         """
         return self._run(self._in_order(inputs))
 

@@ -1,11 +1,12 @@
 """Runs a model on TVM's virtual machine: one of format 1, or one whose sizes depend on its data."""
 
+import functools
 import shutil
 import tempfile
 import threading
 import time
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,6 @@ from tvm.runtime.vm import VirtualMachine
 
 from trimfleet.core.errors import BadInputError, UnsuitableHostError
 from trimfleet.core.manifest import (
-    GRAPH_ENTRY,
     LIBRARY,
     MAIN_ENTRY,
     NATIVE_VERSION,
@@ -24,7 +24,7 @@ from trimfleet.core.manifest import (
     Manifest,
     Port,
 )
-from trimfleet.runtime import cuda
+from trimfleet.runtime import cuda, cudart, transfers
 from trimfleet.runtime.model import Model, validated
 from trimfleet.runtime.tensors import Array, aligned
 from trimfleet.runtime.threads import use_threads
@@ -90,10 +90,14 @@ class CpuModel(_VmModel):
 
 
 class GpuModel(_VmModel):
-    """A model that TVM's virtual machine runs on a GPU."""
+    """A model on a GPU. TVM's virtual machine launches its kernels.
 
-    # Calls take turns: a graph's memory is fixed, and capturing one forbids other allocations.
-    _turn = threading.Lock()
+    If the manifest allows a CUDA graph, the machine runs only while that is captured. A call then
+    copies the inputs, launches the graph, copies the outputs and waits once.
+    """
+
+    # Calls take turns, since a model's memory is fixed and all models use one stream.
+    _turn = threading.RLock()
 
     def __init__(
         self, manifest: Manifest, library: Any, weights: Sequence[Array], device: Any
@@ -101,12 +105,40 @@ class GpuModel(_VmModel):
         super().__init__(manifest, library, device)
         cuda.mend_host_operators()
         with self._turn:
-            self._weights = tvm_ffi.Array([tvm.runtime.tensor(each, device) for each in weights])
-            self._inputs = [tvm.runtime.empty(p.shape, p.dtype, device) for p in manifest.inputs]
-            entry = GRAPH_ENTRY if manifest.cuda_graph else MAIN_ENTRY
-            self._main = VirtualMachine(library, device)[entry]
-        if manifest.cuda_graph:  # Captured now, since other CUDA work of the process must wait.
-            self._run([np.zeros(port.shape, port.dtype) for port in manifest.inputs])
+            cudart.use_device(device.index)
+            self._inputs = [transfers.Input(port, device) for port in manifest.inputs]
+            self._outputs = [transfers.Output(device) for _ in manifest.outputs]
+            on_device = tvm_ffi.Array([tvm.runtime.tensor(each, device) for each in weights])
+            self._arguments = [*(each.tensor for each in self._inputs), on_device]
+            self._machine = VirtualMachine(library, device)
+            self._main, self._storages = self._machine[MAIN_ENTRY], list[object]()
+            self._graph = self._captured() if manifest.cuda_graph else None
+
+    def _follow(self, results: Sequence[Any]) -> None:
+        for output, tensor in zip(self._outputs, results, strict=True):
+            output.follow(tensor)
+
+    def _captured(self) -> cudart.Graph:
+        """Keeps the memory that the machine takes, or its pool would lend that to other models."""
+        storages = self._storages
+
+        def keep(_function: object, name: str, before: bool, result: object, *_: object) -> int:
+            if name == "vm.builtin.alloc_storage" and not before:
+                storages.append(result)
+            return _CARRY_ON
+
+        # A rehearsal loads the kernels and fills the pool, so that the capture allocates nothing.
+        rehearsal = VirtualMachine(self._library, self._device)
+        rehearsal.set_instrument(keep)
+        rehearsal[MAIN_ENTRY](*self._arguments)
+        cudart.synchronise()
+        del rehearsal
+        storages.clear()
+        self._machine.set_instrument(keep)
+        results: list[Any] = []
+        graph = cudart.Graph(self._device, lambda: results.extend(self._main(*self._arguments)))
+        self._follow(results)
+        return graph
 
     def _borrowed(self, port: Port, value: Any) -> Any:
         try:
@@ -123,23 +155,48 @@ class GpuModel(_VmModel):
         return validated(port, tensor)
 
     def _run(self, values: Sequence[Any], main: Any = None) -> list[Any]:
-        ports, there = self.manifest.inputs, list(map(cuda.is_on_gpu, values))
+        there = list(map(cuda.is_on_gpu, values))
         with self._turn:
-            if any(there):  # Makes the GPU this thread's current one, without which torch refuses.
-                self._device.sync()
-            tensors = [
-                self._borrowed(port, value)
-                if on_gpu
-                else own.copyfrom(validated(port, np.asarray(value)))
-                for port, own, value, on_gpu in zip(ports, self._inputs, values, there, strict=True)
+            cudart.use_device(self._device.index)  # torch lends a tensor only on the current GPU.
+            checked = [
+                self._borrowed(port, value) if on_gpu else validated(port, np.asarray(value))
+                for port, value, on_gpu in zip(self.manifest.inputs, values, there, strict=True)
             ]
-            outputs = (main or self._main)(*tensors, self._weights)
-            if not any(there):
-                return [output.numpy() for output in outputs]
-            # An output may be the model's own memory, which the next call would overwrite.
-            copies = [output.copyto(self._device) for output in outputs]
-            self._device.sync()
-            return copies
+            for own, value, on_gpu in zip(self._inputs, checked, there, strict=True):
+                if on_gpu:
+                    own.copy_from(value)
+                else:
+                    own.upload(value)
+            if main is not None:  # Only its time is wanted, and the graph's outputs stay in place.
+                main(*self._arguments)
+                cudart.synchronise()
+                return []
+            if self._graph:
+                self._graph.launch()
+            else:
+                self._follow(self._main(*self._arguments))
+            if any(there):
+                tensors = [output.duplicate() for output in self._outputs]
+                cudart.synchronise()
+                return tensors
+            staged = [output.download() for output in self._outputs]
+            cudart.synchronise()
+            return [array.copy() for array in staged]
+
+
+def device_seconds(model: Model, inputs: Mapping[str, Any], runs: int) -> float:
+    """The mean time of a CUDA model's run by its GPU's clock, with the inputs already there.
+
+    A model without a graph is launched from the host, and the GPU's waits for the host count.
+    """
+    if not isinstance(model, GpuModel):
+        raise BadInputError("only a CUDA model can be timed on a GPU")
+    with model._turn:
+        model.run(inputs)
+        if model._graph:
+            return model._graph.seconds(runs) / runs
+        launch = functools.partial(model._main, *model._arguments)
+        return cudart.device_seconds(launch, runs, warm_up=True) / runs
 
 
 _opened: dict[Path, str] = {}

@@ -12,6 +12,7 @@ import tvm
 
 from trimfleet.agent.workers import sandbox, timing
 from trimfleet.agent.workers.blocks import Block
+from trimfleet.agent.workers.gpu_call import GpuCall, copies_on
 from trimfleet.agent.workers.steps import Built
 from trimfleet.compiler.build import LIBRARY, member_of, packings_of, symbol_of
 from trimfleet.compiler.check.reference import poisoned
@@ -19,12 +20,14 @@ from trimfleet.compiler.kernel.base import Packing
 from trimfleet.compiler.target import Target
 from trimfleet.compiler.toolchain import link_kernel
 from trimfleet.compiler.workload import Workload
-from trimfleet.runtime.cuda import gpu_device
+from trimfleet.runtime.cuda import gpu_device, takes_workspace
+from trimfleet.runtime.cudart import l2_bytes
 from trimfleet.runtime.native import function_of, open_library
 from trimfleet.runtime.tensors import Array
 
 # Bounds on the copies of the weights: enough to outgrow the caches, and quick to make.
 _MAX_COPIES, _MAX_FOOTPRINT_BYTES = 64, 64 * 2**20
+_MAX_GPU_COPIES, _L2_MULTIPLE = 512, 2
 # The dynamic loader knows libraries by path, so a path is never used twice.
 _names = (f"{number}.so" for number in itertools.count())
 
@@ -155,25 +158,42 @@ class CpuHarness:
 
 
 class GpuHarness:
-    """Calls a workload's kernels on tensors in the GPU's memory."""
+    """Calls a workload's kernels on tensors in the GPU's memory.
 
-    def __init__(self, workload: Workload, inputs: Sequence[Array], target: Target) -> None:
+    They rotate through copies of the weights, so a model that outgrows the L2 cache is tuned with
+    weights that come from memory.
+    """
+
+    def __init__(
+        self, workload: Workload, inputs: Sequence[Array], target: Target, footprint_bytes: int
+    ) -> None:
         sandbox.forbid_processes()
         self._workload, self._inputs, self._target = workload, inputs, target
-        self._device = gpu_device()
-        self._out = tvm.runtime.tensor(poisoned(workload.out), self._device)
+        self._device, self._poison = gpu_device(), poisoned(workload.out)
+        self._out = tvm.runtime.tensor(self._poison, self._device)
+        self._footprint_bytes = min(footprint_bytes, _L2_MULTIPLE * l2_bytes(self._device.index))
+
+    def _rotation(self, packings: Mapping[int, Packing]) -> list[Sequence[Any]]:
+        """Argument lists that differ in their copy of the weights."""
+        arrays = [packings[i].apply(x) if i in packings else x for i, x in enumerate(self._inputs)]
+        pairs = list(zip(arrays, self._workload.args, strict=True))
+        size = sum(array.nbytes for array, arg in pairs if arg.constant)
+        copies = max(1, min(_MAX_GPU_COPIES, self._footprint_bytes // size)) if size else 1
+        columns = [
+            copies_on(self._device, array, copies)
+            if arg.constant
+            else [tvm.runtime.tensor(array, self._device)] * copies
+            for array, arg in pairs
+        ]
+        return list(zip(*columns, [self._out] * copies, strict=True))
 
     def _call(self, built: Built) -> timing.Call:
-        path = Path(next(_names))
-        path.write_bytes(member_of(Path(built.path), LIBRARY))
-        library = tvm.runtime.load_module(str(path))
+        path, code = Path(next(_names)), member_of(Path(built.path), LIBRARY)
+        path.write_bytes(code)
+        kernel = tvm.runtime.load_module(str(path))[symbol_of(self._workload)]
         path.unlink()
-        packings = packings_of(self._workload, built.candidate, self._target)
-        args = [
-            tvm.runtime.tensor(packings[i].apply(x) if i in packings else x, self._device)
-            for i, x in enumerate(self._inputs)
-        ]
-        return timing.GpuCall(library, symbol_of(self._workload), self._device, [*args, self._out])
+        rotation = self._rotation(packings_of(self._workload, built.candidate, self._target))
+        return GpuCall(kernel, self._device, rotation, takes_workspace=takes_workspace(code))
 
     def calls(self, kernels: Sequence[Built]) -> list[timing.Call]:
         return list(map(self._call, kernels))
@@ -181,10 +201,13 @@ class GpuHarness:
     def output(self) -> Array:
         return np.asarray(self._out.numpy())
 
+    def poison(self) -> None:
+        self._out.copyfrom(self._poison)
+
 
 def harness_for(
     workload: Workload, inputs: Sequence[Array], target: Target, footprint_bytes: int = 0
 ) -> CpuHarness | GpuHarness:
     if target.gpu:
-        return GpuHarness(workload, inputs, target)
+        return GpuHarness(workload, inputs, target, footprint_bytes)
     return CpuHarness(workload, inputs, target, footprint_bytes)

@@ -10,13 +10,15 @@ from pathlib import Path
 import numpy as np
 
 from trimfleet.agent.workers import timing
-from trimfleet.agent.workers.harness import CpuHarness, harness_for
+from trimfleet.agent.workers.gpu_call import GpuCall
+from trimfleet.agent.workers.harness import CpuHarness, GpuHarness, harness_for
 from trimfleet.agent.workers.steps import RESULT, Run, RunTogether, Timings, Turn
 from trimfleet.compiler.build import RESOURCES, member_of
 from trimfleet.compiler.check.reference import MismatchError, ReferenceData, reference
 from trimfleet.compiler.target import Target
 from trimfleet.compiler.workload import Workload
 from trimfleet.core.trial import Measurement, Purpose
+from trimfleet.runtime.tensors import Array
 
 _WINDOW_S = 0.0005
 _CLEARLY_SLOW = 1.6
@@ -31,16 +33,29 @@ def _measurement(purpose: Purpose, seconds: list[list[float]], runs: int) -> Mea
     return Measurement(purpose, 1e6 * statistics.median(ours), runs * len(ours), ratio)
 
 
+def require_repeat(harness: GpuHarness, call: timing.Call, first: Array, which: str) -> None:
+    """Runs the kernel again. It may keep state between runs, such as split-K's counters."""
+    harness.poison()
+    call()
+    bits = f"u{first.itemsize}"  # As numbers, NaNs would differ from themselves.
+    if changed := np.count_nonzero(harness.output().view(bits) != first.view(bits)):
+        raise MismatchError(f"{which} differs from its first in {changed} of {first.size} outputs")
+
+
 def run(step: Run, target: Target) -> Timings:
     workload = Workload.decode(step.definition)
     expected = _cached_reference(workload.timed, Path(step.reference))
     harness = harness_for(workload, expected.inputs, target, step.footprint_bytes)
     calls = harness.calls([step.kernel, step.rival] if step.rival else [step.kernel])
     calls[0]()
-    if mismatch := expected.mismatch(harness.output()):
+    if mismatch := expected.mismatch(first := harness.output()):
         raise MismatchError(mismatch)
+    if isinstance(harness, GpuHarness):
+        require_repeat(harness, calls[0], first, "its second run")
     calls[-1]()
     measurements = _time(calls)
+    if isinstance(harness, GpuHarness):
+        require_repeat(harness, calls[0], first, "a run after its timing")
     # A slower kernel, on fewer threads for one, may still take less energy.
     finalist = step.for_energy and (measurements[-1].ratio or 1) <= _ENERGY_FINALIST
     windows = timing.windows_in_turns(calls, _ENERGY_WINDOW_S) if finalist else []
@@ -88,6 +103,8 @@ def _time(calls: list[timing.Call]) -> list[Measurement]:
     if first > max(_CLEARLY_SLOW * quickest, 4 * _WINDOW_S):
         return [_measurement(Purpose.SCREEN, seconds, 1)]
     runs = timing.runs_in(_WINDOW_S, quickest)
+    if graphs := [call.launches for call in calls if isinstance(call, GpuCall)]:
+        runs = min(graphs)  # Each kernel then replays its graph once in a round.
     screen = _measurement(Purpose.SCREEN, timing.in_turns(calls, runs, _SCREEN_ROUNDS), runs)
     if screen.ratio is None or screen.ratio > _SCREEN_PASS:
         return [screen]

@@ -5,9 +5,8 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
 
+from trimfleet.agent.workers.gpu_call import GpuCall
 from trimfleet.agent.workers.steps import RunWindow
 
 Call = Callable[[], object]
@@ -16,29 +15,6 @@ _GPU_BATCH_S = 0.01
 _FEWEST_ROUNDS, _AFFORDABLE_S = 3, 2.0
 # A turn is steady once this share of its window is over, and its last calls are this close.
 _STEADY_SHARE, _STEADY_CALLS, _STEADY_RATIO = 0.25, 3, 1.05
-
-
-@dataclass(frozen=True)
-class GpuCall:
-    """A kernel's launch, with its arguments.
-
-    A launch returns before its kernel has run, so it is timed by the device's events.
-    """
-
-    library: Any
-    symbol: str
-    device: Any
-    args: Sequence[Any]
-
-    def __call__(self, runs: int = 1) -> None:
-        kernel = self.library[self.symbol]
-        for _ in range(runs):
-            kernel(*self.args)
-        self.device.sync()
-
-    def seconds(self, runs: int) -> float:
-        timer = self.library.time_evaluator(self.symbol, self.device, number=runs)
-        return runs * float(timer(*self.args).mean)
 
 
 class Mix:
@@ -72,7 +48,9 @@ def _host_seconds(call: Call, runs: int) -> float:
 def mean_seconds(call: Call, runs: int) -> float:
     if isinstance(call, Mix):
         return sum(weight * mean_seconds(each, runs) for each, weight in call.weighted)
-    elapsed = call.seconds(runs) if isinstance(call, GpuCall) else _host_seconds(call, runs)
+    if isinstance(call, GpuCall):
+        return call.mean_seconds(runs)
+    elapsed = _host_seconds(call, runs)
     if elapsed <= 0:
         raise RuntimeError("the clock reports that no time has passed")
     return elapsed / runs
@@ -156,8 +134,7 @@ def median_ratio(ours: Sequence[float], theirs: Sequence[float]) -> float:
 def sustain(call: Call, seconds: float) -> RunWindow:
     batch = 1
     if isinstance(call, GpuCall):  # Waiting for each kernel would leave the GPU idle in between.
-        batch = runs_in(_GPU_BATCH_S, mean_seconds(call, 1))
-        call = functools.partial(call, batch)
+        call, batch = call.batch(_GPU_BATCH_S)
     runs, began, cpu_before = 0, time.monotonic(), time.process_time()
     while time.monotonic() - began < seconds:
         call()

@@ -4,7 +4,6 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-import tvm
 from tvm import relax, tirx
 from tvm.relax import transform
 
@@ -32,18 +31,9 @@ def _can_be_captured(main: Any) -> bool:
 
 
 def _with_graph_entry(module: Any) -> Any:
-    """Adds a copy of the program that replays its kernels as a CUDA graph.
-
-    The weights count as fixed and the inputs do not, so the kernels that read an input stay
-    outside the graph and can take the caller's memory as it is.
-    """
-    main = module[MAIN_ENTRY]
-    module[MAIN_ENTRY] = main.with_attr("num_input", len(main.params) - 1)
-    with tvm.transform.PassContext(config={"relax.backend.use_cuda_graph": True}):
-        module = transform.RewriteCUDAGraph()(module)
-    replaying = relax.utils.copy_with_new_vars(module[MAIN_ENTRY])
-    module[GRAPH_ENTRY] = replaying.with_attr("global_symbol", GRAPH_ENTRY)
-    module[MAIN_ENTRY] = main
+    """Adds a copy of the program, under the name that 0.1.0's runtime calls."""
+    same = relax.utils.copy_with_new_vars(module[MAIN_ENTRY])
+    module[GRAPH_ENTRY] = same.with_attr("global_symbol", GRAPH_ENTRY)
     return module
 
 
@@ -93,7 +83,7 @@ def result_types(main: Any) -> list[Any]:
 def compile_program(module: Any, target: Target, folder: Path) -> bool:
     """Writes object files into `folder`; linked with the kernels they are a Relax executable.
 
-    Returns whether it has the entry that replays a CUDA graph.
+    Returns whether a run of it can be captured as a CUDA graph.
     """
     with target.for_tvm():
         module, graph = _lowered(module, target)

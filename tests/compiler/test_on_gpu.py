@@ -7,7 +7,7 @@ import tvm
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from support import gpus, models, on_gpu
+from support import gpu_runs, gpus, models, on_gpu
 from support.cases import CASES
 from support.kernels import CPU
 from support.workloads import FAMILIES, near_a_start
@@ -87,6 +87,26 @@ def test_tensor_cores_are_for_float16_models_and_for_those_who_ask(there, tmp_pa
     assert sketches(np.float32) == ["gpu_tiled"]
 
 
-def test_the_runtime_borrows_dlpack_tensors_and_replays_a_graph(there, tmp_path):
-    # The first and the last kernel are launched directly, and the one copy is the output's.
-    assert there(on_gpu.check_runtime, tmp_path) in (None, [2, 1, 1])
+def test_a_call_is_one_graph_launch_with_no_allocation_and_its_results_last(there, tmp_path):
+    there(gpu_runs.check_model, tmp_path)
+
+
+def test_outputs_whose_sizes_depend_on_the_data_last_too(there, tmp_path):
+    there(gpu_runs.check_model_without_a_graph, tmp_path)
+
+
+def test_kernels_are_timed_in_graphs_with_rotating_weights_and_must_repeat(there, tmp_path):
+    there(gpu_runs.check_timing, tmp_path)
+
+
+def test_a_failure_to_start_has_the_drivers_words_and_a_way_out(tmp_path):
+    with gpus.process_with(gpus.stand_in_host(tmp_path)) as call:
+        for code, *words in [
+            (35, "cudaErrorInsufficientDriver: CUDA driver version is insufficient", "driver 580"),
+            (100, "cudaErrorNoDevice", "CUDA_VISIBLE_DEVICES"),
+            (802, "cudaErrorSystemNotReady", "fabricmanager"),
+            (999, "cudaErrorUnknown", "/dev/nvidia-uvm"),
+            (801, "cudaErrorNotSupported", "dmesg"),
+        ]:
+            said = call(gpu_runs.start_failure, tmp_path, code)
+            assert all(each in said for each in words), said

@@ -2,10 +2,12 @@
 
 A process whose LD_LIBRARY_PATH is a folder filled by `build_libraries` sees one GPU, unless
 CUDA_VISIBLE_DEVICES is empty. It loads what `emulated` returns in place of a cubin. While a file
-named `broken` is in that folder, initialising, allocating and synchronising fail.
+named `broken` is in that folder, initialising, allocating and synchronising fail, with the
+error whose number the file holds, if any.
 
 libcuda.so.1 also exports `long fake_cuda_count(const char *what)`, which counts the process's
-"launches", "graph_launches" and "copies". Calls recorded by a stream capture do not count.
+"launches", "graph_launches", "copies", "pageable_copies", "allocations" (device or pinned) and
+"waits". Calls recorded by a stream capture do not count.
 """
 
 import re

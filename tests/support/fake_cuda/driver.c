@@ -1,4 +1,5 @@
-/* Stands in for libcuda.so.1 and libcudart.so.13: one GPU, whose work is done within each call. */
+/* Stands in for libcuda.so.1 and libcudart.so.13: one GPU, whose work is done within each call.
+   A copy into pinned memory lands only when the host waits, as it might on a real GPU. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <libgen.h>
@@ -16,13 +17,18 @@
     X(INVALID_VALUE, 1, "cudaErrorInvalidValue", "invalid argument") \
     X(OUT_OF_MEMORY, 2, "cudaErrorMemoryAllocation", "out of memory") \
     X(NOT_INITIALIZED, 3, "cudaErrorInitializationError", "initialization error") \
+    X(INSUFFICIENT_DRIVER, 35, "cudaErrorInsufficientDriver", \
+      "CUDA driver version is insufficient for CUDA runtime version") \
     X(NO_DEVICE, 100, "cudaErrorNoDevice", "no CUDA-capable device is detected") \
     X(INVALID_DEVICE, 101, "cudaErrorInvalidDevice", "invalid device ordinal") \
     X(INVALID_IMAGE, 200, "cudaErrorInvalidKernelImage", "device kernel image is invalid") \
+    X(INVALID_HANDLE, 400, "cudaErrorInvalidResourceHandle", "invalid resource handle") \
     X(ILLEGAL_STATE, 401, "cudaErrorIllegalState", "not permitted in the present state") \
     X(NOT_FOUND, 500, "cudaErrorSymbolNotFound", "named symbol not found") \
+    X(NOT_READY, 600, "cudaErrorNotReady", "device not ready") \
     X(ILLEGAL_ADDRESS, 700, "cudaErrorIllegalAddress", "an illegal memory access was encountered") \
     X(NOT_SUPPORTED, 801, "cudaErrorNotSupported", "operation not supported") \
+    X(SYSTEM_NOT_READY, 802, "cudaErrorSystemNotReady", "system not yet initialized") \
     X(STREAM_CAPTURE_UNSUPPORTED, 900, "cudaErrorStreamCaptureUnsupported", \
       "operation not permitted when stream is capturing") \
     X(STREAM_CAPTURE_INVALIDATED, 901, "cudaErrorStreamCaptureInvalidated", \
@@ -59,35 +65,43 @@ struct node {
 static struct {
     struct stream *stream;
     struct node *graph, *last;
-    int invalidated;
+    int invalidated, relaxed;
 } capture;
 static pid_t owner; /* The process that initialised CUDA. */
 static _Atomic int fault;
 static _Atomic size_t allocated;
-static _Atomic long launches, graph_launches, copies;
+static _Atomic long launches, graph_launches, copies, pageable_copies, allocation_calls, waits;
 
 long fake_cuda_count(const char *what) {
     if (!strcmp(what, "launches")) return launches;
     if (!strcmp(what, "graph_launches")) return graph_launches;
+    if (!strcmp(what, "pageable_copies")) return pageable_copies;
+    if (!strcmp(what, "allocations")) return allocation_calls;
+    if (!strcmp(what, "waits")) return waits;
     return strcmp(what, "copies") ? -1 : copies;
 }
 
 /* What calls require */
 
+/* The error that the file `broken` names, if there is such a file. */
 static int broken(void) {
     Dl_info library;
     char folder[PATH_MAX], path[PATH_MAX + 8];
     dladdr(&owner, &library);
     snprintf(folder, sizeof folder, "%s", library.dli_fname);
     snprintf(path, sizeof path, "%s/broken", dirname(folder));
-    return !access(path, F_OK);
+    if (access(path, F_OK)) return SUCCESS;
+    FILE *file = fopen(path, "r");
+    int code, named = file && fscanf(file, "%d", &code) == 1;
+    if (file) fclose(file);
+    return named ? code : UNKNOWN;
 }
 
 int cuInit(unsigned flags) {
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
     REQUIRE(!owner || owner == getpid(), NOT_INITIALIZED);
     REQUIRE(owner || !visible || *visible, NO_DEVICE);
-    REQUIRE(!broken(), UNKNOWN);
+    TRY(broken());
     owner = getpid();
     return SUCCESS;
 }
@@ -114,9 +128,26 @@ static int outside_capture(void) {
     return last_error = STREAM_CAPTURE_UNSUPPORTED;
 }
 
+/* For calls that only a capture in the relaxed mode allows. */
+static int unsafe_in_capture(void) { return capture.relaxed ? usable() : outside_capture(); }
+
+/* Copies into pinned memory that the host has not waited for, the oldest first. */
+static struct download { struct download *next; void *to; size_t size; char data[]; } *downloads;
+static pthread_mutex_t memory_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void land_downloads(void) {
+    pthread_mutex_lock(&memory_lock);
+    for (struct download *first; (first = downloads); free(first)) {
+        memcpy(first->to, first->data, first->size);
+        downloads = first->next;
+    }
+    pthread_mutex_unlock(&memory_lock);
+}
+
 static int synchronize(void) {
-    TRY(outside_capture());
-    REQUIRE(!broken(), UNKNOWN);
+    TRY(broken());
+    land_downloads();
+    waits++;
     return SUCCESS;
 }
 
@@ -204,8 +235,19 @@ int cudaGetDeviceProperties(struct properties *properties, int device) {
 
 enum { HEADER = 4096 }; /* A page that stays readable. */
 
-static struct allocation { size_t size; struct allocation *next; } *allocations;
-static pthread_mutex_t memory_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct allocation { size_t size; struct allocation *next; } *allocations, *pinned;
+
+/* Whether one of the list's allocations holds all of these bytes. */
+static int holds(struct allocation **list, const void *pointer, size_t size) {
+    pthread_mutex_lock(&memory_lock);
+    struct allocation *each = *list;
+    for (; each; each = each->next) {
+        const char *start = (char *)each + HEADER;
+        if ((char *)pointer >= start && (char *)pointer + size <= start + each->size) break;
+    }
+    pthread_mutex_unlock(&memory_lock);
+    return each != NULL;
+}
 
 /* As on a real GPU, host code that touches the device's memory crashes. */
 static void protect_memory(int protection) {
@@ -214,7 +256,9 @@ static void protect_memory(int protection) {
 }
 
 int cudaMalloc(void **pointer, size_t size) {
-    TRY(synchronize());
+    TRY(unsafe_in_capture());
+    TRY(broken());
+    allocation_calls++;
     char *base = size <= TOTAL_MEMORY - allocated ? map_guarded(HEADER + size) : NULL;
     REQUIRE(base, OUT_OF_MEMORY);
     pthread_mutex_lock(&memory_lock);
@@ -227,7 +271,7 @@ int cudaMalloc(void **pointer, size_t size) {
 }
 
 int cudaFree(void *pointer) {
-    TRY(outside_capture());
+    TRY(unsafe_in_capture());
     if (!pointer) return SUCCESS;
     char *base = (char *)pointer - HEADER;
     pthread_mutex_lock(&memory_lock);
@@ -240,8 +284,30 @@ int cudaFree(void *pointer) {
     return SUCCESS;
 }
 
-int cudaMallocHost(void **pointer, size_t size) { return *pointer = malloc(size), usable(); }
-int cudaFreeHost(void *pointer) { return free(pointer), usable(); }
+int cudaMallocHost(void **pointer, size_t size) {
+    TRY(unsafe_in_capture());
+    allocation_calls++;
+    struct allocation *made = malloc(HEADER + size);
+    pthread_mutex_lock(&memory_lock);
+    *made = (struct allocation){size, pinned};
+    pinned = made;
+    pthread_mutex_unlock(&memory_lock);
+    *pointer = (char *)made + HEADER;
+    return SUCCESS;
+}
+
+int cudaFreeHost(void *pointer) {
+    TRY(unsafe_in_capture());
+    REQUIRE(holds(&pinned, pointer, 0), INVALID_VALUE);
+    land_downloads();
+    struct allocation *freed = (struct allocation *)((char *)pointer - HEADER), **link = &pinned;
+    pthread_mutex_lock(&memory_lock);
+    while (*link != freed) link = &(*link)->next;
+    *link = freed->next;
+    pthread_mutex_unlock(&memory_lock);
+    free(freed);
+    return SUCCESS;
+}
 
 int cudaMemGetInfo(size_t *available, size_t *total) {
     *available = TOTAL_MEMORY - allocated;
@@ -260,33 +326,61 @@ int cudaStreamCreateWithFlags(struct stream **stream, unsigned non_blocking) {
 
 int cudaStreamCreate(struct stream **stream) { return cudaStreamCreateWithFlags(stream, 0); }
 int cudaStreamDestroy(struct stream *stream) { return free(stream), usable(); }
-int cudaStreamSynchronize(struct stream *stream) { return synchronize(); }
-int cudaStreamWaitEvent(struct stream *stream, double *event, unsigned flags) { return usable(); }
-int cudaDeviceSynchronize(void) { return synchronize(); }
+int cudaStreamWaitEvent(struct stream *stream, void *event, unsigned flags) { return usable(); }
 
-/* An event is the time of its recording, in milliseconds. */
-int cudaEventCreate(double **event) { return *event = calloc(1, sizeof **event), usable(); }
-int cudaEventDestroy(double *event) { return free(event), usable(); }
-int cudaEventSynchronize(double *event) { return synchronize(); }
+int cudaStreamSynchronize(struct stream *stream) {
+    struct stream *captured = capture.stream;
+    int is_captured = captured && (stream ? stream == captured : captured->blocking);
+    TRY(is_captured ? outside_capture() : unsafe_in_capture());
+    return synchronize();
+}
 
-int cudaEventRecord(double *event, struct stream *stream) {
+int cudaDeviceSynchronize(void) {
+    TRY(outside_capture());
+    return synchronize();
+}
+
+/* An event has happened once the host has waited after recording it. */
+struct event { double milliseconds; long waits; };
+
+int cudaEventCreate(struct event **event) { return *event = calloc(1, sizeof **event), usable(); }
+int cudaEventDestroy(struct event *event) { return free(event), usable(); }
+
+int cudaEventSynchronize(struct event *event) {
+    TRY(unsafe_in_capture());
+    return synchronize();
+}
+
+int cudaEventRecord(struct event *event, struct stream *stream) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    *event = now.tv_sec * 1e3 + now.tv_nsec / 1e6;
+    *event = (struct event){now.tv_sec * 1e3 + now.tv_nsec / 1e6, waits};
     return usable();
 }
 
-int cudaEventElapsedTime(float *milliseconds, double *start, double *end) {
-    *milliseconds = *end - *start;
+int cudaEventElapsedTime(float *milliseconds, struct event *start, struct event *end) {
+    REQUIRE(start->milliseconds && end->milliseconds, INVALID_HANDLE);
+    REQUIRE(start->waits < waits && end->waits < waits, NOT_READY);
+    *milliseconds = end->milliseconds - start->milliseconds;
     return usable();
 }
 
 /* Work */
 
+static void *download_to(void *to, size_t size) {
+    struct download **link = &downloads;
+    while (*link) link = &(*link)->next;
+    *link = malloc(sizeof **link + size);
+    **link = (struct download){NULL, to, size};
+    return (*link)->data;
+}
+
 static void execute(struct node *node) {
+    int lands_later = node->size && holds(&pinned, node->to, node->size);
     pthread_mutex_lock(&memory_lock);
     protect_memory(PROT_READ | PROT_WRITE);
-    if (!fault && node->size) memmove(node->to, node->from, node->size);
+    if (!fault && node->size)
+        memmove(lands_later ? download_to(node->to, node->size) : node->to, node->from, node->size);
     if (!fault && node->launch.kernel && !run_grid(&node->launch)) fault = ILLEGAL_ADDRESS;
     protect_memory(PROT_NONE);
     pthread_mutex_unlock(&memory_lock);
@@ -323,6 +417,11 @@ static int submit(struct node *nodes, struct stream *stream, _Atomic long *count
 }
 
 int cudaMemcpyAsync(void *to, const void *from, size_t size, int kind, struct stream *stream) {
+    enum { TO_DEVICE = 1, TO_HOST = 2, WITHIN_DEVICE = 3 };
+    if (!size) return usable();
+    REQUIRE(holds(&allocations, to, size) == (kind != TO_HOST), INVALID_VALUE);
+    REQUIRE(holds(&allocations, from, size) == (kind != TO_DEVICE), INVALID_VALUE);
+    pageable_copies += kind != WITHIN_DEVICE && !holds(&pinned, kind == TO_HOST ? to : from, size);
     return submit(&(struct node){.to = to, .from = from, .size = size}, stream, &copies);
 }
 
@@ -348,7 +447,7 @@ int cuLaunchKernelEx(const struct launch_config *config, struct kernel *kernel, 
 int cudaMemcpyPeerAsync() { return NOT_SUPPORTED; }
 int cuTensorMapEncodeTiled() { return NOT_SUPPORTED; }
 
-/* Graphs. One stream captures at a time, always in the global mode. */
+/* Graphs. One stream captures at a time. Any mode but the relaxed one counts as global. */
 
 int cudaStreamBeginCapture(struct stream *stream, int mode) {
     TRY(usable());
@@ -356,6 +455,7 @@ int cudaStreamBeginCapture(struct stream *stream, int mode) {
     REQUIRE(!capture.stream, ILLEGAL_STATE);
     capture.graph = capture.last = calloc(1, sizeof *capture.graph);
     capture.invalidated = 0;
+    capture.relaxed = mode == 2;
     capture.stream = stream;
     return SUCCESS;
 }
@@ -377,6 +477,8 @@ int cudaGraphInstantiate(struct node **executable, struct node *graph, unsigned 
 }
 
 int cudaGraphLaunch(struct node *graph, struct stream *stream) {
+    REQUIRE(graph, INVALID_VALUE);
+    if (stream && stream == capture.stream) return outside_capture();
     return submit(graph, stream, &graph_launches);
 }
 
