@@ -172,7 +172,7 @@ class Linker:
         return sorted(flags.union(*(sketch.flags for sketch in sketches)))
 
     def _precision(self, workload: Workload, chosen: Chosen) -> Precision:
-        return resolve(workload, chosen[workload.digest], self.target)[0].precision
+        return resolve(workload, chosen[workload.digest], self.target)[0].precision_for(workload)
 
     def layers(self, chosen: Chosen, names: Container[str]) -> tuple[Layer, ...]:
         """The products that these entries call. Versions of one kernel count once in each type."""

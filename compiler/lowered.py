@@ -18,6 +18,7 @@ from trimfleet.compiler.target import Target
 from trimfleet.compiler.workload import Workload
 from trimfleet.core.manifest import Port
 from trimfleet.core.model import Analysis, SpaceKind
+from trimfleet.core.precision import Precision
 from trimfleet.core.ranges import Range
 from trimfleet.runtime.tensors import Array
 
@@ -88,7 +89,8 @@ class Lowered:
 
     It has a `whole` entry if all of it can be compiled, and a `partition` if some of it may be
     better left to ONNX Runtime. It is `for_onnx_runtime` if that runs its source on this device. A
-    `narrowed` one was compiled from a float source with some layers in a narrow type.
+    `narrowed` one was compiled from a float source with some layers in a narrow type. `precision` is
+    that of a GPU's products.
     """
 
     inputs: tuple[Port, ...]
@@ -97,7 +99,7 @@ class Lowered:
     partition: Partition | None = None
     for_onnx_runtime: bool = False
     cuda_graph: bool = False
-    reduced: bool = False
+    precision: Precision = Precision.FLOAT32
     narrowed: bool = False
     ranges: tuple[Range, ...] = ()
 
@@ -147,7 +149,7 @@ class Lowered:
 
     def check(self, path: Path, folder: Path) -> checking.Check:
         """Of the whole model, for the user's file and the folder that this was read from."""
-        return checking.Check(path, folder, self.inputs, self.outputs, reduced=self.reduced)
+        return checking.Check(path, folder, self.inputs, self.outputs)
 
     def analysis(self, target: Target, kind: SpaceKind) -> Analysis:
         counts = Counter(workload.digest for workload in self.calls)
@@ -168,7 +170,13 @@ class Lowered:
         if self.ranges:  # Versions share theirs.
             slots = list({slot.digest: slot for slot in slots}.values())
         weight_bytes = sum(slot.size for slot in slots)
-        return Analysis(tuple(tasks), weight_bytes, self.plain_operators, ranged=bool(self.ranges))
+        return Analysis(
+            tuple(tasks),
+            weight_bytes,
+            self.plain_operators,
+            ranged=bool(self.ranges),
+            precision=self.precision if target.gpu else Precision.OWN,
+        )
 
 
 def save_constant(folder: Path, constant: Array) -> str:

@@ -29,6 +29,7 @@ from trimfleet.core.errors import BadInputError
 from trimfleet.core.manifest import WHOLE, Port
 from trimfleet.core.model import InputShape, LeftOut, SpaceKind
 from trimfleet.core.precision import Narrowing, Precision
+from trimfleet.core.precision_rules import why_arch_lacks
 from trimfleet.core.ranges import Range, Usual
 
 LOWERING_VERSION = 7
@@ -120,7 +121,6 @@ class _Lowering:
         elif precision is Precision.OWN:
             # The importer widens a float16 model to float32, so rounding it back loses nothing.
             precision = Precision.FLOAT16 if source.is_float16(model) else Precision.FLOAT32
-        reduced = precision is not Precision.FLOAT32
         try:
             if left_out.wrong_nodes:
                 raise BadInputError("no other runtime can take the nodes that are wrong")
@@ -129,6 +129,8 @@ class _Lowering:
                 model, self.inputs, lambda: self.record(model, varied=True), self.live
             )
             _require_numbers("output", self.outputs)
+            if precision.narrows:
+                check.record_rounding(model, precision)
             interface, operators = interface_of(model), operators_of(model.graph.node)
             whole = Entry(WHOLE, self.inputs, self.outputs, operators, live=self.live)
             model = onnx.ModelProto()
@@ -147,7 +149,7 @@ class _Lowering:
         if left_out.slow_operators and self.for_onnx_runtime:
             return self.partitioned(whole)
         found = Lowered(self.inputs, self.outputs, whole, for_onnx_runtime=self.for_onnx_runtime)
-        return replace(found, cuda_graph=compiled.cuda_graph, reduced=reduced)
+        return replace(found, cuda_graph=compiled.cuda_graph, precision=precision)
 
     def opened(
         self,
@@ -202,6 +204,8 @@ def lower(
         raise BadInputError("ranges of sizes are for a CPU, with our own sketches")
     if target.gpu:
         nvrtc.require_arch(target.gpu.arch)
+        if problem := why_arch_lacks(target.gpu.arch, precision):
+            raise BadInputError(problem)
     with tempfile.TemporaryDirectory() as scratch:
         compiler = Compiler(target, space, folder, path.parent, Path(scratch), narrowing.bfloat16)
         lowering = _Lowering(path, compiler, sample, left_out, ranges, usual)

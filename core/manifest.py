@@ -5,6 +5,7 @@ import os
 from collections.abc import Collection
 from dataclasses import MISSING, asdict, dataclass, field, fields, is_dataclass
 from pathlib import Path
+from types import UnionType
 from typing import Any, get_args, get_origin
 
 from trimfleet.core.errors import BadInputError
@@ -101,6 +102,9 @@ class Manifest:
     ones.
 
     `versions` are by the kernels' symbols. Only `tune --versions` measures any.
+
+    `precision` is the type that does most of the arithmetic, and is empty if version 0.1.0 tuned
+    the model. `relative_error` is a narrow model's against its source, if that was measured.
     """
 
     inputs: tuple[Port, ...]
@@ -123,6 +127,8 @@ class Manifest:
     ranges: tuple[Range, ...] = ()
     usual: tuple[Usual, ...] = ()
     versions: dict[str, Versions] = field(default_factory=dict)
+    precision: str = ""
+    relative_error: float | None = None
 
     @property
     def runs_on_tvm(self) -> bool:
@@ -190,6 +196,8 @@ def _typed(within: Any, key: Any, kind: Any) -> Any:
     value, outer, inner = within[key], get_origin(kind) or kind, get_args(kind)
     if outer is Any:
         return value
+    if outer is UnionType:  # Of one type and None.
+        return None if value is None else _typed(within, key, inner[0])
     if type(value) is not (dict if is_dataclass(kind) else {tuple: list}.get(outer, outer)):
         raise TypeError(f"{key} is {str(value)[:40]}")
     if is_dataclass(kind):

@@ -3,6 +3,7 @@
 from enum import StrEnum, auto
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from trimfleet.core.cost import EnergySource
 from trimfleet.core.precision import (
@@ -78,9 +79,9 @@ class SpaceKind(StrEnum):
 class Options(Struct, frozen=True):
     """How to compile. `target` is "cpu", "cuda", or one architecture such as "cuda:sm_90".
 
-    `reduced_precision` lets a GPU round the operands of float32 products to float16.
     On a CPU, `precision` may narrow a float model's layers, as far as the relative RMS error of
-    each float output stays within `max_error`.
+    each float output stays within `max_error`. On a GPU every product takes the `precision`, and a
+    model that misses `max_error` is refused. `reduced_precision` is another name for float16.
     """
 
     target: str = "cpu"
@@ -94,13 +95,22 @@ class Options(Struct, frozen=True):
         return self.target.partition(":")[2]
 
     @property
+    def asked_precision(self) -> Precision:
+        """The precision, under whichever name it was given."""
+        return Precision.FLOAT16 if self.reduced_precision else Precision(self.precision)
+
+    @property
     def on_tensor_cores(self) -> Precision:
         """The type that a GPU's products were asked to take. It is float32 if none was."""
-        if self.target == "cpu":
-            return Precision.FLOAT32
-        if self.reduced_precision:
-            return Precision.FLOAT16
-        return self.precision if self.precision in TENSOR_CORE_TYPES else Precision.FLOAT32
+        if self.target != "cpu" and self.asked_precision in TENSOR_CORE_TYPES:
+            return self.asked_precision
+        return Precision.FLOAT32
+
+    def canonical(self) -> "Options":
+        """The same options, with float16 under the name that version 0.1.0 knows and has stored."""
+        if self.asked_precision is Precision.FLOAT16:
+            return replace(self, reduced_precision=True, precision=Precision.OWN)
+        return self
 
 
 class Analysis(Struct, frozen=True):
@@ -108,7 +118,8 @@ class Analysis(Struct, frozen=True):
 
     `plain_operators` have no sketch, and are compiled once with a plain parallel schedule. An
     analysis that was asked for `offers` has those, and no tasks. `ranged` says that the source's
-    ranges were heeded: an older agent would not know of them.
+    ranges were heeded: an older agent would not know of them. `precision` is the type of a GPU's
+    products, which an older agent leaves at `OWN`.
     """
 
     tasks: tuple[Task, ...]
@@ -116,6 +127,7 @@ class Analysis(Struct, frozen=True):
     plain_operators: tuple[str, ...] = ()
     offers: tuple[Offer, ...] = ()
     ranged: bool = False
+    precision: Precision = Precision.OWN
 
 
 class Selection(Struct, frozen=True):
@@ -165,8 +177,8 @@ class Evaluation(Struct, frozen=True):
     `left_out` names what should go back to ONNX Runtime. `attainable` is the share of ONNX
     Runtime's time that lies in regions which might beat it, if the model is partitioned.
 
-    `layers` are set when a CPU's model is delivered. `accuracy` is set when a narrowed model is
-    assessed or delivered.
+    `layers` are set when a model is delivered. `accuracy` is set when a narrowed model, or one for
+    tensor cores, is assessed or delivered.
 
     With ranges, each time is the weighted mean over the usual sizes. On delivery, `by_size` has
     those and some others, and `checked_sizes` all at which the model was checked.

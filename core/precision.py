@@ -14,6 +14,7 @@ class Precision(StrEnum):
     """The type in which layers multiply, or a way to choose it.
 
     `OWN` keeps the model's own types. `AUTO` takes the fastest within the error bound.
+    `FLOAT16` and `TF32` are for GPUs, and `INT8` and `AUTO` for CPUs.
     """
 
     OWN = auto()
@@ -26,6 +27,7 @@ class Precision(StrEnum):
 
     @property
     def narrows(self) -> bool:
+        """Whether it allows a type narrower than float32, on either kind of device."""
         return self not in (Precision.OWN, Precision.FLOAT32)
 
 
@@ -76,6 +78,8 @@ class Layer(Struct, frozen=True):
 class Accuracy(Struct, frozen=True):
     """A tuned model's error against its source, on samples that calibration did not see.
 
+    On a GPU there is one sample, which is the check's first.
+
     `relative_error` is the relative RMS error of the worst float output. `top1_agreement` is the
     share of rows whose largest score is the same, if an output looks like a classifier's.
     """
@@ -85,3 +89,7 @@ class Accuracy(Struct, frozen=True):
     top1_agreement: float | None = None
     generated: bool = False
     """Whether the samples are random numbers, since the user gave none."""
+    within_tolerance: bool = False
+    """On a GPU: whether every value keeps its type's tolerance, with no allowance for rounding."""
+    overflow: str = ""
+    """On a GPU: the first of the source's values that is too large for float16, if any is."""

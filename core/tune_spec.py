@@ -1,6 +1,5 @@
 """What a tuning job is asked to do, and which such requests make sense."""
 
-import numbers
 from collections.abc import Iterable
 from enum import StrEnum, auto
 
@@ -11,8 +10,9 @@ from trimfleet.core.budget import Budget, require_positive
 from trimfleet.core.cost import Objective
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.knowledge import FilterMode
-from trimfleet.core.model import Options, Source, SpaceKind
-from trimfleet.core.precision import DEFAULT_MAX_ERROR, Precision
+from trimfleet.core.model import Options, Source
+from trimfleet.core.precision import Precision
+from trimfleet.core.precision_rules import validate_precision
 from trimfleet.core.range_rules import validate_sizes
 from trimfleet.core.space import PLAIN
 from trimfleet.core.text.units import parse_target
@@ -78,38 +78,6 @@ class Search(Struct, frozen=True):
         return list(dict.fromkeys(name.strip() for name in self.tuner.split(",")))
 
 
-def require_narrowing(precision: Precision, *, calibration: bool, max_error: bool) -> None:
-    """Refuses calibration data or an error bound, if it was given and would have no effect."""
-    if not precision.narrows and (calibration or max_error):
-        flag = "--calibration" if calibration else "--max-error"
-        raise BadInputError(
-            f"{flag} is for --precision int8, bfloat16 or auto. Add one of those, or drop it."
-        )
-
-
-def validate_precision(options: Options, *, calibrated: bool) -> None:
-    precision, max_error = Precision(options.precision), options.max_error
-    if not (isinstance(max_error, numbers.Real) and 0 < float(max_error) < 1):
-        raise BadInputError(
-            f"max_error is a number above zero and below 1, as 0.02 is for 2%, not {max_error!r}"
-        )
-    require_narrowing(precision, calibration=calibrated, max_error=max_error != DEFAULT_MAX_ERROR)
-    if precision.narrows and options.target != "cpu":
-        raise BadInputError(
-            f"--precision {precision} is for --target cpu. On a GPU, use --reduced-precision."
-        )
-    if precision.narrows and options.space != SpaceKind.OWN:
-        raise BadInputError(
-            f"--precision {precision} needs our own sketches. Drop --space {options.space}."
-        )
-    if precision is Precision.INT8 and not calibrated:
-        raise BadInputError(
-            "--precision int8 needs real inputs, to find the range of each layer's values. Give "
-            "them with --calibration FILE.npz, or use --precision bfloat16 or auto, which work "
-            "without. A model that is already quantised needs no --precision."
-        )
-
-
 def validate_versions(versions: int, target: str) -> None:
     if type(versions) is not int or not 1 <= versions <= MOST_VERSIONS:
         raise BadInputError(
@@ -164,9 +132,8 @@ class TuneSpec(Struct, frozen=True):
             raise BadInputError(f"write the target as {parse_target(self.options.target)!r}")
         if self.options.target != "cpu" and self.threads > 1:
             raise BadInputError("--threads is for CPUs. Leave it out with --target cuda.")
-        if self.options.target == "cpu" and self.options.reduced_precision:
-            raise BadInputError("--reduced-precision is for tensor cores. Add --target cuda.")
-        validate_precision(self.options, calibrated=bool(self.source.calibration))
+        options = replace(self.options, precision=Precision(self.options.precision))
+        validate_precision(options, calibrated=bool(self.source.calibration))
         validate_versions(self.search.versions, self.options.target)
         self.budget.validate()
         limits = self.limits

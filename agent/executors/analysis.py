@@ -15,6 +15,7 @@ from trimfleet.core.device import Gpu, absent_gpu
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.model import Analysis, LeftOut, Options, Source
 from trimfleet.core.precision import Narrowing
+from trimfleet.core.precision_rules import require_for_gpu
 from trimfleet.core.system import seals
 from trimfleet.core.text.units import parse_target
 from trimfleet.core.trial import Limits
@@ -44,9 +45,10 @@ def gpu_of(executor: Executor, call: ModelCall) -> Gpu | None:
 
 def _lowering_key(executor: Executor, call: ModelCall) -> tuple[object, ...]:
     """What the lowered model depends on."""
-    gpu, reduced = gpu_of(executor, call), call.options.reduced_precision
+    gpu = gpu_of(executor, call)
+    precision = gpu and call.options.asked_precision.value  # A CPU has its `narrowing` instead.
     made_for = (executor.device.cpu.isa, gpu and gpu.arch, executor.compiler(gpu))
-    return call.source, reduced, call.options.space, call.left_out, call.narrowing, made_for
+    return call.source, precision, call.options.space, call.left_out, call.narrowing, made_for
 
 
 def _import_fields(executor: Executor, hold: Hold, call: ModelCall) -> dict[str, Any]:
@@ -91,6 +93,8 @@ async def find_tasks(executor: Executor, call: ModelCall, bill: Bill) -> Analysi
 
 
 async def _lower(executor: Executor, hold: Hold, call: ModelCall, bill: Bill) -> Analysis:
+    if gpu_of(executor, call):
+        require_for_gpu(call.options)
     key = _lowering_key(executor, call)
     lowered = hold.entry("lowered", *key)
     step = steps.Lower(

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from trimfleet.agent.workers import model_run, placing, timing
 from trimfleet.agent.workers.linking import Linked, link_selections
-from trimfleet.agent.workers.narrow_checks import accuracy_of
+from trimfleet.agent.workers.narrow_checks import accuracy_of, record_precision
 from trimfleet.agent.workers.parts import parts_of
 from trimfleet.agent.workers.steps import RESULT, Deliver, Delivered, EntryComparison, Placement
 from trimfleet.agent.workers.versions.checks import check_delivered
@@ -180,7 +180,7 @@ def _write(
     done = _measured(step, linker, sessions, checks, model)
     found = done.evaluation
     if step.gpu:
-        return done
+        return replace(done, evaluation=replace(found, layers=sessions.layers([WHOLE])))
     placement = placement or _place_whole(linker, sessions, checks[WHOLE], found)
     has_regions = bool(placement.kept) and WHOLE not in placement.kept and lowered.for_onnx_runtime
     # A region can win alone and lose in the model, where ONNX Runtime fuses across its border.
@@ -210,4 +210,6 @@ def deliver(step: Deliver, target: Target) -> Delivered:
     winner = selections[chosen]
     winner.check_quantised()
     done = _write(step, winner.linker, winner.sessions, winner.checks)
+    if done.placement is None:
+        record_precision(_OUT, done.evaluation)
     return replace(done, evaluation=replace(done.evaluation, chosen=chosen))

@@ -72,7 +72,7 @@ def lower_model(step: steps.Lower, target: Target) -> Analysis:
         target,
         folder,
         step.max_nodes,
-        precision=Precision.FLOAT16 if step.options.reduced_precision else step.options.precision,
+        precision=step.options.asked_precision,
         sample=_given(step.sample),
         exposed=step.exposed,
         space=step.options.space,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trimfleet.agent.workers import sandbox
-from trimfleet.agent.workers.narrow_checks import check_quantised
+from trimfleet.agent.workers.narrow_checks import check_quantised, record_precision
 from trimfleet.agent.workers.placing import Sessions
 from trimfleet.agent.workers.steps import (
     RESULT,
@@ -116,5 +116,8 @@ def link_unchecked(step: LinkUnchecked, target: Target) -> Evaluation:
 
 def deliver_unchecked(step: DeliverUnchecked, target: Target) -> Evaluation:
     linker, out = _linker(step.model, target, checked=False), Path(RESULT)
-    linker.complete(_link(linker, step.model.selections[0], out), out)
-    return Evaluation(unchecked=True)
+    chosen = _link(linker, step.model.selections[0], out)
+    linker.complete(chosen, out)
+    found = Evaluation(unchecked=True, layers=linker.layers(chosen, [WHOLE]))
+    record_precision(out, found)
+    return found

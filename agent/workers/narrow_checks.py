@@ -1,16 +1,23 @@
 """What a quantised or narrowed model must pass, beside the check of its outputs."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from trimfleet.agent.workers.harness import addresses_of, kernel_of
 from trimfleet.compiler.check.checking import Check
 from trimfleet.compiler.check.layers import check_layers
 from trimfleet.compiler.check.runtimes import Run
+from trimfleet.compiler.check.samples import Origin
 from trimfleet.compiler.linking import Chosen, Linker
+from trimfleet.compiler.precision import accuracy
 from trimfleet.compiler.precision.narrowed import measured_accuracy
-from trimfleet.core.manifest import LIBRARY
+from trimfleet.core.manifest import LIBRARY, MANIFEST, read_manifest
+from trimfleet.core.model import Evaluation
 from trimfleet.core.precision import Accuracy
+from trimfleet.core.wording.layers import main_precision
 from trimfleet.runtime.native import open_library
 from trimfleet.runtime.tensors import Array
 
@@ -30,5 +37,29 @@ def check_quantised(linker: Linker, chosen: Chosen, out: Path, checks: Mapping[s
             check_layers(entry.plan, call, linker.weights_of(chosen, entry), ports, layers, symbols)
 
 
+def _on_tensor_cores(linker: Linker, run: Run) -> Accuracy:
+    """On the first sample alone. The variations are extremes, which say little of real inputs."""
+    check, origin = linker.lowered.check(linker.source, linker.folder), Origin.read(linker.folder)
+    expected, found = [want for _, want in check.first.expected], run(check.first.feed)
+    return replace(
+        accuracy.accuracy_of([expected], [found], generated=not origin.given),
+        within_tolerance=check.within_tolerance(found),
+        overflow=origin.overflow,
+    )
+
+
 def accuracy_of(linker: Linker, run: Run) -> Accuracy | None:
+    """None unless the model was narrowed, or is for tensor cores."""
+    if linker.lowered.precision.narrows:
+        return _on_tensor_cores(linker, run)
     return measured_accuracy(linker.folder, linker.lowered.inputs, linker.lowered.outputs, run)
+
+
+def record_precision(out: Path, delivered: Evaluation) -> None:
+    """Adds to the manifest in `out` what is known only once the model has been measured."""
+    described = dataclasses.replace(
+        read_manifest(out),
+        precision=main_precision(delivered.layers),
+        relative_error=delivered.accuracy.relative_error if delivered.accuracy else None,
+    )
+    (out / MANIFEST).write_text(described.dumps())

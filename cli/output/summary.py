@@ -175,7 +175,10 @@ def as_text(job: Job, out: Path | None) -> Text:
         ("versions", str(found.versions or "")),
         *_placed(found),
     ]
-    unchecked = [("check", f"UNCHECKED: built for {job.tuning.options.target}, and never run")]
+    unchecked = [
+        ("check", f"UNCHECKED: built for {job.tuning.options.target}, and never run"),
+        ("precision", layers_in_words(found.layers)),
+    ]
     rows = [
         ("model", f"{job.title}, {where}"),
         *(unchecked if found.unchecked else measured),

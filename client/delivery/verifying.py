@@ -57,12 +57,15 @@ def _difference(got: Any, want: Any, job: Job) -> str:
         return _narrow_difference(got, want, options.max_error)
     if want.dtype.kind == "f":
         largest = float(np.abs(want[np.isfinite(want)]).max(initial=0))
-        each, floor = tolerance(2 if options.reduced_precision else want.itemsize, largest)
+        each, floor = tolerance(want.itemsize, largest, options.on_tensor_cores)
         right = np.isclose(got, want, _STEPS * each, _STEPS * floor, equal_nan=True)
     else:
         right = got == want
     if np.all(right):
         return ""
+    if job.result and job.result.evaluation.accuracy:
+        # On tensor cores, the agent also allows what the type's rounding explains.
+        return _narrow_difference(got, want, options.max_error)
     first = np.argmin(right)
     return f"element {first} is {got.flat[first]}, not {want.flat[first]}"
 

@@ -12,8 +12,8 @@ from trimfleet.client.files import as_text
 from trimfleet.client.sizes.asked import GivenSize, GivenUsual
 from trimfleet.core.model import Options
 from trimfleet.core.precision import DEFAULT_MAX_ERROR, Precision
+from trimfleet.core.precision_rules import require_narrowing, validate_precision
 from trimfleet.core.text.units import parse_precision
-from trimfleet.core.tune_spec import require_narrowing, validate_precision
 
 Sample = str | os.PathLike[str] | Mapping[str, Any]
 Calibration = Sample | Iterable[Sample]
@@ -65,10 +65,10 @@ def options_for(entry: Entry, shared: Options) -> Options:
     asked = shared.precision if entry.precision is None else entry.precision
     precision = Precision(parse_precision(asked))
     calibrated, max_error = entry.calibration is not None, entry.max_error
-    require_narrowing(precision, calibration=calibrated, max_error=max_error is not None)
     if max_error is None:
         opted_out = entry.precision is not None and not precision.narrows
         max_error = DEFAULT_MAX_ERROR if opted_out else shared.max_error
     options = replace(shared, precision=precision, max_error=max_error)
     validate_precision(options, calibrated=calibrated)
-    return replace(options, max_error=float(max_error))  # It may be numpy's.
+    require_narrowing(options, calibration=calibrated, max_error=entry.max_error is not None)
+    return replace(options.canonical(), max_error=float(max_error))  # It may be numpy's.

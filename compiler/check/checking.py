@@ -34,18 +34,25 @@ from trimfleet.compiler.check.samples import (
 )
 from trimfleet.compiler.check.sizes import SUM_ADVICE, SizeSamples
 from trimfleet.compiler.check.structured import table_sizes, variations
+from trimfleet.compiler.check.tensor_cores import twin_of
 from trimfleet.compiler.graph.exposing import label_of
 from trimfleet.compiler.graph.source import uses_float16
 from trimfleet.compiler.graph.support import inlined
 from trimfleet.compiler.live.inputs import Live, Values
 from trimfleet.core.errors import BadInputError, brief
 from trimfleet.core.manifest import NO_TENSOR, STRING, Port
+from trimfleet.core.precision import Precision
 from trimfleet.core.ranges import Usual, format_sizes
 from trimfleet.runtime.tensors import Array
 
 _CHANGED = "reference.onnx"
-# How far a correct kernel's rounding may move a value, by whether float16 is involved.
-_ROUNDING = {False: 2.0**-18, True: 2.0**-10}
+# How far a correct kernel's rounding may move a value, by the narrowest type that is involved.
+_ROUNDING = {
+    Precision.FLOAT32: 2.0**-18,
+    Precision.TF32: 2.0**-10,
+    Precision.FLOAT16: 2.0**-10,
+    Precision.BFLOAT16: 2.0**-7,
+}
 _SEEDS, _SPREADS = (0, 1), 4
 # An output's noise is estimated from about so many values, in up to so many runs.
 _NOISE_VALUES, _MOST_NOISE_RUNS = 1000, 8
@@ -149,7 +156,7 @@ def record_samples(
             if share_of_nans(found) < 1:
                 described.append(description)
                 save_sample(folder, len(described), other, found)
-    Origin(reference.name, uses_float16(model), tuple(described)).save(folder)
+    Origin(reference.name, uses_float16(model), tuple(described), given=bool(given)).save(folder)
     if live:
         samples = SizeSamples(reference, feed, live, folder)
         samples.add_whole_ranges(usual)
@@ -170,14 +177,11 @@ class Check:
         inputs: Sequence[Port],
         outputs: Sequence[Port],
         *,
-        reduced: bool = False,
         entry: str = "",
         nodes: Callable[[], onnx.ModelProto] | None = None,
     ) -> None:
         self._path, self._folder, self._nodes, self._entry = path, folder, nodes, entry
-        self._read = functools.partial(
-            Sample.read, folder, inputs, outputs, reduced=reduced, entry=entry
-        )
+        self._read = functools.partial(Sample.read, folder, inputs, outputs, entry=entry)
         self._origin = Origin.read(folder, entry)
         self.first = self._read()
 
@@ -262,6 +266,44 @@ class Check:
         save_layers(self._folder, layers, self._entry)
         self.first = self._read()
 
+    def _rounded_runs(
+        self, model: onnx.ModelProto, precision: Precision
+    ) -> Iterator[tuple[tuple[float | None, ...], str]]:
+        """For each sample: the difference that each output is allowed, and what overflowed."""
+        if (twin := twin_of(inlined(model), precision)) is None:
+            return
+        reference = Reference(twin.model, self._path.parent)
+        for sample in map(self.sample, range(1 + len(self._origin.variations))):
+            outputs, overflow = twin.split(reference.run(sample.feed, may_turn=False))
+            pairs = zip(numeric(outputs), sample.expected, strict=True)
+            allowed = (noise.allowed([x], want, has_bfloat16=True) for x, (_, want) in pairs)
+            yield tuple(None if overflow else each for each in allowed), overflow
+
+    def record_rounding(self, model: onnx.ModelProto, precision: Precision) -> None:
+        """Records what a model is judged by whose products run on tensor cores, in this type."""
+        try:
+            runs = list(self._rounded_runs(model, precision))
+        except MemoryError:
+            raise
+        except Exception:  # ONNX Runtime cannot run the twin. The type's tolerance still holds.
+            runs = []
+        self._origin = dataclasses.replace(
+            self._origin,
+            precision=precision,
+            rounding=tuple(allowed for allowed, _ in runs),
+            overflow=runs[0][1] if runs else "",
+        )
+        self._origin.save(self._folder, self._entry)
+        self.first = self._read()
+
+    def within_tolerance(self, outputs: Sequence[Array]) -> bool:
+        """Whether the first sample's outputs pass with no allowance for the twin's rounding."""
+        try:
+            self._judged(dataclasses.replace(self.first, rounding=()), outputs, varied=False)
+        except MismatchError:
+            return False
+        return True
+
     def layers(self) -> Layers:
         return read_layers(self._folder, self._entry)
 
@@ -321,7 +363,7 @@ class Check:
             raise mismatch from None
 
     def _allowances(self, sample: Sample, exact: Sequence[Array]) -> list[float]:
-        size = _ROUNDING[sample.reduced]
+        size = max(_ROUNDING[sample.precision], _ROUNDING[Precision.FLOAT16] if sample.half else 0)
         roundings = (Rounding(sign * size, seed) for seed in _SEEDS for sign in (1, -1))
         runs = (self._float64.run(sample.feed, rounding) for rounding in roundings)
         spreads = [list(map(spread_of, exact, run)) for run in runs]

@@ -14,6 +14,7 @@ from trimfleet.compiler.check.layers import Layers
 from trimfleet.compiler.check.reference import MismatchError
 from trimfleet.core.errors import BadInputError, brief
 from trimfleet.core.manifest import ELEMENT_TYPES, STRING, Port
+from trimfleet.core.precision import Precision
 from trimfleet.core.text.units import format_shape
 from trimfleet.core.tolerance import tolerance
 from trimfleet.runtime.tensors import Array
@@ -22,6 +23,7 @@ ONNX_RUNTIME, ONNX_REFERENCE = "ONNX Runtime", "onnx.reference"
 _ORIGIN, _LAYERS = "origin.json", "layers.npz"
 # An input of so few numbers is a setting, such as a size. A larger one is the user's data.
 _FEW = 8
+_OVERFLOW = "; float16 may have overflowed, which --precision bfloat16 or tf32 would avoid"
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,10 @@ class Origin:
     `variations` describes each sample after the first. A quantised or bfloat16 model has `noise`:
     for each sample and output, the RMS difference that is allowed. None allows any. With ranges,
     `sizes` has the first sample and those at other sizes.
+
+    A GPU's products have a `precision`. If that is narrow, `rounding` is like `noise`, for the
+    difference that the type explains. `overflow` names a value that float16 cannot hold on the
+    first sample, and `given` says that this sample is the user's.
     """
 
     reference: str = ONNX_RUNTIME
@@ -50,6 +56,10 @@ class Origin:
     variations: tuple[str, ...] = ()
     noise: tuple[tuple[float | None, ...], ...] = ()
     sizes: tuple[Sized, ...] = ()
+    precision: Precision = Precision.FLOAT32
+    rounding: tuple[tuple[float | None, ...], ...] = ()
+    overflow: str = ""
+    given: bool = False
 
     def save(self, folder: Path, entry: str = "") -> None:
         (folder / f"{entry}{_ORIGIN}").write_bytes(msgspec.json.encode(self))
@@ -162,22 +172,22 @@ def distance(got: Array, want: Array) -> float:
     return math.sqrt(np.square(errors).sum() / max(1, want.size))
 
 
-def _close(got: Array, want: Array, float_bytes: int, allowance: float = 0.0) -> Array:
-    if want.dtype.kind != "f":
-        return np.asarray(got == want)
-    each, floor = tolerance(float_bytes, float(abs(want[np.isfinite(want)]).max(initial=0)))
-    return np.isclose(got, want, rtol=each, atol=floor + allowance, equal_nan=True)
+def _largest_error(got: Array, want: Array) -> float:
+    finite = np.isfinite(want)
+    return float(abs(got[finite].astype(float) - want[finite]).max(initial=0))
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Inputs, and the reference's outputs. A `reduced` model is held to float16's tolerance."""
+    """Inputs, and the reference's outputs. The other fields are as in `Origin`."""
 
     feed: dict[str, Array]
     expected: list[tuple[str, Array]]
-    reduced: bool = False
+    half: bool = False
     reference: str = ONNX_RUNTIME
     noise: tuple[float | None, ...] = ()
+    precision: Precision = Precision.FLOAT32
+    rounding: tuple[float | None, ...] = ()
 
     @staticmethod
     def read(
@@ -185,7 +195,6 @@ class Sample:
         inputs: Sequence[Port],
         outputs: Sequence[Port],
         *,
-        reduced: bool = False,
         number: int = 0,
         entry: str = "",
     ) -> "Sample":
@@ -194,10 +203,16 @@ class Sample:
                 return list(zip((port.name for port in ports), arrays.values(), strict=True))
 
         (feed, expected), origin = _files(folder, number, entry), Origin.read(folder, entry)
-        reduced = reduced or origin.half
         noise = origin.noise[number] if number < len(origin.noise) else ()
+        rounding = origin.rounding[number] if origin.rounding else ()
         return Sample(
-            dict(named(feed, inputs)), named(expected, outputs), reduced, origin.reference, noise
+            dict(named(feed, inputs)),
+            named(expected, outputs),
+            origin.half,
+            origin.reference,
+            noise,
+            origin.precision,
+            rounding,
         )
 
     def check(
@@ -213,7 +228,9 @@ class Sample:
         errors = [0.0]
         for index, ((name, want), got) in enumerate(zip(self.expected, outputs, strict=True)):
             allowance = allowances[index] if allowances else 0.0
-            if self.is_noisy(name):
+            if self._rounding_explains(index, got, want):
+                errors.append(_largest_error(got, want))
+            elif self.is_noisy(name):
                 errors.append(self._noisy_error(name, got, want, self.noise[index]))
             elif allowance < math.inf:
                 other = exact[index] if exact else None
@@ -231,13 +248,25 @@ class Sample:
         outputs = zip(self.expected, self.noise, strict=False)
         return any(name == output and noise != 0 for (name, _), noise in outputs)
 
+    def _rounding_explains(self, index: int, got: Array, want: Array) -> bool:
+        if not self.rounding or (got.shape, got.dtype) != (want.shape, want.dtype):
+            return False
+        allowed = self.rounding[index]
+        return allowed is None or distance(got, want) <= allowed
+
+    def _close(self, got: Array, want: Array, allowance: float = 0.0) -> Array:
+        if want.dtype.kind != "f":
+            return np.asarray(got == want)
+        largest = float(abs(want[np.isfinite(want)]).max(initial=0))
+        each, floor = tolerance(2 if self.half else want.itemsize, largest, self.precision)
+        return np.isclose(got, want, rtol=each, atol=floor + allowance, equal_nan=True)
+
     def _noisy_error(self, name: str, got: Array, want: Array, noise: float | None) -> float:
         if noise is None or noise == math.inf:  # JSON has no infinity.
             return 0.0
         found = distance(got, want)
         if found <= noise and got.dtype == want.dtype:
-            finite = np.isfinite(want)
-            return float(abs(got[finite].astype(float) - want[finite]).max(initial=0))
+            return _largest_error(got, want)
         try:
             return self._error(name, got, want, None, 0.0)
         except MismatchError as error:
@@ -258,17 +287,16 @@ class Sample:
                 f"but {self.reference}'s is {want.dtype} {format_shape(want.shape)}",
                 name,
             )
-        float_bytes = 2 if self.reduced else want.itemsize
-        right = _close(got, want, float_bytes)
+        right = self._close(got, want)
         if exact is not None and exact.shape == want.shape:
-            near_exact = _close(got, exact, float_bytes, allowance)
+            near_exact = self._close(got, exact, allowance)
             right, want = right | near_exact, np.where(near_exact, exact, want)
-        finite = np.isfinite(want)
-        error = float(abs(got[finite].astype(float) - want[finite]).max(initial=0))
+        error = _largest_error(got, want)
         if not right.all():
+            may_overflow = self.precision is Precision.FLOAT16 and not math.isfinite(error)
             raise MismatchError(
                 f"{(~right).sum()} of {right.size} values of output {name!r} differ from "
-                f"{self.reference}'s, by up to {error:.3g}",
+                f"{self.reference}'s, by up to {error:.3g}{_OVERFLOW if may_overflow else ''}",
                 name,
             )
         return error

@@ -224,6 +224,10 @@ class BaseSketch(ABC):
         """Whether a device offers it. Any host can build it, for a device that does."""
         return target.extensions.issuperset(self.flags)
 
+    def precision_for(self, workload: Workload) -> Precision:
+        """The type in which its kernels for this workload multiply."""
+        return self.precision
+
     def takes(self, workload: Workload) -> bool:
         """Whether it was written for workloads such as this."""
         return (workload.basic or self.any_workload) and (self.any_size or not workload.sizes)

@@ -19,8 +19,8 @@ _BYTES = {
 }
 _JOULES = {"j": 1, "kj": 1e3, "mj": 1e6, "wh": 3600, "kwh": 3.6e6}
 _COUNTS = {"": 1, "k": 1e3, "m": 1e6, "b": 1e9, "g": 1e9}
-_PRECISIONS = {name: name for name in ("own", "float32", "bfloat16", "int8", "auto")}
-_PRECISIONS |= {"fp32": "float32", "bf16": "bfloat16"}
+_PRECISIONS = {n: n for n in ("own", "float32", "tf32", "float16", "bfloat16", "int8", "auto")}
+_PRECISIONS |= {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 # Possessive, or a long run of digits would take minutes to refuse.
 _DECIMAL = r"[0-9]++\.?+[0-9]*+"
 _TERM = rf"\s*+({_DECIMAL}|\.[0-9]++)\s*+([a-zµμ]++)\s*+"
@@ -78,7 +78,9 @@ def parse_precision(text: str) -> str:
     """The value of a `Precision`."""
     if found := _PRECISIONS.get(str(text).strip().lower()):
         return found
-    raise BadInputError(f"{text!r} is no precision. Give float32, bfloat16, int8 or auto.")
+    raise BadInputError(
+        f"{text!r} is no precision. Give float32, tf32, float16, bfloat16, int8 or auto."
+    )
 
 
 def parse_percentile(text: str) -> float:

@@ -575,16 +575,20 @@ class Layer(_message.Message):
     def __init__(self, task: _Optional[str] = ..., precision: _Optional[_Union[Precision, str]] = ..., calls: _Optional[int] = ..., flops: _Optional[int] = ...) -> None: ...
 
 class Accuracy(_message.Message):
-    __slots__ = ("relative_error", "samples", "top1_agreement", "generated")
+    __slots__ = ("relative_error", "samples", "top1_agreement", "generated", "within_tolerance", "overflow")
     RELATIVE_ERROR_FIELD_NUMBER: _ClassVar[int]
     SAMPLES_FIELD_NUMBER: _ClassVar[int]
     TOP1_AGREEMENT_FIELD_NUMBER: _ClassVar[int]
     GENERATED_FIELD_NUMBER: _ClassVar[int]
+    WITHIN_TOLERANCE_FIELD_NUMBER: _ClassVar[int]
+    OVERFLOW_FIELD_NUMBER: _ClassVar[int]
     relative_error: float
     samples: int
     top1_agreement: float
     generated: bool
-    def __init__(self, relative_error: _Optional[float] = ..., samples: _Optional[int] = ..., top1_agreement: _Optional[float] = ..., generated: _Optional[bool] = ...) -> None: ...
+    within_tolerance: bool
+    overflow: str
+    def __init__(self, relative_error: _Optional[float] = ..., samples: _Optional[int] = ..., top1_agreement: _Optional[float] = ..., generated: _Optional[bool] = ..., within_tolerance: _Optional[bool] = ..., overflow: _Optional[str] = ...) -> None: ...
 
 class Options(_message.Message):
     __slots__ = ("target", "space", "reduced_precision", "precision", "max_error")
@@ -601,18 +605,20 @@ class Options(_message.Message):
     def __init__(self, target: _Optional[str] = ..., space: _Optional[_Union[SpaceKind, str]] = ..., reduced_precision: _Optional[bool] = ..., precision: _Optional[_Union[Precision, str]] = ..., max_error: _Optional[float] = ...) -> None: ...
 
 class Analysis(_message.Message):
-    __slots__ = ("tasks", "weight_bytes", "plain_operators", "offers", "ranged")
+    __slots__ = ("tasks", "weight_bytes", "plain_operators", "offers", "ranged", "precision")
     TASKS_FIELD_NUMBER: _ClassVar[int]
     WEIGHT_BYTES_FIELD_NUMBER: _ClassVar[int]
     PLAIN_OPERATORS_FIELD_NUMBER: _ClassVar[int]
     OFFERS_FIELD_NUMBER: _ClassVar[int]
     RANGED_FIELD_NUMBER: _ClassVar[int]
+    PRECISION_FIELD_NUMBER: _ClassVar[int]
     tasks: _containers.RepeatedCompositeFieldContainer[Task]
     weight_bytes: int
     plain_operators: _containers.RepeatedScalarFieldContainer[str]
     offers: _containers.RepeatedCompositeFieldContainer[Offer]
     ranged: bool
-    def __init__(self, tasks: _Optional[_Iterable[_Union[Task, _Mapping]]] = ..., weight_bytes: _Optional[int] = ..., plain_operators: _Optional[_Iterable[str]] = ..., offers: _Optional[_Iterable[_Union[Offer, _Mapping]]] = ..., ranged: _Optional[bool] = ...) -> None: ...
+    precision: Precision
+    def __init__(self, tasks: _Optional[_Iterable[_Union[Task, _Mapping]]] = ..., weight_bytes: _Optional[int] = ..., plain_operators: _Optional[_Iterable[str]] = ..., offers: _Optional[_Iterable[_Union[Offer, _Mapping]]] = ..., ranged: _Optional[bool] = ..., precision: _Optional[_Union[Precision, str]] = ...) -> None: ...
 
 class Selection(_message.Message):
     __slots__ = ("candidates",)

@@ -13,7 +13,8 @@ IMPORTING, CHECKING, MEASURING, DELIVERING = "importing", "checking", "measuring
 def family_of(spec: TuneSpec, device_class: str) -> str:
     """The key of a family: jobs whose trials cost about the same."""
     key = f"{device_class} {spec.options.space} {spec.objective} {spec.search.tuner}"
-    return f"{key} {spec.options.precision}" if spec.options.precision.narrows else key
+    precision = spec.options.asked_precision
+    return f"{key} {precision}" if precision.narrows else key
 
 
 class Size(Struct, frozen=True, array_like=True):

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from trimfleet.core.errors import BadInputError, LimitError, WrongStateError
 from trimfleet.core.job import Job, Member, Selector, Spec, Submission
+from trimfleet.core.precision_rules import why_gpu_lacks
 from trimfleet.core.serving import ColocateSpec, ThrottleSpec
 from trimfleet.core.tune_spec import TuneSpec
 from trimfleet.scheduler.data.tags import asked_tags
@@ -111,7 +112,8 @@ async def validate(asked: Submission) -> None:
 
 def _wanted(member: Member, classes: Sequence[str]) -> list[Wanted]:
     search = member.tune.search
-    specs = [replace(member.tune, search=replace(search, tuner=name)) for name in search.tuners]
+    tune = replace(member.tune, options=member.tune.options.canonical())
+    specs = [replace(tune, search=replace(search, tuner=name)) for name in search.tuners]
     return [
         Wanted(member.name, spec, Selector(device_class, member.labels), len(specs) > 1)
         for device_class in dict.fromkeys(classes)
@@ -124,6 +126,13 @@ def _advice(asked: Submission) -> list[Wanted]:
     return [] if asked.tune else [Wanted(asked.name, asked.spec, selector)]
 
 
+def _classes_for(spec: TuneSpec, tags: frozenset[str], fleet: Fleet) -> list[str]:
+    """Without the GPUs that are too old for its precision."""
+    devices = (link.device for link in fleet.links.values())
+    too_old = {each.device_class() for each in devices if why_gpu_lacks(each.gpu, spec.options)}
+    return [name for name in fleet.classes(tags, spec.threads) if name not in too_old]
+
+
 def wanted_jobs(asked: Submission, fleet: Fleet) -> list[Wanted]:
     wanted = _advice(asked)
     for member in asked.members:
@@ -132,7 +141,7 @@ def wanted_jobs(asked: Submission, fleet: Fleet) -> list[Wanted]:
         sketches.require_known(fleet, member.tune.search.exclude_sketches)
         classes = list(asked.device_classes) or [""]
         if asked.every_class:
-            classes = fleet.classes(asked_tags(*needs), member.tune.threads)
+            classes = _classes_for(member.tune, asked_tags(*needs), fleet)
             if not classes:
                 raise WrongStateError("no connected agent fits, so there is no class to fan out to")
         wanted += _wanted(member, classes)

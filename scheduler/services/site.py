@@ -12,6 +12,7 @@ from trimfleet.core.errors import BadInputError, UnsuitableHostError
 from trimfleet.core.forecast import Plan
 from trimfleet.core.job import Job, Submission
 from trimfleet.core.model import Analysis, Options, Source
+from trimfleet.core.precision_rules import require_precision_heeded, why_gpu_lacks
 from trimfleet.core.range_rules import require_heeded
 from trimfleet.core.trial import Limits
 from trimfleet.core.tune_spec import TuneSpec
@@ -73,7 +74,8 @@ class SiteService(site_pb2_grpc.SiteServiceServicer):
         def able(target: str) -> list[Link]:
             if fleet.closed and fleet.connecting:  # Its GPU may come up after its CPU.
                 return []
-            return [link for link in fleet.usable() if target in link.device.targets]
+            links = (link for link in fleet.usable() if target in link.device.targets)
+            return [link for link in links if not why_gpu_lacks(link.device.gpu, options)]
 
         def require_hope(_: float) -> None:
             if not (fleet.closed and fleet.connecting):
@@ -91,7 +93,7 @@ class SiteService(site_pb2_grpc.SiteServiceServicer):
         asked, fleet = parse(request, _AnalyzeRequest), self._fleet
         TuneSpec(asked.source, options=asked.options, limits=asked.limits).validate()
         await self._require_access(asked.source.blobs, context)
-        link, options = await self._importer(asked.options)
+        link, options = await self._importer(asked.options.canonical())
         where = {"device": link.device.id, "source": asked.source, "options": options}
         call, digests = (
             message(agent_pb2.AnalyzeRequest, **where, limits=asked.limits),
@@ -99,7 +101,9 @@ class SiteService(site_pb2_grpc.SiteServiceServicer):
         )
         with link.calling():
             answer = await link.with_blobs(fleet.blobs, digests, lambda: link.stub.Analyze(call))
-        require_heeded(asked.source, parse(answer.analysis, Analysis), link.agent.name)
+        analysis = parse(answer.analysis, Analysis)
+        require_heeded(asked.source, analysis, link.agent.name)
+        require_precision_heeded(options, analysis, link.agent.name)
         self._imported.append((asked.source, link.device_class))
         return pb.AnalyzeModelResponse(analysis=answer.analysis)
 

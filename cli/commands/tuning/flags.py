@@ -20,20 +20,24 @@ examples:
   trimfleet tune bert.onnx --out tuned/ --dim batch=1 --dim sequence=1..256 --usual sequence=24
   trimfleet tune bert.onnx --out tuned/ --inputs sample.npz --require-speedup 1.2
   trimfleet tune model.onnx --out tuned/ --precision int8 --calibration samples.npz
+  trimfleet tune model.onnx --out tuned/ --target cuda --precision float16
   trimfleet tune program.pt2 --out tuned/ --threads 4
   trimfleet tune jobs.toml --out tuned/ --scheduler 127.0.0.1:7410"""
 
 
 def _add_precision_flags(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group(
-        "precision", "On a CPU, a float model's layers may multiply in a narrower type."
+        "precision",
+        "A float model may multiply in a narrower type: bfloat16 or int8 on a CPU, and tf32, "
+        "float16 or bfloat16 on a GPU's tensor cores.",
     ).add_argument
     add(
         "--precision",
         type=checked(units.parse_precision),
-        choices=("float32", "bfloat16", "int8", "auto"),
-        help="auto takes the fastest within --max-error; default: the model's own types",
+        choices=("float32", "tf32", "float16", "bfloat16", "int8", "auto"),
+        help="on a CPU, auto takes the fastest within --max-error; default: the model's own types",
     )
+    add("--reduced-precision", action="store_true", help="another name for --precision float16")
     add(
         "--calibration",
         type=path,
@@ -94,7 +98,6 @@ def _add_job_flags(command: argparse.ArgumentParser) -> None:
         metavar="cpu|cuda|cuda:sm_90",
         help="default: cpu; with --trials 0 the GPU may be absent",
     )
-    add("--reduced-precision", action="store_true", help="let float32 models use tensor cores")
     add(
         "--objective",
         choices=("latency", "energy", "edp"),

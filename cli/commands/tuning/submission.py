@@ -27,6 +27,7 @@ from trimfleet.core.inputs import require_known, symbols_of
 from trimfleet.core.knowledge import FilterMode
 from trimfleet.core.model import Options, Source, SpaceKind
 from trimfleet.core.precision import Precision
+from trimfleet.core.precision_rules import require_narrowing
 from trimfleet.core.ranges import Usual
 from trimfleet.core.text.units import format_shape
 from trimfleet.core.trial import Limits
@@ -35,7 +36,6 @@ from trimfleet.core.tune_spec import (
     StopRule,
     Strategy,
     TuneSpec,
-    require_narrowing,
     validate_versions,
 )
 
@@ -152,16 +152,20 @@ def _samples(path: Path | None, files: Sequence[ModelFile]) -> Sequence[dict[str
 
 
 def _precision(args: argparse.Namespace, table: ModelTable) -> Precision:
-    return Precision(args.precision or table.precision or Precision.OWN)
+    reduced = Precision.FLOAT16 if args.reduced_precision else None
+    return Precision(args.precision or reduced or table.precision or Precision.OWN)
 
 
 def _calibrations(
     args: argparse.Namespace, tables: Sequence[ModelTable], files: Sequence[ModelFile]
 ) -> Sequence[Calibration | None]:
     """What --calibration has for each model. It concerns only those that are narrowed."""
-    if not any(_precision(args, table).narrows for table in tables):
-        given = {"calibration": bool(args.calibration), "max_error": bool(args.max_error)}
-        require_narrowing(Precision.OWN, **given)
+    narrows = any(_precision(args, table).narrows for table in tables)
+    require_narrowing(
+        Options(args.target),
+        calibration=bool(args.calibration) and (args.target != "cpu" or not narrows),
+        max_error=bool(args.max_error) and not narrows,
+    )
     if args.calibration and (len(files) == 1 or args.calibration.is_dir()):
         return [args.calibration] * len(files)
     return _samples(args.calibration, files)

@@ -9,6 +9,7 @@ from trimfleet.core.job import StopReason
 from trimfleet.core.model import EVERY_NODE, Evaluation
 from trimfleet.core.text.units import counted
 from trimfleet.scheduler.jobs.journal import Journal
+from trimfleet.scheduler.jobs.tuning import tensor_cores
 from trimfleet.scheduler.jobs.tuning.narrowing import Narrower
 from trimfleet.scheduler.jobs.tuning.remote_model import RemoteModel
 from trimfleet.scheduler.policy.survey import Stop, Survey
@@ -95,6 +96,8 @@ async def check_model(
             "checked", f"{counted(progress.tasks, 'task')}; built, but no GPU can check them"
         )
         return Passed(notes)
+    if refusal := tensor_cores.refusal(evaluation, journal.job.tuning.options):
+        raise BadInputError(refusal)
     if await narrower.widen(evaluation):
         return None
     if slow := model.leave_out_slow(evaluation):

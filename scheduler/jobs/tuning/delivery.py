@@ -15,7 +15,7 @@ from trimfleet.core.model import Analysis, Evaluation, Selection
 from trimfleet.core.space import sketch_failures
 from trimfleet.core.system.blobs import Blobs
 from trimfleet.core.text.units import format_share
-from trimfleet.scheduler.jobs.tuning import accuracy
+from trimfleet.scheduler.jobs.tuning import accuracy, tensor_cores
 from trimfleet.scheduler.jobs.tuning.context import ReportWriter
 from trimfleet.scheduler.jobs.tuning.preparation import PreparedJob
 from trimfleet.scheduler.jobs.tuning.remote_model import RemoteModel
@@ -74,6 +74,11 @@ class Delivery:
                     )
                 notes.append(f"a build was passed over: it had {had}")
                 del selections[evaluation.chosen]
+            elif refusal := tensor_cores.refusal(evaluation, self._job.tuning.options):
+                if len(selections) == 1:
+                    raise TrimfleetError(f"{refusal} The trials are kept.")
+                notes.append(f"a build was passed over: its error was above the bound of {bound}")
+                del selections[evaluation.chosen]
             else:
                 return evaluation
 
@@ -86,6 +91,7 @@ class Delivery:
             notes.append("an earlier build is delivered: it beats the last as a whole")
         if model.narrowing:
             notes += accuracy.caveats(evaluation)
+        notes += tensor_cores.caveats(evaluation, self._job.tuning.options)
         result = Result(
             evaluation=evaluation,
             stop_reason=reason,

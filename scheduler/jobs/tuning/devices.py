@@ -15,6 +15,7 @@ from trimfleet.core.errors import (
 )
 from trimfleet.core.fleet import DeviceState
 from trimfleet.core.job import Selector
+from trimfleet.core.precision_rules import why_gpu_lacks
 from trimfleet.core.space import Task
 from trimfleet.core.subject import Subject, subject_of
 from trimfleet.core.trial import Attempt, Trial
@@ -102,6 +103,8 @@ class JobDevices:
         asked, device = self._job.tuning.threads, link.device
         if not self._tags <= link.tags or asked > device.threads:
             return 0
+        if why_gpu_lacks(device.gpu, self._job.tuning.options):
+            return 0
         if not device_class:
             return asked or device.threads
         counts = [asked] if asked else range(1, device.threads + 1)
@@ -113,7 +116,9 @@ class JobDevices:
     def _in_words(self) -> str:
         job, wishes = self._job, []
         if target_tag("cpu") not in self._tags:
-            wishes.append(f"a GPU for {job.tuning.options.target}")
+            options = job.tuning.options
+            typed = f" in {options.on_tensor_cores}" if options.on_tensor_cores.narrows else ""
+            wishes.append(f"a GPU for {options.target}{typed}")
         device_class = job.device_class or job.selector.device_class
         if selector := str(Selector(device_class, job.selector.labels)):
             wishes.append(selector)
@@ -129,6 +134,8 @@ class JobDevices:
             return BadInputError(
                 f"--threads is {asked}, but the device has only {link.device.threads}"
             )
+        if problem := why_gpu_lacks(link.device.gpu, self._job.tuning.options):
+            return BadInputError(problem)
         if METER_TAG in self._tags - link.tags:
             return no_meter(link.why_unmetered)
         if not self._threads_on(link, selector.device_class):

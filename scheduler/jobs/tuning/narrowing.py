@@ -64,7 +64,7 @@ class Narrower:
 
     async def choose(self) -> None:
         precision = self._spec.options.precision
-        if not precision.narrows:
+        if not precision.narrows or self._spec.options.target != "cpu":  # A GPU narrows them all.
             return
         if self._job.narrowed is None:
             offers = await self._offers()

@@ -12,6 +12,7 @@ from trimfleet.core.errors import HOST_FAULTS, NotFoundError
 from trimfleet.core.forecast import Bottleneck
 from trimfleet.core.model import Analysis, Evaluation, LeftOut, Roofline, Selection
 from trimfleet.core.precision import Narrowing
+from trimfleet.core.precision_rules import require_precision_heeded
 from trimfleet.core.range_rules import require_heeded
 from trimfleet.core.versions import VersionOffer
 from trimfleet.proto.convert import message, parse
@@ -122,6 +123,7 @@ class RemoteModel:
             analysis = parse(response.analysis, Analysis)
             if not offers:
                 require_heeded(self._spec.source, analysis, "the agent")
+                require_precision_heeded(self._spec.options, analysis, "the agent")
             return analysis
 
         return await self._call(call)
