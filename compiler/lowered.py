@@ -89,8 +89,8 @@ class Lowered:
 
     It has a `whole` entry if all of it can be compiled, and a `partition` if some of it may be
     better left to ONNX Runtime. It is `for_onnx_runtime` if that runs its source on this device. A
-    `narrowed` one was compiled from a float source with some layers in a narrow type. `precision` is
-    that of a GPU's products.
+    `narrowed` one was compiled from a float source with some layers in a narrow type. `precision`
+    is that of a GPU's products.
     """
 
     inputs: tuple[Port, ...]

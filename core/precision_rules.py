@@ -6,6 +6,7 @@ from trimfleet.core.device import Gpu
 from trimfleet.core.errors import BadInputError, UnsuitableHostError
 from trimfleet.core.model import Analysis, Options, SpaceKind
 from trimfleet.core.precision import DEFAULT_MAX_ERROR, Precision
+from trimfleet.core.text.units import parse_target
 
 _FIRST_WITH_EVERY_TYPE = 80
 
@@ -70,7 +71,8 @@ def require_for_gpu(options: Options) -> None:
             f"--precision {precision} is for --target cpu. On a GPU, use --precision tf32, float16 "
             "or bfloat16."
         )
-    if options.arch and (problem := why_arch_lacks(options.arch, precision)):
+    arch = parse_target(options.target).partition(":")[2]
+    if arch and (problem := why_arch_lacks(arch, precision)):
         raise BadInputError(problem)
 
 

@@ -94,7 +94,7 @@ async def find_tasks(executor: Executor, call: ModelCall, bill: Bill) -> Analysi
 
 async def _lower(executor: Executor, hold: Hold, call: ModelCall, bill: Bill) -> Analysis:
     if gpu_of(executor, call):
-        require_for_gpu(call.options)
+        require_for_gpu(call.options.canonical())
     key = _lowering_key(executor, call)
     lowered = hold.entry("lowered", *key)
     step = steps.Lower(

@@ -168,7 +168,8 @@ def distance(got: Array, want: Array) -> float:
     differs = (got != want) & ~(np.isnan(got) & np.isnan(want))
     if want.dtype.kind == "b" or (want.dtype.kind != "f" and want.itemsize > 2):
         return math.sqrt(differs.sum() / max(1, want.size))
-    errors = np.nan_to_num(got[differs].astype(float) - want[differs], nan=np.inf, posinf=np.inf)
+    sizes = abs(got[differs].astype(float) - want[differs])
+    errors = np.nan_to_num(sizes, nan=np.inf, posinf=np.inf)
     return math.sqrt(np.square(errors).sum() / max(1, want.size))
 
 

@@ -19,6 +19,7 @@ from trimfleet.compiler.kernel.builder import Buffer, Expr
 from trimfleet.compiler.target import Target
 from trimfleet.compiler.workload import FLOAT_BYTES, Ints, Workload
 from trimfleet.core.device import Gpu
+from trimfleet.core.precision import Precision
 
 _SIDE = 16
 _SHAPE = (_SIDE, _SIDE, _SIDE)
@@ -42,6 +43,9 @@ class GpuTensor(Blocked):
     name = "gpu_tensor"
     version = 1
     dtype = "float16"
+
+    def precision_for(self, workload: Workload) -> Precision:
+        return workload.precision
 
     def fits(self, workload: Workload) -> bool:
         return workload.reduced and super().fits(workload)

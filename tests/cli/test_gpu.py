@@ -10,6 +10,7 @@ from support import gpus, models
 from support.processes import Command, trials_in, tune
 from trimfleet.agent.gpus import find_cards
 from trimfleet.core.errors import UnsuitableHostError
+from trimfleet.core.manifest import read_manifest
 from trimfleet.runtime import load
 
 RUN = """
@@ -17,7 +18,7 @@ import sys, numpy, onnxruntime
 from trimfleet.runtime import load
 feed = {"x": numpy.random.default_rng(5).standard_normal((1, 3, 16, 16), "float32")}
 want = onnxruntime.InferenceSession(sys.argv[2], providers=["CPUExecutionProvider"]).run(None, feed)
-numpy.testing.assert_allclose(load(sys.argv[1]).run(feed)[0], want[0], atol=1e-4)
+numpy.testing.assert_allclose(load(sys.argv[1]).run(feed)[0], want[0], atol=5e-3)
 """
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
@@ -36,12 +37,17 @@ def environment(request, tmp_path):
 @pytest.mark.sweep
 def test_a_model_is_tuned_measured_and_run_on_a_gpu(environment, tmp_path, monkeypatch):
     path = models.tiny_cnn(tmp_path / "m.onnx")
-    command = tune(
-        tmp_path, path, "--target", "cuda", "--trials=7", "--stop=budget", env=environment
-    ).finish()
+    flags = ("--target=cuda", "--precision=float16", "--trials=7", "--stop=budget")
+    refused = tune(tmp_path, path, *flags, "--max-error=1e-6", env=environment).finish()
+    assert refused.status == 2 and "Use --precision float32" in refused.stderr, refused.stderr
+    command = tune(tmp_path, path, *flags, env=environment).finish()
     assert command.status == 0, command.stderr
     (line,), trials = command.lines, trials_in(tmp_path / "out")
     assert (line["checked"], line["trials"], line["fallbacks"]) == (True, 7, [])
+    manifest = read_manifest(tmp_path / "out")
+    assert manifest.precision == line["precision"]
+    assert 0 < manifest.relative_error == line["relative_error"] < 0.005
+    assert "relative error" in (tmp_path / "out/report.html").read_text()
     assert all(t["resources"]["registers"] for t in trials if t["outcome"] == "ok")
     flags = ("--state", tmp_path / "state", "--json")
     (measured,) = Command("measure", tmp_path / "out", *flags, env=environment).finish().lines
@@ -76,12 +82,14 @@ def test_a_model_is_tuned_measured_and_run_on_a_gpu(environment, tmp_path, monke
 
 def test_a_model_is_built_for_an_absent_gpu_and_marked_unchecked(tmp_path):
     path, flags = models.tiny_cnn(tmp_path / "m.onnx"), ("--target", " CUDA:sm90", "--trials", "0")
-    command = tune(tmp_path, path, *flags, env=NO_GPU).finish()
+    command = tune(tmp_path, path, *flags, "--reduced-precision", env=NO_GPU).finish()
     (line,) = command.lines
     assert (line["checked"], line["latency_ms"], line["reference_ms"]) == (False, None, None)
     assert "UNCHECKED" in command.stderr and "matches ONNX Runtime" not in command.stderr
     manifest = json.loads((tmp_path / "out/manifest.json").read_text())
     assert (manifest["gpu"], manifest["checked"], manifest["cuda_graph"]) == ("sm_90", False, True)
+    for described in (line, manifest):
+        assert (described["precision"], described["relative_error"]) == ("float16", None)
     assert manifest["device_class"].startswith("absent-sm_90")
     if not find_cards().cards:
         with pytest.raises(UnsuitableHostError, match="driver 580"):
@@ -100,6 +108,15 @@ def test_a_model_is_built_for_an_absent_gpu_and_marked_unchecked(tmp_path):
 def test_a_target_that_cannot_be_served_is_named(flags, said, tmp_path):
     command = tune(tmp_path, models.one_matmul(tmp_path / "m.onnx"), *flags, env=NO_GPU).finish()
     assert (command.status, said in command.stderr) == (2, True), command.stderr
+
+
+@pytest.mark.sweep
+def test_a_host_whose_gpu_lacks_the_type_says_so(tmp_path):
+    (folder := tmp_path / "driver").mkdir()
+    gpus.put_gpu(folder, 0, gpus.VISIBLE_UUID, sm=75)
+    path, flags = models.one_matmul(tmp_path / "m.onnx"), ("--target=cuda", "--precision=tf32")
+    command = tune(tmp_path, path, *flags, env=gpus.stand_in_host(folder)).finish()
+    assert (command.status, "needs sm_80 or later" in command.stderr) == (2, True), command.stderr
 
 
 def test_a_job_searches_metaschedules_space(tmp_path):

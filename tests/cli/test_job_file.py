@@ -181,6 +181,23 @@ def test_precision_is_by_model_and_flags_take_its_place(read, tmp_path, flags, e
 
 
 @pytest.mark.parametrize(
+    ("keys", "flags", "expected"),
+    [
+        ('precision = "fp16"', "", (True, "own", 0.02)),
+        ("", "--precision=float16 --reduced-precision", (True, "own", 0.02)),
+        ("", "--reduced-precision --space=metaschedule", (True, "own", 0.02)),
+        ('precision = "float32"', "--reduced-precision --max-error=1%", (True, "own", 0.01)),
+        ('precision = "bfloat16"\nmax_error = 0.1', "--precision=tf32", (False, "tf32", 0.1)),
+    ],
+)
+def test_a_gpus_precision_is_sent_under_one_name(read, keys, flags, expected):
+    table = f'[[model]]\npath = "mes modèles/réseau 1.onnx"\n{keys}'
+    made = read(table, "--target=cuda", "--dim=batch=1", *flags.split())
+    options = options_for(made.models["réseau 1"].model.entry, made.options)
+    assert (options.reduced_precision, options.precision, options.max_error) == expected
+
+
+@pytest.mark.parametrize(
     ("keys", "flags", "said"),
     [
         ("", "--precision=int8", "réseau 1: --precision int8 needs real inputs.*--calibration"),
@@ -188,6 +205,14 @@ def test_precision_is_by_model_and_flags_take_its_place(read, tmp_path, flags, e
         ("", "--precision=float32 --calibration=a.npz", "--calibration is for --precision"),
         ("", "--precision=auto --target=cuda", "auto is for --target cpu"),
         ("", "--precision=bfloat16 --space=metaschedule", "Drop --space metaschedule"),
+        ("", "--precision=int8 --target=cuda", "On a GPU, use --precision tf32, float16 or"),
+        ("", "--precision=tf32", "tf32 is for tensor cores. Add --target cuda"),
+        ("", "--reduced-precision", "--reduced-precision is for tensor cores"),
+        ("", "--target=cuda --reduced-precision --precision=float32", "contradicts"),
+        ("", "--target=cuda --precision=tf32 --calibration=a.npz", "--calibration is for --target"),
+        ("", "--target=cuda --max-error=0.1", "--max-error is for --precision tf32"),
+        ("", "--target=cuda --precision=float16 --space=metaschedule", "Drop --space"),
+        ('precision = "bf16"', "--target=cuda:sm_75", "needs sm_80.*Use --precision float16"),
         ("max_error = 0.1", "", "--max-error is for --precision"),
         ('precision = "int4"', "", "'int4' is no precision.*model\\[0\\].precision"),
         ('precision = "auto"\nmax_error = nan', "", "not a share above zero"),

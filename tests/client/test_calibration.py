@@ -15,7 +15,7 @@ from trimfleet.client.submission.prepared import prepare
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.job import Job, Narrowed, Result, StopReason
 from trimfleet.core.model import Evaluation, Source
-from trimfleet.core.precision import Narrowing, Offer, Precision
+from trimfleet.core.precision import Accuracy, Narrowing, Offer, Precision
 from trimfleet.core.tune_spec import TuneSpec
 
 TEXT = "g (int64[batch,seq] ids, float[batch,3] x) => (float[batch,3] y) { y = Relu(x) }"
@@ -138,3 +138,10 @@ def test_a_narrowed_model_is_held_to_its_error_bound_against_torch(monkeypatch, 
         check(1.5)
     with pytest.raises(MismatchError, match="NaN"):
         check(np.nan)
+
+    job.narrowed = None
+    job.tune = TuneSpec(Source(""), options=Options("cuda", precision=Precision.BFLOAT16))
+    job.result = Result(Evaluation(accuracy=Accuracy(0.01, 1)), StopReason.TRIALS, 1)
+    check(1.05)
+    with pytest.raises(MismatchError, match="relative error is 0.5, far above"):
+        check(1.5)

@@ -29,7 +29,7 @@ def test_either_name_of_float16_is_the_job_that_the_first_release_stored():
     paused = Job("id", "m", spec_of(on_gpu(reduced_precision=True)))
 
     def is_that_job(options):
-        return submissions.is_repeat(Submission(name="m", tune=spec_of(options)), [paused])
+        return submissions.is_repeat(Submission("r", name="m", tune=spec_of(options)), [paused])
 
     assert is_that_job(on_gpu("float16")) and is_that_job(on_gpu(reduced_precision=True))
     assert not is_that_job(on_gpu("bfloat16")) and not is_that_job(on_gpu())
@@ -86,7 +86,9 @@ def test_an_older_agent_may_only_be_asked_what_it_knows():
 
 
 @pytest.mark.parametrize(("precision", "archs"), [("tf32", 1), ("float16", 2)])
-def test_every_class_leaves_out_the_gpus_that_lack_the_type(precision, archs):
+def test_every_class_leaves_out_the_gpus_that_lack_the_type(precision, archs, monkeypatch):
+    monkeypatch.setattr(submissions.sketches, "require_known", lambda *_: None)
+
     def link(arch):
         device = SimpleNamespace(gpu=absent_gpu(arch), device_class=lambda: arch)
         return SimpleNamespace(device=device)
@@ -95,6 +97,6 @@ def test_every_class_leaves_out_the_gpus_that_lack_the_type(precision, archs):
     fleet = SimpleNamespace(
         links=links, classes=lambda *_: list(links), require_meter=lambda *_: None
     )
-    asked = Submission(name="m", tune=spec_of(on_gpu(precision)), every_class=True)
+    asked = Submission("r", name="m", tune=spec_of(on_gpu(precision)), every_class=True)
     wanted = submissions.wanted_jobs(asked, fleet)
     assert [each.selector.device_class for each in wanted] == list(links)[:archs]
