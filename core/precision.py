@@ -8,6 +8,12 @@ from enum import StrEnum, auto
 from msgspec import Struct
 
 DEFAULT_MAX_ERROR = 0.02
+_USELESS_ERROR = 1e3
+
+
+def capped(error: float) -> float:
+    """A relative error that JSON can hold, which has no infinity and no NaN."""
+    return error if error < _USELESS_ERROR else _USELESS_ERROR
 
 
 class Precision(StrEnum):

@@ -16,7 +16,7 @@ from trimfleet.compiler.precision import accuracy
 from trimfleet.compiler.precision.narrowed import measured_accuracy
 from trimfleet.core.manifest import LIBRARY, MANIFEST, read_manifest
 from trimfleet.core.model import Evaluation
-from trimfleet.core.precision import Accuracy
+from trimfleet.core.precision import Accuracy, capped
 from trimfleet.core.wording.layers import main_precision
 from trimfleet.runtime.native import open_library
 from trimfleet.runtime.tensors import Array
@@ -41,8 +41,10 @@ def _on_tensor_cores(linker: Linker, run: Run) -> Accuracy:
     """On the first sample alone. The variations are extremes, which say little of real inputs."""
     check, origin = linker.lowered.check(linker.source, linker.folder), Origin.read(linker.folder)
     expected, found = [want for _, want in check.first.expected], run(check.first.feed)
+    measured = accuracy.accuracy_of([expected], [found], generated=not origin.given)
     return replace(
-        accuracy.accuracy_of([expected], [found], generated=not origin.given),
+        measured,
+        relative_error=capped(measured.relative_error),
         within_tolerance=check.within_tolerance(found),
         overflow=origin.overflow,
     )

@@ -230,7 +230,7 @@ class Sample:
         for index, ((name, want), got) in enumerate(zip(self.expected, outputs, strict=True)):
             allowance = allowances[index] if allowances else 0.0
             if self._rounding_explains(index, got, want):
-                errors.append(_largest_error(got, want))
+                errors.append(0.0 if self.rounding[index] is None else _largest_error(got, want))
             elif self.is_noisy(name):
                 errors.append(self._noisy_error(name, got, want, self.noise[index]))
             elif allowance < math.inf:

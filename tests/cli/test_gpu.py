@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from support import gpus, models
@@ -38,8 +39,9 @@ def environment(request, tmp_path):
 def test_a_model_is_tuned_measured_and_run_on_a_gpu(environment, tmp_path, monkeypatch):
     path = models.tiny_cnn(tmp_path / "m.onnx")
     flags = ("--target=cuda", "--precision=float16", "--trials=7", "--stop=budget")
-    refused = tune(tmp_path, path, *flags, "--max-error=1e-6", env=environment).finish()
-    assert refused.status == 2 and "Use --precision float32" in refused.stderr, refused.stderr
+    np.savez(huge := tmp_path / "huge.npz", x=np.full((1, 3, 16, 16), 1e6, np.float32))
+    refused = tune(tmp_path, path, *flags, "--inputs", huge, env=environment).finish()
+    assert refused.status == 2 and "float16 overflows: 'x'" in refused.stderr, refused.stderr
     command = tune(tmp_path, path, *flags, env=environment).finish()
     assert command.status == 0, command.stderr
     (line,), trials = command.lines, trials_in(tmp_path / "out")

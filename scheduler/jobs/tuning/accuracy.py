@@ -6,17 +6,11 @@ from msgspec.structs import replace
 
 from trimfleet.core.errors import UnsuitableHostError
 from trimfleet.core.model import Evaluation
-from trimfleet.core.precision import Narrowing, Offer
+from trimfleet.core.precision import Narrowing, Offer, capped
 from trimfleet.core.text.units import counted, format_share
 from trimfleet.core.text.user_text import listed
 
-# An error is capped at this, since the store's JSON has no infinity and no NaN.
-_USELESS = 1e3
 _MAX_NAMES, _FEW_SAMPLES = 6, 8
-
-
-def capped(error: float) -> float:
-    return error if error < _USELESS else _USELESS
 
 
 def storable(offer: Offer) -> Offer:

@@ -3,7 +3,7 @@
 from trimfleet.core.model import Evaluation, Options
 from trimfleet.core.precision import DEFAULT_MAX_ERROR, Accuracy, Precision
 from trimfleet.core.text.units import format_share
-from trimfleet.scheduler.jobs.tuning.accuracy import capped, way_out
+from trimfleet.scheduler.jobs.tuning.accuracy import way_out
 
 _RANDOM = "the error was measured on random numbers. Give a real input with --inputs FILE.npz"
 
@@ -27,7 +27,7 @@ def refusal(evaluation: Evaluation, options: Options) -> str:
     """Why an assessed or delivered model cannot have its precision, and the way out; or nothing."""
     if (found := _measured(evaluation, options)) is None:
         return ""
-    error, precision = capped(found.relative_error), _precision(options)
+    error, precision = found.relative_error, _precision(options)
     sample = f" Also, {_RANDOM}." if found.generated else ""
     if found.overflow and not found.within_tolerance:
         return (
