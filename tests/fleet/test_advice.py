@@ -21,7 +21,8 @@ from trimfleet.proto.v1 import agent_pb2 as pb
 def tuned_folder(folder, call_ms, batch=1):
     """Its library says how long a call takes."""
     folder.mkdir(parents=True)
-    fields = {field.name: field.type() for field in dataclasses.fields(Manifest)}
+    types = {field.name: field.type for field in dataclasses.fields(Manifest)}
+    fields = {name: kind() for name, kind in types.items() if name != "relative_error"}
     fields |= {"inputs": (Port("x", (batch, 3), "float32"),), "threads": 1, "version": 1}
     for name, text in {
         MANIFEST: Manifest(**fields).dumps(),
