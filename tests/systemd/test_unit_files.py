@@ -47,9 +47,17 @@ def test_the_gpu_drop_in_verifies_and_stays_under_three(role, tmp_path):
     programs.require("systemd-analyze")
     joined = tmp_path / unit(role).name
     joined.write_text(unit(role).read_text() + (FOLDER / "gpu.conf").read_text())
-    done = programs.run("systemd-analyze", "verify", "--recursive-errors=no", joined)
+    loader = FOLDER / "trimfleet-nvidia.service"
+    done = programs.run("systemd-analyze", "verify", "--recursive-errors=no", joined, loader)
     assert done.stdout + done.stderr == ""
     programs.run("systemd-analyze", "security", "--offline=true", "--threshold=30", joined)
+
+
+def test_nvidia_s_modules_are_loaded_outside_the_unit_s_device_policy(role):
+    lines = (unit(role).read_text() + (FOLDER / "gpu.conf").read_text()).splitlines()
+    assert {"Wants=trimfleet-nvidia.service", "After=trimfleet-nvidia.service"} <= set(lines)
+    assert not [line for line in lines if line.startswith("Exec") and "nvidia" in line]
+    assert setting("nvidia", "Type") == "oneshot"
 
 
 def test_the_clocks_drop_in_verifies(role, tmp_path):
