@@ -7,6 +7,9 @@ from msgspec import Struct, field
 from trimfleet.core.cost import Cost, Objective
 from trimfleet.core.space import Candidate
 
+THROTTLED, SHARED = "throttled", "shared"
+"""A trial's flags."""
+
 
 class Outcome(StrEnum):
     """How a trial ended. `INVALID` means that the sketch declined the knobs' values."""
@@ -89,7 +92,7 @@ class Trial(Struct, frozen=True):
     """The result of an attempt: a candidate's outcome, measurements and cost.
 
     `resources` is what ptxas reports of a GPU kernel. `flags` name what may have disturbed the
-    timing: "throttled", or "shared" with another process.
+    trial: "throttled" by heat or the power brake, or "shared" with another process.
     """
 
     candidate: Candidate
@@ -112,8 +115,10 @@ class Trial(Struct, frozen=True):
         """Whether a job with these limits and this objective can reuse the trial.
 
         A failure says nothing about higher limits, nor a success about another objective. A
-        candidate that no agent answered for may have had bad luck.
+        candidate that no agent answered for may have had bad luck, and so may a flagged one.
         """
+        if self.flags:
+            return False
         if self.outcome is Outcome.OK:
             return self.conditions.objective is objective
         if self.outcome is Outcome.TIMEOUT:

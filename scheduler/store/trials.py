@@ -49,13 +49,13 @@ def insert(connection: sa.Connection, records: Sequence[Record], job_id: str | N
 
 def _is_good(row: Any) -> bool:
     trial = decoded(row.body, Trial, row.number)
-    return trial is not None and trial.outcome is Outcome.OK
+    return trial is not None and trial.outcome is Outcome.OK and not trial.flags
 
 
 def supersede(connection: sa.Connection, job: Job) -> None:
     """What a finished job measured afresh takes the place of other groups' earlier trials.
 
-    Where it has no good trial of a workload, it takes the place of failed ones alone.
+    Where it has no good trial of a workload, it replaces only failed and flagged ones.
     """
     fellows = sa.select(schema.jobs.c.id).where(schema.jobs.c.group_id == job.group)
     measured = defaultdict(list)

@@ -8,6 +8,7 @@ from trimfleet.core.trial import Outcome, Purpose, Trial
 
 # A challenger must win by this much, and only by more does the search count it as progress.
 _WIN, _PROGRESS = 0.99, 0.98
+_FLAGGED_WINS = 3
 
 
 def _against_rival(trial: Trial) -> tuple[float | None, bool]:
@@ -27,6 +28,10 @@ class Standings:
     A host's speed drifts, so times from different moments are never compared. A candidate's cost is
     its rival's times the ratio that the two showed in turns. The first one's is its latency, also
     under an energy objective, where that only sets the scale.
+
+    A win in a flagged trial may be luck, so the candidate is `doubted` and should be timed again.
+    It becomes the best by one clean win, or by three flagged ones in a row, since a fleet may have
+    only shared GPUs.
     """
 
     def __init__(self) -> None:
@@ -38,6 +43,8 @@ class Standings:
         self.gains: list[float] = []
         """For each trial that was built, the share of the time that it saved beyond noise."""
         self.device_s = 0.0
+        self.doubted: dict[str, list[Trial]] = {}
+        """By candidate, its flagged wins so far."""
         self._cost_us: dict[str, float] = {}
 
     @staticmethod
@@ -62,6 +69,7 @@ class Standings:
 
     def add(self, trial: Trial) -> None:
         self.tried.add(trial.candidate.key)
+        wins = [*self.doubted.pop(trial.candidate.key, ()), trial]
         self.spent += 1
         self.device_s += trial.cost.device_s
         # Declining costs next to nothing, so it uses up no patience.
@@ -79,6 +87,9 @@ class Standings:
         self.history.append((trial.candidate, cost_us or None))
         self.timed += 1
         if cost_us > 0 and (self.best is None or (confirmed and cost_us < _WIN * self.best_us)):
+            if self.best and trial.flags and len(wins) < _FLAGGED_WINS:
+                self.doubted[trial.candidate.key] = wins
+                return
             if self.best is None or cost_us < _PROGRESS * self.best_us:
                 self.since_progress = 0
                 self.gains[-1] = 1 - cost_us / self.best_us if self.best else 0.0

@@ -67,6 +67,22 @@ def test_starts_come_first_and_the_search_finds_the_optimum_despite_drift():
     assert survey.selection().candidates == (candidate("t", 5, 2),)
 
 
+@pytest.mark.parametrize("strategy", Strategy)
+def test_a_search_on_shared_gpus_times_each_winner_again_and_ends_at_the_optimum(strategy):
+    survey = Survey(
+        [task("t")], Budget(), 0, search=Search(strategy=strategy, stop=StopRule.BUDGET)
+    )
+    times = Counter()
+    while proposals := survey.propose(survey.allot()):
+        for p in proposals:
+            ratio = p.rival and cost(p.candidate) / cost(p.rival)
+            found = trial(p.candidate, cost(p.candidate), p.rival, ratio)
+            survey.record(replace(found, flags=("shared",)), own=True)
+            times[p.candidate.key] += 1
+    assert survey.selection().candidates == (candidate("t", 5, 2),)
+    assert times[candidate("t", 5, 2).key] == max(times.values()) == 3
+
+
 @given(tasks=st.integers(1, 5), seed=st.integers(0, 9))
 def test_nothing_is_tried_twice(tasks, seed):
     _, log = play(Survey([task(str(n)) for n in range(tasks)], Budget(), seed))

@@ -62,7 +62,7 @@ def _trial_cells(each: JobTrial) -> list[object]:
 
 
 def _in_words(trial: Trial) -> str:
-    outcome = trial.outcome.replace("_", " ")
+    outcome = ", ".join([trial.outcome.replace("_", " "), *trial.flags])
     return f"{outcome}, {trial.latency_us:.4g} µs" if trial.latency_us else outcome
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+from collections.abc import Sequence
 
 import structlog
 from msgspec.structs import replace
@@ -14,7 +15,8 @@ from trimfleet.core.manifest import REPORT, TRIALS
 from trimfleet.core.model import Analysis, Evaluation, Selection
 from trimfleet.core.space import sketch_failures
 from trimfleet.core.system.blobs import Blobs
-from trimfleet.core.text.units import format_share
+from trimfleet.core.text.units import counted, format_share
+from trimfleet.core.trial import SHARED, THROTTLED, Trial
 from trimfleet.scheduler.jobs.tuning import accuracy, tensor_cores
 from trimfleet.scheduler.jobs.tuning.context import ReportWriter
 from trimfleet.scheduler.jobs.tuning.preparation import PreparedJob
@@ -24,6 +26,10 @@ from trimfleet.scheduler.store.analyses import numbered
 
 # Delivery compares two selections, writes and loads one, and times ONNX Runtime beside it.
 _EVALUATIONS, _EXTRA_S = 5, 3.0
+_DISTURBANCES = {
+    THROTTLED: "a GPU that heat or its power brake had slowed",
+    SHARED: "a GPU that other processes held",
+}
 
 log = structlog.get_logger()
 
@@ -31,6 +37,15 @@ log = structlog.get_logger()
 def state_after(reason: StopReason) -> JobState:
     going_on = {StopReason.UNFINISHED: JobState.RUNNING, StopReason.INTERRUPTED: JobState.PAUSED}
     return going_on.get(reason, JobState.DONE)
+
+
+def disturbance_notes(trials: Sequence[Trial]) -> list[str]:
+    return [
+        f"{count} of {counted(len(trials), 'trial')} ran on {where}. Other jobs will not reuse "
+        "them, and the model's latency may be off too"
+        for flag, where in _DISTURBANCES.items()
+        if (count := sum(flag in trial.flags for trial in trials))
+    ]
 
 
 class Delivery:
@@ -108,8 +123,9 @@ class Delivery:
     async def describe(self, result: Result, analysis: Analysis) -> Result:
         """Adds the trials, and a report of the job as it will be once it has this result."""
         job = copy.deepcopy(self._job)
-        job.result, job.state = result, state_after(result.stop_reason)
         trials = await self._store.trials.by(job.id)
+        result = replace(result, notes=(*result.notes, *disturbance_notes(trials)))
+        job.result, job.state = result, state_after(result.stop_reason)
         lines = b"".join(map(trial_line, numbered(trials, analysis.tasks)))
         result.evaluation.files[TRIALS] = await asyncio.to_thread(self._blobs.add, lines)
         try:

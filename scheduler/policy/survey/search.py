@@ -118,6 +118,8 @@ class TaskSearch:
     def forced(self) -> int | None:
         """The size of its next batch, where no strategy has a say in that."""
         standings = self.standings
+        if standings.doubted:
+            return len(standings.doubted)
         if self._exhausted:
             return 0
         if not self.started and self._tuner.uses_starts:
@@ -149,6 +151,8 @@ class TaskSearch:
         if not count:
             return []
         task, standings, candidate_filter = self.task, self.standings, self._filter
+        if standings.doubted:
+            return [wins[0].candidate for wins in standings.doubted.values()][:count]
         if self.belief and not self.started:
             return [self.belief.likeliest]
         chances = self._ask_network(count) if count > BATCH else self.chances[:count]
