@@ -4,6 +4,8 @@ import asyncio
 import os
 import platform
 import shutil
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -15,6 +17,7 @@ from trimfleet.agent.description import Describer
 from trimfleet.agent.executors.host import Executors, Hardware
 from trimfleet.agent.meters.accountant import BaseAccountant
 from trimfleet.agent.workers.client import Workers
+from trimfleet.agent.workers.environment import child_environment
 from trimfleet.core.cost import EnergySource
 from trimfleet.core.errors import TrimfleetError
 from trimfleet.core.system.host import default_state
@@ -24,6 +27,11 @@ from trimfleet.transport.identity import Role
 
 _LANDLOCK = "use Linux 5.13 or later with `landlock` in the kernel's lsm= list"
 _SECCOMP = "use a kernel, and a container profile, that allow seccomp filters"
+_CUDA_START_S = 120
+_ONLY_SANDBOXED = (
+    "the driver works, but not for an agent's children. They keep LD_LIBRARY_PATH and lose "
+    "LD_PRELOAD, and cannot make device files: run `nvidia-modprobe -u -c=0` as root"
+)
 _RESTRAINTS = {
     "no_network": ("children have no network", _SECCOMP),
     "no_processes": ("children cannot start processes", _SECCOMP),
@@ -76,6 +84,38 @@ async def _gpus(executors: Executors) -> list[Finding]:
     return findings
 
 
+def _cuda_problem(uuid: str, folder: Path, *, sandboxed: bool) -> str:
+    command = [sys.executable, "-P", "-m", "trimfleet.agent.workers.cuda_start"]
+    environment = child_environment() if sandboxed else dict(os.environ)
+    try:
+        done = subprocess.run(
+            [*command, "sandboxed" if sandboxed else "bare"],
+            cwd=folder,
+            env=environment | {"CUDA_VISIBLE_DEVICES": uuid},
+            capture_output=True,
+            errors="replace",
+            timeout=_CUDA_START_S,
+        )
+    except subprocess.TimeoutExpired:
+        return f"CUDA did not start within {_CUDA_START_S} s"
+    if done.returncode == 0:
+        return ""
+    last_words = done.stderr.strip().rpartition("\n")[2]
+    return done.stdout.strip() or f"it ended with status {done.returncode}. {last_words}".strip()
+
+
+async def cuda_findings(uuid: str, folder: Path) -> list[Finding]:
+    """Starts CUDA in both ways, which tells a fault of the driver from one of the sandbox."""
+    # The sandbox goes first, since a start outside it may make device files that it lacked.
+    sandboxed = await asyncio.to_thread(_cuda_problem, uuid, folder, sandboxed=True)
+    bare = await asyncio.to_thread(_cuda_problem, uuid, folder, sandboxed=False)
+    fix = _ONLY_SANDBOXED if sandboxed and not bare else ""
+    return [
+        Finding("run", f"CUDA on {uuid}, without the sandbox", not bare, bare),
+        Finding("run", f"CUDA on {uuid}, in the sandbox", not sandboxed, sandboxed, fix),
+    ]
+
+
 def _tls(config: AgentConfig) -> Finding:
     try:
         credentials = own_credentials(config, Role.AGENT)
@@ -114,6 +154,9 @@ async def examine(config: AgentConfig) -> list[Finding]:
             found = await Describer(executors, workers, secret).describe()
             gpus = await _gpus(executors)
             watching.cancel()
+        # Now that the children have gone: a GPU may allow only one context.
+        starts = (cuda_findings(card.uuid, Path(folder)) for card in hardware.gpus.cards)
+        gpus += [finding for pair in await asyncio.gather(*starts) for finding in pair]
     worked = f"{found.versions.compiler}: a kernel was compiled, linked, run and checked"
     findings = [
         Finding(

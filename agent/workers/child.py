@@ -117,10 +117,7 @@ class Child:
         if start.uuid:
             os.environ["CUDA_VISIBLE_DEVICES"] = start.uuid
             _libc.prctl(_PR_SET_NAME, process_name(start.uuid).encode())
-            writes += sandbox.gpu_paths()
-        sandbox.drop_capabilities()
-        sandbox.restrict_files([*_system_paths(), *self._reads()], writes)
-        sandbox.forbid_network(for_gpu=bool(start.uuid))
+        sandbox.confine([*_system_paths(), *self._reads()], writes, for_gpu=bool(start.uuid))
 
     def _reads(self) -> list[str]:
         return self.start.step.reads()

@@ -1,5 +1,7 @@
 """The variables that children are given, and the name by which one on a GPU is known."""
 
+import os
+
 PLUGINS_VARIABLE = "TRIMFLEET_SKETCHES"
 """Names modules, separated by commas, that the fork server imports to add sketches."""
 
@@ -25,6 +27,11 @@ SET_VARIABLES = {
     "CUDA_VISIBLE_DEVICES": "",
     "CUDA_CACHE_DISABLE": "1",
 }
+
+
+def child_environment() -> dict[str, str]:
+    passed = {name: value for name, value in os.environ.items() if name in PASSED_VARIABLES}
+    return passed | SET_VARIABLES
 
 
 def process_name(uuid: str) -> str:

@@ -22,6 +22,7 @@ import trimfleet
 _libc = ctypes.CDLL(None, use_errno=True)
 _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS = 22, 38
 _CAPABILITIES_VERSION = 0x20080522
+_RTLD_DI_ORIGIN, _PATH_MAX = 6, 4096
 
 
 def _long(*values: int) -> list[ctypes.c_long]:
@@ -50,9 +51,23 @@ def system_paths() -> list[str]:
     return [path for path in paths if path != "/"]
 
 
-def gpu_paths() -> list[str]:
+def _gpu_writes() -> list[str]:
     """What NVIDIA's driver writes to: its devices, and the names of this process's threads."""
+    # Left open. The rule is tied to an inode, which /proc would replace once it left the cache.
+    os.open("/proc/self/task", os.O_PATH)
     return [*map(str, Path("/dev").glob("nvidia*")), "/dev/dxg", "/proc/self/task"]
+
+
+def _gpu_reads() -> list[str]:
+    """The folder of NVIDIA's driver, which loads more of itself later, and may be outside /usr."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:  # The step will say so.
+        return []
+    folder = ctypes.create_string_buffer(_PATH_MAX)
+    _libc.dlinfo(ctypes.c_void_p(driver._handle), _RTLD_DI_ORIGIN, folder)
+    library = Path(os.fsdecode(folder.value), "libcuda.so.1")
+    return [str(library.parent), str(library.resolve().parent)]
 
 
 _LANDLOCK_CREATE, _LANDLOCK_ADD_RULE, _LANDLOCK_RESTRICT = 444, 445, 446
@@ -115,7 +130,7 @@ _MACHINES = {
 _IO_URING_SETUP, _CLONE3, _CLONE_THREAD, _X32_CALLS = 425, 435, 0x10000, 0x40000000
 _LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
 _NUMBER_AT, _MACHINE_AT, _FIRST_ARGUMENT_AT = 0, 4, 16
-_ALLOW, _NOT_PERMITTED, _NO_SUCH_CALL = 0x7FFF0000, 0x50001, 0x50026
+_ALLOW, _NOT_PERMITTED, _NO_SUCH_FILE, _NO_SUCH_CALL = 0x7FFF0000, 0x50001, 0x50002, 0x50026
 Instruction = tuple[int, int, int, int]
 
 
@@ -141,12 +156,15 @@ def _filter_calls(machine: int, rules: Sequence[Instruction]) -> None:
 def forbid_network(*, for_gpu: bool = False) -> None:
     """No sockets of any kind. Also no leaving the process group, by which a child is killed.
 
-    NVIDIA's driver makes Unix sockets as it starts. Those are allowed, but can reach nothing.
+    NVIDIA's driver makes Unix sockets as it starts. Those are allowed, but can reach nothing. It
+    also looks for the MPS daemon, and is told what it would hear on a host without one.
     """
     machine, calls = _MACHINES[platform.machine()]
-    names = ("connect", "sendto", "sendmsg", "sendmmsg") if for_gpu else ("socket",)
+    names = ("sendto", "sendmsg", "sendmmsg") if for_gpu else ("socket",)
     refused = (*(calls[name] for name in (*names, "setsid", "setpgid")), _IO_URING_SETUP)
     rules = [line for call in refused for line in _refusing(_IF_EQUAL, call)]
+    if for_gpu:
+        rules += _refusing(_IF_EQUAL, calls["connect"], _NO_SUCH_FILE)
     rules += [
         (_IF_EQUAL, 0, 3, calls["socket"]),
         (_LOAD, 0, 0, _FIRST_ARGUMENT_AT),
@@ -154,6 +172,15 @@ def forbid_network(*, for_gpu: bool = False) -> None:
         (_RETURN, 0, 0, _NOT_PERMITTED),
     ]
     _filter_calls(machine, rules)
+
+
+def confine(reads: Sequence[str], writes: Sequence[str], *, for_gpu: bool) -> None:
+    """Takes this process's capabilities, the network, and all files but those that are named."""
+    if for_gpu:
+        reads, writes = [*reads, *_gpu_reads()], [*writes, *_gpu_writes()]
+    drop_capabilities()
+    restrict_files(reads, writes)
+    forbid_network(for_gpu=for_gpu)
 
 
 @functools.cache  # A child that lives on would otherwise pile filters up.
