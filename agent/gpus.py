@@ -15,9 +15,10 @@ from trimfleet.core.device import Gpu, absent_gpu
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.text.units import OLDEST_ARCH
 
-# Power cap, hardware slowdown, and the two thermal reasons and the power brake. Idling and clocks
-# that an administrator has set are reasons too, but steady ones.
-_THROTTLED = 0x4 | 0x8 | 0x20 | 0x40 | 0x80
+# Hardware slowdown, the two thermal reasons and the power brake. The power cap (0x4) is left out:
+# every heavy kernel reaches it, and will when it is served too. Idling and clocks that an
+# administrator has set are reasons as well, but steady ones.
+_THROTTLED = 0x8 | 0x20 | 0x40 | 0x80
 _CORES_EACH = {"sm_75": 64, "sm_80": 64}
 _ASK_CUDA_S = 60
 

@@ -43,10 +43,13 @@ def _foreign_seconds(cores: Sequence[int]) -> float:
 
 async def watch_neighbours(cores: Sequence[int], tell: Callable[[str], None]) -> None:
     """Tells why the agent should take no work whenever that changes; "" when it may again."""
-    back_off, before, then = BackOff(), _foreign_seconds(cores), time.monotonic()
+    # In a thread, since finding the agent's descendants reads all of /proc.
+    before = await asyncio.to_thread(_foreign_seconds, cores)
+    back_off, then = BackOff(), time.monotonic()
     while True:
         await asyncio.sleep(_LOOK_EVERY_S)
-        foreign, now, was = _foreign_seconds(cores), time.monotonic(), back_off.backed_off
+        foreign = await asyncio.to_thread(_foreign_seconds, cores)
+        now, was = time.monotonic(), back_off.backed_off
         load = (foreign - before) / (now - then)
         back_off.see(load)
         if back_off.backed_off != was:

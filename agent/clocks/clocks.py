@@ -74,7 +74,8 @@ class Clocks:
         async with self._turn:  # While no other measurement has the limits lowered.
             with changes.explained():
                 if device.gpu:
-                    levels = nvidia.levels(nvidia.board_of(device.id), name)
+                    board = await asyncio.to_thread(nvidia.board_of, device.id)
+                    levels = await asyncio.to_thread(nvidia.levels, board, name)
                 else:
                     levels = cpufreq.levels(self._config.cpufreq, device.cores)
         if len(levels) < 2:

@@ -26,7 +26,7 @@ async def measure(executor: Executor, attempt: Attempt, prebuilt: str | None = N
             lambda hold: _build_and_time(executor, hold, attempt, prebuilt, bill)
         )
     except StepFailedError as failure:
-        timings, outcome, error = Timings([]), failure.outcome, str(failure)
+        timings, outcome, error = Timings([], flags=failure.flags), failure.outcome, str(failure)
     return Trial(
         candidate=attempt.candidate,
         outcome=outcome,

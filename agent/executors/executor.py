@@ -48,11 +48,12 @@ Bill = list[tuple[Reply, bool]]
 
 
 class StepFailedError(Exception):
-    """A step that did not end well, with the outcome that a trial would get for that."""
+    """A step that did not end well, with the outcome and flags that a trial would get for that."""
 
     def __init__(self, outcome: Outcome, message: str) -> None:
         super().__init__(message)
         self.outcome = outcome
+        self.flags: tuple[str, ...] = ()
 
 
 @contextlib.contextmanager

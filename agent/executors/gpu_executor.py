@@ -1,44 +1,39 @@
-"""A GPU's executor. It keeps off a GPU that is in use or faulty, and repeats throttled timings."""
+"""A GPU's executor. It keeps off a GPU that is in use or faulty, and repeats disturbed timings."""
 
 import asyncio
 import contextlib
-import time
 from collections import deque
 from collections.abc import Callable
 from types import NoneType
 
-import psutil
 from msgspec.structs import replace
 
 from trimfleet.agent.cache import Cache, Hold
 from trimfleet.agent.config import AgentConfig
 from trimfleet.agent.executors.executor import Answer, Bill, Executor, StepFailedError
-from trimfleet.agent.gpus import Card
 from trimfleet.agent.meters.accountant import Accountant
 from trimfleet.agent.meters.gpu_accountant import GpuAccountant
+from trimfleet.agent.meters.gpu_watch import Look, WatchedGpu
 from trimfleet.agent.workers import steps
 from trimfleet.agent.workers.client import Workers
-from trimfleet.agent.workers.environment import process_name
+from trimfleet.agent.workers.protocol import Reply
 from trimfleet.core.device import Device
 from trimfleet.core.errors import TrimfleetError, UnsuitableHostError
-from trimfleet.core.trial import Calibration, Limits
+from trimfleet.core.trial import SHARED, THROTTLED, Calibration, Limits
 
-_LOOK_EVERY_S, _KEPT_LOOKS = 0.1, 3000
+_KEPT_LOOKS = 3000
 # NVML may still list a child of ours that has just ended.
 _LOOKS_TO_LEAVE = 5
 _REPEATS, _COOL_DOWN_S = 2, 1.0
 _RECHECK_EVERY_S = 5.0
-_THROTTLED, _SHARED = "throttled", "shared"
 _OCCUPIED = "other processes hold the GPU; `share_gpus` would allow that"
+_SILENT = "NVIDIA's driver has stopped answering; see `nvidia-smi` and the kernel's log"
 
 
-def _own_contexts(uuid: str) -> int:
-    """In a container NVML's process numbers are not ours, so ours are counted by their name."""
-    count, name = 0, process_name(uuid)
-    for child in psutil.Process().children(recursive=True):
-        with contextlib.suppress(psutil.Error):
-            count += child.name() == name
-    return count
+def _has_energy_windows(step: steps.AnyStep) -> bool:
+    if isinstance(step, steps.Run):
+        return step.for_energy
+    return isinstance(step, steps.MeterModel | steps.Deliver | steps.Exercise | steps.Serve)
 
 
 class GpuExecutor(Executor):
@@ -56,49 +51,45 @@ class GpuExecutor(Executor):
         workers: Workers,
         cache: Cache,
         host: Accountant,
-        card: Card,
+        gpu: WatchedGpu,
         tell: Callable[[str], None],
     ) -> None:
-        super().__init__(config, device, workers, cache, GpuAccountant(config, host, card))
-        self._card, self._tell = card, tell
+        super().__init__(config, device, workers, cache, GpuAccountant(config, host, gpu))
+        self._gpu, self._tell = gpu, tell
         self._looks: deque[tuple[float, set[str]]] = deque(maxlen=_KEPT_LOOKS)
         self._fault = self._occupied = self._told = ""
         self._usable, self._checking = asyncio.Event(), asyncio.Lock()
         self._strangers_seen = _LOOKS_TO_LEAVE  # At the start, one look is enough.
-        self._look()
+        self._children_before = 0
+        self._see(gpu.latest)
+        gpu.listeners.append(self._see)
 
-    def _look(self) -> None:
-        processes = self._card.processes() or []
-        strangers = processes and len(processes) > _own_contexts(self._card.uuid)
+    def _see(self, look: Look) -> None:
+        # In a container NVML's process numbers are not ours, so only the counts can be compared.
+        # A child may have ended while the look was on its way.
+        children = self._workers.children_on(self.device.id)
+        strangers = (look.processes or 0) > max(children, self._children_before)
+        self._children_before = children
         self._strangers_seen = self._strangers_seen + 1 if strangers else 0
-        flags = {_THROTTLED: self._card.is_throttled(), _SHARED: self._strangers_seen > 1}
-        self._looks.append((time.monotonic(), {flag for flag, holds in flags.items() if holds}))
+        flags = {THROTTLED: look.throttled, SHARED: self._strangers_seen > 1}
+        self._looks.append((look.at, {flag for flag, holds in flags.items() if holds}))
         leave = self._strangers_seen >= _LOOKS_TO_LEAVE and not self.config.share_gpus
         self._occupied = _OCCUPIED if leave else ""
         self._update()
 
     def _update(self) -> None:
-        reason = self._occupied or self._fault
+        reason = _SILENT if self._gpu.is_silent else self._occupied or self._fault
         self._usable.clear() if reason else self._usable.set()
         if reason != self._told:
             self._told = reason
             self._tell(reason)
 
-    async def _keep_looking(self) -> None:
-        while True:
-            await asyncio.sleep(_LOOK_EVERY_S)
-            self._look()
-
-    async def _keep_rechecking(self) -> None:
+    async def keep_rechecking(self) -> None:
         while True:
             await asyncio.sleep(_RECHECK_EVERY_S)
+            self._update()
             if self._fault and not self._occupied:
                 await self.check()
-
-    async def keep_watch(self) -> None:
-        await asyncio.gather(
-            self._keep_looking(), self._keep_rechecking(), self.accountant.keep_sampling()
-        )
 
     async def _time_standard(self, hold: Hold, bill: Bill) -> Calibration:
         cpu, gpu = self.device.cpu, self.device.gpu
@@ -129,25 +120,42 @@ class GpuExecutor(Executor):
         self, step: steps.AnyStep, limits: Limits, bill: Bill, answer: type[Answer]
     ) -> Answer:
         """A step that fails on a faulty GPU is not to blame, and waits for the GPU to recover."""
+        reading = self._gpu.read_closely if _has_energy_windows(step) else contextlib.nullcontext
         while True:
             if step.timed:
                 await self._usable.wait()
             try:
-                return await super().perform(step, limits, bill, answer)
+                with reading():
+                    return await super().perform(step, limits, bill, answer)
             except (StepFailedError, UnsuitableHostError):
                 if not step.timed or not await self.check(bill):
                     raise
 
+    async def _flags_during(self, reply: Reply) -> tuple[str, ...]:
+        """Those of the looks while a step ran, and of the first one after it."""
+        await self._gpu.looked_after(reply.ended_at)
+        found: set[str] = set()
+        for at, flags in self._looks:
+            if at >= reply.ended_at - reply.wall_s:
+                found |= flags
+            if at >= reply.ended_at:
+                break
+        return tuple(sorted(found))
+
+    def _may_pass(self, flags: tuple[str, ...]) -> bool:
+        """Whether waiting may help. With `share_gpus`, other processes are there to stay."""
+        return THROTTLED in flags or (SHARED in flags and not self.config.share_gpus)
+
     async def time(self, run: steps.Run, limits: Limits, bill: Bill) -> steps.Timings:
-        # An energy window is long enough to reach the power cap, and is meant to.
-        repeats = 0 if run.for_energy else _REPEATS
-        for repeats_left in reversed(range(1 + repeats)):
-            timings = await super().time(run, limits, bill)
-            self._look()
-            reply = bill[-1][0]
-            seen = [flags for at, flags in self._looks if at >= reply.ended_at - reply.wall_s]
-            flags = set().union(*seen)
-            if _THROTTLED not in flags or not repeats_left:
+        for repeats_left in reversed(range(1 + _REPEATS)):
+            first = len(bill)
+            try:
+                timings = await super().time(run, limits, bill)
+            except StepFailedError as failure:  # Another process may have taken its time or memory.
+                failure.flags = await self._flags_during(bill[first][0])
+                raise
+            flags = await self._flags_during(bill[-1][0])
+            if not (repeats_left and self._may_pass(flags)):
                 break
             await asyncio.sleep(_COOL_DOWN_S)
-        return replace(timings, flags=tuple(sorted(flags)))
+        return replace(timings, flags=flags)

@@ -11,6 +11,7 @@ from trimfleet.agent.executors.executor import Executor
 from trimfleet.agent.executors.gpu_executor import GpuExecutor
 from trimfleet.agent.gpus import configured_cards
 from trimfleet.agent.meters.accountant import Accountant
+from trimfleet.agent.meters.gpu_watch import WatchedGpu, keep_watching
 from trimfleet.agent.workers.client import Workers
 
 
@@ -37,15 +38,16 @@ class Executors:
         self.hardware, self.accountant = hardware, Accountant(config)
         shared = (workers, cache, self.accountant)
         self.cpus = [Executor(config, device, *shared) for device in hardware.cpus]
+        self.watched = [WatchedGpu(card) for card in hardware.gpus.cards]
         self.gpus = [
             GpuExecutor(
                 config,
-                gpu_device(card, hardware.cores),
+                gpu_device(watched.card, hardware.cores),
                 *shared,
-                card,
-                functools.partial(back_off, [card.uuid]),
+                watched,
+                functools.partial(back_off, [watched.card.uuid]),
             )
-            for card in hardware.gpus.cards
+            for watched in self.watched
         ]
         for executor in self.gpus:
             executor.build_cores = build_cores(hardware.cores, len(self.gpus))
@@ -53,5 +55,7 @@ class Executors:
 
     async def keep_watch(self) -> None:
         await asyncio.gather(
-            self.accountant.keep_sampling(), *(executor.keep_watch() for executor in self.gpus)
+            self.accountant.keep_sampling(),
+            keep_watching(self.watched),
+            *(executor.keep_rechecking() for executor in self.gpus),
         )

@@ -30,7 +30,7 @@ class BaseAccountant(ABC):
     """Turns a device's steps and runs into costs, from its meters or from an estimate."""
 
     def __init__(self, config: AgentConfig) -> None:
-        self._config, self._sampled = config, asyncio.Event()
+        self._config = config
 
     @property
     @abstractmethod
@@ -66,10 +66,6 @@ class BaseAccountant(ABC):
         }
         return windows.get(self.source, 0.0)
 
-    def _note_sample(self) -> None:
-        self._sampled.set()
-        self._sampled = asyncio.Event()
-
     def _priced(
         self, reply: Reply, device_share: float, energy: Sequence[Energy], unmetered_s: float
     ) -> Cost:
@@ -87,7 +83,7 @@ class Accountant(BaseAccountant):
 
     def __init__(self, config: AgentConfig) -> None:
         super().__init__(config)
-        self.rapl = find_rapl(config.powercap)
+        self.rapl, self._sampled = find_rapl(config.powercap), asyncio.Event()
         self.ledgers = {meter.component: Ledger() for meter in self.rapl.meters}
 
     async def keep_sampling(self) -> None:
@@ -100,7 +96,8 @@ class Accountant(BaseAccountant):
                 joules = None if None in steps else sum(step or 0.0 for step in steps)
                 ledger.add(then, now, max(0.0, busy - busy_before), joules)
             then, busy_before = now, busy
-            self._note_sample()
+            self._sampled.set()
+            self._sampled = asyncio.Event()
 
     async def caught_up(self) -> None:
         if self.ledgers:

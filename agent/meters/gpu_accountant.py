@@ -5,12 +5,12 @@ import time
 from collections.abc import Sequence
 
 from trimfleet.agent.config import AgentConfig
-from trimfleet.agent.gpus import Card
-from trimfleet.agent.meters.accountant import SAMPLE_EVERY_S, Accountant, BaseAccountant
+from trimfleet.agent.meters.accountant import Accountant, BaseAccountant
+from trimfleet.agent.meters.counter_steps import CounterSteps
+from trimfleet.agent.meters.gpu_watch import Look, WatchedGpu
 from trimfleet.agent.meters.ledger import Ledger
-from trimfleet.agent.meters.nvml import meter_of
 from trimfleet.agent.workers.protocol import Reply
-from trimfleet.agent.workers.steps import RunWindow
+from trimfleet.agent.workers.steps import GPU_ENERGY_WINDOW_S, RunWindow
 from trimfleet.core.cost import Component, Cost, Energy, EnergySource, Phase
 
 
@@ -22,29 +22,37 @@ class GpuAccountant(BaseAccountant):
     The energy of an inference is the board's alone.
     """
 
-    def __init__(self, config: AgentConfig, host: Accountant, card: Card) -> None:
+    def __init__(self, config: AgentConfig, host: Accountant, gpu: WatchedGpu) -> None:
         super().__init__(config)
-        self._host, self._card, self.ledger = host, card, Ledger()
-        self._meter, self._problem = meter_of(card)
+        self._host, self._gpu, self.ledger, self._steps = host, gpu, Ledger(), CounterSteps()
+        self._meter, self._problem = gpu.meter, gpu.no_meter
         # Some containers list no process even while ours runs. The GPU then counts as ours.
         self._has_listed = self._has_run = False
+        self._booked_until, self._holders = gpu.latest.at, 0
+        if self._meter:
+            gpu.listeners.append(self._book)
 
-    async def keep_sampling(self) -> None:
-        then, before = time.monotonic(), 0
-        while self._meter:
-            await asyncio.sleep(SAMPLE_EVERY_S)
-            now, processes = time.monotonic(), self._card.processes()
-            self._has_listed = self._has_listed or bool(processes)
-            blind = self._has_run and not self._has_listed
-            holders = 1 if processes is None or blind else len(processes)
-            self.ledger.add(then, now, max(before, holders) * (now - then), self._meter.read())
-            then, before = now, holders
-            self._note_sample()
+    def _book(self, look: Look) -> None:
+        for reading in look.readings:
+            self._steps.add(reading)
+        known = [each.joules for each in look.readings if each.joules is not None]
+        joules = sum(known) if len(known) == len(look.readings) else None
+        self._has_listed = self._has_listed or bool(look.processes)
+        blind = self._has_run and not self._has_listed
+        holders = 1 if look.processes is None or blind else look.processes
+        held_s = max(self._holders, holders) * (look.at - self._booked_until)
+        self.ledger.add(self._booked_until, look.at, held_s, joules)
+        self._booked_until, self._holders = look.at, holders
 
     async def caught_up(self) -> None:
-        await asyncio.gather(
-            self._host.caught_up(), *([self._sampled.wait()] if self._meter else [])
-        )
+        own = [self._gpu.looked_after(time.monotonic())] if self._meter else []
+        await asyncio.gather(self._host.caught_up(), *own)
+
+    @property
+    def window_s(self) -> float:
+        """Long enough to be cut in two, as it is when models take turns."""
+        measured = self.source is EnergySource.MEASURED
+        return 2 * GPU_ENERGY_WINDOW_S if measured else super().window_s
 
     @property
     def source(self) -> EnergySource:
@@ -86,7 +94,7 @@ class GpuAccountant(BaseAccountant):
         for window in windows:
             watts = self._config.watts_per_gpu
             if self.source is EnergySource.MEASURED:
-                watts = self.ledger.watts(window.began, window.ended, 1, 1)
+                watts = self._steps.watts(window.began, window.ended)
             if not watts:
                 return None
             joules += watts * (window.ended - window.began)

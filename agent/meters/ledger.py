@@ -5,6 +5,8 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from msgspec import Struct
+
 # Longer than any step's deadline is likely to be.
 _KEPT_S = 1800
 # Under this many busy cores an interval shows the idle power.
@@ -13,8 +15,7 @@ _IDLE_CORES, _IDLE_SAMPLES = 0.11, 100
 _LOOK_BACK_S = 30
 
 
-@dataclass(slots=True)
-class _Interval:
+class _Interval(Struct, gc=False):  # Walking half an hour's would stall the event loop.
     """The time between two readings of a meter.
 
     `busy_s` is the whole host's CPU time, and `free_s` the part that nobody has claimed.

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import itertools
-import os
 import shutil
 import sys
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Self
 
 import msgspec
 
-from trimfleet.agent.workers.environment import PASSED_VARIABLES, SET_VARIABLES
+from trimfleet.agent.workers.environment import child_environment
 from trimfleet.agent.workers.protocol import SIGN_OF_LIFE_S, Cancel, Ending, Reply, Start
 from trimfleet.agent.workers.steps import AnyStep
 from trimfleet.core.errors import DiskFullError, UnsuitableHostError
@@ -31,6 +30,7 @@ class _Connection:
         self.answers: dict[int, asyncio.Future[Reply | None]] = {}
         self.ready = self.expect(0)
         self.unclaimed_cpu_s = 0.0
+        self.gpus_held: tuple[str, ...] = ()
         self.reading = asyncio.create_task(self._read())
 
     def expect(self, request: int) -> asyncio.Future[Reply | None]:
@@ -56,12 +56,14 @@ class _Connection:
     async def _read(self) -> None:
         while (line := await self._line()).endswith(b"\n"):
             reply = msgspec.json.decode(line, type=Reply)
+            self.gpus_held = reply.gpus_held
             answer = self.answers.pop(reply.id, None)
             if answer is None or answer.done():
                 self.unclaimed_cpu_s += reply.cpu_s
             else:
                 answer.set_result(reply)
         await self.process.wait()
+        self.gpus_held = ()
         for answer in self.answers.values():
             if not answer.done():
                 answer.set_result(None)
@@ -106,8 +108,7 @@ class Workers:
                     *self._command,
                     stdin=asyncio.subprocess.PIPE,
                     stdout=asyncio.subprocess.PIPE,
-                    env={k: v for k, v in os.environ.items() if k in PASSED_VARIABLES}
-                    | SET_VARIABLES,
+                    env=child_environment(),
                     limit=_MAX_REPLY_BYTES,
                     start_new_session=True,
                 )
@@ -135,6 +136,10 @@ class Workers:
             reply.cpu_s += self._cpu_time.settle() + connection.unclaimed_cpu_s
             connection.unclaimed_cpu_s = 0.0
         return reply
+
+    def children_on(self, uuid: str) -> int:
+        """How many children are on this GPU, as the fork server last said."""
+        return self._connection.gpus_held.count(uuid) if self._connection else 0
 
     def disk_problem(self) -> str:
         nearest = next(path for path in (self._scratch, *self._scratch.parents) if path.exists())

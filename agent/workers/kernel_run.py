@@ -12,7 +12,14 @@ import numpy as np
 from trimfleet.agent.workers import timing
 from trimfleet.agent.workers.gpu_call import GpuCall
 from trimfleet.agent.workers.harness import CpuHarness, GpuHarness, harness_for
-from trimfleet.agent.workers.steps import RESULT, Run, RunTogether, Timings, Turn
+from trimfleet.agent.workers.steps import (
+    GPU_ENERGY_WINDOW_S,
+    RESULT,
+    Run,
+    RunTogether,
+    Timings,
+    Turn,
+)
 from trimfleet.compiler.build import RESOURCES, member_of
 from trimfleet.compiler.check.reference import MismatchError, ReferenceData, reference
 from trimfleet.compiler.target import Target
@@ -58,7 +65,8 @@ def run(step: Run, target: Target) -> Timings:
         require_repeat(harness, calls[0], first, "a run after its timing")
     # A slower kernel, on fewer threads for one, may still take less energy.
     finalist = step.for_energy and (measurements[-1].ratio or 1) <= _ENERGY_FINALIST
-    windows = timing.windows_in_turns(calls, _ENERGY_WINDOW_S) if finalist else []
+    window_s = GPU_ENERGY_WINDOW_S if step.gpu else _ENERGY_WINDOW_S
+    windows = timing.windows_in_turns(calls, window_s) if finalist else []
     resources = json.loads(member_of(Path(step.kernel.path), RESOURCES)) if step.gpu else {}
     return Timings(measurements, windows, resources)
 

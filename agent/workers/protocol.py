@@ -60,7 +60,8 @@ class Reply(Struct):
 
     `rested_s` is how long its child had held a GPU, idle, since the step before. Id 0 ends the
     server's start-up, and -1 is a mere sign of life. `made` is the digest of the step's `RESULT`,
-    as the child wrote it.
+    as the child wrote it. `gpus_held` has a GPU's UUID for each child that is now on one, and the
+    server speaks whenever that changes.
     """
 
     id: int
@@ -73,3 +74,4 @@ class Reply(Struct):
     ended_at: float = 0.0
     rested_s: float = 0.0
     made: str = ""
+    gpus_held: tuple[str, ...] = ()

@@ -76,12 +76,15 @@ class ForkServer:
         warming_up = resource.getrusage(resource.RUSAGE_CHILDREN)  # It ran the C compiler.
         self._unbilled_s = warming_up.ru_utime + warming_up.ru_stime
         self._spoke_at = 0.0
+        self._told_held: tuple[str, ...] = ()
 
     def serve(self) -> None:
         decoder, unread = msgspec.json.Decoder(Start | Cancel), b""
         try:
             while True:
                 self._admit()
+                if self._gpus_held() != self._told_held:
+                    self._reply(Reply(-1, Ending.DONE))
                 poll = select.poll()
                 waking = (fd for child in self._children.values() for fd in child.wake_fds)
                 for descriptor in (0, *waking):
@@ -183,7 +186,12 @@ class ForkServer:
         self._locks.pop(child.start.id).release()
         return reply
 
+    def _gpus_held(self) -> tuple[str, ...]:
+        children = (*self._children.values(), *self._resting.values())
+        return tuple(sorted(child.start.uuid for child in children if child.start.uuid))
+
     def _reply(self, reply: Reply) -> None:
+        reply.gpus_held = self._told_held = self._gpus_held()
         reply.cpu_s += self._cpu_time.settle() + self._unbilled_s
         self._unbilled_s, self._spoke_at = 0.0, time.monotonic()
         _send(self._replies, reply)

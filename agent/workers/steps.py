@@ -25,6 +25,10 @@ class Built(Struct, frozen=True):
     path: str
 
 
+GPU_ENERGY_WINDOW_S = 1.2
+"""A `RunWindow` this long spans enough steps of a GPU's energy counter to be within 3%."""
+
+
 class RunWindow(Struct, frozen=True):
     """One call repeated, between two readings of the host's monotonic clock."""
 

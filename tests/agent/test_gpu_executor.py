@@ -169,7 +169,7 @@ def _open_until(event):
     event.wait(60)
 
 
-@pytest.mark.parametrize(("reasons", "flags"), [(0x1, ()), (0x20, ("throttled",))])
+@pytest.mark.parametrize(("reasons", "flags"), [(0x1 | 0x4, ()), (0x20, ("throttled",))])
 def test_a_throttled_timing_is_repeated_and_flagged(host, reasons, flags):
     host.measure(host.good[0])
     host.set_first(reasons=reasons)
@@ -181,7 +181,7 @@ def test_a_throttled_timing_is_repeated_and_flagged(host, reasons, flags):
 
 def test_a_timing_that_is_throttled_only_at_first_ends_unflagged(host):
     host.measure(host.good[0])
-    host.set_first(reasons=0x4)
+    host.set_first(reasons=0x8)
     (runner,) = map(psutil.Process, host.runners())
     written = runner.io_counters().write_count
     call = host.start(host.attempt(host.good[0]))

@@ -1,7 +1,9 @@
 /* Stands in for libnvidia-ml.so.1. GPU n is described by the file $FAKE_NVML/n:
  *     UUID MIG MILLIJOULES MILLIWATTS STRANGERS THROTTLE_REASONS SM
  * A negative number means that the query is not supported, but -2 millijoules make a counter that
- * moves with the clock. In MIG mode the GPU has MIG slices. Its processes are the strangers, and
+ * moves with the clock. -3 make one that does so in late steps, and at other powers during the
+ * lines of n.windows: BEGAN ENDED WATTS.
+ * In MIG mode the GPU has MIG slices. Its processes are the strangers, and
  * those named as an agent's children on it; all have numbers of another namespace.
  * What is set on it is kept in n.core, n.memory and n.power, unless the file `unprivileged` exists. */
 #include <glob.h>
@@ -12,7 +14,7 @@
 #include <unistd.h>
 
 enum { SUCCESS = 0, NOT_SUPPORTED = 3, NO_PERMISSION = 4, NOT_FOUND = 6, TOO_SMALL = 7, GPU_IS_LOST = 15 };
-enum { RUNNING = -2, SLICE = 100 };
+enum { RUNNING = -2, STEPPING = -3, SLICE = 100 };
 
 struct gpu {
     char uuid[64];
@@ -24,6 +26,22 @@ struct process {
     unsigned long long memory;
     unsigned gpu_instance, compute_instance;
 };
+
+/* The total at the last step that is shown by now. Steps are 100 ms apart, and up to 30 ms late. */
+static long long stepped_millijoules(long index, double now, double milliwatts) {
+    unsigned long long step = now / 0.1, hash = (step + 1000003 * index) * 0x9E3779B97F4A7C15;
+    hash = (hash ^ hash >> 31) * 0xBF58476D1CE4E5B9;
+    if (now < 0.1 * step + 0.03 * (hash >> 54) / 1024) step--;
+    double at = 0.1 * step, total = milliwatts * at, began, ended, watts;
+    char path[4096];
+    snprintf(path, sizeof path, "%s/%ld.windows", getenv("FAKE_NVML"), index);
+    FILE *file = fopen(path, "r");
+    if (!file) return total;
+    while (fscanf(file, "%lf %lf %lf", &began, &ended, &watts) == 3 && began < at)
+        total += (1e3 * watts - milliwatts) * ((ended < at ? ended : at) - began);
+    fclose(file);
+    return total;
+}
 
 /* A handle is the GPU's index plus one, since a null handle is no handle, plus SLICE for each
  * slice up to its own. */
@@ -38,7 +56,10 @@ static int look_up(void *handle, struct gpu *gpu) {
     if ((long)handle > SLICE) sprintf(gpu->uuid, "MIG-%ld", (long)handle);
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    if (gpu->millijoules == RUNNING) gpu->millijoules = gpu->milliwatts * (now.tv_sec + now.tv_nsec / 1e9);
+    double seconds = now.tv_sec + now.tv_nsec / 1e9;
+    if (gpu->millijoules == RUNNING) gpu->millijoules = gpu->milliwatts * seconds;
+    if (gpu->millijoules == STEPPING)
+        gpu->millijoules = stepped_millijoules((long)handle % SLICE - 1, seconds, gpu->milliwatts);
     return fields == 7;
 }
 

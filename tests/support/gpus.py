@@ -18,6 +18,8 @@ from trimfleet.agent.gpus import find_cards
 VISIBLE_UUID = f"GPU-{uuid.UUID(bytes=b'trimfleet-fake-0')}"
 RUNNING = -2
 """As joules: a counter that moves with the clock, at the GPU's watts."""
+STEPPING = -3
+"""As joules: the same in steps of 100 ms, each shown up to 30 ms late. See `put_windows`."""
 
 
 def build_nvml(folder):
@@ -29,9 +31,15 @@ def build_nvml(folder):
 def put_gpu(
     folder, index, uuid="GPU-a", mig=-1, joules=-1, watts=-1, strangers=0, reasons=0, sm=90
 ):
-    millijoules = RUNNING if joules == RUNNING else int(1e3 * joules)
+    millijoules = joules if joules in (RUNNING, STEPPING) else int(1e3 * joules)
     fields = (uuid, mig, millijoules, int(1e3 * watts), strangers, reasons, sm)
     replace_text(folder / str(index), " ".join(map(str, fields)))
+
+
+def put_windows(folder, index, windows):
+    """Each is a start and an end on the monotonic clock, and a `STEPPING` GPU's watts between."""
+    lines = (" ".join(map(str, window)) for window in windows)
+    replace_text(folder / f"{index}.windows", "\n".join(lines))
 
 
 def stand_in_host(folder):
