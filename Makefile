@@ -79,6 +79,9 @@ pretrained-filter: $(VENV)/with-bench
 bench-%: $(VENV)/with-bench
 	@$(BIN)/python -m benchmarks.$* $(ONLY)
 
+bench-gpu-watch: $(VENV)/with-bench
+	@PYTHONPATH=$(CURDIR)/tests $(BIN)/python -m benchmarks.gpu_watch $(ONLY)
+
 build/models/%.onnx: | $(VENV)/with-bench
 	$(BIN)/python -m benchmarks.models $*
 
