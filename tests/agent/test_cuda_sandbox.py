@@ -61,7 +61,7 @@ def test_the_doctor_gives_the_error_of_a_driver_that_fails_both_ways(driver, tmp
     (tmp_path / "copy/broken").touch()
     bare, sandboxed = asyncio.run(cuda_findings("GPU-a", tmp_path))
     assert (bare.ok, sandboxed.ok, sandboxed.fix) == (False, False, "")
-    assert "CUDA" in bare.detail and bare.detail == sandboxed.detail
+    assert "cudaErrorUnknown" in bare.detail and bare.detail == sandboxed.detail
 
 
 def test_the_doctor_blames_the_sandbox_if_cuda_starts_only_outside(driver, tmp_path, monkeypatch):
