@@ -119,19 +119,25 @@ def _crowded_host() -> Iterator[None]:
         shell.stdout.read()
 
 
-async def _stalls_ms() -> list[float]:
-    stalls, end = [], time.monotonic() + _WATCHED_S
+async def _stalls_ms() -> tuple[list[float], list[float]]:
+    """For each tick, how late it came, and how long the loop itself had computed meanwhile.
+
+    A busy host adds to the first, but not to the second.
+    """
+    stalls, computing, end = [], [], time.monotonic() + _WATCHED_S
     while (before := time.monotonic()) < end:
+        cpu_before = time.thread_time()
         await asyncio.sleep(_TICK_S)
         stalls.append(1e3 * (time.monotonic() - before - _TICK_S))
-    return stalls
+        computing.append(1e3 * (time.thread_time() - cpu_before))
+    return stalls, computing
 
 
 async def _event_loop(folder: Path) -> Figures:
     """Each GPU holds a child, and is metered. The agent also minds its neighbours."""
     config = AgentConfig(listen="unix:bench")
     hardware, cache = Hardware(config), Cache(folder / "cache", config.cache)
-    alone = await _stalls_ms()
+    alone, _ = await _stalls_ms()
     async with Workers(cache.scratch, work="support.sleeping_work") as workers:
         reasons: list[str] = []
         executors = Executors(hardware, workers, cache, lambda _, reason: reasons.append(reason))
@@ -146,7 +152,7 @@ async def _event_loop(folder: Path) -> Figures:
             for gpu in executors.watched:
                 stack.enter_context(gpu.read_closely())
             await asyncio.sleep(2)
-            stalls = await _stalls_ms()
+            stalls, computing = await _stalls_ms()
         busy = sum(map(workers.children_on, uuids))
         chores.cancel()
         with contextlib.suppress(asyncio.CancelledError):
@@ -160,6 +166,7 @@ async def _event_loop(folder: Path) -> Figures:
         "processes": len(psutil.pids()),
         "p99_stall_ms": float(np.percentile(stalls, 99)),
         "worst_stall_ms": max(stalls),
+        "worst_computing_ms": max(computing),
         "worst_when_idle_ms": max(alone),
     }
 

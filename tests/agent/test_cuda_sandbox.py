@@ -9,6 +9,7 @@ import pytest
 
 from support import gpus, programs
 from trimfleet.agent.doctor import cuda_findings
+from trimfleet.agent.workers.environment import SET_VARIABLES
 
 AS_THE_DRIVER = """
 import ctypes, os, socket, sys, threading
@@ -50,6 +51,12 @@ def driver(tmp_path_factory):
     return gpus.stand_in_host(tmp_path_factory.mktemp("driver"))["LD_LIBRARY_PATH"]
 
 
+def broken_copy(driver, folder):
+    copy = shutil.copytree(driver, folder / "copy", symlinks=True)
+    (copy / "broken").touch()
+    return str(copy)
+
+
 def test_the_doctor_finds_that_cuda_starts_both_ways(driver, tmp_path, monkeypatch):
     monkeypatch.setenv("LD_LIBRARY_PATH", driver)
     found = asyncio.run(cuda_findings("GPU-a", tmp_path))
@@ -57,16 +64,15 @@ def test_the_doctor_finds_that_cuda_starts_both_ways(driver, tmp_path, monkeypat
 
 
 def test_the_doctor_gives_the_error_of_a_driver_that_fails_both_ways(driver, tmp_path, monkeypatch):
-    monkeypatch.setenv("LD_LIBRARY_PATH", str(shutil.copytree(driver, tmp_path / "copy")))
-    (tmp_path / "copy/broken").touch()
+    monkeypatch.setenv("LD_LIBRARY_PATH", broken_copy(driver, tmp_path))
     bare, sandboxed = asyncio.run(cuda_findings("GPU-a", tmp_path))
     assert (bare.ok, sandboxed.ok, sandboxed.fix) == (False, False, "")
     assert "cudaErrorUnknown" in bare.detail and bare.detail == sandboxed.detail
 
 
 def test_the_doctor_blames_the_sandbox_if_cuda_starts_only_outside(driver, tmp_path, monkeypatch):
-    monkeypatch.delenv("LD_LIBRARY_PATH", raising=False)
-    monkeypatch.setenv("LD_PRELOAD", f"{driver}/libcuda.so.1 {driver}/libcudart.so.13")
+    monkeypatch.setenv("LD_LIBRARY_PATH", driver)
+    monkeypatch.setitem(SET_VARIABLES, "LD_LIBRARY_PATH", broken_copy(driver, tmp_path))
     bare, sandboxed = asyncio.run(cuda_findings("GPU-a", tmp_path))
     assert (bare.ok, sandboxed.ok) == (True, False), bare.detail
-    assert "CUDA" in sandboxed.detail and "LD_LIBRARY_PATH" in sandboxed.fix
+    assert "cudaErrorUnknown" in sandboxed.detail and "LD_LIBRARY_PATH" in sandboxed.fix
