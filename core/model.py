@@ -187,6 +187,8 @@ class Evaluation(Struct, frozen=True):
     in which they differ, `changes` has the share of the second's time that the first's kernel adds.
 
     `versions` answers an offer of them. If none was kept, nothing else is set.
+
+    For a GPU, `reference_note` says how ONNX Runtime ran, or why it was not timed.
     """
 
     problem: str = ""
@@ -213,6 +215,7 @@ class Evaluation(Struct, frozen=True):
     ratio: float | None = None
     changes: dict[str, float] = {}
     versions: VersionsKept | None = None
+    reference_note: str = ""
 
     @property
     def verdict(self) -> str:

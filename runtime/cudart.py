@@ -1,7 +1,7 @@
 """The parts of CUDA's runtime API that TVM does not offer: graphs, events and pinned memory.
 
-All work goes to the current GPU's default stream, as TVM's does. So it runs in the order of its
-launch, which kernels that keep scratch memory between runs rely on.
+Kernels go to the current GPU's default stream, as TVM's do. So they run in the order of their
+launch, which those that keep scratch memory between runs rely on.
 """
 
 import contextlib
@@ -110,18 +110,34 @@ def pinned(size: int) -> Array:
     address = _made(library().cudaMallocHost, max(size, 1))
     memory = (ctypes.c_uint8 * size).from_address(address)
     _free_with(memory, library().cudaFreeHost, address)
-    return np.frombuffer(memory, np.uint8)
+    return np.frombuffer(memoryview(memory), np.uint8)
 
 
-def copy(to: int, source: int, size: int, direction: int) -> None:
+def copy(to: int, source: int, size: int, direction: int, stream: int | None = None) -> None:
     """Queues a copy of `size` bytes."""
     if size:
-        _check(library().cudaMemcpyAsync(to, source, size, direction, None))
+        _check(library().cudaMemcpyAsync(to, source, size, direction, stream))
 
 
-def synchronise() -> None:
-    """Waits for all queued work."""
-    _check(library().cudaStreamSynchronize(None))
+def synchronise(stream: int | None = None) -> None:
+    """Waits for the stream's queued work."""
+    _check(library().cudaStreamSynchronize(stream))
+
+
+class Stream:
+    """A stream that neither waits for the default one nor holds it up."""
+
+    def __init__(self) -> None:
+        self.handle: int = _made(library().cudaStreamCreateWithFlags, _NON_BLOCKING)
+        _free_with(self, library().cudaStreamDestroy, self.handle)
+
+    def end_any_capture(self) -> None:
+        """A capture that failed and was left open would forbid this thread's other calls."""
+        api, graph = library(), c_void_p()
+        api.cudaStreamEndCapture(self.handle, byref(graph))
+        if graph:
+            api.cudaGraphDestroy(graph)
+        api.cudaGetLastError()
 
 
 class Graph:
@@ -133,20 +149,19 @@ class Graph:
     def __init__(self, device: Any, launch: Callable[[], object]) -> None:
         api, graph = library(), c_void_p()
         use_device(device.index)
-        with contextlib.ExitStack() as cleanup:
-            # The default stream cannot be captured.
-            stream = _made(api.cudaStreamCreateWithFlags, _NON_BLOCKING)
-            cleanup.callback(api.cudaStreamDestroy, stream)
-            _check(api.cudaStreamBeginCapture(stream, _RELAXED))
-            try:
-                with tvm_ffi.use_raw_stream(device, stream):
-                    launch()
-            finally:
-                code = api.cudaStreamEndCapture(stream, byref(graph))
-                if graph:
-                    cleanup.callback(api.cudaGraphDestroy, graph)
-            _check(code)
+        stream = Stream()  # The default stream cannot be captured.
+        _check(api.cudaStreamBeginCapture(stream.handle, _RELAXED))
+        try:
+            with tvm_ffi.use_raw_stream(device, stream.handle):
+                launch()
+        except BaseException:
+            stream.end_any_capture()
+            raise
+        _check(api.cudaStreamEndCapture(stream.handle, byref(graph)))
+        try:
             self._executable = _made(api.cudaGraphInstantiate, graph, 0)
+        finally:
+            api.cudaGraphDestroy(graph)
         _free_with(self, api.cudaGraphExecDestroy, self._executable)
 
     def launch(self) -> None:

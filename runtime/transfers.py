@@ -1,6 +1,6 @@
 """Moves a model's inputs to its GPU and its outputs back, through memory that is allocated once.
 
-Copies are only queued here. The caller waits for them with `cudart.synchronise`.
+Copies are only queued here, by default on the default stream. The caller waits for them.
 """
 
 import ctypes
@@ -21,7 +21,8 @@ _KEPT_BUFFERS = 8
 class Input:
     """One input's tensor on the GPU, and the pinned memory that arrays reach it through."""
 
-    def __init__(self, port: Port, device: Any) -> None:
+    def __init__(self, port: Port, device: Any, stream: int | None = None) -> None:
+        self._stream = stream
         zeros = np.zeros(port.shape, port.dtype)
         self.tensor, self._size = tvm.runtime.tensor(zeros, device), zeros.nbytes
         self._staged = cudart.pinned(self._size).view(port.dtype).reshape(port.shape)
@@ -29,10 +30,12 @@ class Input:
 
     def upload(self, array: Array) -> None:
         self._staged[...] = array
-        cudart.copy(self._on_device, self._on_host, self._size, cudart.TO_DEVICE)
+        cudart.copy(self._on_device, self._on_host, self._size, cudart.TO_DEVICE, self._stream)
 
     def copy_from(self, tensor: Any) -> None:
-        cudart.copy(self._on_device, tensor.data_ptr(), self._size, cudart.WITHIN_DEVICE)
+        cudart.copy(
+            self._on_device, tensor.data_ptr(), self._size, cudart.WITHIN_DEVICE, self._stream
+        )
 
 
 def _has_views(buffer: Any) -> bool:
@@ -43,7 +46,8 @@ def _has_views(buffer: Any) -> bool:
 class Output:
     """The ways from one output's tensor, which the next run overwrites, to the caller."""
 
-    def __init__(self, device: Any) -> None:
+    def __init__(self, device: Any, stream: int | None = None) -> None:
+        self._stream = stream
         self._device, self._pinned = device, np.empty(0, np.uint8)
         self._buffers: deque[Any] = deque(maxlen=_KEPT_BUFFERS)
         self._tensor: Any = None
@@ -60,7 +64,7 @@ class Output:
 
     def download(self) -> Array:
         """An array that the copy will fill, and the next download will overwrite."""
-        cudart.copy(self._on_host, self._on_device, self._size, cudart.TO_HOST)
+        cudart.copy(self._on_host, self._on_device, self._size, cudart.TO_HOST, self._stream)
         return self._staged
 
     def duplicate(self) -> Any:
@@ -69,5 +73,7 @@ class Output:
         if (buffer := next(free, None)) is None:
             buffer = tvm.runtime.empty((self._size,), "uint8", self._device)
             self._buffers.append(buffer)
-        cudart.copy(buffer.data_ptr(), self._on_device, self._size, cudart.WITHIN_DEVICE)
+        cudart.copy(
+            buffer.data_ptr(), self._on_device, self._size, cudart.WITHIN_DEVICE, self._stream
+        )
         return buffer._create_view(self._tensor.shape, self._tensor.dtype)

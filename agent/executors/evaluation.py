@@ -120,6 +120,7 @@ class Evaluator:
     async def _deliver(self, out: Path) -> Evaluation:
         chosen, finalists = await self._finalists()
         fields, placement = {"out": str(out), "window_s": self.executor.accountant.window_s}, None
+        fields["precision"] = self.call.options.on_tensor_cores
         while True:
             done = await self._perform(
                 steps.Deliver, finalists, steps.Delivered, **fields, placement=placement

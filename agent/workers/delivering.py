@@ -12,6 +12,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from trimfleet.agent.workers import model_run, placing, timing
+from trimfleet.agent.workers.gpu_peer import Peer, gpu_peer
 from trimfleet.agent.workers.linking import Linked, link_selections
 from trimfleet.agent.workers.narrow_checks import accuracy_of, record_precision
 from trimfleet.agent.workers.parts import parts_of
@@ -21,6 +22,7 @@ from trimfleet.compiler.check.checking import Check
 from trimfleet.compiler.check.runtimes import Run, session_to_time
 from trimfleet.compiler.check.samples import ONNX_RUNTIME
 from trimfleet.compiler.linking import Linker
+from trimfleet.compiler.lowered import Lowered
 from trimfleet.compiler.target import Target
 from trimfleet.core.manifest import DROP_IN, LIBRARY, WHOLE
 from trimfleet.core.model import Evaluation, SizeTiming
@@ -67,12 +69,21 @@ def _checked(
     return max(errors), True
 
 
-def _timed(step: Deliver, model: Model, check: Check) -> Evaluation:
+def _peer(step: Deliver, lowered: Lowered, model: Model, check: Check) -> Peer:
+    source = Path(step.model.source)
+    if check.first.reference != ONNX_RUNTIME:
+        return Peer(None, "")
+    if step.gpu:
+        ((_, feed),) = check.timed
+        outputs = model.run(feed) if lowered.cuda_graph else None
+        return gpu_peer(source, step.precision, model.manifest, feed, outputs)
+    session = session_to_time(source, step.threads)
+    return Peer(functools.partial(session.run, None) if session else None, "")
+
+
+def _timed(peer: Peer, model: Model, check: Check) -> Evaluation:
     """In turns with ONNX Runtime, if that can run the source. Each turn has all the sizes."""
-    runs: list[Run] = [model.run]
-    source, runs_it = Path(step.model.source), check.first.reference == ONNX_RUNTIME
-    if runs_it and (session := session_to_time(source, step.threads, gpu=bool(step.gpu))):
-        runs.append(functools.partial(session.run, None))
+    runs: list[Run] = [model.run, peer.run] if peer.run else [model.run]
     sizes, feeds = zip(*check.timed, strict=True)
     once = sum(timing.once(functools.partial(model.run, feed)) for feed in feeds)
     rounds, window_s = timing.affordable(_ROUNDS, once), _WINDOW_S / len(feeds)
@@ -81,7 +92,7 @@ def _timed(step: Deliver, model: Model, check: Check) -> Evaluation:
         [timing.apart_in_turns(each, window_s, rounds, until_steady=True) for each in calls]
     )
     ours, *theirs = np.tensordot([each.weight for each in sizes], seconds, 1).tolist()
-    found = Evaluation("", False, 0, *timing.median_and_spread_ms(ours))
+    found = Evaluation("", False, 0, *timing.median_and_spread_ms(ours), reference_note=peer.note)
     if check.sizes:
         medians = zip(sizes, (1e3 * np.median(seconds, -1)).tolist(), strict=True)
         by_size = tuple(SizeTiming(each.sizes, each.weight, *ms) for each, ms in medians)
@@ -138,7 +149,7 @@ def _measured(
     error, by_region = _checked(linker, sessions, checks, model)
     run = timing.mixed(placing.usual_runs(model.run, checks[WHOLE]))
     windows = [timing.sustain(run, step.window_s)] if step.window_s else []
-    found = _timed(step, model, checks[WHOLE])
+    found = _timed(_peer(step, linker.lowered, model, checks[WHOLE]), model, checks[WHOLE])
     found = replace(found, max_error=error, by_region=by_region, checked_against=first.reference)
     return Delivered(replace(found, accuracy=accuracy_of(linker, model.run)), windows)
 

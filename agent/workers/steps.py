@@ -9,7 +9,7 @@ from trimfleet.core.device import Cpu, Gpu
 from trimfleet.core.load import Load, Served
 from trimfleet.core.manifest import Versions
 from trimfleet.core.model import Evaluation, InputShape, KernelTime, LeftOut, Options, Roofline
-from trimfleet.core.precision import Narrowing
+from trimfleet.core.precision import Narrowing, Precision
 from trimfleet.core.ranges import Range, Usual
 from trimfleet.core.space import Candidate
 from trimfleet.core.trial import Measurement
@@ -381,11 +381,13 @@ class Deliver(ModelStep, frozen=True):
     """Writes the fastest selection as a tuned model in `out`, and answers with `Delivered`.
 
     It runs that model for `window_s`, for the meters. `placement` is an earlier step's answer.
+    On a GPU, ONNX Runtime is timed in `precision`.
     """
 
     out: str
     window_s: float
     placement: Placement | None = None
+    precision: Precision = Precision.FLOAT32
 
     def result(self) -> str:
         return self.out

@@ -53,7 +53,8 @@ def _failures(failures: Sequence[SketchFailure]) -> list[str]:
 
 def _versus(found: Evaluation) -> str:
     if (comparison := compare(found)) is None:
-        return "not measured: it cannot run this model here. On a GPU it takes onnxruntime-gpu"
+        why = "see the note" if found.reference_note else "it cannot run this model here"
+        return f"not measured: {why}"
     takes = f"{found.reference_ms:.3g} ms; the tuned model takes"
     if comparison.verdict is Verdict.TOO_NOISY:
         between = f"{1 / comparison.high:.2f} to {1 / comparison.low:.2f}"

@@ -52,7 +52,10 @@ def _timings(client: Client, job: Job, required: float) -> tuple[list[Evaluation
         except TrimfleetError as error:
             return timings, str(error)
         if compare(timing) is None:
-            return timings, "the agent cannot run the model in ONNX Runtime"
+            return (
+                timings,
+                timing.reference_note or "the agent cannot run the model in ONNX Runtime",
+            )
         timings.append(timing)
         if (so_far := compare(_pooled(timing, timings))) and so_far.settles(required):
             break

@@ -15,33 +15,15 @@ from onnx.reference import ReferenceEvaluator
 from trimfleet.compiler.check.exact_integers import runtime_saturates, with_float_products
 from trimfleet.compiler.check.samples import ONNX_REFERENCE, ONNX_RUNTIME
 from trimfleet.compiler.graph import weights
-from trimfleet.compiler.graph.source import cpu_session, runtime_lacks, session_options
+from trimfleet.compiler.graph.source import cpu_session, runtime_lacks
 from trimfleet.compiler.graph.support import inlined
 from trimfleet.runtime.tensors import Array
 
 Run = Callable[[dict[str, Array]], Sequence[Array]]
-_CUDA = "CUDAExecutionProvider"
 
 
-def _gpu_session(path: Path) -> onnxruntime.InferenceSession | None:
-    """None unless it really uses the GPU: ONNX Runtime falls back to the CPU by itself."""
-    if _CUDA not in onnxruntime.get_available_providers():
-        return None
-    try:
-        onnxruntime.preload_dlls()
-        session = onnxruntime.InferenceSession(
-            str(path), session_options(1, path.parent), providers=[_CUDA]
-        )
-    except Exception:  # Its errors share no base.
-        return None
-    session.disable_fallback()
-    return session if _CUDA in session.get_providers() else None
-
-
-def session_to_time(path: Path, threads: int, *, gpu: bool) -> onnxruntime.InferenceSession | None:
-    """ONNX Runtime at its best, on the model's own device. None if it cannot load the file."""
-    if gpu:
-        return _gpu_session(path)
+def session_to_time(path: Path, threads: int) -> onnxruntime.InferenceSession | None:
+    """ONNX Runtime at its best, on the CPU. None if it cannot load the file."""
     try:
         return cpu_session(str(path), path.parent, threads, optimised=True)
     except Exception as error:

@@ -660,7 +660,7 @@ class SizeTiming(_message.Message):
     def __init__(self, sizes: _Optional[_Mapping[str, int]] = ..., weight: _Optional[float] = ..., latency_ms: _Optional[float] = ..., reference_ms: _Optional[float] = ...) -> None: ...
 
 class Evaluation(_message.Message):
-    __slots__ = ("problem", "chosen", "latency_ms", "spread_ms", "max_error", "reference_ms", "files", "wrong", "energy_mj", "energy_source", "unchecked", "checked_against", "turn_speedups", "parts", "by_region", "left_out", "attainable", "layers", "accuracy", "by_size", "checked_sizes", "ratio", "changes", "versions")
+    __slots__ = ("problem", "chosen", "latency_ms", "spread_ms", "max_error", "reference_ms", "files", "wrong", "energy_mj", "energy_source", "unchecked", "checked_against", "turn_speedups", "parts", "by_region", "left_out", "attainable", "layers", "accuracy", "by_size", "checked_sizes", "ratio", "changes", "versions", "reference_note")
     class FilesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -699,6 +699,7 @@ class Evaluation(_message.Message):
     RATIO_FIELD_NUMBER: _ClassVar[int]
     CHANGES_FIELD_NUMBER: _ClassVar[int]
     VERSIONS_FIELD_NUMBER: _ClassVar[int]
+    REFERENCE_NOTE_FIELD_NUMBER: _ClassVar[int]
     problem: str
     chosen: int
     latency_ms: float
@@ -723,7 +724,8 @@ class Evaluation(_message.Message):
     ratio: float
     changes: _containers.ScalarMap[str, float]
     versions: VersionsKept
-    def __init__(self, problem: _Optional[str] = ..., chosen: _Optional[int] = ..., latency_ms: _Optional[float] = ..., spread_ms: _Optional[float] = ..., max_error: _Optional[float] = ..., reference_ms: _Optional[float] = ..., files: _Optional[_Mapping[str, str]] = ..., wrong: _Optional[bool] = ..., energy_mj: _Optional[float] = ..., energy_source: _Optional[_Union[EnergySource, str]] = ..., unchecked: _Optional[bool] = ..., checked_against: _Optional[str] = ..., turn_speedups: _Optional[_Iterable[float]] = ..., parts: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., by_region: _Optional[bool] = ..., left_out: _Optional[_Union[LeftOut, _Mapping]] = ..., attainable: _Optional[float] = ..., layers: _Optional[_Iterable[_Union[Layer, _Mapping]]] = ..., accuracy: _Optional[_Union[Accuracy, _Mapping]] = ..., by_size: _Optional[_Iterable[_Union[SizeTiming, _Mapping]]] = ..., checked_sizes: _Optional[_Iterable[str]] = ..., ratio: _Optional[float] = ..., changes: _Optional[_Mapping[str, float]] = ..., versions: _Optional[_Union[VersionsKept, _Mapping]] = ...) -> None: ...
+    reference_note: str
+    def __init__(self, problem: _Optional[str] = ..., chosen: _Optional[int] = ..., latency_ms: _Optional[float] = ..., spread_ms: _Optional[float] = ..., max_error: _Optional[float] = ..., reference_ms: _Optional[float] = ..., files: _Optional[_Mapping[str, str]] = ..., wrong: _Optional[bool] = ..., energy_mj: _Optional[float] = ..., energy_source: _Optional[_Union[EnergySource, str]] = ..., unchecked: _Optional[bool] = ..., checked_against: _Optional[str] = ..., turn_speedups: _Optional[_Iterable[float]] = ..., parts: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., by_region: _Optional[bool] = ..., left_out: _Optional[_Union[LeftOut, _Mapping]] = ..., attainable: _Optional[float] = ..., layers: _Optional[_Iterable[_Union[Layer, _Mapping]]] = ..., accuracy: _Optional[_Union[Accuracy, _Mapping]] = ..., by_size: _Optional[_Iterable[_Union[SizeTiming, _Mapping]]] = ..., checked_sizes: _Optional[_Iterable[str]] = ..., ratio: _Optional[float] = ..., changes: _Optional[_Mapping[str, float]] = ..., versions: _Optional[_Union[VersionsKept, _Mapping]] = ..., reference_note: _Optional[str] = ...) -> None: ...
 
 class VersionOffer(_message.Message):
     __slots__ = ("most", "candidates")

@@ -57,6 +57,7 @@ def test_a_model_is_tuned_measured_and_run_on_a_gpu(environment, tmp_path, monke
     if environment:
         assert line["device_class"].startswith("stand-in-sm_90")
         assert line["reference_ms"] is None, "never a CPU's figure"
+        assert any("onnxruntime-gpu is not installed" in note for note in line["notes"])
         assert [(e["component"], e["source"]) for e in line["energy"] if e["component"] == "gpu"]
         assert measured["energy_mj"] == pytest.approx(150e3 / measured["per_second"], rel=0.02)
         (tmp_path / "agent.toml").write_text("allow_clocks = true")

@@ -142,7 +142,7 @@ def test_an_opset_before_7_is_upgraded_unless_it_broadcasts_by_an_axis(tmp_path)
     path = models.save(tmp_path / "m.onnx", text, 6, b=floats(1, 2, 3))
     _, model, sample = checked(path, tmp_path)
     np.testing.assert_array_equal(model.run(sample.feed)[0], sample.feed["x"] + floats(1, 2, 3))
-    assert session_to_time(path, 1, gpu=False) is None
+    assert session_to_time(path, 1) is None
     models.save(path, text.replace("=1", "=1, axis=0"), 6, b=floats(1, 2, 3))
     with pytest.raises(BadInputError, match="Add that broadcasts"):
         lower(path, (), TARGET, tmp_path)

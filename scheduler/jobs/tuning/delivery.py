@@ -104,6 +104,8 @@ class Delivery:
         evaluation = await self._best_sound(selections, 2 if survey.changed else 1, notes)
         if evaluation.chosen and not notes:
             notes.append("an earlier build is delivered: it beats the last as a whole")
+        if evaluation.reference_note:
+            notes.append(evaluation.reference_note)
         if model.narrowing:
             notes += accuracy.caveats(evaluation)
         notes += tensor_cores.caveats(evaluation, self._job.tuning.options)
