@@ -11,6 +11,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from trimfleet.agent import cuda_provider
 from trimfleet.agent.cache import Cache
 from trimfleet.agent.config import AgentConfig
 from trimfleet.agent.description import Describer
@@ -81,6 +82,10 @@ async def _gpus(executors: Executors) -> list[Finding]:
             Finding("run", device.id, not problem, problem or device.device_class()),
             _energy(device.id, executor.accountant, "set `watts_per_gpu` for an estimate"),
         ]
+    if executors.gpus:
+        problem = await asyncio.to_thread(cuda_provider.problem)
+        fix = f"to compare tuned models with it, {cuda_provider.FIX}" if problem else ""
+        findings.append(Finding("run", "ONNX Runtime's CUDA provider", not problem, problem, fix))
     return findings
 
 
