@@ -11,12 +11,12 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from trimfleet.agent import cuda_provider
 from trimfleet.agent.cache import Cache
 from trimfleet.agent.config import AgentConfig
 from trimfleet.agent.description import Describer
 from trimfleet.agent.executors.host import Executors, Hardware
 from trimfleet.agent.meters.accountant import BaseAccountant
+from trimfleet.agent.workers import cuda_provider
 from trimfleet.agent.workers.client import Workers
 from trimfleet.agent.workers.environment import child_environment
 from trimfleet.core.cost import EnergySource

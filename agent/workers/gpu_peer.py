@@ -15,7 +15,7 @@ import onnx
 import onnxruntime
 import tvm
 
-from trimfleet.agent import cuda_provider
+from trimfleet.agent.workers import cuda_provider
 from trimfleet.compiler.check.runtimes import Run
 from trimfleet.compiler.graph import weights
 from trimfleet.compiler.graph.source import session_options

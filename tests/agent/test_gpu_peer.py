@@ -8,8 +8,7 @@ import onnxruntime
 import pytest
 
 from support import gpu_peers, gpus, models
-from trimfleet.agent import cuda_provider
-from trimfleet.agent.workers import gpu_peer
+from trimfleet.agent.workers import cuda_provider, gpu_peer
 from trimfleet.core.precision import Precision
 
 without_it = pytest.mark.skipif(

@@ -10,8 +10,7 @@ import numpy as np
 import onnxruntime
 
 from support import models
-from trimfleet.agent import cuda_provider
-from trimfleet.agent.workers import gpu_peer
+from trimfleet.agent.workers import cuda_provider, gpu_peer
 from trimfleet.core.manifest import Port
 from trimfleet.core.precision import Precision
 from trimfleet.runtime import cudart

@@ -8,11 +8,10 @@ import contextlib
 import ctypes
 import importlib.metadata
 import io
-import os
 import subprocess
 import sys
 
-from trimfleet.agent.workers.environment import PASSED_VARIABLES, SET_VARIABLES
+from trimfleet.agent.workers.environment import child_environment
 
 PROVIDER = "CUDAExecutionProvider"
 FIX = (
@@ -43,9 +42,8 @@ def load() -> str:
 
 def problem() -> str:
     """What `load` says in a process with a child's environment."""
-    passed = {name: os.environ[name] for name in PASSED_VARIABLES if name in os.environ}
     command = [sys.executable, "-P", "-m", __name__]
-    done = subprocess.run(command, env=passed | SET_VARIABLES, capture_output=True, text=True)
+    done = subprocess.run(command, env=child_environment(), capture_output=True, text=True)
     if done.returncode:
         last_line = done.stderr.strip().rpartition("\n")[2]
         return f"ONNX Runtime cannot be loaded ({last_line or f'status {done.returncode}'})"
