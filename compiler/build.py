@@ -14,7 +14,7 @@ from tvm import s_tir, tirx
 from tvm.tirx import transform
 from tvm.tirx.build import split_host_device_mods
 
-from trimfleet.compiler.gpu import packaging
+from trimfleet.compiler.gpu import inspecting, packaging
 from trimfleet.compiler.kernel import settings
 from trimfleet.compiler.kernel.base import BaseSketch, InvalidCandidateError, Knobs, Packing
 from trimfleet.compiler.sketches import BUILT_IN
@@ -138,11 +138,14 @@ def build_kernel(workload: Workload, candidate: Candidate, target: Target, path:
     For a CPU that is an object file. For a GPU it is an archive, which also holds the kernel as
     a library: the child that runs GPU kernels lives too long to be allowed a linker.
     """
-    compiled = _compiled(workload, candidate, target, _function(workload, candidate, target))
+    function = _function(workload, candidate, target)
+    compiled = _compiled(workload, candidate, target, function)
     if target.gpu is None:
         compiled.write_to_file(str(path), "o")
         return
     tree, resources = packaging.compiled_tree(compiled, target.gpu.arch)
+    if resolve(workload, candidate, target)[0].low_level:
+        resources = inspecting.resources_of(function, resources, target.gpu.arch)
     with tempfile.TemporaryDirectory() as name, zipfile.ZipFile(path, "w") as archive:
         folder = Path(name)
         compiled.write_to_file(str(folder / HOST_OBJECT), "o")

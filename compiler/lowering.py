@@ -32,7 +32,7 @@ from trimfleet.core.precision import Narrowing, Precision
 from trimfleet.core.precision_rules import why_arch_lacks
 from trimfleet.core.ranges import Range, Usual
 
-LOWERING_VERSION = 7
+LOWERING_VERSION = 8
 """Raise it when a model would give other workloads, or a workload another definition."""
 
 

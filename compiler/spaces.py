@@ -32,7 +32,7 @@ def _offered(workload: Workload, kind: SpaceKind) -> Sequence[BaseSketch]:
     if isinstance(workload.core, Generic):
         return (Parallel(), *META_SKETCHES)
     if not workload.basic:
-        return [sketch for sketch in SKETCHES if sketch.takes(workload)]
+        return [sketch for sketch in (*SKETCHES, *GPU_SKETCHES) if sketch.takes(workload)]
     return (*SKETCHES, *GPU_SKETCHES) if kind is SpaceKind.OWN else META_SKETCHES
 
 

@@ -1,8 +1,9 @@
-"""A workload as each CPU sketch sees it, in numbers from which the scheduler ranks candidates.
+"""A workload as each sketch sees it, in numbers from which the scheduler ranks candidates.
 
 `filter/mechanics.py` reads them. Sizes are those at which the workload is timed.
 """
 
+import dataclasses
 import math
 
 from trimfleet.compiler.cpu.attention import FusedAttention
@@ -11,6 +12,7 @@ from trimfleet.compiler.cpu.product import as_product
 from trimfleet.compiler.cpu.sliding import Sliding
 from trimfleet.compiler.cpu.tiled import Tiled
 from trimfleet.compiler.cpu.winograd import Winograd
+from trimfleet.compiler.gpu.products import GpuProduct
 from trimfleet.compiler.kernel.base import BaseSketch, total_extent
 from trimfleet.compiler.kernel.windows import Windows
 from trimfleet.compiler.live.formulas import high, is_live, value_at
@@ -109,7 +111,11 @@ def _folding(timed: Workload) -> Traits:
 
 
 def traits_of(sketch: BaseSketch, workload: Workload, target: Target) -> Traits:
-    """Empty for a plug-in's sketch, a GPU's and MetaSchedule's, whose knobs are not modelled."""
+    """Empty where the knobs are not modelled: for a plug-in's sketch, for MetaSchedule's, and for a
+    GPU's other than its products.
+    """
+    if isinstance(sketch, GpuProduct):
+        return dataclasses.asdict(sketch.traits(workload, target))
     if sketch not in BUILT_IN:
         return {}
     own: Traits = {}

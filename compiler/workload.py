@@ -8,8 +8,9 @@ formula, whose symbols the kernel gets at run time.
 import hashlib
 import math
 from collections.abc import Sequence
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
+import ml_dtypes
 import msgspec
 import numpy as np
 from msgspec import UNSET, Struct, UnsetType
@@ -25,6 +26,21 @@ FLOAT_BYTES = 4
 SEVEN_BIT_LIMIT = 64
 """Two products of such a weight and a uint8 add up within an int16."""
 _FLAGS = {Precision.FLOAT16: "reduced", Precision.BFLOAT16: "bfloat16", Precision.TF32: "tf32"}
+NARROW_FLOATS: dict[str, Any] = {"float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
+"""The types in which a GPU's kernels may pass floats to each other, with numpy's for each."""
+_TF32_DROPPED_BITS = 13
+
+
+def rounded(values: Array, precision: str) -> Array:
+    """Each float32 as the nearest value of a narrower float type. They stay float32."""
+    if precision in NARROW_FLOATS:
+        with np.errstate(over="ignore"):
+            return values.astype(NARROW_FLOATS[precision]).astype(np.float32)
+    if precision != Precision.TF32:
+        return values
+    half = 1 << _TF32_DROPPED_BITS - 1
+    bits = (values.view(np.uint32) + half) >> _TF32_DROPPED_BITS << _TF32_DROPPED_BITS
+    return np.where(np.isnan(values), values, bits.view(np.float32))
 
 
 def dense_strides(shape: Ints, order: Sequence[int] | None = None) -> Ints:
@@ -91,12 +107,14 @@ class Arg(Struct, frozen=True):
 
     @property
     def storage(self) -> str:
-        """The type of its buffer's elements."""
+        """The type of its buffer's elements. Narrow floats are stored as their bits."""
+        if self.dtype in NARROW_FLOATS:
+            return "uint16"
         return "uint8" if self.dtype == "bool" else self.dtype
 
     @property
     def itemsize(self) -> int:
-        return np.dtype(self.dtype).itemsize
+        return np.dtype(self.storage).itemsize
 
     @property
     def size(self) -> int:
@@ -265,8 +283,9 @@ class Workload(Struct, frozen=True, omit_defaults=True):
 
     Cores that compute take and give float32, with these exceptions. A product of uint8 inputs and
     constant int8 weights gives exact int32 sums. A depthwise convolution, a pool or a reduction may
-    also read uint8, and a max pool then gives uint8. The output may have gaps, where it is a part
-    of a concatenation; a kernel must leave those alone.
+    also read uint8, and a max pool then gives uint8. On a GPU, any tensor that is not constant may
+    be one of `NARROW_FLOATS`. The output may have gaps, where it is a part of a concatenation; a
+    kernel must leave those alone.
 
     A `reduced` product may round its two operands to float16, and a `bfloat16` or `tf32` one to
     that type. A `direct` convolution must keep zeros and ties exact, so each output has to be
@@ -417,6 +436,13 @@ class Workload(Struct, frozen=True, omit_defaults=True):
     def weight_bytes(self) -> int:
         touched = zip(self._bytes_touched(), self.tensors, strict=True)
         return sum(size for size, arg in touched if arg.constant)
+
+
+def operands_of(op: object) -> int:
+    """How many of its first arguments a product or attention multiplies; 0 for the rest."""
+    if isinstance(op, Attention):
+        return 3
+    return 2 if isinstance(op, Conv | Matmul) else 0
 
 
 def core_arity(core: Core) -> int:

@@ -49,8 +49,8 @@ class Knob(Struct, frozen=True):
 class Sketch(Struct, frozen=True):
     """A schedule template as the search sees it: a name, a version and the knobs.
 
-    `traits` are the workload's sizes and types as this sketch sees them. Only the built-in sketches
-    for a CPU have any.
+    `traits` are the workload's sizes and types as this sketch sees them. Only built-in sketches
+    have any.
     """
 
     name: str

@@ -1,5 +1,6 @@
 """What a candidate's knobs come to on its workload and CPU: tile fit, register pressure, cache
 footprints and the threads' balance. Unlike the knobs, these carry over to other shapes and CPUs.
+On a GPU they are occupancy, spills and bank conflicts.
 
 Each function takes many candidates of one sketch at once, as an array for each knob. The traits
 are those of `compiler/traits.py`.
@@ -13,6 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from trimfleet.core.gpu.products import ProductBlocks, ProductTraits
 from trimfleet.core.subject import Subject
 
 Columns = Mapping[str, NDArray[np.int64]]
@@ -264,6 +266,21 @@ def _streaming(m: Mechanics, t: SimpleNamespace, k: Columns) -> None:
     _divide(m, t, k, items, vectors, t.input_bytes + t.output_bytes)
 
 
+def _gpu_product(traits: Mapping[str, int], k: Columns) -> Mechanics:
+    t = ProductTraits(**traits)
+    blocks = ProductBlocks(t, k)
+    m, division = Mechanics(cycles=blocks.cycles, declined=blocks.declined), blocks.division
+    m.sizes(bank_conflicts=blocks.conflicts, occupancy=blocks.occupancy, spills=1 + blocks.spills)
+    m.sizes(block_threads=blocks.threads, blocks=blocks.count, parts=blocks.parts, cycles=m.cycles)
+    m.sizes(items_a_thread=blocks.count / t.multiprocessors, tile_sums=division.thread_sums)
+    m.sizes(product_rows=t.height, product_columns=t.columns, product_depth=t.depth)
+    m.losses(
+        empty_columns=blocks.tiles * k["rows"] * k["columns"] / t.batches / t.height / t.columns
+    )
+    m.flags(staged=t.left_loads + t.right_loads > 0, group=np.log2(_WORD_BYTES / t.operand_bytes))
+    return m
+
+
 _MODELS: dict[str, Callable[[Mechanics, SimpleNamespace, Columns], None]] = {
     "tiled": _tiled,
     "winograd": _winograd,
@@ -272,17 +289,23 @@ _MODELS: dict[str, Callable[[Mechanics, SimpleNamespace, Columns], None]] = {
 }
 
 
+def _on_a_cpu(subject: Subject, sketch: str, knobs: Columns) -> Mechanics:
+    found, t = Mechanics(), SimpleNamespace(**subject.device | subject.traits.get(sketch, {}))
+    t.threads = max(2, t.threads)  # A model that was tuned on one may be run on more.
+    for size in ("l1_bytes", "l2_bytes", "outputs", "input_bytes"):
+        setattr(t, size, max(1, getattr(t, size)))
+    _MODELS.get(sketch.partition("_")[0], _streaming)(found, t, knobs)
+    found.sizes(epilogue=1 + t.epilogue, lanes=t.lanes)
+    found.flags(live=t.live, residual=t.operands > 1)
+    return found
+
+
 def mechanics_of(subject: Subject, sketch: str, knobs: Columns) -> Mechanics:
     """Without features, unless the subject has the traits that this release gives that sketch."""
-    found, t = Mechanics(), SimpleNamespace(**subject.device | subject.traits.get(sketch, {}))
     try:
-        t.threads = max(2, t.threads)  # A model that was tuned on one may be run on more.
-        for size in ("l1_bytes", "l2_bytes", "outputs", "input_bytes"):
-            setattr(t, size, max(1, getattr(t, size)))
         with np.errstate(all="ignore"):
-            _MODELS.get(sketch.partition("_")[0], _streaming)(found, t, knobs)
-            found.sizes(epilogue=1 + t.epilogue, lanes=t.lanes)
-            found.flags(live=t.live, residual=t.operands > 1)
-    except (AttributeError, KeyError, ArithmeticError, TypeError):  # Anyone may import records.
-        return Mechanics()
-    return found
+            if sketch in ("gpu_tiled", "gpu_tensor"):
+                return _gpu_product(subject.traits[sketch], knobs)
+            return _on_a_cpu(subject, sketch, knobs)
+    except (AttributeError, LookupError, ArithmeticError, TypeError, ValueError):
+        return Mechanics()  # Anyone may import records.

@@ -102,7 +102,7 @@ def _cached_reference(workload: Workload, path: Path) -> ReferenceData:
     dtypes = (*(tensor.storage for tensor in workload.tensors), "float32")
     parts = zip(np.split(saved.view(np.uint8), list(ends)), dtypes, strict=True)
     *inputs, expected, allowed = (part.view(dtype) for part, dtype in parts)
-    return ReferenceData(inputs, expected, allowed)
+    return ReferenceData(inputs, expected, allowed, workload.out.dtype)
 
 
 def _time(calls: list[timing.Call]) -> list[Measurement]:

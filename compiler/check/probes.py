@@ -8,7 +8,6 @@ operator's result so, because some CPUs would then be slow.
 import math
 from collections.abc import Callable, Sequence
 
-import ml_dtypes
 import numpy as np
 
 from trimfleet.compiler import workload as w
@@ -96,12 +95,16 @@ def _patch_product(workload: w.Workload, x: Array, weights: Array) -> None:
         channels[len(channels) // 2] = -2 / depth
 
 
+def _is_float(arg: w.Arg) -> bool:
+    return arg.dtype == "float32" or arg.dtype in w.NARROW_FLOATS
+
+
 def _noise(random: np.random.Generator, arg: w.Arg, *, is_quantised: bool) -> Array:
     """Most integers are small, so that some are equal. The rest are of any size, and overflow.
 
     Quantised values take their whole range evenly.
     """
-    if arg.dtype == "float32":
+    if _is_float(arg):
         return random.random(arg.span, np.float32) * 2 - 1
     if arg.dtype == "bool":
         return random.integers(0, 2, arg.span, np.uint8)
@@ -178,8 +181,8 @@ def _scale_factors(workload: w.Workload, inputs: Sequence[Array]) -> None:
         sizes.append(size)
 
 
-def inputs_of(workload: w.Workload) -> list[Array]:
-    """A flat buffer for each argument."""
+def _values_of(workload: w.Workload) -> list[Array]:
+    """Floats of every width are float32 here."""
     random, core = np.random.default_rng(0), workload.core
     is_quantised = _is_quantised(workload)
     inputs = [_noise(random, arg, is_quantised=is_quantised) for arg in workload.args]
@@ -211,9 +214,18 @@ def inputs_of(workload: w.Workload) -> list[Array]:
         arg, flat = workload.args[number], inputs[number]
         # Each argument's tails are elsewhere, so that they meet ordinary values.
         start = len(flat) // 4 + number * len(_TAILS)
-        if not arg.constant and arg.dtype == "float32" and start + len(_TAILS) <= len(flat) // 2:
+        if not arg.constant and _is_float(arg) and start + len(_TAILS) <= len(flat) // 2:
             flat[start : start + len(_TAILS)] = _TAILS
-    if workload.reduced or workload.bfloat16:  # Kernels that round then give what the others do.
-        narrow = np.float16 if workload.reduced else ml_dtypes.bfloat16
-        inputs[:2] = (x.astype(narrow).astype(np.float32) for x in inputs[:2])
+    return inputs
+
+
+def inputs_of(workload: w.Workload) -> list[Array]:
+    """A flat buffer for each argument, of its type of storage."""
+    inputs = _values_of(workload)
+    if not workload.multiplies_integers:  # Kernels that round then give what the others do.
+        count = w.operands_of(workload.core)
+        inputs[:count] = (w.rounded(x, workload.precision) for x in inputs[:count])
+    for number, arg in enumerate(workload.args):
+        if arg.dtype in w.NARROW_FLOATS:
+            inputs[number] = inputs[number].astype(arg.dtype).view(arg.storage)
     return inputs

@@ -6,12 +6,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import tvm
 
 from trimfleet.compiler import workload as w
 from trimfleet.compiler.check.probes import inputs_of
 from trimfleet.compiler.pointwise import ALL_OPS, CASTS, COMPARISONS, OPS, SATURATE
+from trimfleet.core.precision import Precision
 from trimfleet.runtime.tensors import Array
 
 POISON = np.float32(-7.7e37)
@@ -19,6 +21,7 @@ _POISON_BYTE = 0x5A
 _TOLERANCE = 1e-4
 # The relative error that one elementwise step may add.
 _STEP_ERROR = 2e-6
+_ROUNDING = {Precision.FLOAT16: 2**-11, Precision.TF32: 2**-11, Precision.BFLOAT16: 2**-8}
 _FLOAT32 = np.finfo(np.float32)
 
 _Bounded = tuple[Array, Array | float]
@@ -114,7 +117,8 @@ def _lookup(core: w.Lookup, table: Array, indices: Array, *weights: Array) -> Ar
 
 
 def _widened(x: Array) -> Array:
-    return np.asarray(x, float) if x.dtype == np.float32 else np.asarray(x)
+    is_float = x.dtype == np.float32 or x.dtype.name in w.NARROW_FLOATS
+    return np.asarray(x, float) if is_float else np.asarray(x)
 
 
 def _attention(core: w.Attention, args: Sequence[Array]) -> Array:
@@ -238,15 +242,20 @@ def _epilogue(steps: Sequence[w.Step], core: _Bounded, args: Sequence[Array]) ->
 class ReferenceData:
     """Seeded inputs, and the output with the error allowed at each element. All are flat.
 
-    Where the allowed error is not finite, any value will do. In a gap, the poison must stay.
+    Where the allowed error is not finite, any value will do. In a gap, the poison must stay. The
+    arrays are as they are stored, and `dtype` is the output's.
     """
 
     inputs: list[Array]
     expected: Array
     allowed: Array
+    dtype: str = "float32"
 
     def mismatch(self, got: Array) -> str:
         """Empty if `got` is right."""
+        if self.dtype in w.NARROW_FLOATS:
+            expected, got = (x.view(self.dtype).astype(np.float32) for x in (self.expected, got))
+            return ReferenceData([], expected, self.allowed).mismatch(got)
         if got.dtype == np.float32:
             with np.errstate(all="ignore"):
                 close = abs(got - self.expected) <= self.allowed
@@ -271,7 +280,10 @@ class ReferenceData:
 def _allowed(workload: w.Workload, result: Array, error: Array, given: Sequence[Array]) -> Array:
     if result.dtype != float:
         return error
-    allowed = np.where(abs(result) < _FLOAT32.max, _TOLERANCE * abs(result) + error, np.inf)
+    allowed, stored = _TOLERANCE * abs(result) + error, ml_dtypes.finfo(workload.out.dtype)
+    if workload.out.dtype in w.NARROW_FLOATS:  # The two may be rounded to neighbouring values.
+        allowed += float(stored.eps) * (abs(result) + allowed) + float(stored.smallest_subnormal)
+    allowed = np.where(abs(result) < float(stored.max), allowed, np.inf)
     # A NaN that an input brought must be kept. One that arose on the way may be by rounding.
     chooses = any(step.op == "where" for step in workload.epilogue)
     if not (chooses or isinstance(workload.core, w.Generic)):
@@ -288,7 +300,10 @@ def _bounded(workload: w.Workload, core: Array, x: Array) -> _Bounded:
         return core.astype(np.uint8), 0.0
     if x.dtype == np.uint8 and workload.depthwise:  # Its probe weights are whole numbers.
         return core, 0.0
-    return core, _core_error(workload.core, x, core)
+    error = _core_error(workload.core, x, core)
+    if isinstance(workload.core, w.Attention):  # Its shares are rounded; its values are below 1.
+        error += _ROUNDING.get(workload.precision, 0)
+    return core, error
 
 
 def _arguments(workload: w.Workload, inputs: Sequence[Array]) -> list[Array]:
@@ -307,6 +322,9 @@ def reference(workload: w.Workload) -> ReferenceData:
         core = _core(workload.core, args, workload.out.shape)
         result, error = _epilogue(workload.epilogue, _bounded(workload, core, args[0]), args)
         given = [core, *args[workload.arity :]]
-        workload.out.view(expected)[...] = result
+        is_narrow = workload.out.dtype in w.NARROW_FLOATS
+        workload.out.view(expected.view(workload.out.dtype) if is_narrow else expected)[...] = (
+            result
+        )
         workload.out.view(allowed)[...] = _allowed(workload, result, np.asarray(error), given)
-    return ReferenceData(inputs, expected, allowed)
+    return ReferenceData(inputs, expected, allowed, workload.out.dtype)

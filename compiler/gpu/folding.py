@@ -1,7 +1,8 @@
 """Reductions, softmax and normalisation: a team of threads folds each row.
 
 Neighbouring threads read neighbouring memory: they are one team if the innermost axis is folded,
-and belong to different rows if it is kept. A team's results meet in a tree in shared memory.
+and belong to different rows if it is kept. A team's results meet by shuffles within a warp, and in
+shared memory between warps.
 
 | knob | meaning |
 | --- | --- |
@@ -24,6 +25,7 @@ from trimfleet.compiler.kernel.builder import Expr, Register, ceil_div
 from trimfleet.compiler.kernel.rows import SUM, TOP, Fold, Offsets, Row, Term, itself
 from trimfleet.compiler.target import Target
 from trimfleet.compiler.workload import Ints, Normalize, Reduce, Softmax, Workload
+from trimfleet.core.gpu.multiprocessor import WARP
 
 _POWERS = tuple(2**n for n in range(11))
 
@@ -32,7 +34,8 @@ class GpuFolding(GpuSketch):
     """The sketch for reductions, softmax and normalisation on a GPU."""
 
     name = "gpu_folding"
-    version = 1
+    version = 2
+    any_workload = True
 
     def fits(self, workload: Workload) -> bool:
         return isinstance(workload.core, Reduce | Softmax | Normalize)
@@ -73,13 +76,14 @@ class _Team(Row):
 
     def __init__(self, k: GpuKernel, knobs: Knobs, block: Expr, thread: Expr) -> None:
         kept, self.folded, along = kept_and_folded(k.workload)
-        self.k, self.thread, self.team, self.unroll = k, thread, knobs["team"], knobs["unroll"]
+        self.k, self.team, self.unroll = k, knobs["team"], knobs["unroll"]
         self.size, rows = total_extent(self.folded), knobs["rows"]
         self.apart = 1 if along else rows
         row, member = ir.unravel(thread, (rows, self.team))
         if not along:
             member, row = ir.unravel(thread, (self.team, rows))
-        self.member, row = k.let(member), k.let(block * rows + row)
+        self.member, self.row = k.let(member), k.let(row)
+        row = k.let(block * rows + self.row)
         # Threads past the last row still have to reach every barrier, so they redo that row.
         self.real = row < total_extent(kept)
         last = total_extent(kept) - 1
@@ -95,11 +99,14 @@ class _Team(Row):
                 index = k.let(step * stride + u * self.team + self.member)
                 with k.when(self.size % stride == 0 or index < self.size):
                     at = advance(self.offsets, self.folded, index)
-                    yield at, k.let(ir.load(k.buffers[0], at[0]))
+                    yield at, self._input(at)
             stepped()
 
+    def _input(self, at: Offsets) -> Expr:
+        return self.k.read(self.k.buffers[0], at[0], 1, 1, wide=False)[0]
+
     def first(self) -> Expr:
-        return self.k.let(ir.load(self.k.buffers[0], self.offsets[0]))
+        return self._input(self.offsets)
 
     def apply(self, op: str, *operands: Expr) -> Expr:
         return OPS[op](*operands)
@@ -120,20 +127,21 @@ class _Team(Row):
         return [total.get() for total in totals]
 
     def _across_team(self, how: Fold, totals: list[Register]) -> None:
-        k, half = self.k, self.team // 2
-        trees = [k.shared("tree", k.block_threads, how.dtype) for _ in totals]
-        for tree, total in zip(trees, totals, strict=True):
-            k.store(tree, self.thread, total.get())
+        k, in_a_warp = self.k, min(self.team, max(1, WARP // self.apart))
+        for total in totals:
+            k.fold_lanes(total, how.combine, in_a_warp, self.apart)
+        if in_a_warp == self.team:
+            return
+        warps, rows = self.team // in_a_warp, k.block_threads // self.team
+        parts = [k.shared("parts", warps * rows, how.dtype) for _ in totals]
+        with k.when(ir.equal(self.member % in_a_warp, 0)):
+            for part, total in zip(parts, totals, strict=True):
+                k.store(part, self.member // in_a_warp * rows + self.row, total.get())
         k.barrier()
-        while half:
-            with k.when(self.member < half):
-                for tree in trees:
-                    other = ir.load(tree, self.thread + half * self.apart)
-                    k.store(tree, self.thread, how.combine(ir.load(tree, self.thread), other))
-            k.barrier()
-            half //= 2
-        for tree, total in zip(trees, totals, strict=True):
-            total.set(ir.load(tree, self.thread - self.member * self.apart))
+        for part, total in zip(parts, totals, strict=True):
+            total.set(ir.load(part, self.row))
+            with k.unrolled(warps - 1, "warp") as warp:
+                total.set(how.combine(total.get(), ir.load(part, (warp + 1) * rows + self.row)))
 
     def _store(self, value: Expr, at: Offsets) -> None:
         self.k.finish([value], at, (0,) * len(at), [False] * len(at))

@@ -1,12 +1,8 @@
-"""What GPU sketches share: one launch, shared memory within the GPU's limits, and the epilogue.
-
-Kernels keep to what OpenCL has too, tensor cores aside, so that their numbers can be checked on
-a CPU.
-"""
+"""What GPU sketches share: one launch, shared memory within the GPU's limits, and the epilogue."""
 
 import contextlib
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,17 +19,17 @@ from trimfleet.compiler.kernel.base import (
     LoopAxis,
     Packing,
 )
-from trimfleet.compiler.kernel.builder import Buffer, Expr, ceil_div
+from trimfleet.compiler.kernel.builder import Buffer, Expr, Register, ceil_div
 from trimfleet.compiler.target import Target
-from trimfleet.compiler.workload import Ints, Workload
+from trimfleet.compiler.workload import NARROW_FLOATS, Ints, Step, Workload
 from trimfleet.core.device import Gpu
+from trimfleet.core.gpu.banks import WORD_BYTES
+from trimfleet.core.gpu.multiprocessor import WARP, capability_of, most_registers, multiprocessor_of
+from trimfleet.core.gpu.products import SPARE_REGISTERS
 
 WIDE = 4
 """Floats in the widest load."""
 BLOCK_SIZES = (32, 64, 128, 256, 512, 1024)
-_MAX_THREAD_REGISTERS = 255
-# For addresses and loop counters.
-_SPARE_REGISTERS = 20
 _SHARED_ALIGNMENT = 64
 
 
@@ -44,11 +40,11 @@ def gpu_of(target: Target) -> Gpu:
 
 def over_limits(gpu: Gpu, threads: int, shared_bytes: int = 0, values: int = 0) -> str:
     """Why a block cannot run, if so. `values` are what each thread must keep in registers."""
-    registers = min(_MAX_THREAD_REGISTERS, gpu.registers // max(1, threads))
+    most_shared_bytes = multiprocessor_of(capability_of(gpu.arch)).block_shared_bytes
     needs = (
         ("threads", threads, gpu.max_threads),
-        ("bytes of shared memory", shared_bytes, gpu.shared_bytes),
-        ("registers a thread", values + _SPARE_REGISTERS, registers),
+        ("bytes of shared memory", shared_bytes, most_shared_bytes),
+        ("registers a thread", values + SPARE_REGISTERS, int(most_registers(threads))),
     )
     over = (
         f"a block needs {n} {what}, and the GPU has {most}" for what, n, most in needs if n > most
@@ -86,12 +82,21 @@ def load_run(buffer: Buffer, at: Expr, lanes: int) -> Expr:
     return ir.load(buffer, _known_aligned(at, lanes), lanes)
 
 
+def address_of(buffer: Buffer, at: Expr) -> Expr:
+    return tirx.address_of(ir.load(buffer, at))
+
+
 class GpuKernel(BaseKernel):
-    """The builder of a GPU's kernel: one launch, with shared and private memory."""
+    """The builder of a GPU's kernel: one launch, with shared and private memory.
+
+    All values are float32. `read` and `write` convert those of a float16 or bfloat16 tensor.
+    """
 
     def __init__(self, workload: Workload, target: Target, packings: Mapping[int, Packing]) -> None:
         super().__init__(workload, target, packings)
         self.blocks = self.block_threads = self.shared_bytes = self.values = 0
+        self.thread: Expr = 0
+        self._static_bytes = 0
 
     def _bound(self, var: Expr, tag: str, extent: int) -> contextlib.AbstractContextManager[None]:
         axis = tirx.IterVar(tvm.ir.Range(0, extent), var, tirx.IterVar.ThreadIndex, tag)
@@ -103,6 +108,7 @@ class GpuKernel(BaseKernel):
         """The grid and its blocks have one dimension. Yields the block's and the thread's index."""
         self.blocks, self.block_threads = blocks, threads
         block, thread = tirx.Var("block", "int32"), tirx.Var("thread", "int32")
+        self.thread = thread
         with self._bound(block, "blockIdx.x", blocks), self._bound(thread, "threadIdx.x", threads):
             yield block, thread
 
@@ -116,38 +122,98 @@ class GpuKernel(BaseKernel):
         return buffer
 
     def shared(self, name: str, size: int, dtype: str = "float32") -> Buffer:
-        blocks = ceil_div(size * np.dtype(dtype).itemsize, _SHARED_ALIGNMENT)
-        self.shared_bytes += blocks * _SHARED_ALIGNMENT
+        """All of these together get 48 KiB at most."""
+        size_bytes = (
+            ceil_div(size * np.dtype(dtype).itemsize, _SHARED_ALIGNMENT) * _SHARED_ALIGNMENT
+        )
+        self._static_bytes += size_bytes
+        self.shared_bytes += size_bytes
+        if self._static_bytes > (most := gpu_of(self.target).shared_bytes):
+            raise InvalidCandidateError(
+                f"a block needs {self._static_bytes} bytes of shared memory, and may declare {most}"
+            )
         return self._allocate(name, size, dtype, "shared")
+
+    def dynamic_shared(self, words: int) -> Buffer:
+        """A kernel has one at most, which may take all the shared memory that the GPU has."""
+        self.shared_bytes += words * WORD_BYTES
+        return self._allocate("tiles", words, "float32", "shared.dyn")
 
     def private(self, name: str, size: int, dtype: str = "float32") -> Buffer:
         return self._allocate(name, size, dtype, "local")
 
-    def fragments(self, scope: str, count: int, dtype: str) -> Buffer:
-        return self._allocate(scope, count * 16 * 16, dtype, f"wmma.{scope}")
-
     def store(self, buffer: Buffer, index: Expr, value: Expr, stride: int = 1) -> None:
         super().store(buffer, _known_aligned(index, ir.lanes_of(value)), value, stride)
 
-    def call(self, name: str, *args: Any) -> None:
-        self.emit(tirx.Evaluate(tirx.call_intrin("int32", f"tirx.{name}", *args)))
+    def device_result(self, dtype: str, name: str, *args: Any) -> Expr:
+        """Of a function in `device.cuh`."""
+        return tirx.call_extern(dtype, f"trimfleet::{name}", *args)
+
+    def device_call(self, name: str, *args: Any) -> None:
+        self.emit(tirx.Evaluate(self.device_result("void", name, *args)))
 
     def barrier(self) -> None:
-        self.call("tvm_storage_sync", "shared")
+        self.emit(tirx.Evaluate(tirx.call_intrin("int32", "tirx.tvm_storage_sync", "shared")))
+
+    def fold_lanes(
+        self, total: Register, combine: Callable[[Expr, Expr], Expr], count: int, apart: int = 1
+    ) -> None:
+        """Combines the values of `count` threads of a warp by shuffles. Each then has the result.
+
+        All threads of the warp must get here.
+        """
+        lanes = tirx.const(2 ** min(self.block_threads, WARP) - 1, "uint32")
+        for distance in (apart << step for step in range(count.bit_length() - 1)):
+            dtype = ir.type_of(total.get())
+            other = tirx.call_extern(dtype, "__shfl_xor_sync", lanes, total.get(), distance)
+            total.set(combine(total.get(), self.let(other)))
+
+    def _narrow_type(self, buffer: Buffer) -> str | None:
+        tensors = zip(self.buffers, self.workload.tensors, strict=True)
+        return next((t.dtype for b, t in tensors if b is buffer and t.dtype in NARROW_FLOATS), None)
+
+    def narrowed(self, value: Expr, dtype: str) -> Expr:
+        """The bits of the nearest float16 or bfloat16."""
+        return self.device_result("uint16", f"to_{dtype}", value)
 
     def read(self, buffer: Buffer, at: Expr, count: int, stride: int, wide: bool) -> list[Expr]:
-        if not wide:
-            return [self.let(ir.load(buffer, at + i * stride)) for i in range(count)]
-        held = self.private("run", count)
-        self.store(held, 0, load_run(buffer, at, count))
-        return [ir.load(held, i) for i in range(count)]
+        """A run of values. If it is `wide` it is aligned, and takes one load."""
+        narrow = self._narrow_type(buffer)
+        if wide:
+            held = self.private("run", count, "uint16" if narrow else "float32")
+            self.store(held, 0, load_run(buffer, at, count))
+            values = [ir.load(held, i) for i in range(count)]
+        else:
+            values = [self.let(ir.load(buffer, at + i * stride)) for i in range(count)]
+        if narrow:
+            return [self.let(self.device_result("float32", f"from_{narrow}", x)) for x in values]
+        return values
 
-    def finish(
-        self, core: Sequence[Expr], offsets: Sequence[Expr], strides: Ints, wide: Sequence[bool]
+    def write(
+        self, buffer: Buffer, at: Expr, values: Sequence[Expr], stride: int, wide: bool
     ) -> None:
-        """Applies the epilogue to a run of the core's results, and stores it."""
+        if narrow := self._narrow_type(buffer):
+            values = [self.narrowed(value, narrow) for value in values]
+        if not wide:
+            for i, value in enumerate(values):
+                self.store(buffer, at + i * stride, value)
+            return
+        held = self.private("results", len(values), "uint16" if narrow else "float32")
+        for i, value in enumerate(values):
+            self.store(held, i, value)
+        self.store(buffer, at, ir.load(held, 0, len(values)))
+
+    def applied(
+        self,
+        steps: Sequence[Step],
+        core: Sequence[Expr],
+        offsets: Sequence[Expr],
+        strides: Ints,
+        wide: Sequence[bool],
+    ) -> Sequence[Expr]:
+        """The steps' results for a run of the core's."""
         values: list[Sequence[Expr]] = []
-        for step in self.workload.epilogue:
+        for step in steps:
             if step.op == "core":
                 values.append(core)
             elif step.op == "arg":
@@ -158,14 +224,14 @@ class GpuKernel(BaseKernel):
             else:
                 operands = zip(*(values[i] for i in step.inputs), strict=True)
                 values.append([self.let(OPS[step.op](*each)) for each in operands])
-        self._write(offsets[-1], values[-1], strides[-1], wide[-1])
+        return values[-1]
 
-    def _write(self, at: Expr, values: Sequence[Expr], stride: int, wide: bool) -> None:
-        held = self.private("results", len(values)) if wide else self.buffers[-1]
-        for i, value in enumerate(values):
-            self.store(held, i if wide else at + i * stride, value)
-        if wide:
-            self.store(self.buffers[-1], at, ir.load(held, 0, len(values)))
+    def finish(
+        self, core: Sequence[Expr], offsets: Sequence[Expr], strides: Ints, wide: Sequence[bool]
+    ) -> None:
+        """Applies the epilogue to a run of the core's results, and stores it."""
+        values = self.applied(self.workload.epilogue, core, offsets, strides, wide)
+        self.write(self.buffers[-1], offsets[-1], values, strides[-1], wide[-1])
 
 
 class GpuSketch(BaseSketch):

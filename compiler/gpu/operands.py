@@ -1,161 +1,163 @@
-"""A product's operands on their way into shared memory. Padding is a predicate, never a copy."""
+"""A product's operands as they lie in global memory. Padding is a predicate, never a copy."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from tvm import tirx
+import numpy as np
+from msgspec.structs import replace
 
-from trimfleet.compiler.cpu.product import Product
+from trimfleet.compiler.cpu.product import Product, as_product
 from trimfleet.compiler.cpu.staging import source_of
-from trimfleet.compiler.gpu.kernel import WIDE, GpuKernel, is_aligned, load_run
+from trimfleet.compiler.gpu.kernel import WIDE, is_aligned
 from trimfleet.compiler.kernel import builder as ir
 from trimfleet.compiler.kernel.base import Packing
-from trimfleet.compiler.kernel.builder import Buffer, Expr, Walk, ceil_div
-from trimfleet.compiler.workload import Conv
+from trimfleet.compiler.kernel.builder import Expr, Walk, ceil_div
+from trimfleet.compiler.workload import NARROW_FLOATS, Arg, Conv, Workload, rounded
+from trimfleet.core.gpu.banks import CHUNK_BYTES
+from trimfleet.core.precision import Precision
+from trimfleet.runtime.tensors import Array
 
-_WIDE_HALVES = 8
+
+def operand_bytes(precision: Precision) -> int:
+    return 2 if precision in NARROW_FLOATS else 4
+
+
+def chunk_size(precision: Precision) -> int:
+    """The operands in one chunk of shared memory."""
+    return CHUNK_BYTES // operand_bytes(precision)
+
+
+def _stored_as(precision: Precision) -> str:
+    return str(precision) if precision in NARROW_FLOATS else "float32"
 
 
 @dataclass(frozen=True)
-class ProductOperand:
-    """One side of a product, as it lies in global memory.
+class Operand:
+    """One side of a product: `size` rows or columns by `depth`, in the kernel's argument `arg`.
 
-    `element` maps a row or column, and a depth, to whether that exists and to its offset.
-
-    Memory runs along the depth or across it, and `vector` elements can be loaded at once.
+    `element` maps a row or column, and a depth, to whether that is no padding and to its offset.
+    Memory runs `along_depth` or across it, in aligned runs of `vector` elements.
     """
 
-    buffer: Buffer
+    arg: int
+    dtype: str
+    size: int
+    depth: int
     element: Callable[[Expr, Expr], tuple[Expr, Expr]]
     along_depth: bool
     vector: int
-    dtype: str = "float32"
+    rounded: bool = False
+
+    def loads(self, precision: Precision) -> int:
+        """Those that it takes to fill a chunk in registers; 0 if it can be copied as it is.
+
+        Tensor cores can read 16-bit tiles in either direction. Others must run along the depth.
+        """
+        count = chunk_size(precision)
+        can_be_read = self.along_depth or precision in NARROW_FLOATS
+        if can_be_read and self.dtype == _stored_as(precision) and self.vector >= count:
+            return 0
+        return count // WIDE if self.along_depth and self.vector >= WIDE else count
 
 
-def _shape(across: Walk, depth: Walk, others: list[int]) -> tuple[bool, int]:
-    """The direction in which neighbours are nearest in memory, and the widest load in it."""
-    inner = [(ir.merged(walk) or [(1, 0)])[-1] for walk in (across, depth)]
-    along_depth = bool(inner[1][1]) and not 0 < abs(inner[0][1]) < abs(inner[1][1])
-    walks = [ir.merged(across), ir.merged(depth)]
+@dataclass(frozen=True)
+class ColumnPacking(Packing):
+    """Weights in `precision`, column by column. Zeros fill each column up to whole chunks."""
+
+    precision: Precision = Precision.FLOAT32
+
+    @staticmethod
+    def of(product: Product, precision: Precision) -> "ColumnPacking":
+        storage = Arg.dense((), dtype=_stored_as(precision)).storage
+        return ColumnPacking(product.right, product.right_batch_axes, 1, storage, precision)
+
+    @property
+    def _depth(self) -> int:
+        return math.prod(self.source.shape[self.outer : -1])
+
+    @property
+    def padded_depth(self) -> int:
+        return ceil_div(self._depth, chunk_size(self.precision)) * chunk_size(self.precision)
+
+    @property
+    def size(self) -> int:
+        return self.source.size // self._depth * self.padded_depth
+
+    def apply(self, flat: Array) -> Array:
+        columns = np.moveaxis(self.source.view(flat), -1, self.outer).reshape(-1, self._depth)
+        packed = np.zeros((len(columns), self.padded_depth), _stored_as(self.precision))
+        packed[:, : self._depth] = rounded(columns, self.precision)
+        return packed.reshape(-1).view(self.dtype)
+
+
+def product_of(workload: Workload) -> Product:
+    """A GPU reads an input of any type where it lies."""
+    x, *others = workload.args
+    return as_product(replace(workload, args=(Arg(x.shape, x.strides, x.offset), *others)))
+
+
+def _longest_run(stride: int, others: list[int]) -> int:
+    return next((n for n in (2 * WIDE, WIDE) if is_aligned(n, 0, stride, others)), 1)
+
+
+def strided_operand(
+    workload: Workload, arg: int, batches: Walk, across: Walk, depth: Walk, batch: Expr
+) -> Operand:
+    """One of the matrices that `batches` walks through."""
+    offset, walks = workload.args[arg].offset, [ir.merged(across), ir.merged(depth)]
+
+    def element(line: Expr, step: Expr) -> tuple[Expr, Expr]:
+        at = offset + ir.locate(batch, batches) + ir.locate(line, across) + ir.locate(step, depth)
+        return True, at
+
+    nearest = [abs(walk[-1][1]) if walk else 0 for walk in walks]
+    along_depth = bool(nearest[1]) and not 0 < nearest[0] < nearest[1]
     extent, stride = (walks[along_depth] or [(1, 0)]).pop()
-    rest = [*others, extent, *(stride for walk in walks for _, stride in walk)]
-    return along_depth, WIDE if is_aligned(WIDE, 0, stride, rest) else 1
+    others = [offset, extent, *(s for walk in (*walks, ir.merged(batches)) for _, s in walk)]
+    sizes, dtype = (ir.length(across), ir.length(depth)), workload.args[arg].dtype
+    return Operand(arg, dtype, *sizes, element, along_depth, _longest_run(stride, others))
 
 
-def _strides(walk: Walk) -> list[int]:
-    return [stride for extent, stride in walk if extent > 1]
-
-
-def _convolved(k: GpuKernel, core: Conv, product: Product, group: Expr) -> ProductOperand:
-    x, shape, window = k.workload.args[0], k.workload.out.shape, core.window
-    inputs = k.workload.args[1].shape[1]
+def _convolved(workload: Workload, core: Conv, product: Product, group: Expr) -> Operand:
+    x, shape, window = workload.args[0], workload.out.shape, core.window
+    inputs, axes = workload.args[1].shape[1], zip(window.reach(shape[2:]), x.shape[2:], strict=True)
+    is_padded = any(window.before) or any(r > n for r, n in axes) or set(core.spread) != {1}
 
     def element(row: Expr, step: Expr) -> tuple[Expr, Expr]:
         image, *positions = ir.unravel(row, (shape[0], *shape[2:]))
         *taps, channel = ir.unravel(step, (*window.size, inputs))
         sources = [
-            source_of(k.let(p * window.stride[a] + tap * window.dilation[a]), a, core, x)
-            for a, (p, tap) in enumerate(zip(positions, taps, strict=True))
+            source_of(position * window.stride[a] + tap * window.dilation[a], a, core, x)
+            for a, (position, tap) in enumerate(zip(positions, taps, strict=True))
         ]
         at = x.offset + image * x.strides[0] + (group * inputs + channel) * x.strides[1]
-        inside = ir.both(row < product.height, step < product.depth, *(s[0] for s in sources))
-        return inside, at + sum(offset for _, offset in sources)
+        exists = not is_padded or ir.both(*(inside for inside, _ in sources))
+        return exists, at + sum(offset for _, offset in sources)
 
-    wide = is_aligned(WIDE, x.offset, x.strides[1], (inputs, x.strides[0], *x.strides[2:]))
-    return ProductOperand(k.buffers[0], element, x.strides[1] == 1, WIDE if wide else 1)
+    vector = _longest_run(x.strides[1], [x.offset, inputs, x.strides[0], *x.strides[2:]])
+    return Operand(0, x.dtype, product.height, product.depth, element, x.strides[1] == 1, vector)
 
 
-def left_operand(k: GpuKernel, product: Product, batch: Expr) -> ProductOperand:
-    if isinstance(k.workload.core, Conv):
-        return _convolved(k, k.workload.core, product, batch)
-    start = k.let(product.left_offset + ir.locate(batch, product.left_batch))
-
-    def element(row: Expr, step: Expr) -> tuple[Expr, Expr]:
-        at = start + ir.locate(row, product.left_rows) + ir.locate(step, product.left_depth)
-        return ir.both(row < product.height, step < product.depth), at
-
-    others = [product.left_offset, *_strides(product.left_batch)]
-    return ProductOperand(
-        k.buffers[0], element, *_shape(product.left_rows, product.left_depth, others)
-    )
+def left_operand(workload: Workload, product: Product, batch: Expr) -> Operand:
+    if isinstance(workload.core, Conv):
+        return _convolved(workload, workload.core, product, batch)
+    walks = product.left_batch, product.left_rows, product.left_depth
+    return strided_operand(workload, 0, *walks, batch)
 
 
 def right_operand(
-    k: GpuKernel, product: Product, batch: Expr, packing: Packing | None
-) -> ProductOperand:
-    columns, depth = product.columns.extent, product.depth
-    if packing:
-        width, first = packing.width, batch * ceil_div(columns, packing.width)
-
-        def packed(column: Expr, step: Expr) -> tuple[Expr, Expr]:
-            at = ((first + ir.div(column, width)) * depth + step) * width + ir.mod(column, width)
-            return step < depth, at
-
-        vector = WIDE if packing.dtype == "float32" else _WIDE_HALVES
-        return ProductOperand(k.buffers[1], packed, False, vector, packing.dtype)
-    right, outer = product.right, product.right_batch_axes
-    *walk, across = zip(right.shape, right.strides, strict=True)
-    start = k.let(right.offset + ir.locate(batch, walk[:outer]))
+    workload: Workload, product: Product, batch: Expr, precision: Precision
+) -> Operand:
+    """Constant weights are as `ColumnPacking` leaves them."""
+    if not workload.args[1].constant:
+        right, outer = product.right, product.right_batch_axes
+        *walk, across = zip(right.shape, right.strides, strict=True)
+        return strided_operand(workload, 1, walk[:outer], [across], walk[outer:], batch)
+    columns, depth = product.columns.extent, ColumnPacking.of(product, precision).padded_depth
 
     def element(column: Expr, step: Expr) -> tuple[Expr, Expr]:
-        at = start + ir.locate(step, walk[outer:]) + column * across[1]
-        return ir.both(column < columns, step < depth), at
+        return True, (batch * columns + column) * depth + step
 
-    others = [right.offset, *_strides(walk[:outer])]
-    return ProductOperand(k.buffers[1], element, *_shape([across], walk[outer:], others))
-
-
-def _vector_type(dtype: str, lanes: int) -> str:
-    return dtype if lanes == 1 else f"{dtype}x{lanes}"
-
-
-class Tile:
-    """An operand's tile of `size` rows or columns by `depth`, which a block's threads fetch into
-    registers and then commit to shared memory, where it has `strides` (across, depth).
-    """
-
-    def __init__(
-        self,
-        k: GpuKernel,
-        operand: ProductOperand,
-        thread: Expr,
-        shape: tuple[int, int],
-        strides: tuple[int, int],
-    ) -> None:
-        self._k, self._operand, self._thread = k, operand, thread
-        self._shape, self._strides = shape, strides
-        self._vectors = shape[0] * shape[1] // operand.vector
-        self._turns = ceil_div(self._vectors, k.block_threads)
-        self._held = k.private("fetched", self._turns * operand.vector, operand.dtype)
-
-    def _mine(self) -> Iterator[tuple[Expr, Expr, Expr]]:
-        """This thread's vectors: their place in its registers, across the tile, and in depth."""
-        k, vector, threads = self._k, self._operand.vector, self._k.block_threads
-        with k.unrolled(self._turns, "turn") as turn:
-            index = k.let(turn * threads + self._thread)
-            with k.when(self._vectors % threads == 0 or index < self._vectors):
-                if self._operand.along_depth:
-                    across, step = ir.unravel(index * vector, self._shape)
-                else:
-                    step, across = ir.unravel(index * vector, self._shape[::-1])
-                yield turn * vector, k.let(across), k.let(step)
-
-    def fetch(self, first: Expr, first_step: Expr) -> None:
-        k, operand = self._k, self._operand
-        for slot, across, step in self._mine():
-            inside, at = operand.element(k.let(first + across), k.let(first_step + step))
-            k.store(self._held, slot, ir.splat(tirx.const(0, operand.dtype), operand.vector))
-            with k.when(inside):
-                k.store(self._held, slot, load_run(operand.buffer, at, operand.vector))
-
-    def commit(self, shared: Buffer, start: Expr, dtype: str) -> None:
-        k, operand = self._k, self._operand
-        stride = self._strides[operand.along_depth]
-        lanes = operand.vector if stride == 1 else 1
-        for slot, across, step in self._mine():
-            at = start + across * self._strides[0] + step * self._strides[1]
-            for i in range(0, operand.vector, lanes):
-                value = load_run(self._held, slot + i, lanes)
-                if dtype != operand.dtype:
-                    value = tirx.Cast(_vector_type(dtype, lanes), value)
-                k.store(shared, at + i * stride, value)
+    dtype, vector = _stored_as(precision), chunk_size(precision)
+    return Operand(1, dtype, columns, depth, element, along_depth=True, vector=vector, rounded=True)

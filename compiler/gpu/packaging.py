@@ -19,6 +19,7 @@ from trimfleet.compiler.gpu import nvrtc
 
 TREE = "modules.bin"
 _LIBRARY, _CUDA = b"_lib", b"cuda"
+_DEVICE_FUNCTIONS = Path(__file__).with_name("device.cuh").read_text()
 
 # With a driver TVM would compile by itself, by other rules than on the hosts without one.
 os.environ["TVM_COMPILE_FORCE_FALLBACK"] = "1"
@@ -96,7 +97,7 @@ def compiled_tree(root: Any, arch: str) -> tuple[bytes, dict[str, int]]:
     resources: dict[str, int] = {}
     for module in cuda_modules(modules):
         table, source = split_cuda(module.data)
-        cubin = nvrtc.compile_cubin(source.decode(), arch)
+        cubin = nvrtc.compile_cubin(_DEVICE_FUNCTIONS + source.decode(), arch)
         module.data, resources = _string(b"cubin") + table + _string(cubin.code), cubin.resources
     return encode(modules), resources
 

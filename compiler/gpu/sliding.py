@@ -37,6 +37,7 @@ class GpuSliding(GpuSketch):
 
     name = "gpu_sliding"
     version = 1
+    any_workload = True
 
     def fits(self, workload: Workload) -> bool:
         return isinstance(workload.core, Pool) or workload.depthwise

@@ -29,6 +29,7 @@ class GpuStreaming(GpuSketch):
 
     name = "gpu_streaming"
     version = 1
+    any_workload = True
 
     def fits(self, workload: Workload) -> bool:
         return isinstance(workload.core, Map | Concat)

@@ -1,5 +1,7 @@
 """Rewrites the typed graph: finds integer products, norms, GELU and attention."""
 
+import functools
+
 from trimfleet.compiler.patterns import attention, norms, quantised, requantising, siblings
 from trimfleet.compiler.patterns.rewriting import Graph
 
@@ -22,4 +24,12 @@ def apply_patterns(graph: Graph, *, typed: bool) -> None:
         attention.fused_attention,
     ):
         graph.rewrite(rule)
+    graph.rewrite(siblings.merged_products(graph))
+
+
+def apply_gpu_patterns(graph: Graph, widest_head: int) -> None:
+    """The further ones that our GPU sketches have kernels for."""
+    graph.rewrite(norms.rms_norm)
+    graph.rewrite(attention.unflattened_softmax)
+    graph.rewrite(functools.partial(attention.fused_attention, widest_head=widest_head))
     graph.rewrite(siblings.merged_products(graph))

@@ -1,6 +1,7 @@
 """Recognises attention: a product, a few steps, a softmax and another product."""
 
 import dataclasses
+import math
 
 import numpy as np
 
@@ -72,7 +73,7 @@ def unflattened_softmax(node: Node, _: Graph) -> Value | None:
     return Node(w.Softmax((len(node.shape) - 1,)), [x], node.shape)
 
 
-def fused_attention(node: Node, graph: Graph) -> Value | None:
+def fused_attention(node: Node, graph: Graph, widest_head: float = math.inf) -> Value | None:
     if not _is_product(node):
         return None
     shares, values = node.inputs
@@ -86,6 +87,8 @@ def fused_attention(node: Node, graph: Graph) -> Value | None:
     (queries, first), (keys, second) = (_unscaled(x, graph) for x in path[0].inputs)
     (*_, count, depth), length = shape_of(queries), shape_of(keys)[-1]
     if is_live(depth, shape_of(values)[-1]) or (low(length) < 1 and length != count):
+        return None
+    if max(depth, shape_of(values)[-1]) > widest_head:
         return None
     inputs, steps = [queries, keys, values], [w.Step("core")]
 

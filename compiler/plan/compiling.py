@@ -9,6 +9,7 @@ import numpy as np
 from tvm import relax
 
 from trimfleet.compiler.build import compile_functions
+from trimfleet.compiler.gpu.attention import WIDEST_HEAD
 from trimfleet.compiler.graph.dimensions import shape_in
 from trimfleet.compiler.graph.fusion import fuse
 from trimfleet.compiler.graph.generic import promote
@@ -18,17 +19,19 @@ from trimfleet.compiler.graph.zeros import needing_direct_kernels
 from trimfleet.compiler.live.formulas import shape_at
 from trimfleet.compiler.live.inputs import Live, Point, Requirement, Values
 from trimfleet.compiler.loop_nests.default_schedule import scheduled
-from trimfleet.compiler.patterns import apply_patterns
+from trimfleet.compiler.patterns import apply_gpu_patterns, apply_patterns
 from trimfleet.compiler.patterns.rewriting import Graph
 from trimfleet.compiler.plan import foreign, vm
 from trimfleet.compiler.plan.addressing import Ranged
 from trimfleet.compiler.plan.concatenation import parts_in_place
 from trimfleet.compiler.plan.execution_plan import ExecutionPlan
+from trimfleet.compiler.plan.narrow_values import narrow_values
 from trimfleet.compiler.plan.planner import Planner
 from trimfleet.compiler.plan.program import Program
 from trimfleet.compiler.plan.top_k import LOW_LEVEL
 from trimfleet.compiler.plan.vm_program import VmProgram
 from trimfleet.compiler.target import Target
+from trimfleet.compiler.workload import NARROW_FLOATS
 from trimfleet.core.manifest import WHOLE, Port
 from trimfleet.core.model import SpaceKind
 from trimfleet.core.precision import Precision
@@ -129,12 +132,18 @@ def compile_model(
     main, reader = module["main"], Reader(module, typed=any_workload)
     nodes, results = reader.read()
     promote(nodes, module, reader)
-    apply_patterns(graph := Graph(nodes, results, reader.named), typed=any_workload)
+    graph = Graph(nodes, results, reader.named)
+    has_gpu_sketches = target.gpu is not None and space is SpaceKind.OWN
+    apply_patterns(graph, typed=any_workload)
+    if has_gpu_sketches:
+        apply_gpu_patterns(graph, WIDEST_HEAD)
     nodes, results = graph.nodes, graph.outputs
     direct = needing_direct_kernels(nodes)
     groups = fuse(nodes, results)
     if target.gpu:
-        program = VmProgram(precision=precision, direct=direct)
+        narrows = has_gpu_sketches and precision in NARROW_FLOATS
+        narrow = narrow_values(groups, results) if narrows else set()
+        program = VmProgram(precision=precision, direct=direct, narrow=narrow)
         cuda_graph = vm.compile_program(program.write(module, groups, results), target, folder)
         return Compiled(program, cuda_graph=cuda_graph)
     has_ports = _has_fixed_ports(main, outputs, sampled.first if sampled else ())

@@ -23,12 +23,20 @@ _MIN_LIFTED_ELEMENTS = 65
 
 
 class VmProgram(Program):
-    """A program for TVM's virtual machine. Its tensors are Relax variables."""
+    """A program for TVM's virtual machine. Its tensors are Relax variables.
+
+    The values of the `narrow` nodes are stored in `precision`.
+    """
 
     def __init__(
-        self, *, precision: Precision = Precision.FLOAT32, direct: Container[n.Node] = ()
+        self,
+        *,
+        precision: Precision = Precision.FLOAT32,
+        direct: Container[n.Node] = (),
+        narrow: Container[n.Node] = (),
     ) -> None:
         super().__init__(precision=precision, direct=direct)
+        self._narrow = narrow
         self._bindings: list[Any] = []
         self._weight_vars: list[Any] = []
         self._relax: dict[n.Node, Any] = {}
@@ -61,8 +69,12 @@ class VmProgram(Program):
         self._relax[node] = var
         self._adopt(node, var)
 
+    def _place_of(self, node: n.Node, order: w.Ints) -> Stored:
+        dtype = str(self._precision) if node in self._narrow else node.dtype
+        return self._new(w.Arg.dense(n.shape_of(node), order, dtype=dtype))
+
     def _new_tensor(self, arg: w.Arg) -> Any:
-        return relax.Var("v", relax.TensorType(arg.shape, arg.dtype))
+        return relax.Var("v", relax.TensorType(arg.shape, arg.storage))
 
     def _add_call(
         self, workload: w.Workload, args: Sequence[Stored | WeightArg], out: Stored

@@ -1,6 +1,7 @@
 """Kernels against float64 where float32 is delicate: tails, NaN, infinities and long sums."""
 
 import contextlib
+import functools
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -9,9 +10,9 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
+from support import gpu_kernels, gpus
 from support.kernels import CPU, TARGET, run_kernel
 from support.neon import run_under_qemu
-from support.opencl import run_as_opencl
 from trimfleet.compiler import pointwise
 from trimfleet.compiler import workload as w
 from trimfleet.compiler.build import build_kernel, packings_of
@@ -34,6 +35,20 @@ ANYWHERE = [
     "cpu",
     *(pytest.param(each, marks=pytest.mark.sweep) for each in TARGETS if each != "cpu"),
 ]
+RUNNING = contextlib.ExitStack()
+
+
+@functools.cache
+def stand_in():
+    folder = Path(RUNNING.enter_context(tempfile.TemporaryDirectory()))
+    return RUNNING.enter_context(gpus.stand_in_process(folder))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def stand_in_ends():
+    with RUNNING:
+        yield
+    stand_in.cache_clear()
 
 
 def run(where, workload, *inputs, knobs=None):
@@ -48,7 +63,7 @@ def run(where, workload, *inputs, knobs=None):
     whole_stages = {name: -1 for name in candidate.knobs if name.startswith("place")}
     candidate = replace(candidate, knobs=candidate.knobs | whole_stages | (knobs or {}))
     if where == "gpu":
-        return workload.out.view(run_as_opencl(workload, candidate, flats, target))
+        return workload.out.view(stand_in()(gpu_kernels.output, workload, candidate, flats, target))
     if where != "neon":
         return workload.out.view(run_kernel(workload, candidate, flats, target))
     with tempfile.TemporaryDirectory() as folder:

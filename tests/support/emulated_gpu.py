@@ -11,7 +11,7 @@ _real = nvrtc.compile_cubin
 def _compile(source, arch):
     # tests/compiler has NVRTC compile every sketch, so its tests of numbers can do without.
     resources = {} if os.environ.get("SKIP_NVRTC") else _real(source, arch).resources
-    return nvrtc.Cubin(emulated(source), resources)
+    return nvrtc.Cubin(emulated(source, arch), resources)
 
 
 nvrtc.compile_cubin = _compile

@@ -73,6 +73,11 @@ def process_with(environment):
         yield lambda function, *args, **options: pool.submit(function, *args, **options).result(300)
 
 
+def stand_in_process(folder):
+    """As `process_with`, on the stand-in driver. Its kernels never meet NVRTC, which saves time."""
+    return process_with(stand_in_host(folder) | {"SKIP_NVRTC": "1"})
+
+
 def clocks_of(folder, index):
     """What is set on a stand-in; 0 for a clock that is free."""
     usual = {"core": 0, "memory": 0, "power": 300_000}

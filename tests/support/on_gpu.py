@@ -1,17 +1,10 @@
 """Checks that run in a process with a GPU: a real one, or the stand-in driver."""
 
 import os
-import tempfile
-from pathlib import Path
-
-import numpy as np
-import tvm
 
 from support import models
 from support.cases import CASES, assert_like_onnx_runtime
 from support.kernels import CPU, build_model
-from trimfleet.compiler.build import LIBRARY, build_kernel, member_of, packings_of, symbol_of
-from trimfleet.compiler.check.reference import POISON, reference
 from trimfleet.compiler.target import Target
 from trimfleet.core.device import Gpu
 from trimfleet.runtime.cuda import gpu_device
@@ -24,20 +17,6 @@ if STAND_IN:
 def here():
     arch = f"sm_{gpu_device().compute_version.replace('.', '')}"
     return Target.of(CPU, 1, Gpu("test", arch, gpu_device().multi_processor_count))
-
-
-def mismatch(workload, candidate, target):
-    target, expected = Target.of(target.cpu, 1, here().gpu), reference(workload)
-    with tempfile.TemporaryDirectory() as folder:
-        build_kernel(workload, candidate, target, Path(folder, "k"))
-        Path(folder, "k.so").write_bytes(member_of(Path(folder, "k"), LIBRARY))
-        library = tvm.runtime.load_module(f"{folder}/k.so")
-    packings = packings_of(workload, candidate, target)
-    arrays = [packings[i].apply(x) if i in packings else x for i, x in enumerate(expected.inputs)]
-    arrays.append(np.full(workload.out.span, POISON))
-    tensors = [tvm.runtime.tensor(array, gpu_device()) for array in arrays]
-    library[symbol_of(workload)](*tensors)
-    return expected.mismatch(tensors[-1].numpy())
 
 
 def check_case(name, folder):

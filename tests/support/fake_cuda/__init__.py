@@ -25,11 +25,22 @@ _REWRITES = [
     (r"(?m)^[ \t]*#include\b.*$", ""),
     (rf"extern\s+__shared__\s+{_ALIGNED}([\w ]+?)\s+(\w+)\[\];", r"DYNAMIC_SHARED(\1, \2);"),
     (rf"__shared__\s+{_ALIGNED}([\w ]+?)\s+(\w+)((?:\[[^;]+\])?);", r"STATIC_SHARED(\1, \2, \3);"),
-    # Copies are over at once here, so there is nothing to wait for.
-    (r"cp\.async\.(commit_group|wait_group \d+);", ""),
     # TVM's reductions through shared memory end in steps that rely on a warp's lockstep.
     (r"(?m)^(?=[ \t]*\w+ w_\d+_\d+\w* = )", "__syncwarp();"),
 ]
+
+
+_ASM = re.compile(r'\basm(?: volatile)?\(((?:\s*"[^"]*")+)(.*?)\);', re.DOTALL)
+_OPERAND = re.compile(r'"[=+]?\w"\((.*?)\)\s*(?=,\s*"|:|$)', re.DOTALL)
+
+
+def _as_call(asm: re.Match) -> str:
+    """An instruction as a call of its function in ptx.h, with its operands in PTX's own order."""
+    name, _, operands = "".join(re.findall(r'"([^"]*)"', asm[1])).rstrip(";").partition(" ")
+    given = _OPERAND.findall(asm[2])
+    words = re.findall(r"%?\d+", operands)
+    args = (given[int(word[1:])] if word.startswith("%") else word for word in words)
+    return f"ptx::{name.replace('.', '_')}({', '.join(args)});"
 
 
 def build_libraries(folder: Path) -> None:
@@ -44,18 +55,20 @@ def build_libraries(folder: Path) -> None:
     (folder / "libcudart.so.13").symlink_to("libcuda.so.1")
 
 
-def emulated(source: str) -> bytes:
+def emulated(source: str, arch: str = "sm_90") -> bytes:
     """Compiles CUDA C to an image for the stand-in's cuModuleLoadData, or raises RuntimeError."""
     # TVM declares each kernel before it defines it.
     bounds = {name: bound or 1024 for bound, name in _KERNEL.findall(source)}
     for pattern, replacement in _REWRITES:
         source = re.sub(pattern, replacement, source)
+    source = _ASM.sub(_as_call, source)
     source += "".join(f"\nEXPORT_KERNEL({name}, {bound})" for name, bound in bounds.items())
 
     command = ["g++", "-std=gnu++17", "-O1", "-march=native", "-w", "-pipe", "-fmax-errors=5"]
     command += ["-shared", "-fPIC", "-s", "-nostdlib", "-fvisibility=hidden", "-Wl,-z,defs"]
     command += ["-fno-exceptions", "-fno-math-errno", "-fwrapv", "-fstack-clash-protection"]
     command += ["-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"]
+    command += [f"-D__CUDA_ARCH__={arch.removeprefix('sm_')}0"]
     with tempfile.TemporaryDirectory() as folder:
         library = Path(folder) / "kernels.so"
         command += ["-include", _HERE / "kernel.h", "-x", "c++", "-", "-o", library]

@@ -8,6 +8,7 @@ struct device {
     unsigned lane;
     unsigned long block_serial; /* Differs for every block that the process runs. */
     void *dynamic_shared;
+    unsigned dynamic_shared_bytes;
     void (*sync_block)(void);
     /* Waits for the warp's other lanes, and returns what the lane `from` offered. */
     unsigned long (*exchange)(unsigned long offer, unsigned from);

@@ -60,6 +60,16 @@ __attribute__((noinline)) inline void poison(void *memory, size_t size, unsigned
 constexpr int warpSize = 32;
 
 inline void __syncthreads() { fake::gpu.sync_block(); }
+inline int __syncthreads_or(int holds) {
+    static int any;
+    any |= holds;
+    __syncthreads();
+    int found = any;
+    __syncthreads();
+    any = 0;
+    __syncthreads();
+    return found;
+}
 inline void __syncwarp(unsigned = ~0u) { fake::gpu.exchange(0, 0); }
 inline void __threadfence() {}
 inline unsigned __activemask() { return ~0u; }
@@ -86,6 +96,13 @@ template <class T, class U> T atomicAdd(T *address, U value) {
     *address += value;
     return old;
 }
+inline unsigned atomicInc(unsigned *address, unsigned most) {
+    unsigned old = *address;
+    *address = old >= most ? 0 : old + 1;
+    return old;
+}
+template <class T> T __ldcg(const T *address) { return *address; }
+template <class T> void __stcg(T *address, T value) { *address = value; }
 template <class T> T __ldg(const T *address) { return *address; }
 
 // Vectors
@@ -150,6 +167,7 @@ inline double rsqrt(double x) { return 1 / sqrt(x); }
 inline half hrsqrt(half x) { return rsqrtf(x); }
 inline float __fdividef(float x, float y) { return x / y; }
 inline float __int_as_float(int x) { return __builtin_bit_cast(float, x); }
+inline float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }
 inline int __float_as_int(float x) { return __builtin_bit_cast(int, x); }
 #define __expf expf
 #define __exp10f exp10f
@@ -166,59 +184,4 @@ template <class A, class B> auto max(A a, B b) { return a > b || b != b ? a : b;
 template <class A, class B> auto min(A a, B b) { return a < b || b != b ? a : b; }
 template <class T> T abs(T x) { return x < 0 ? -x : x; }
 
-// Tensor cores. A warp's first lane holds the whole of each fragment and does all the work.
-
-namespace nvcuda::wmma {
-struct matrix_a;
-struct matrix_b;
-struct accumulator;
-enum layout_t { mem_row_major, mem_col_major };
-struct row_major { static constexpr layout_t layout = mem_row_major; };
-struct col_major { static constexpr layout_t layout = mem_col_major; };
-
-struct tile { float __attribute__((vector_size(64))) rows[16]; };
-template <class Use, int M, int N, int K, class T, class Layout = void> struct fragment : tile {
-    static_assert(M == 16 && N == 16 && K == 16, "only 16x16x16 is emulated");
-};
-template <class T> using sums = fragment<accumulator, 16, 16, 16, T>;
-
-// Calls `visit(row, column, element)` for each element of a matrix in memory.
-template <class T, class F>
-__attribute__((noinline)) void each(T *memory, unsigned stride, layout_t layout, F visit) {
-    if ((size_t)memory % 32 || stride * sizeof(T) % 16) __trap();
-    __syncwarp();
-    if (fake::gpu.lane) return;
-    for (int i = 0; i < 16; i++)
-        for (int j = 0; j < 16; j++)
-            layout == mem_row_major ? visit(i, j, memory[i * stride + j])
-                                    : visit(j, i, memory[i * stride + j]);
-}
-
-template <class Use, class T, class Layout>
-void load_matrix_sync(fragment<Use, 16, 16, 16, T, Layout> &to, const T *memory, unsigned stride,
-                      layout_t layout = Layout::layout) {
-    each(memory, stride, layout, [&](int i, int j, T element) { to.rows[i][j] = element; });
-}
-
-template <class T>
-void store_matrix_sync(T *memory, const sums<T> &from, unsigned stride, layout_t layout) {
-    each(memory, stride, layout, [&](int i, int j, T &element) { element = from.rows[i][j]; });
-}
-
-__attribute__((noinline)) inline void fill_fragment(tile &to, float value) {
-    if (fake::gpu.lane) return;
-    for (int i = 0; i < 256; i++) to.rows[i / 16][i % 16] = value;
-}
-
-template <class T, class LayoutA, class LayoutB>
-__attribute__((noinline)) void mma_sync(
-    sums<T> &d, const fragment<matrix_a, 16, 16, 16, half, LayoutA> &a,
-    const fragment<matrix_b, 16, 16, 16, half, LayoutB> &b, const sums<T> &c) {
-    if (fake::gpu.lane) return;
-    for (int i = 0; i < 16; i++) {
-        auto row = c.rows[i];
-        for (int k = 0; k < 16; k++) row += a.rows[i][k] * b.rows[k];
-        for (int j = 0; j < 16; j++) d.rows[i][j] = T(row[j]);
-    }
-}
-}  // namespace nvcuda::wmma
+#include "ptx.h"

@@ -1,6 +1,7 @@
 /* Runs a kernel's grid on the calling thread, with a fiber for each thread of a block.
  *
- * Threads run in order, each until it has to wait, so a missing barrier gives wrong numbers. */
+ * Threads run in order, each until it has to wait, so a missing barrier gives wrong numbers.
+ * Every other launch runs its blocks backwards, since a GPU promises no order. */
 #include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
@@ -102,18 +103,23 @@ static int run_warp(struct device *device, struct fiber *first, unsigned lanes) 
 }
 
 static void run_blocks(struct launch *launch) {
-    static _Alignas(1024) char shared[MAX_SHARED];
+    static char untouched[1024]; /* As the memory after a block's share must stay. */
+    static _Alignas(1024) char shared[MAX_SHARED + sizeof untouched];
+    memset(untouched, 0xff, sizeof untouched);
     static unsigned long serial;
     struct device *device = launch->kernel->device;
     unsigned threads = volume(launch->block);
     *device = (struct device){.block_size = launch->block, .grid_size = launch->grid,
-                              .dynamic_shared = shared, .sync_block = sync_block,
-                              .exchange = exchange};
+                              .dynamic_shared = shared,
+                              .dynamic_shared_bytes = launch->shared_bytes,
+                              .sync_block = sync_block, .exchange = exchange};
     for (unsigned i = 0; i < threads; i++) fibers[i].index = unflatten(i, launch->block);
-    for (unsigned long block = 0; block < volume(launch->grid); block++) {
-        device->block = unflatten(block, launch->grid);
+    static unsigned long launches;
+    unsigned long blocks = volume(launch->grid), backwards = launches++ % 2;
+    for (unsigned long block = 0; block < blocks; block++) {
+        device->block = unflatten(backwards ? blocks - 1 - block : block, launch->grid);
         device->block_serial = ++serial;
-        memset(shared, 0xff, launch->shared_bytes);
+        memset(shared, 0xff, launch->shared_bytes + sizeof untouched);
         for (unsigned i = 0; i < threads; i++) fibers[i].state = READY;
         for (int waiting = 1; waiting;) {
             waiting = 0;
@@ -122,6 +128,8 @@ static void run_blocks(struct launch *launch) {
             for (unsigned i = 0; i < threads; i++)
                 if (fibers[i].state == AT_BARRIER) fibers[i].state = READY;
         }
+        if (launch->shared_bytes && memcmp(shared + launch->shared_bytes, untouched, sizeof untouched))
+            __builtin_trap();
     }
 }
 
