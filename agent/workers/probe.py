@@ -15,7 +15,7 @@ from trimfleet.agent.workers.steps import Built, Calibrate, Probe, Probed
 from trimfleet.compiler import workload as w
 from trimfleet.compiler.build import build_kernel
 from trimfleet.compiler.cpu.tiled import Tiled
-from trimfleet.compiler.gpu.tiled import GpuTiled
+from trimfleet.compiler.gpu.products import GpuTiled
 from trimfleet.compiler.lowering import LOWERING_VERSION
 from trimfleet.compiler.spaces import PLAIN_VERSION, all_sketches
 from trimfleet.compiler.target import Target

@@ -23,6 +23,7 @@ _ALIGNED = r"(?:(?:__align__|alignas)\(\d+\)\s*)?"
 _REWRITES = [
     # kernel.h has all that is needed, and standard headers are slow to compile.
     (r"(?m)^[ \t]*#include\b.*$", ""),
+    (r"(?m)^CUDA_UNSUPPORTED_HALF_MATH_\w+\(.*$", ""),
     (rf"extern\s+__shared__\s+{_ALIGNED}([\w ]+?)\s+(\w+)\[\];", r"DYNAMIC_SHARED(\1, \2);"),
     (rf"__shared__\s+{_ALIGNED}([\w ]+?)\s+(\w+)((?:\[[^;]+\])?);", r"STATIC_SHARED(\1, \2, \3);"),
     # TVM's reductions through shared memory end in steps that rely on a warp's lockstep.
