@@ -34,19 +34,24 @@ __device__ __forceinline__ float word_of(unsigned short first, unsigned short se
 
 // Copies to shared memory. They are committed in groups, and a thread waits for its own groups.
 
-__device__ __forceinline__ unsigned shared_address(const void *place) {
-    return (unsigned)__cvta_generic_to_shared(place);
+// Of the word that lies `further` on. The empty `asm` keeps the compiler from folding that constant
+// into the place's own sum, so that it becomes the instruction's offset and costs nothing.
+__device__ __forceinline__ unsigned shared_address(const void *place, int further) {
+    unsigned address = (unsigned)__cvta_generic_to_shared(place);
+    asm("" : "+r"(address));
+    return address + 4 * further;
 }
 
-// Copies 16 bytes, or writes zeros unless the source `exists`. Before sm_80 it does so at once.
-__device__ __forceinline__ void start_copy(void *to, const void *from, bool exists) {
+// Copies 16 bytes. Unless the source `exists`, it writes zeros and reads nothing.
+// Before sm_80 it does so at once.
+__device__ __forceinline__ void start_copy(float *to, int further, const void *from, bool exists) {
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
                  :
-                 : "r"(shared_address(to)), "l"(from), "r"(exists ? 16 : 0)
+                 : "r"(shared_address(to, further)), "l"(from), "r"(exists ? 16 : 0)
                  : "memory");
 #else
-    *(uint4 *)to = exists ? *(const uint4 *)from : make_uint4(0, 0, 0, 0);
+    *(uint4 *)(to + further) = exists ? *(const uint4 *)from : make_uint4(0, 0, 0, 0);
 #endif
 }
 
@@ -67,17 +72,17 @@ template <int Latest> __device__ __forceinline__ void wait_for_copies() {
 // thread, and a fragment of 16 by 16 sums as eight floats. All its threads must make each call.
 
 // Each thread names one chunk of 16 bytes.
-__device__ __forceinline__ void load_fragment(unsigned *to, const void *chunk) {
+__device__ __forceinline__ void load_fragment(unsigned *to, const float *chunk, int further) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-                 : "r"(shared_address(chunk))
+                 : "r"(shared_address(chunk, further))
                  : "memory");
 }
 
-__device__ __forceinline__ void load_transposed_fragment(unsigned *to, const void *chunk) {
+__device__ __forceinline__ void load_transposed_fragment(unsigned *to, const float *chunk, int further) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-                 : "r"(shared_address(chunk))
+                 : "r"(shared_address(chunk, further))
                  : "memory");
 }
 
@@ -98,14 +103,15 @@ __device__ __forceinline__ void multiply_float16(float *sums, const unsigned *a,
         asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
                      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
                      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
-                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[side]), "r"(b[side + 2]));
+                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]),
+                       "r"(b[2 * side]), "r"(b[2 * side + 1]));
 #else
 #pragma unroll
-        for (int depth = 0; depth < 4; depth += 2)
+        for (int step = 0; step < 2; step++)
             asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
                          "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
                          : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
-                         : "r"(a[depth]), "r"(a[depth + 1]), "r"(b[side + depth]));
+                         : "r"(a[2 * step]), "r"(a[2 * step + 1]), "r"(b[2 * side + step]));
 #endif
     }
 }
@@ -117,7 +123,8 @@ __device__ __forceinline__ void multiply_bfloat16(float *sums, const unsigned *a
         asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
                      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
                      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
-                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[side]), "r"(b[side + 2]));
+                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]),
+                       "r"(b[2 * side]), "r"(b[2 * side + 1]));
     }
 }
 
@@ -128,7 +135,8 @@ __device__ __forceinline__ void multiply_tf32(float *sums, const unsigned *a, co
         asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
                      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
                      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
-                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[side]), "r"(b[side + 2]));
+                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]),
+                       "r"(b[2 * side]), "r"(b[2 * side + 1]));
     }
 }
 

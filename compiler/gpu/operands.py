@@ -1,7 +1,7 @@
 """A product's operands as they lie in global memory. Padding is a predicate, never a copy."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,7 +37,8 @@ class Operand:
     """One side of a product: `size` rows or columns by `depth`, in the kernel's argument `arg`.
 
     `element` maps a row or column, and a depth, to whether that is no padding and to its offset.
-    Memory runs `along_depth` or across it, in aligned runs of `vector` elements.
+    Memory runs `along_depth` or across it, in aligned runs of `vector` elements. `run` is the
+    innermost stretch of the depth that has one stride and no edge of padding: (extent, stride).
     """
 
     arg: int
@@ -47,6 +48,7 @@ class Operand:
     element: Callable[[Expr, Expr], tuple[Expr, Expr]]
     along_depth: bool
     vector: int
+    run: tuple[int, int]
     rounded: bool = False
 
     def loads(self, precision: Precision) -> int:
@@ -111,32 +113,53 @@ def strided_operand(
         at = offset + ir.locate(batch, batches) + ir.locate(line, across) + ir.locate(step, depth)
         return True, at
 
+    run = (walks[1] or [(1, 0)])[-1]
     nearest = [abs(walk[-1][1]) if walk else 0 for walk in walks]
     along_depth = bool(nearest[1]) and not 0 < nearest[0] < nearest[1]
     extent, stride = (walks[along_depth] or [(1, 0)]).pop()
     others = [offset, extent, *(s for walk in (*walks, ir.merged(batches)) for _, s in walk)]
     sizes, dtype = (ir.length(across), ir.length(depth)), workload.args[arg].dtype
-    return Operand(arg, dtype, *sizes, element, along_depth, _longest_run(stride, others))
+    return Operand(arg, dtype, *sizes, element, along_depth, _longest_run(stride, others), run)
+
+
+def _unravel(index: Expr, extents: Sequence[int]) -> list[Expr]:
+    """The mask tells the compiler that the index is not negative, which makes division cheaper."""
+    return ir.unravel(index & 2**31 - 1, extents)
 
 
 def _convolved(workload: Workload, core: Conv, product: Product, group: Expr) -> Operand:
     x, shape, window = workload.args[0], workload.out.shape, core.window
-    inputs, axes = workload.args[1].shape[1], zip(window.reach(shape[2:]), x.shape[2:], strict=True)
-    is_padded = any(window.before) or any(r > n for r, n in axes) or set(core.spread) != {1}
+    inputs, spatial = workload.args[1].shape[1], x.strides[2:]
+    image, channels = (shape[0], x.strides[0]), (inputs, x.strides[1])
+    pixels = [(n, s * by) for n, s, by in zip(shape[2:], spatial, window.stride, strict=True)]
+    taps = [(n, s * by) for n, s, by in zip(window.size, spatial, window.dilation, strict=True)]
+    groups, is_spread = [(core.groups, inputs * x.strides[1])], set(core.spread) != {1}
+    overhangs = any(r > n for r, n in zip(window.reach(shape[2:]), x.shape[2:], strict=True))
+    if not (is_spread or overhangs or any(window.before)):
+        return strided_operand(workload, 0, groups, [image, *pixels], [*taps, channels], group)
+    corner = x.offset - sum(n * stride for n, stride in zip(window.before, spatial, strict=True))
 
     def element(row: Expr, step: Expr) -> tuple[Expr, Expr]:
-        image, *positions = ir.unravel(row, (shape[0], *shape[2:]))
-        *taps, channel = ir.unravel(step, (*window.size, inputs))
+        number, *positions = _unravel(row, (shape[0], *shape[2:]))
+        *places, channel = _unravel(step, (*window.size, inputs))
         sources = [
-            source_of(position * window.stride[a] + tap * window.dilation[a], a, core, x)
-            for a, (position, tap) in enumerate(zip(positions, taps, strict=True))
+            source_of(position * window.stride[a] + place * window.dilation[a], a, core, x)
+            for a, (position, place) in enumerate(zip(positions, places, strict=True))
         ]
-        at = x.offset + image * x.strides[0] + (group * inputs + channel) * x.strides[1]
-        exists = not is_padded or ir.both(*(inside for inside, _ in sources))
-        return exists, at + sum(offset for _, offset in sources)
+        exists = ir.both(*(inside for inside, _ in sources))
+        at = number * x.strides[0] + (group * inputs + channel) * x.strides[1]
+        if is_spread:
+            return exists, at + x.offset + sum(offset for _, offset in sources)
+        # The row's part apart from the depth's, so that the loop computes only the second.
+        of_row, of_step = (
+            sum(index * stride for index, (_, stride) in zip(*each, strict=True))
+            for each in ((positions, pixels), (places, taps))
+        )
+        return exists, (corner + of_row) + (at + of_step)
 
-    vector = _longest_run(x.strides[1], [x.offset, inputs, x.strides[0], *x.strides[2:]])
-    return Operand(0, x.dtype, product.height, product.depth, element, x.strides[1] == 1, vector)
+    vector = _longest_run(x.strides[1], [x.offset, inputs, x.strides[0], *spatial])
+    sizes = product.height, product.depth
+    return Operand(0, x.dtype, *sizes, element, x.strides[1] == 1, vector, channels)
 
 
 def left_operand(workload: Workload, product: Product, batch: Expr) -> Operand:
@@ -160,4 +183,14 @@ def right_operand(
         return True, (batch * columns + column) * depth + step
 
     dtype, vector = _stored_as(precision), chunk_size(precision)
-    return Operand(1, dtype, columns, depth, element, along_depth=True, vector=vector, rounded=True)
+    return Operand(
+        1,
+        dtype,
+        columns,
+        depth,
+        element,
+        along_depth=True,
+        vector=vector,
+        run=(depth, 1),
+        rounded=True,
+    )

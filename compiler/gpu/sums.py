@@ -8,7 +8,6 @@ from trimfleet.compiler.gpu.tiles import Tile
 from trimfleet.compiler.kernel import builder as ir
 from trimfleet.compiler.kernel.builder import Buffer, Expr, Register, ceil_div
 from trimfleet.core.gpu.division import FRAGMENT, Division
-from trimfleet.core.gpu.multiprocessor import WARP
 from trimfleet.core.precision import Precision
 
 # A thread's words of an operand's fragment, and its sums of a fragment.
@@ -48,36 +47,45 @@ class Sums:
         columns = division.own_columns
         a, b = k.private("left", WIDE), k.private("right", columns * WIDE)
         with k.unrolled(columns, "j") as j:
-            at = right.at(j * division.across + self._across, chunk)
+            at = sum(right.nth(j, division.across, self._across, 0, chunk))
             k.store(b, j * WIDE, load_run(right.memory, at, WIDE))
         with k.unrolled(division.own_rows, "i") as i:
-            at = left.at(i * division.down + self._down, chunk)
+            at = sum(left.nth(i, division.down, self._down, 0, chunk))
             k.store(a, 0, load_run(left.memory, at, WIDE))
             with k.unrolled(WIDE, "term") as term, k.unrolled(columns, "j") as j:
                 product = ir.load(a, term) * ir.load(b, j * WIDE + term)
                 k.store(self._sums, i * columns + j, ir.load(self._sums, i * columns + j) + product)
 
-    def _fragments(self, tile: Tile, worker: Expr, count: int, chunk: Expr) -> Buffer:
-        """Each is four squares: the first and the second eight rows, then the same further in."""
-        k = self._k
-        fragments, lane = k.private("fragments", count * _FRAGMENT_WORDS, "uint32"), k.thread % WARP
+    def _fragments(self, tile: Tile, chunk: Expr, *, is_left: bool) -> Buffer:
+        """Each is four squares of eight lines by one chunk, in the order in which `mma` takes them.
+
+        Eight threads name each square's lines.
+        """
+        k, division = self._k, self._division
+        worker, count = self._down, division.own_rows
+        line, second, last = k.thread % _LINES, k.thread // _LINES % 2, k.thread // FRAGMENT % 2
+        side, deeper = second, last
+        if not is_left:
+            worker, count, side, deeper = self._across, division.own_columns, last, second
+        fragments = k.private("fragments", count * _FRAGMENT_WORDS, "uint32")
         with k.unrolled(count, "i") as i:
-            first, to = (worker * count + i) * FRAGMENT, address_of(fragments, i * _FRAGMENT_WORDS)
+            to = address_of(fragments, i * _FRAGMENT_WORDS)
             if tile.transposed:
-                line = (chunk + lane // FRAGMENT) * _LINES + lane % _LINES
-                at = tile.at(line, first // _LINES + lane // _LINES % 2)
-                k.device_call("load_transposed_fragment", to, address_of(tile.memory, at))
+                first_chunk = (worker * count + i) * FRAGMENT // _LINES
+                at, further = tile.nth(chunk, _LINES, deeper * _LINES + line, side, first_chunk)
             else:
-                at = tile.at(first + lane % FRAGMENT, chunk + lane // FRAGMENT)
-                k.device_call("load_fragment", to, address_of(tile.memory, at))
+                first = worker * count * FRAGMENT + side * _LINES + line
+                at, further = tile.nth(i, FRAGMENT, first, deeper, chunk)
+            name = "load_transposed_fragment" if tile.transposed else "load_fragment"
+            k.device_call(name, to, address_of(tile.memory, at), further)
             if self._precision is Precision.TF32 and not tile.rounded:
                 k.device_call("round_to_tf32", to)
         return fragments
 
     def _step_on_tensor_cores(self, left: Tile, right: Tile, chunk: Expr) -> None:
         k, rows, columns = self._k, self._division.own_rows, self._division.own_columns
-        a = self._fragments(left, self._down, rows, chunk)
-        b = self._fragments(right, self._across, columns, chunk)
+        a = self._fragments(left, chunk, is_left=True)
+        b = self._fragments(right, chunk, is_left=False)
         with k.unrolled(rows, "i") as i, k.unrolled(columns, "j") as j:
             sums = address_of(self._sums, (i * columns + j) * _FRAGMENT_SUMS)
             operands = address_of(a, i * _FRAGMENT_WORDS), address_of(b, j * _FRAGMENT_WORDS)

@@ -20,6 +20,8 @@ CHUNK_WORDS = 4
 """A chunk is the most that one thread can move at once: 16 bytes."""
 CHUNK_BYTES = CHUNK_WORDS * WORD_BYTES
 _CHUNKS_ACROSS_BANKS = BANKS // CHUNK_WORDS
+SWIZZLE_LINES = 8
+"""After so many lines the order of the chunks repeats."""
 
 
 def swizzled(line: Index, chunk: Index, chunks: int) -> Index:

@@ -122,7 +122,7 @@ def test_split_k_gives_the_same_bits_whichever_block_comes_last(there, precision
             "trimfleet::wait_for_copies<1>();\n    __syncthreads();",
             "trimfleet::wait_for_copies<1>();",
         ),
-        ('"r"(b[side]), "r"(b[side + 2])', '"r"(b[side + 2]), "r"(b[side])'),
+        ("{%8, %9}", "{%9, %8}"),
         ("blocks - 1) == blocks - 1", "blocks) == blocks - 1"),
     ],
     ids=["a copy is not waited for", "no barrier", "operands in disorder", "a count stays"],

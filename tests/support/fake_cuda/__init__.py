@@ -38,6 +38,8 @@ _OPERAND = re.compile(r'"[=+]?\w"\((.*?)\)\s*(?=,\s*"|:|$)', re.DOTALL)
 def _as_call(asm: re.Match) -> str:
     """An instruction as a call of its function in ptx.h, with its operands in PTX's own order."""
     name, _, operands = "".join(re.findall(r'"([^"]*)"', asm[1])).rstrip(";").partition(" ")
+    if not name:
+        return ""
     given = _OPERAND.findall(asm[2])
     words = re.findall(r"%?\d+", operands)
     args = (given[int(word[1:])] if word.startswith("%") else word for word in words)
