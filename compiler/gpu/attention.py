@@ -132,7 +132,7 @@ class GpuAttention(GpuSketch):
             held = layout.keys * (layout.rows + layout.channels) // layout.threads
             drawbacks = (
                 held + layout.mixed.thread_sums > _MODEST_VALUES,
-                -min(blocks, 2 * gpu_of(target).multiprocessors),
+                -min(blocks, gpu_of(target).multiprocessors),
                 -layout.keys,
                 -layout.rows,
                 abs(math.log2(layout.threads / (4 * WARP))),

@@ -50,6 +50,7 @@ class Operand:
     vector: int
     run: tuple[int, int]
     rounded: bool = False
+    padded: bool = False
 
     def loads(self, precision: Precision) -> int:
         """Those that it takes to fill a chunk in registers; 0 if it can be copied as it is.
@@ -159,7 +160,7 @@ def _convolved(workload: Workload, core: Conv, product: Product, group: Expr) ->
 
     vector = _longest_run(x.strides[1], [x.offset, inputs, x.strides[0], *spatial])
     sizes = product.height, product.depth
-    return Operand(0, x.dtype, *sizes, element, x.strides[1] == 1, vector, channels)
+    return Operand(0, x.dtype, *sizes, element, x.strides[1] == 1, vector, channels, padded=True)
 
 
 def left_operand(workload: Workload, product: Product, batch: Expr) -> Operand:

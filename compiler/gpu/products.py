@@ -63,6 +63,7 @@ class GpuProduct(GpuSketch):
 
     def traits(self, workload: Workload, target: Target) -> ProductTraits:
         product, gpu, precision = product_of(workload), gpu_of(target), self.precision_for(workload)
+        left = left_operand(workload, product, 0)
         return ProductTraits(
             capability=capability_of(gpu.arch),
             multiprocessors=gpu.multiprocessors,
@@ -72,8 +73,9 @@ class GpuProduct(GpuSketch):
             height=product.height,
             columns=product.columns.extent,
             depth=product.depth,
-            left_loads=left_operand(workload, product, 0).loads(precision),
+            left_loads=left.loads(precision),
             right_loads=right_operand(workload, product, 0, precision).loads(precision),
+            padded=int(left.padded),
         )
 
     def starts(self, workload: Workload, target: Target) -> list[Knobs]:

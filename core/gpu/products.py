@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from trimfleet.core.gpu.banks import BANKS, CHUNK_BYTES, WORD_BYTES
+from trimfleet.core.gpu.banks import BANKS, CHUNK_BYTES, CHUNK_WORDS, WORD_BYTES
 from trimfleet.core.gpu.division import Division, conflicts_of
 from trimfleet.core.gpu.multiprocessor import (
     MOST_THREADS,
@@ -27,8 +27,8 @@ _MOST_PARTIAL_BYTES = 2**25
 _FAR, _NEAR, _LAUNCH = 600, 30, 3000
 # What one multiprocessor can read from global memory in a cycle.
 _FAR_BYTES = 32
-# Instructions for one load of an operand, with its address and bounds.
-_LOAD_INSTRUCTIONS = 8
+# Instructions for one load of an operand, with its address.
+_LOAD_INSTRUCTIONS = 6
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,8 @@ class ProductTraits:
     `columns`).
 
     An operand has `operand_bytes` in shared memory. `left_loads` and `right_loads` bring one chunk
-    of it there through registers; with 0 it is copied asynchronously.
+    of it there through registers; with 0 it is copied asynchronously. Each load of a `padded`
+    convolution's input is checked against the image's edges.
     """
 
     capability: int
@@ -50,6 +51,7 @@ class ProductTraits:
     depth: int
     left_loads: int
     right_loads: int
+    padded: int
 
 
 def _parts(whole: Each, part: Each) -> Each:
@@ -84,29 +86,33 @@ class ProductBlocks:
         stages = np.minimum(self._knobs["stages"], self.parts)
         return np.maximum(stages * self.stage_bytes, self.division.sums_words * WORD_BYTES)
 
-    def _for_staging(self, asynchronous: float, through_registers: tuple[float, float]) -> Each:
-        """Adds up a cost over the chunks that a thread brings to shared memory for one part."""
-        traits, total = self._traits, 0
-        sides = zip(("rows", "columns"), (traits.left_loads, traits.right_loads), strict=True)
-        for (side, loads), cost in zip(sides, through_registers, strict=True):
-            chunks = _parts(self._knobs[side] * self.chunks, np.maximum(self.threads, 1))
-            total += chunks * (cost if loads else asynchronous)
-        return total
+    @cached_property
+    def _staged(self) -> list[tuple[Each, int]]:
+        """For each operand: the chunks that a thread brings for one part, and the loads for each."""
+        threads, traits = np.maximum(self.threads, 1), self._traits
+        sides = (("rows", traits.left_loads), ("columns", traits.right_loads))
+        return [(_parts(self._knobs[side] * self.chunks, threads), loads) for side, loads in sides]
+
+    @cached_property
+    def _addresses(self) -> Each:
+        """Those that a thread computes for one part. One with bounds counts as three."""
+        left, right = (chunks * (1 + loads) for chunks, loads in self._staged)
+        return left * (3 if self._traits.padded else 1) + right
 
     @cached_property
     def values(self) -> Each:
         """What a thread cannot avoid keeping in registers."""
-        held = CHUNK_BYTES // self._traits.operand_bytes
-        operands = 4 * (self.division.own_columns + 1)
-        return self.division.thread_sums + operands + self._for_staging(0, (held, held))
+        held = sum(chunks for chunks, loads in self._staged if loads)
+        operands = CHUNK_WORDS * (self.division.own_columns + 1)
+        return (
+            self.division.thread_sums + operands + held * CHUNK_BYTES // self._traits.operand_bytes
+        )
 
     @cached_property
     def wanted_registers(self) -> Each:
         """Roughly what ptxas takes: the next step's operands too, and each load's address."""
-        division, traits = self.division, self._traits
-        ahead = 4 * (division.own_rows + division.own_columns)
-        addresses = self._for_staging(3, (2 + traits.left_loads, 2 + traits.right_loads))
-        return self.values + ahead + addresses + SPARE_REGISTERS
+        ahead = CHUNK_WORDS * (self.division.own_rows + self.division.own_columns)
+        return self.values + ahead + 3 * self._addresses + SPARE_REGISTERS
 
     @cached_property
     def spills(self) -> Each:
@@ -165,8 +171,9 @@ class ProductBlocks:
         warps = _parts(np.maximum(self.threads, 1), WARP)
         terms = knobs["rows"] * knobs["columns"] * knobs["depth"] / np.maximum(self.threads, 1)
         loads = self.steps * (division.own_rows + division.own_columns)
-        staging = self._for_staging(1, (traits.left_loads + 1, traits.right_loads + 1))
-        warp_cycles = terms * WARP * SCHEDULERS / rate + loads + _LOAD_INSTRUCTIONS * staging
+        warp_cycles = (
+            terms * WARP * SCHEDULERS / rate + loads + _LOAD_INSTRUCTIONS * self._addresses
+        )
         # A warp's wide load takes four turns, or two where its threads read the same words.
         turns = warps * loads * (4 if traits.tensor else 2) * (1 + self.conflicts) / 2
         limits = (
