@@ -9,6 +9,7 @@ from trimfleet.agent.clocks.clocks import Clocks
 from trimfleet.agent.executors.executor import Bill, Executor, failing_as
 from trimfleet.agent.executors.model_files import limits_for, located
 from trimfleet.agent.workers import steps
+from trimfleet.core.cost import EnergySource
 from trimfleet.core.device import Device
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.load import Load, Loaded
@@ -65,6 +66,9 @@ async def serve(executor: Executor, clocks: Clocks, load: Load, bill: Bill) -> L
 
 async def _serve(executor: Executor, hold: Hold, clocks: Clocks, load: Load, bill: Bill) -> Loaded:
     device = executor.device
+    if device.gpu and executor.accountant.source is EnergySource.MEASURED:
+        # A shorter run would hold too few steps of the GPU's energy counter.
+        load = replace(load, seconds=max(load.seconds, steps.GPU_ENERGY_WINDOW_S))
     lanes = tuple(
         replace(lane, tenants=tuple(replace(t, files=located(hold, t.files)) for t in lane.tenants))
         for lane in load.lanes

@@ -146,7 +146,7 @@ class GpuAttention(GpuSketch):
             raise InvalidCandidateError(problem)
         *heads, queries, _ = kernel.workload.out.shape
         grid = (math.prod(heads), ceil_div(queries, layout.rows))
-        with kernel.launch(math.prod(grid), layout.threads) as (block, _):
+        with kernel.launch(math.prod(grid), layout.threads, together=1) as (block, _):
             head, tile = ir.unravel(block, grid)
             _Block(kernel, layout, kernel.let(head), kernel.let(tile * layout.rows)).emit()
 

@@ -104,12 +104,21 @@ class GpuKernel(BaseKernel):
         return self._nested(lambda body: tirx.AttrStmt(axis, "thread_extent", size, body))
 
     @contextlib.contextmanager
-    def launch(self, blocks: int, threads: int) -> Iterator[tuple[Expr, Expr]]:
-        """The grid and its blocks have one dimension. Yields the block's and the thread's index."""
+    def launch(self, blocks: int, threads: int, together: int = 0) -> Iterator[tuple[Expr, Expr]]:
+        """The grid and its blocks have one dimension. Yields the block's and the thread's index.
+
+        With `together`, ptxas leaves registers for so many blocks on a multiprocessor. Otherwise it
+        guesses, and may spill a few to fit one more block.
+        """
         self.blocks, self.block_threads = blocks, threads
         block, thread = tirx.Var("block", "int32"), tirx.Var("thread", "int32")
         self.thread = thread
-        with self._bound(block, "blockIdx.x", blocks), self._bound(thread, "threadIdx.x", threads):
+        with contextlib.ExitStack() as nest:
+            nest.enter_context(self._bound(block, "blockIdx.x", blocks))
+            nest.enter_context(self._bound(thread, "threadIdx.x", threads))
+            if together:
+                bound = (0, "tirx.launch_bounds_min_blocks_per_sm", tirx.IntImm("int32", together))
+                nest.enter_context(self._nested(lambda body: tirx.AttrStmt(*bound, body)))
             yield block, thread
 
     def unrolled(self, extent: int, name: str) -> contextlib.AbstractContextManager[Expr]:

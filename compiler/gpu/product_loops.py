@@ -66,7 +66,7 @@ class ProductLoops:
         k, product, blocks, slices = self._k, self._product, self._blocks, self._knobs["slices"]
         shape = rows, columns = self._knobs["rows"], self._knobs["columns"]
         across = ceil_div(product.columns.extent, columns)
-        with k.launch(blocks.count, blocks.threads) as (block, _):
+        with k.launch(blocks.count, blocks.threads, int(blocks.together)) as (block, _):
             tile, part_of_tile = map(k.let, ir.unravel(block, (blocks.tiles, slices)))
             grid = (product.batches, ceil_div(product.height, rows), across)
             batch, row, column = ir.unravel(tile, grid)

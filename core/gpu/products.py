@@ -187,10 +187,16 @@ class ProductBlocks:
         return sum(limit**3.0 for limit in limits) ** (1 / 3)
 
     @cached_property
+    def together(self) -> Each:
+        """How many of these blocks share a multiprocessor."""
+        resident = np.maximum(self._multiprocessor.resident_blocks(*self._needs), 1)
+        return np.minimum(resident, _parts(self.count, self._traits.multiprocessors))
+
+    @cached_property
     def cycles(self) -> Each:
         knobs, slices = self._knobs, self._knobs["slices"]
         queued = _parts(self.count, self._traits.multiprocessors)
-        waves = _parts(queued, np.maximum(self._multiprocessor.resident_blocks(*self._needs), 1))
+        waves = _parts(queued, self.together)
         together, sums = queued / waves, knobs["rows"] * knobs["columns"]
         finish = sums * (knobs["split"] * self.conflicts + 8) / np.maximum(self.threads, 1)
         finish += together * sums * (2 * knobs["split"] / BANKS + WORD_BYTES / _FAR_BYTES)

@@ -25,7 +25,6 @@ from trimfleet.agent.workers.client import Workers
 from trimfleet.agent.workers.protocol import Ending, Reply
 from trimfleet.core.trial import Limits, Outcome
 
-# The stand-in finds an agent's children by their names, all over the host.
 FIRST, SECOND = (f"GPU-{uuid.uuid4().hex}" for _ in range(2))
 
 

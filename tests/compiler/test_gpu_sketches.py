@@ -109,14 +109,7 @@ def test_a_whole_model_compiles(arch, tmp_path):
         ({"rows": 128, "columns": 128, "depth": 64, "stages": 4}, "bytes of shared memory"),
         ({"rows": 128, "columns": 128, "thread_rows": 8, "thread_columns": 1}, "2048 threads"),
         (
-            {
-                "rows": 64,
-                "columns": 64,
-                "thread_rows": 8,
-                "thread_columns": 8,
-                "split": 8,
-                "depth": 32,
-            },
+            {"rows": 64, "columns": 128, "thread_rows": 8, "thread_columns": 4, "split": 4},
             "registers",
         ),
         ({"rows": 4, "thread_rows": 8}, "exceeds the block's"),

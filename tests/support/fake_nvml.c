@@ -4,7 +4,7 @@
  * moves with the clock. -3 make one that does so in late steps, and at other powers during the
  * lines of n.windows: BEGAN ENDED WATTS.
  * In MIG mode the GPU has MIG slices. Its processes are the strangers, and
- * those named as an agent's children on it; all have numbers of another namespace.
+ * the caller's descendants that are named as an agent's children on it; all have numbers of another namespace.
  * What is set on it is kept in n.core, n.memory and n.power, unless the file `unprivileged` exists. */
 #include <glob.h>
 #include <stdio.h>
@@ -121,6 +121,20 @@ int nvmlDeviceGetPowerUsage(void *handle, unsigned *out) { QUERY(milliwatts, *ou
 
 int nvmlDeviceGetCurrentClocksEventReasons(void *handle, unsigned long long *out) { QUERY(reasons, *out); }
 
+/* Tests that run side by side give their GPUs the same UUID, and must not see each other's children. */
+static int descends_from_us(int pid) {
+    while (pid > 1 && pid != getpid()) {
+        char path[32], line[512], *after_name = NULL;
+        snprintf(path, sizeof path, "/proc/%d/stat", pid);
+        FILE *file = fopen(path, "r");
+        if (!file) return 0;
+        if (fgets(line, sizeof line, file)) after_name = strrchr(line, ')');
+        fclose(file);
+        if (!after_name || sscanf(after_name, ") %*c %d", &pid) != 1) return 0;
+    }
+    return pid == getpid();
+}
+
 static unsigned children_on(const char *uuid) {
     char wanted[32], name[32];
     unsigned count = 0;
@@ -130,7 +144,8 @@ static unsigned children_on(const char *uuid) {
     for (size_t i = 0; i < found.gl_pathc; i++) {
         FILE *file = fopen(found.gl_pathv[i], "r");
         if (!file) continue;
-        count += fgets(name, sizeof name, file) && !strcmp(name, wanted);
+        if (fgets(name, sizeof name, file) && !strcmp(name, wanted))
+            count += descends_from_us(atoi(found.gl_pathv[i] + strlen("/proc/")));
         fclose(file);
     }
     globfree(&found);
