@@ -79,8 +79,9 @@ pretrained-filter: $(VENV)/with-bench
 bench-%: $(VENV)/with-bench
 	@$(BIN)/python -m benchmarks.$* $(ONLY)
 
-bench-gpu-watch: $(VENV)/with-bench
-	@PYTHONPATH=$(CURDIR)/tests $(BIN)/python -m benchmarks.gpu_watch $(ONLY)
+# These use the tests' stand-ins for a GPU.
+bench-gpu-%: $(VENV)/with-bench
+	@PYTHONPATH=$(CURDIR)/tests $(BIN)/python -m benchmarks.gpu_$* $(ONLY)
 
 build/models/%.onnx: | $(VENV)/with-bench
 	$(BIN)/python -m benchmarks.models $*

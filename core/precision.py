@@ -97,5 +97,3 @@ class Accuracy(Struct, frozen=True):
     """Whether the samples are random numbers, since the user gave none."""
     within_tolerance: bool = False
     """On a GPU: whether every value keeps its type's tolerance, with no allowance for rounding."""
-    overflow: str = ""
-    """On a GPU: the first of the source's values that is too large for float16, if any is."""

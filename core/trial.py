@@ -91,7 +91,7 @@ class Calibration(Struct, frozen=True):
 class Trial(Struct, frozen=True):
     """The result of an attempt: a candidate's outcome, measurements and cost.
 
-    `resources` is what ptxas reports of a GPU kernel. `flags` name what may have disturbed the
+    `resources` are what a GPU kernel needs. `flags` name what may have disturbed the
     trial: "throttled" by heat or the power brake, or "shared" with another process.
     """
 
@@ -111,13 +111,21 @@ class Trial(Struct, frozen=True):
     def latency_us(self) -> float | None:
         return self.measurements[-1].latency_us if self.measurements else None
 
+    @property
+    def is_doubtful(self) -> bool:
+        """Whether its flags may have changed what it says.
+
+        A task's first timing is compared with nothing, and only sets the scale of the later ones.
+        """
+        return bool(self.flags) and (self.rival is not None or self.outcome is not Outcome.OK)
+
     def holds_under(self, limits: Limits, objective: Objective = Objective.LATENCY) -> bool:
         """Whether a job with these limits and this objective can reuse the trial.
 
         A failure says nothing about higher limits, nor a success about another objective. A
-        candidate that no agent answered for may have had bad luck, and so may a flagged one.
+        candidate that no agent answered for may have had bad luck, and so may a doubtful one.
         """
-        if self.flags:
+        if self.is_doubtful:
             return False
         if self.outcome is Outcome.OK:
             return self.conditions.objective is objective

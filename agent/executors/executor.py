@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from trimfleet.agent.cache import Cache, DamageError, Hold
 from trimfleet.agent.config import AgentConfig
@@ -187,6 +188,8 @@ class Executor:
         return gpu_compiler() if gpu else self.device.compiler
 
     async def time(self, run: steps.Run, limits: Limits, bill: Bill) -> Timings:
+        if run.for_energy:  # The windows take the same time whatever the kernel.
+            limits = replace(limits, timeout_s=limits.timeout_s + 4 * run.window_s)
         return await self.perform(run, limits, bill, Timings)
 
     async def roofline(self, threads: int, weight_bytes: int, bill: Bill) -> Roofline | None:

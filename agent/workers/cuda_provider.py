@@ -14,6 +14,7 @@ import sys
 from trimfleet.agent.workers.environment import child_environment
 
 PROVIDER = "CUDAExecutionProvider"
+_LOAD_S = 120
 FIX = (
     "run `pip uninstall -y onnxruntime onnxruntime-gpu`, then "
     "`pip install 'onnxruntime-gpu[cuda,cudnn]>=1.32'`"
@@ -43,7 +44,12 @@ def load() -> str:
 def problem() -> str:
     """What `load` says in a process with a child's environment."""
     command = [sys.executable, "-P", "-m", __name__]
-    done = subprocess.run(command, env=child_environment(), capture_output=True, text=True)
+    try:
+        done = subprocess.run(
+            command, env=child_environment(), capture_output=True, text=True, timeout=_LOAD_S
+        )
+    except subprocess.TimeoutExpired:
+        return f"ONNX Runtime did not load within {_LOAD_S} s"
     if done.returncode:
         last_line = done.stderr.strip().rpartition("\n")[2]
         return f"ONNX Runtime cannot be loaded ({last_line or f'status {done.returncode}'})"

@@ -1,4 +1,4 @@
-"""The variables that children are given, and the name by which one on a GPU is known."""
+"""The variables that children get, and the name that `ps` shows for one on a GPU."""
 
 import os
 

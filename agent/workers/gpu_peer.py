@@ -28,7 +28,7 @@ from trimfleet.runtime.tensors import Array
 
 _PRECISIONS = {
     Precision.FLOAT32: "in the model's own types, without TF32",
-    Precision.TF32: "with TF32",
+    Precision.TF32: "in the model's own types, with TF32",
     Precision.FLOAT16: "in float16",
     Precision.BFLOAT16: "in float16, since its CUDA provider lacks most operators in bfloat16",
 }

@@ -13,7 +13,6 @@ from trimfleet.agent.workers import timing
 from trimfleet.agent.workers.gpu_call import GpuCall
 from trimfleet.agent.workers.harness import CpuHarness, GpuHarness, harness_for
 from trimfleet.agent.workers.steps import (
-    GPU_ENERGY_WINDOW_S,
     RESULT,
     Run,
     RunTogether,
@@ -31,7 +30,7 @@ _WINDOW_S = 0.0005
 _CLEARLY_SLOW = 1.6
 _SCREEN_ROUNDS, _SCREEN_PASS = 6, 0.99
 _CONFIRM_ROUNDS, _CONFIRM_S = 30, 0.05
-_ENERGY_FINALIST, _ENERGY_WINDOW_S = 2.5, 0.4
+_ENERGY_FINALIST = 2.5
 
 
 def _measurement(purpose: Purpose, seconds: list[list[float]], runs: int) -> Measurement:
@@ -65,8 +64,7 @@ def run(step: Run, target: Target) -> Timings:
         require_repeat(harness, calls[0], first, "a run after its timing")
     # A slower kernel, on fewer threads for one, may still take less energy.
     finalist = step.for_energy and (measurements[-1].ratio or 1) <= _ENERGY_FINALIST
-    window_s = GPU_ENERGY_WINDOW_S if step.gpu else _ENERGY_WINDOW_S
-    windows = timing.windows_in_turns(calls, window_s) if finalist else []
+    windows = timing.windows_in_turns(calls, step.window_s) if finalist else []
     resources = json.loads(member_of(Path(step.kernel.path), RESOURCES)) if step.gpu else {}
     return Timings(measurements, windows, resources)
 

@@ -14,6 +14,7 @@ from trimfleet.compiler.check.samples import Origin
 from trimfleet.compiler.linking import Chosen, Linker
 from trimfleet.compiler.precision import accuracy
 from trimfleet.compiler.precision.narrowed import measured_accuracy
+from trimfleet.core.errors import BadInputError
 from trimfleet.core.manifest import LIBRARY, MANIFEST, read_manifest
 from trimfleet.core.model import Evaluation
 from trimfleet.core.precision import Accuracy, capped
@@ -41,13 +42,16 @@ def _on_tensor_cores(linker: Linker, run: Run) -> Accuracy:
     """On the first sample alone. The variations are extremes, which say little of real inputs."""
     check, origin = linker.lowered.check(linker.source, linker.folder), Origin.read(linker.folder)
     expected, found = [want for _, want in check.first.expected], run(check.first.feed)
+    within_tolerance = check.within_tolerance(found)
+    if origin.overflow and not within_tolerance:
+        sample = "" if origin.given else " The input was random; give a real one with --inputs."
+        raise BadInputError(
+            f"float16 overflows: {origin.overflow!r} has values beyond 65504. Use --precision "
+            f"bfloat16 or tf32, which have float32's range.{sample}"
+        )
     measured = accuracy.accuracy_of([expected], [found], generated=not origin.given)
-    return replace(
-        measured,
-        relative_error=capped(measured.relative_error),
-        within_tolerance=check.within_tolerance(found),
-        overflow=origin.overflow,
-    )
+    error = capped(measured.relative_error)
+    return replace(measured, relative_error=error, within_tolerance=within_tolerance)
 
 
 def accuracy_of(linker: Linker, run: Run) -> Accuracy | None:

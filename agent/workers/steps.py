@@ -25,6 +25,7 @@ class Built(Struct, frozen=True):
     path: str
 
 
+_CPU_ENERGY_WINDOW_S = 0.4
 GPU_ENERGY_WINDOW_S = 1.2
 """A `RunWindow` this long spans enough steps of a GPU's energy counter to be within 3%."""
 
@@ -184,6 +185,11 @@ class Run(_BaseStep, frozen=True):
     footprint_bytes: int
     reference: str
     for_energy: bool = False
+
+    @property
+    def window_s(self) -> float:
+        """Of each energy window. The kernel has two, and so has its rival."""
+        return GPU_ENERGY_WINDOW_S if self.gpu else _CPU_ENERGY_WINDOW_S
 
     def reads(self) -> list[str]:
         return [self.reference, *(built.path for built in (self.kernel, self.rival) if built)]

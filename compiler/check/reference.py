@@ -21,7 +21,7 @@ _POISON_BYTE = 0x5A
 _TOLERANCE = 1e-4
 # The relative error that one elementwise step may add.
 _STEP_ERROR = 2e-6
-_ROUNDING = {Precision.FLOAT16: 2**-11, Precision.TF32: 2**-11, Precision.BFLOAT16: 2**-8}
+_HALF_STEP = {Precision.FLOAT16: 2**-11, Precision.TF32: 2**-11, Precision.BFLOAT16: 2**-8}
 _FLOAT32 = np.finfo(np.float32)
 
 _Bounded = tuple[Array, Array | float]
@@ -302,7 +302,7 @@ def _bounded(workload: w.Workload, core: Array, x: Array) -> _Bounded:
         return core, 0.0
     error = _core_error(workload.core, x, core)
     if isinstance(workload.core, w.Attention):  # Its shares are rounded; its values are below 1.
-        error += _ROUNDING.get(workload.precision, 0)
+        error += _HALF_STEP.get(workload.precision, 0)
     return core, error
 
 

@@ -19,7 +19,8 @@ from trimfleet.core.gpu.products import ProductBlocks
 from trimfleet.core.precision import Precision
 
 # Terms in a block of a long sum; see `in_blocks`. The totals of the blocks are in slow memory.
-_BLOCK_TERMS = 2048
+# Tensor cores add many terms at once, and so drift later.
+_BLOCK_TERMS, _TENSOR_BLOCK_TERMS = 2048, 8192
 
 
 class OutputTile:
@@ -118,10 +119,9 @@ class ProductLoops:
             k.device_call("commit_copies")
             finish(part)
         terms = depth // knobs["split"]
-        # Tensor cores add many terms at once, and round their operands far more than a sum drifts.
-        drifting = [] if self._blocks.division.tensor else sums.registers
+        block = _TENSOR_BLOCK_TERMS if self._blocks.division.tensor else _BLOCK_TERMS
         with (
-            in_blocks(k, drifting, parts * terms, _BLOCK_TERMS, per_step=terms) as stepped,
+            in_blocks(k, sums.registers, parts * terms, block, per_step=terms) as stepped,
             k.loop(parts, "part") as part,
         ):
             k.device_call(f"wait_for_copies<{stages - 2}>")

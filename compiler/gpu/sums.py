@@ -59,7 +59,9 @@ class Sums:
     def _fragments(self, tile: Tile, chunk: Expr, *, is_left: bool) -> Buffer:
         """Each is four squares of eight lines by one chunk, in the order in which `mma` takes them.
 
-        Eight threads name each square's lines.
+        Eight threads name each square's lines. A square is on one `side` of the fragment's 16 rows
+        or columns, and may be in the `deeper` chunk. On the left, (side, deeper) goes (0, 0),
+        (1, 0), (0, 1), (1, 1). On the right it goes (0, 0), (0, 1), (1, 0), (1, 1).
         """
         k, division = self._k, self._division
         worker, count = self._down, division.own_rows

@@ -88,7 +88,7 @@ class ProductBlocks:
 
     @cached_property
     def _staged(self) -> list[tuple[Each, int]]:
-        """For each operand: the chunks that a thread brings for one part, and the loads for each."""
+        """For each operand: the chunks that a thread brings for a part, and the loads for each."""
         threads, traits = np.maximum(self.threads, 1), self._traits
         sides = (("rows", traits.left_loads), ("columns", traits.right_loads))
         return [(_parts(self._knobs[side] * self.chunks, threads), loads) for side, loads in sides]

@@ -575,20 +575,18 @@ class Layer(_message.Message):
     def __init__(self, task: _Optional[str] = ..., precision: _Optional[_Union[Precision, str]] = ..., calls: _Optional[int] = ..., flops: _Optional[int] = ...) -> None: ...
 
 class Accuracy(_message.Message):
-    __slots__ = ("relative_error", "samples", "top1_agreement", "generated", "within_tolerance", "overflow")
+    __slots__ = ("relative_error", "samples", "top1_agreement", "generated", "within_tolerance")
     RELATIVE_ERROR_FIELD_NUMBER: _ClassVar[int]
     SAMPLES_FIELD_NUMBER: _ClassVar[int]
     TOP1_AGREEMENT_FIELD_NUMBER: _ClassVar[int]
     GENERATED_FIELD_NUMBER: _ClassVar[int]
     WITHIN_TOLERANCE_FIELD_NUMBER: _ClassVar[int]
-    OVERFLOW_FIELD_NUMBER: _ClassVar[int]
     relative_error: float
     samples: int
     top1_agreement: float
     generated: bool
     within_tolerance: bool
-    overflow: str
-    def __init__(self, relative_error: _Optional[float] = ..., samples: _Optional[int] = ..., top1_agreement: _Optional[float] = ..., generated: _Optional[bool] = ..., within_tolerance: _Optional[bool] = ..., overflow: _Optional[str] = ...) -> None: ...
+    def __init__(self, relative_error: _Optional[float] = ..., samples: _Optional[int] = ..., top1_agreement: _Optional[float] = ..., generated: _Optional[bool] = ..., within_tolerance: _Optional[bool] = ...) -> None: ...
 
 class Options(_message.Message):
     __slots__ = ("target", "space", "reduced_precision", "precision", "max_error")

@@ -12,7 +12,7 @@ from trimfleet.scheduler.tuners.standings import Standings
 def examples_of(records: Iterable[Record]) -> list[Example]:
     grouped = defaultdict(list)
     for record in records:
-        if record.trial.conditions.objective is Objective.LATENCY and not record.trial.flags:
+        if record.trial.conditions.objective is Objective.LATENCY and not record.trial.is_doubtful:
             grouped[record.subject.device_class, record.subject.workload].append(record)
     return [
         (

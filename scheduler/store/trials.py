@@ -49,7 +49,7 @@ def insert(connection: sa.Connection, records: Sequence[Record], job_id: str | N
 
 def _is_good(row: Any) -> bool:
     trial = decoded(row.body, Trial, row.number)
-    return trial is not None and trial.outcome is Outcome.OK and not trial.flags
+    return trial is not None and trial.outcome is Outcome.OK and not trial.is_doubtful
 
 
 def supersede(connection: sa.Connection, job: Job) -> None:

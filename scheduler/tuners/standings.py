@@ -83,13 +83,16 @@ class Standings:
         ratio, confirmed = _against_rival(trial)
         cost_us = rival_us * ratio if rival_us and ratio else trial.measurements[-1].latency_us
         confirmed = confirmed and bool(rival_us and ratio)
+        has_won = cost_us > 0 and (
+            self.best is None or (confirmed and cost_us < _WIN * self.best_us)
+        )
+        self.timed += 1
+        if has_won and self.best and trial.flags and len(wins) < _FLAGGED_WINS:
+            self.doubted[trial.candidate.key] = wins
+            return
         self._cost_us.setdefault(trial.candidate.key, cost_us)
         self.history.append((trial.candidate, cost_us or None))
-        self.timed += 1
-        if cost_us > 0 and (self.best is None or (confirmed and cost_us < _WIN * self.best_us)):
-            if self.best and trial.flags and len(wins) < _FLAGGED_WINS:
-                self.doubted[trial.candidate.key] = wins
-                return
+        if has_won:
             if self.best is None or cost_us < _PROGRESS * self.best_us:
                 self.since_progress = 0
                 self.gains[-1] = 1 - cost_us / self.best_us if self.best else 0.0

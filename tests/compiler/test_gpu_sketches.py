@@ -202,6 +202,23 @@ def test_only_values_that_a_product_multiplies_are_narrow(tmp_path):
 
 
 @pytest.mark.parametrize(
+    "body",
+    [
+        "a = Relu(x)  b = Pad <mode='reflect'> (a, pads)  y = Conv(b, w)  z = Relu(y)",
+        "a = Concat <axis=1> (x, x)  b, d = Split <axis=1> (a)  y = Conv(b, w)  z = Relu(d)",
+    ],
+    ids=["TVM's code writes it", "a product reads only a part"],
+)
+def test_a_value_stays_float32_if(body, tmp_path):
+    text = f"""g (float[1,8,130,130] x) => (float[1,8,?,?] y, float[1,8,?,?] z)
+        <int64[8] pads = {{0,0,1,1,0,0,1,1}}> {{ {body.replace("'", '"')} }}"""
+    path = models.save(tmp_path / "m.onnx", text, 17, w=(8, 8, 1, 1))
+    lower(path, (), H100, tmp_path, precision=Precision.FLOAT16)
+    calls = Lowered.read(tmp_path).calls
+    assert len(calls) >= 3 and {call.out.dtype for call in calls} == {"float32"}
+
+
+@pytest.mark.parametrize(
     ("width", "kinds"), [(128, ["attention"]), (136, ["matmul", "softmax", "matmul"])]
 )
 def test_attention_is_fused_unless_its_heads_are_too_wide(width, kinds, tmp_path):

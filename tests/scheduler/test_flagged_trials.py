@@ -41,8 +41,18 @@ def test_a_flagged_win_counts_only_when_it_is_repeated(later, best, doubted):
 
 @pytest.mark.parametrize("outcome", [Outcome.OK, Outcome.TIMEOUT, Outcome.OUT_OF_MEMORY])
 def test_no_other_job_reuses_a_flagged_trial(outcome):
-    assert trial(FIRST, outcome=outcome).holds_under(Limits())
-    assert not trial(FIRST, flags=("shared",), outcome=outcome).holds_under(Limits())
+    assert trial(SECOND, 0.5, outcome=outcome).holds_under(Limits())
+    assert not trial(SECOND, 0.5, ("shared",), outcome).holds_under(Limits())
+
+
+def test_clean_trials_outlast_a_flagged_first_one():
+    trials = [trial(FIRST, flags=("throttled",)), trial(SECOND, 0.5)]
+    assert Standings.of(each for each in trials if each.holds_under(Limits())).best == SECOND
+
+
+def test_a_lucky_win_that_is_refuted_leaves_no_cost():
+    history = Standings.of([trial(FIRST), LUCKY, trial(SECOND, 1.5)]).history
+    assert history == [(FIRST, 100), (SECOND, 150)]
 
 
 def test_the_filter_does_not_learn_from_a_flagged_trial():

@@ -60,8 +60,6 @@ def test_each_type_has_its_own_timings():
             Accuracy(0.04, 1, within_tolerance=True),
             "above the bound of 3%",
         ),
-        (on_gpu("float16"), Accuracy(math.inf, 1, overflow="a"), "float16 overflows: 'a'"),
-        (on_gpu("float16"), Accuracy(0.001, 1, within_tolerance=True, overflow="a"), ""),
         (on_gpu("tf32"), Accuracy(math.inf, 1), "100% or more"),
         (Options(precision=Precision.BFLOAT16), Accuracy(0.5, 1), ""),
     ],

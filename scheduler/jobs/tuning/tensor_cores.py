@@ -29,11 +29,6 @@ def refusal(evaluation: Evaluation, options: Options) -> str:
         return ""
     error, precision = found.relative_error, _precision(options)
     sample = f" Also, {_RANDOM}." if found.generated else ""
-    if found.overflow and not found.within_tolerance:
-        return (
-            f"float16 overflows: {found.overflow!r} has values beyond 65504. Use --precision "
-            f"bfloat16 or tf32, which have float32's range.{sample}"
-        )
     if error <= options.max_error or _is_excused(found, options):
         return ""
     wider = "tf32 or float16" if precision is Precision.BFLOAT16 else "float32"
