@@ -12,6 +12,7 @@ from trimfleet.core.precision import Narrowing, Offer
 from trimfleet.core.ranking import Form
 from trimfleet.core.serving import Colocated, ColocateSpec, Throttled, ThrottleSpec
 from trimfleet.core.space import SketchFailure
+from trimfleet.core.teams import team_or_own
 from trimfleet.core.tune_spec import TuneSpec
 
 
@@ -189,6 +190,14 @@ class Job(Struct):
     colocate: ColocateSpec | None = None
     colocated: Colocated | None = None
     narrowed: Narrowed | None = None
+    team: str = ""
+    """The one in the submitter's certificate, if that names any."""
+    tags: dict[str, str] = {}
+    """They describe the job, for totals of usage. Unlike labels, they select no agents."""
+
+    @property
+    def team_or_own(self) -> str:
+        return team_or_own(self.team, self.owner)
 
     @property
     def spec(self) -> Spec:

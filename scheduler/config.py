@@ -9,6 +9,7 @@ from msgspec import Meta
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.text.config import DaemonConfig, Seconds
 from trimfleet.scheduler.data.pool import Pool
+from trimfleet.scheduler.data.teams import Team, Teams
 from trimfleet.transport import channels
 
 _SHORTEST_LEASE_S = 2
@@ -30,6 +31,11 @@ class SchedulerConfig(DaemonConfig, frozen=True):
     pool_ca: Path | None = None
     usual_deadline: Seconds = Seconds(600)
     ask_slurm_every: Seconds = Seconds(10)
+    use_teams: bool = False
+    teams: tuple[Team, ...] = ()
+
+    def site_teams(self) -> Teams:
+        return Teams(self.teams, in_use=self.use_teams)
 
     def own_address(self) -> str:
         return channels.reachable(self.listen)

@@ -28,6 +28,7 @@ class Identity:
     role: Role
     name: str
     expires_at: float = float("inf")
+    team: str = ""
 
     def __str__(self) -> str:
         return f"{self.role}/{self.name}"

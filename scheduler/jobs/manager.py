@@ -125,7 +125,7 @@ class Jobs:
 
     async def submit(self, asked: Submission, caller: Identity) -> list[Job]:
         # Shielded: a caller that hangs up must not leave a job stored but never started.
-        return await asyncio.shield(self._submit(asked, caller.name))
+        return await asyncio.shield(self._submit(asked, caller))
 
     async def _unfinished_group(self, owner: str, wanted: Sequence[Wanted]) -> list[Job]:
         """The jobs of an equal submission, of which some can go on."""
@@ -136,8 +136,9 @@ class Jobs:
                 return jobs
         return []
 
-    async def _submit(self, asked: Submission, owner: str) -> list[Job]:
+    async def _submit(self, asked: Submission, caller: Identity) -> list[Job]:
         await submissions.validate(asked)
+        owner = caller.name
         async with self._changing:
             if known := await self._store.jobs_of_request(owner, asked.request_id):
                 if not submissions.is_repeat(asked, known):
@@ -152,6 +153,7 @@ class Jobs:
             for each in wanted:
                 if (job := next(filter(each.describes, kept), None)) is None:
                     fresh.append(job := each.job(secrets.token_hex(6), time.time(), owner, group))
+                    job.team = caller.team
                 jobs.append(job)
             idle = [job for job in jobs if job in fresh or job.state is JobState.PAUSED]
             self._require_room(owner, len(idle))

@@ -1,0 +1,47 @@
+"""A site's teams: their settings, and whose jobs a caller may see. docs/teams.md has the rules."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from trimfleet.core.job import Job
+from trimfleet.core.teams import own_team, team_or_own
+from trimfleet.transport.identity import Identity, Role
+
+OTHERS = "*"
+"""As a name in the config: each team that has no settings of its own."""
+
+Visible = frozenset[str] | None
+"""The teams whose jobs someone may see. None is all of them."""
+
+
+class Team(Struct, frozen=True, forbid_unknown_fields=True):
+    """One team's settings, as a `[[teams]]` table of the scheduler's config has them."""
+
+    name: str
+    weight: Annotated[float, Meta(gt=0)] = 1.0
+    share_trials: bool = True
+
+
+class Teams:
+    """The site's teams. Unless they are `in_use`, everyone sees every job."""
+
+    def __init__(self, configured: Sequence[Team], *, in_use: bool) -> None:
+        self.in_use = in_use
+        self._by_name = {team.name: team for team in configured}
+
+    def named(self, name: str) -> Team:
+        usual = self._by_name.get(OTHERS, Team(OTHERS))
+        return self._by_name.get(name) or replace(usual, name=name)
+
+    def visible_to(self, caller: Identity) -> Visible:
+        """A user also keeps the jobs that they submitted before they had a team."""
+        if not self.in_use or caller.role is Role.ADMIN:
+            return None
+        return frozenset({team_or_own(caller.team, caller.name), own_team(caller.name)})
+
+    def may_see(self, caller: Identity, job: Job) -> bool:
+        visible = self.visible_to(caller)
+        return visible is None or job.team_or_own in visible
