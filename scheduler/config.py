@@ -9,7 +9,7 @@ from msgspec import Meta
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.text.config import DaemonConfig, Seconds
 from trimfleet.scheduler.data.pool import Pool
-from trimfleet.scheduler.data.teams import Team, Teams
+from trimfleet.scheduler.data.teams import Team, Teams, require_distinct_names
 from trimfleet.transport import channels
 
 _SHORTEST_LEASE_S = 2
@@ -44,7 +44,18 @@ class SchedulerConfig(DaemonConfig, frozen=True):
         """The addresses at which the pools' agents register."""
         return channels.addresses_in(self.schedulers) or (self.own_address(),)
 
+    def _validate_teams(self) -> None:
+        require_distinct_names(self.teams)
+        if self.teams and not self.use_teams:
+            raise BadInputError("[[teams]] has no effect without `use_teams = true`. Add that.")
+        if self.use_teams and not self.tls:
+            raise BadInputError(
+                "`use_teams` needs [tls]: a certificate names its holder's team, and without one "
+                "every caller is an admin. See `trimfleet certs`."
+            )
+
     def validate(self) -> None:
+        self._validate_teams()
         for address in (self.listen, *self.agents, *self.site_addresses()):
             channels.socket_path(address)
         if self.lease < _SHORTEST_LEASE_S:

@@ -100,7 +100,7 @@ class Authority:
             raise BadInputError(f"cannot use the CA in {folder}: {error}") from None
 
     def sign(self, who: Identity, hosts: Sequence[str], days: float, key: Key) -> bytes:
-        names = [x509.UniformResourceIdentifier(who.uri), *map(_host_name, hosts)]
+        names = [*map(x509.UniformResourceIdentifier, who.uris), *map(_host_name, hosts)]
         uses = [ExtendedKeyUsageOID.CLIENT_AUTH]
         if hosts:
             uses.append(ExtendedKeyUsageOID.SERVER_AUTH)
@@ -121,6 +121,12 @@ class Authority:
         return self.sign(who, [host], days, key), _pem_of(key)
 
 
+def holder_of(folder: Path) -> Identity | None:
+    """Whose certificate is in a folder that `issue` wrote, if there is one."""
+    path = Tls.in_folder(folder).cert
+    return identity_in(path.read_bytes()) if path.exists() else None
+
+
 def issue(authority: Path, who: Identity, hosts: Sequence[str], days: float, folder: Path) -> None:
     """Writes a certificate, its key and the CA's certificate to `folder`.
 
@@ -128,6 +134,10 @@ def issue(authority: Path, who: Identity, hosts: Sequence[str], days: float, fol
     """
     if not re.fullmatch(NAME_PATTERN, who.name):
         raise BadInputError(f"{who.name!r} cannot be a name: use letters, digits and . _ @ -")
+    if who.team and not re.fullmatch(NAME_PATTERN, who.team):
+        raise BadInputError(f"{who.team!r} cannot be a team: use letters, digits and . _ @ -")
+    if who.team and who.role not in (Role.USER, Role.ADMIN):
+        raise BadInputError(f"the role {who.role} is in no team: drop --team")
     serves = who.role in (Role.AGENT, Role.SCHEDULER, Role.SERVER)
     if serves != bool(hosts):
         need = (
@@ -137,7 +147,7 @@ def issue(authority: Path, who: Identity, hosts: Sequence[str], days: float, fol
     signer, tls = Authority(authority), Tls.in_folder(folder)
     for host in hosts:
         _host_name(host)
-    if tls.cert.exists() and str(holder := identity_in(tls.cert.read_bytes())) != str(who):
+    if (holder := holder_of(folder)) and str(holder) != str(who):
         raise BadInputError(f"{folder} holds the certificate of {holder}. Give another --out.")
     folder.mkdir(parents=True, exist_ok=True)
     key = _read_key(tls.key) if tls.key.exists() else _new_key(tls.key)

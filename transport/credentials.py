@@ -140,6 +140,8 @@ class Credentials:
         self.refresh()
         if not self._denied.isdisjoint({str(who).lower(), who.name.lower()}):
             raise DeniedError(f"{who} is on the deny list. Ask an admin.")
+        if who.team and f"team/{who.team.lower()}" in self._denied:
+            raise DeniedError(f"the team {who.team} is on the deny list. Ask an admin.")
         if who.days_left < 0:
             raise DeniedError(f"the certificate of {who} has expired. Renew it.")
         if who.role not in roles:

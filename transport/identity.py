@@ -1,4 +1,7 @@
-"""Who a certificate says its holder is: the URI trimfleet://ROLE/NAME among its other names."""
+"""Who a certificate says its holder is: the URI trimfleet://ROLE/NAME among its other names.
+
+A second URI, trimfleet://team/TEAM, names the holder's team.
+"""
 
 import functools
 import re
@@ -9,6 +12,7 @@ from enum import StrEnum, auto
 from trimfleet.core.errors import DeniedError
 
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._@-]{0,63}"
+_TEAM_URI = "trimfleet://team/"
 
 
 class Role(StrEnum):
@@ -38,6 +42,10 @@ class Identity:
         return f"trimfleet://{self}"
 
     @property
+    def uris(self) -> list[str]:
+        return [self.uri, _TEAM_URI + self.team] if self.team else [self.uri]
+
+    @property
     def days_left(self) -> float:
         return (self.expires_at - time.time()) / 86_400
 
@@ -64,4 +72,11 @@ def identity_in(pem: bytes) -> Identity:
             f"the certificate of {certificate.subject.rfc4514_string()} has no role. It needs "
             "exactly one URI name of the form trimfleet://ROLE/NAME."
         )
-    return Identity(Role(found[0][1]), found[0][2], certificate.not_valid_after_utc.timestamp())
+    teams = [uri.removeprefix(_TEAM_URI) for uri in uris if uri.startswith(_TEAM_URI)]
+    if len(teams) > 1 or not all(re.fullmatch(NAME_PATTERN, team) for team in teams):
+        raise DeniedError(
+            f"the certificate of {certificate.subject.rfc4514_string()} has no clear team. It may "
+            f"have one URI name of the form {_TEAM_URI}TEAM, in letters, digits and . _ @ -"
+        )
+    expires_at = certificate.not_valid_after_utc.timestamp()
+    return Identity(Role(found[0][1]), found[0][2], expires_at, teams[0] if teams else "")

@@ -1,14 +1,16 @@
 """A site's teams: their settings, and whose jobs a caller may see. docs/teams.md has the rules."""
 
+import re
 from collections.abc import Sequence
 from typing import Annotated
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from trimfleet.core.errors import BadInputError
 from trimfleet.core.job import Job
 from trimfleet.core.teams import own_team, team_or_own
-from trimfleet.transport.identity import Identity, Role
+from trimfleet.transport.identity import NAME_PATTERN, Identity, Role
 
 OTHERS = "*"
 """As a name in the config: each team that has no settings of its own."""
@@ -23,6 +25,20 @@ class Team(Struct, frozen=True, forbid_unknown_fields=True):
     name: str
     weight: Annotated[float, Meta(gt=0)] = 1.0
     share_trials: bool = True
+
+
+def require_distinct_names(teams: Sequence[Team]) -> None:
+    """Refuses a name that no certificate can have, or that two tables give."""
+    seen = set()
+    for team in teams:
+        if team.name != OTHERS and not re.fullmatch(f"({own_team('')})?{NAME_PATTERN}", team.name):
+            raise BadInputError(
+                f"{team.name!r} cannot be a team: use letters, digits and . _ @ -. The name "
+                f'"{own_team("NAME")}" is a user without a team, and "{OTHERS}" every other team.'
+            )
+        if team.name in seen:
+            raise BadInputError(f"more than one team is named {team.name!r}")
+        seen.add(team.name)
 
 
 class Teams:

@@ -29,9 +29,25 @@ def init(args: argparse.Namespace) -> int:
     return DONE
 
 
+def _team(args: argparse.Namespace, before: str) -> str:
+    if len(set(args.team)) > 1:
+        raise BadInputError("a certificate names one team. Issue one certificate for each.")
+    if args.team == [""]:
+        raise BadInputError("--team is empty. Name a team, or give --no-team.")
+    if args.team:
+        return str(args.team[0])
+    return "" if args.no_team else before
+
+
 def issue(args: argparse.Namespace) -> int:
-    who = Identity(Role(args.role), args.name)
     with _files():
+        holder = authority.holder_of(args.out)
+        renews = holder is not None and str(holder) == f"{args.role}/{args.name}"
+        before = holder.team if holder and renews else ""
+        who = Identity(Role(args.role), args.name, team=_team(args, before))
         authority.issue(args.ca, who, args.host, args.days, args.out)
-    print(printable(f"issued {who} for {args.days} days. Use it with --tls {args.out}"))
+    team = f" in the team {who.team}" if who.team else ""
+    print(printable(f"issued {who}{team} for {args.days} days. Use it with --tls {args.out}"))
+    if before and before != who.team:
+        print(f"copies of the old certificate still open the team {before}, until they expire")
     return DONE

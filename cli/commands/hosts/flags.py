@@ -101,12 +101,14 @@ def add_certs(commands: Any) -> None:
     add = add_command(steps, "init", "hosts.certs:init", "make a CA").add_argument
     add("ca", type=path, metavar="CA_DIR")
     add("--days", type=whole(1, 36_500), default=3650, help="default: 3650")
-    add = add_command(
-        steps, "issue", "hosts.certs:issue", "issue or renew a certificate"
-    ).add_argument
+    issue = add_command(steps, "issue", "hosts.certs:issue", "issue or renew a certificate")
+    add = issue.add_argument
     add("ca", type=path, metavar="CA_DIR")
     add("role", choices=("agent", "scheduler", "server", "user", "admin"))
     add("name", metavar="NAME")
     add("--host", action="append", default=[], help="a name or IP at which a daemon is reached")
     add("--out", type=path, required=True, metavar="DIR", help="the folder for the three files")
     add("--days", type=whole(1, 36_500), default=365, help="default: 365")
+    add = issue.add_mutually_exclusive_group().add_argument
+    add("--team", action="append", default=[], help="a user's team. A renewal keeps the last one")
+    add("--no-team", action="store_true", help="renew without the team that the holder had")
