@@ -66,9 +66,10 @@ go-client:
 		go build -o "$(GO_BUILD)/go-client" examples/go-client/main.go
 
 # A bundle for a host that has only Python and a driver. TARGET is a GPU's architecture, or cpu.
+# ARGS=--help lists what else can be chosen.
 TARGET ?= cuda:sm_90
 gpu-check: $(VENV)/with-cuda
-	$(BIN)/python -m benchmarks.gpu_check.pack "$(TARGET)" build/gpu-check.tar.gz
+	$(BIN)/python -m benchmarks.gpu_check.pack "$(TARGET)" build/gpu-check.tar.gz $(ARGS)
 
 # From benchmarks/recorded/training-*, which `python -m benchmarks.record training` measures.
 pretrained-filter: $(VENV)/with-bench

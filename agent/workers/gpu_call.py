@@ -71,6 +71,7 @@ class GpuCall:
         self._kernel, self._device, self._rotation = kernel, device, rotation
         self._takes_workspace, self._launches = takes_workspace, 0
         self._graph: cudart.Graph | None = None
+        self.copies = len(rotation)
 
     def _launch(self, times: int = 1) -> None:
         for number in range(times):
@@ -85,9 +86,8 @@ class GpuCall:
     def launches(self) -> int:
         """Those of one graph: whole turns through the copies, unless the kernel is slow."""
         if not self._launches:
-            copies = len(self._rotation)
             once_s = cudart.device_seconds(self._launch, warm_up=True)
-            whole_turns = math.ceil(_FEWEST_LAUNCHES / copies) * copies
+            whole_turns = math.ceil(_FEWEST_LAUNCHES / self.copies) * self.copies
             self._launches = min(whole_turns, math.ceil(_LONGEST_GRAPH_S / once_s))
         return self._launches
 

@@ -12,4 +12,6 @@ for variable, folder in (("PYTHONPATH", "packages"), ("LD_LIBRARY_PATH", "librar
     # The host's libraries come first, since its torch may need a newer CUDA runtime.
     order = [str(root / folder), *given] if folder == "packages" else [*given, str(root / folder)]
     os.environ[variable] = os.pathsep.join(order)
-os.execv(sys.executable, [sys.executable, "-P", "-m", "benchmarks.gpu_check.check", str(root)])
+os.execv(
+    sys.executable, [sys.executable, "-P", "-m", "benchmarks.gpu_check.host.check", *sys.argv[1:]]
+)
