@@ -115,6 +115,15 @@ def separable(name: str, side: int, stem: int, width: int, classes: int) -> Netw
     return net
 
 
+def deep_sums(name: str, side: int, depth: int, outputs: int) -> Network:
+    """Its second convolution has long sums and few outputs, which is what split-K is for."""
+    net = Network(name, (1, 3, side, side))
+    net.add("conv", weights=(depth, 3, 1, 1))
+    net.add("conv", weights=(outputs, depth, 3, 3))
+    net.add("mean")
+    return net
+
+
 TUNED = (
     resnet("ResNet-18", 224, (64, 128, 256, 512), 2, 1000),
     encoder_layer("BERT-base layer", 128, 768, 12, 3072),
@@ -128,6 +137,7 @@ TUNED_SMALL = (
 CHECKED = (
     separable("ragged convolutions", 49, 64, 136, 37),
     encoder_layer("ragged encoder", 141, 128, 2, 520),
+    deep_sums("ragged deep sums", 7, 456, 40),
 )
 """Their kernels are only checked. They are small enough for a sanitizer, yet fill the largest
 tiles, and leave a part of a tile at their edges.

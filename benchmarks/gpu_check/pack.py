@@ -42,7 +42,7 @@ def _arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("target", help="a GPU's architecture, such as cuda:sm_90; or cpu, which is --small")
     add("archive", type=Path)
-    add("--candidates", type=_count, default=9, help="to tune each task among (default: 9)")
+    add("--candidates", type=_count, default=12, help="to tune each task among (default: 12)")
     add("--variants", type=_count, help="of each sketch to check in each precision (default: all)")
     add(
         "--precisions",
@@ -85,13 +85,14 @@ def _planned(args: argparse.Namespace, device: Device, pool: Executor, root: Pat
         )
         for pair in pairs
     ]
+    checked = precisions if args.small else _PRECISIONS
     cases_made = [
         pool.submit(cases_of, networks.CHECKED, precision, target, args.variants)
-        for precision in (precisions if args.small else _PRECISIONS)
+        for precision in sorted(checked, key=lambda each: each is Precision.FLOAT32)
     ]
     suites = [made.result() for made in suites_made]
-    # Precisions share the workloads that neither multiply nor have narrow tensors.
-    cases = {case.kernel.file: case for made in reversed(cases_made) for case in made.result()}
+    # A kernel that several precisions share counts for the last, which is float32.
+    cases = {case.kernel.file: case for made in cases_made for case in made.result()}
     wanted = {case.kernel.file: (case.definition, case.kernel) for case in cases.values()}
     for layer in (layer for suite in suites for layer in suite.layers):
         wanted |= {kernel.file: (layer.task.definition, kernel) for kernel in layer.kernels}

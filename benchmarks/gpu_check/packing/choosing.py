@@ -46,10 +46,16 @@ def _neighbours(space: Space, start: Candidate) -> Iterator[Candidate]:
 
 
 def to_tune(workload: Workload, target: Target, count: int) -> list[Candidate]:
-    """Starts for two thirds, and then the first start's neighbours in turns with the others."""
+    """Each sketch's first start, and the leading sketch's next ones up to two thirds of `count`.
+
+    The rest are the first start's neighbours, in turns with that sketch's further starts.
+    """
     space = space_of(workload, target)
-    leading = space.starts[: count - count // 3] or (space.fallback,)
-    others = _in_turns(_neighbours(space, space.first), space.starts)
+    own = [start for start in space.starts if start.sketch == space.first.sketch]
+    firsts = {start.sketch: start for start in reversed(space.starts)}.values()
+    starts = [start for start in space.starts if start in own or start in firsts]
+    leading = starts[: count - count // 3] or [space.fallback]
+    others = _in_turns(_neighbours(space, space.first), own)
     valid = (x for x in others if x not in leading and _is_valid(workload, x, target))
     return list(itertools.islice(itertools.chain(leading, valid), count))
 
@@ -61,15 +67,28 @@ class _Start:
         self.workload, self.candidate, self._target = workload, candidate, target
         self.knobs = {knob.name: knob for knob in _knobs(space, candidate)}
 
-    def pushed(self, names: Iterable[str], *, up: bool) -> Candidate:
-        """With one knob after another as near to that end of its values as is valid."""
+    def _first_valid(self, candidates: Iterable[Candidate]) -> Candidate:
+        return next(x for x in candidates if _is_valid(self.workload, x, self._target))
+
+    def all_up(self, names: Iterable[str]) -> Candidate:
+        """With one knob after another as high as is valid."""
         found = self.candidate
         for knob in (self.knobs[name] for name in names):
-            tried = (_with(found, knob, value) for value in sorted(knob.values, reverse=up))
-            found = next(
-                x for x in tried if x == found or _is_valid(self.workload, x, self._target)
-            )
+            values = sorted(knob.values, reverse=True)
+            found = self._first_valid([_with(found, knob, value) for value in values])
         return found
+
+    def _around(self, knob: Knob, value: int) -> Iterator[Candidate]:
+        yield (moved := _with(self.candidate, knob, value))
+        for other in self.knobs.values():
+            if other is not knob:
+                yield from (_with(moved, other, each) for each in other.values)
+
+    def pushed(self, name: str, *, up: bool) -> Candidate:
+        """With the knob as near to that end of its values as is valid, if one other gives way."""
+        knob = self.knobs[name]
+        values = sorted(knob.values, reverse=up)
+        return self._first_valid(x for value in values for x in self._around(knob, value))
 
 
 def _extremes(starts: Sequence[_Start]) -> Iterator[Candidate]:
@@ -77,13 +96,13 @@ def _extremes(starts: Sequence[_Start]) -> Iterator[Candidate]:
     on the workload where it gets furthest. Where several tie, they take turns.
     """
     largest = max(starts, key=lambda start: start.workload.flops)
-    yield largest.pushed(largest.knobs, up=True)
-    yield largest.pushed(reversed(largest.knobs), up=True)
+    yield largest.all_up(largest.knobs)
+    yield largest.all_up(reversed(largest.knobs))
     names = dict.fromkeys(name for start in starts for name in start.knobs)
     for turn, (up, name) in enumerate(itertools.product((True, False), names)):
         first = turn % len(starts)
         having = [start for start in (*starts[first:], *starts[:first]) if name in start.knobs]
-        pushed = [start.pushed([name], up=up) for start in having]
+        pushed = [start.pushed(name, up=up) for start in having]
         values = [candidate.knobs[name] for candidate in pushed]
         yield pushed[values.index(max(values) if up else min(values))]
 
