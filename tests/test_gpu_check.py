@@ -10,8 +10,15 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.gpu_check.networks import CHECKED
+from benchmarks.gpu_check.packing.suites import cases_of
 from support import gpus
 from support.programs import run
+from trimfleet.agent.devices import discover_cpu
+from trimfleet.compiler.gpu import GPU_SKETCHES
+from trimfleet.compiler.target import Target
+from trimfleet.core.device import absent_gpu
+from trimfleet.core.precision import Precision
 
 pytestmark = pytest.mark.sweep
 
@@ -97,6 +104,18 @@ def visit(tmp_path_factory):
 
     visiting.bundle = bundle
     return visiting
+
+
+def test_the_checked_kernels_vary_every_knob_of_every_sketch():
+    target = Target.of(discover_cpu().cpu, 1, absent_gpu("sm_90"))
+    candidates = [
+        case.kernel.candidate for case in cases_of(CHECKED, Precision.FLOAT16, target, None)
+    ]
+    for sketch in GPU_SKETCHES:
+        own = [each.knobs for each in candidates if each.sketch == sketch.name]
+        assert own, sketch.name
+        for name in own[0]:
+            assert len({knobs[name] for knobs in own}) > 1, (sketch.name, name)
 
 
 def test_a_visit_checks_tunes_times_and_meters_and_its_records_import(visit, tmp_path):
