@@ -36,7 +36,10 @@ class Bottleneck(StrEnum):
 
 
 class Shortfall(Struct, frozen=True):
-    """A warning that trials come at only `share` of the rate that was forecast."""
+    """A warning that trials come at only `share` of the rate that was forecast.
+
+    `message` explains it in whole sentences.
+    """
 
     bottleneck: Bottleneck
     share: float
@@ -57,11 +60,18 @@ class Forecast(Struct, frozen=True):
     shortfall: Shortfall | None = None
 
 
+def time_left(forecast: Forecast) -> str:
+    """The forecast at a glance. It says that a job is slow, and leaves the cause to `remaining`."""
+    left = f"about {format_seconds(forecast.time_s.likely)} left"
+    return f"{left}, slower than expected" if forecast.shortfall else left
+
+
 def remaining(forecast: Forecast) -> str:
+    """The whole forecast, for someone who has asked for it."""
     parts = [f"about {forecast.time_s.words(format_seconds)} left"]
     parts += [forecast.energy_j.words(format_joules)] if forecast.energy_j else []
     parts += [f"{forecast.money.words('{:.2g}'.format)} in money"] if forecast.money else []
-    return ", ".join(parts) + (f"; {forecast.shortfall.message}" if forecast.shortfall else "")
+    return ", ".join(parts) + (f". {forecast.shortfall.message}" if forecast.shortfall else ".")
 
 
 class Mix(Struct, frozen=True):

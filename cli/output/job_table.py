@@ -5,14 +5,16 @@ import datetime
 from collections.abc import Sequence
 
 from trimfleet.cli.output.listing import listing
-from trimfleet.core.forecast import remaining
+from trimfleet.cli.output.progress import console, say
+from trimfleet.core.forecast import remaining, time_left
 from trimfleet.core.job import Job
+from trimfleet.core.text.user_text import printable
 
 
 def _job_row(job: Job) -> list[str]:
     latency_ms = job.result.evaluation.latency_ms if job.result else job.progress.latency_ms
     stopped = job.result.stop_reason if job.result else ""
-    doing = (job.activity, remaining(job.forecast) if job.forecast else "")
+    doing = (time_left(job.forecast) if job.forecast else "", job.activity)
     return [
         job.id,
         job.title,
@@ -29,3 +31,16 @@ def _job_row(job: Job) -> list[str]:
 def list_jobs(args: argparse.Namespace, found: Sequence[Job]) -> int:
     head = "ID NAME OWNER STATE SUBMITTED TRIALS LATENCY CLASS DETAIL"
     return listing(args, found, head, map(_job_row, found))
+
+
+def add_forecasts(args: argparse.Namespace, found: Sequence[Job]) -> None:
+    """Follows the table with each whole forecast, or says how to ask for it if a job is slow."""
+    if args.json:
+        return
+    if args.forecast:
+        for job in found:
+            if job.forecast:
+                said = printable(f"{job.id} {job.title}: {remaining(job.forecast)}")
+                console(stderr=False).print(f"\n{said}", soft_wrap=True)
+    elif any(job.forecast and job.forecast.shortfall for job in found):
+        say("--forecast says why a job is slower than expected")

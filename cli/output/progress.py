@@ -9,7 +9,7 @@ from typing import Self
 from rich import progress
 from rich.console import Console
 
-from trimfleet.core.forecast import remaining
+from trimfleet.core.forecast import time_left
 from trimfleet.core.job import Event, Job
 from trimfleet.core.text.units import counted
 from trimfleet.core.text.user_text import printable
@@ -39,7 +39,7 @@ def _status(job: Job) -> str:
     if made.latency_ms is not None:
         parts += [f"{made.latency_ms:.3g} ms", f"{counted(made.trials, 'trial')}"]
         parts.append(f"{made.active_tasks}/{made.tasks} tasks active")
-    return " · ".join(parts + ([remaining(job.forecast)] if job.forecast else []))
+    return " · ".join(parts + ([time_left(job.forecast)] if job.forecast else []))
 
 
 def _share_done(job: Job) -> float:
@@ -91,7 +91,7 @@ class Display:
             if event.kind in _SAID:
                 said = f"{job.title}: {event.message}"
                 if job.forecast and event is events[-1] and event.kind in _WITH_FORECAST:
-                    said += f"; {remaining(job.forecast)}"
+                    said += f"; {time_left(job.forecast)}"
                 say(said)
         # On a terminal the live line says it. A wait as short as an agent's start is not news.
         waiting = job.activity.startswith("waiting") and not console(stderr=True).is_terminal

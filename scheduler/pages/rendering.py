@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from trimfleet.core.forecast import remaining
 from trimfleet.core.ranges import format_sizes
-from trimfleet.core.text.units import counted, format_share
+from trimfleet.core.text.units import counted, format_seconds, format_share
 from trimfleet.core.wording import advice
 from trimfleet.core.wording.ranges import MEAN, ranges_in_words
 from trimfleet.scheduler.pages import figures
@@ -37,7 +37,7 @@ def _templates() -> jinja2.Environment:
     )
     made.filters.update({name: getattr(figures, name) for name in _FILTERS})
     made.filters["counted"] = counted
-    made.filters.update(remaining=remaining, quoted=repr)
+    made.filters.update(remaining=remaining, roughly=format_seconds, quoted=repr)
     worded = (advice.setting_in_words, advice.shares_in_words, advice.control_in_words)
     of_ranges = (ranges_in_words, format_sizes, advice.sizes_in_words, format_share)
     made.filters.update({each.__name__: each for each in (*worded, *of_ranges)})

@@ -60,7 +60,7 @@ class Server:
 
     async def _report(self, request: web.Request) -> web.Response:
         async with self._reporting:
-            job = await self._store.job(request.match_info["job"])
+            job = self._sources.jobs.shown(await self._store.job(request.match_info["job"]))
             return _html(await report_of(job, self._store, self._sources.fleet.blobs, live=True))
 
     async def _metrics(self, request: web.Request) -> web.Response:

@@ -1,6 +1,8 @@
 """Revocation, forecasts and plans, on real daemons."""
 
 import json
+import re
+from urllib.request import ProxyHandler, build_opener
 
 import pytest
 from msgspec.structs import replace
@@ -32,6 +34,11 @@ def submit(site, trials):
     return site.client.submit(site.model(), budget=Budget(trials=trials), search=TIRELESS)[0]
 
 
+def page_at(url):
+    with build_opener(ProxyHandler({})).open(url) as response:
+        return response.read().decode()
+
+
 def test_a_job_shows_what_is_left_and_names_a_slow_agent(site):
     agents = [site.replay(name, 0.02, Priced) for name in "ab"]
     client = site.start_scheduler("a", "b")
@@ -54,7 +61,14 @@ def test_a_job_shows_what_is_left_and_names_a_slow_agent(site):
     assert "the agent b " in forecast.shortfall.message and 0 < forecast.trials < 240
     for estimate in (forecast.time_s, forecast.energy_j, forecast.money):
         assert 0 < estimate.low < estimate.likely < estimate.high
-    assert " left, " in Command("jobs", "--scheduler", site.scheduler.address).finish().stdout
+    jobs = ("jobs", "--scheduler", site.scheduler.address)
+    url = re.search(r"url=(\S+)", site.scheduler.log.read_text())[1]
+    for glance, asked in (
+        (Command(*jobs).finish().stdout, Command(*jobs, "--forecast").finish().stdout),
+        (page_at(url), page_at(f"{url}jobs/{job.id}")),
+    ):
+        assert "about " in glance and "slow" in glance and "the agent b " not in glance
+        assert " left, " in asked and "The main cause is that the agent b " in asked
     assert client.cancel(job.id).forecast is None
 
 

@@ -18,6 +18,7 @@ def add_jobs(commands: Any) -> None:
     add("--owner", default="", metavar="NAME", help="only this user's")
     add("--state", choices=("running", "paused", "done", "failed", "cancelled"), help="only these")
     add("--limit", type=whole(0), default=50, metavar="N", help="default: 50; 0 for all")
+    add("--forecast", action="store_true", help="also what running jobs need, and why any is slow")
     for name, run, summary in (
         ("watch", "watch", "follow jobs until they end or pause"),
         ("pause", "change", "have jobs deliver their best model so far, and pause"),

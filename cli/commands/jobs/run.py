@@ -9,7 +9,7 @@ import msgspec
 
 from trimfleet.cli import exit_status
 from trimfleet.cli.output import advice, summary
-from trimfleet.cli.output.job_table import list_jobs
+from trimfleet.cli.output.job_table import add_forecasts, list_jobs
 from trimfleet.cli.output.json_lines import print_json
 from trimfleet.cli.output.listing import listing
 from trimfleet.cli.output.progress import console, say
@@ -56,10 +56,13 @@ def rank(args: argparse.Namespace) -> int:
 def jobs(args: argparse.Namespace) -> int:
     with connect(args) as client:
         if args.jobs:
-            return list_jobs(args, list(map(client.get, args.jobs)))
-        found = client.jobs(owner=args.owner, state=args.state and JobState(args.state))
-        status = list_jobs(args, list(itertools.islice(found, args.limit or None)))
-        if next(found, None):
+            shown, older = list(map(client.get, args.jobs)), None
+        else:
+            found = client.jobs(owner=args.owner, state=args.state and JobState(args.state))
+            shown, older = list(itertools.islice(found, args.limit or None)), next(found, None)
+        status = list_jobs(args, shown)
+        add_forecasts(args, shown)
+        if older:
             say(f"these are only the newest {args.limit} jobs; --limit 0 lists all")
         return status
 

@@ -18,11 +18,13 @@ _SHORT = 0.7
 # One agent is to blame if it has this much of the excess, and is so much slower than the others.
 _MOST, _SLOWER = 0.6, 2.0
 _WORDS = {
-    Bottleneck.BUILDING: "building takes",
-    Bottleneck.RUNNING: "running takes",
-    Bottleneck.TRANSFER: "transfers, and waits on the agents' hosts, take",
-    Bottleneck.SEARCH: "the search takes",
-    Bottleneck.STORE: "the store takes",
+    Bottleneck.BUILDING: "compiling code on the agents. Their hosts may be busy with other work",
+    Bottleneck.RUNNING: "timing code on the agents. Their devices may be busy with other work",
+    Bottleneck.TRANSFER: (
+        "waiting for the agents to answer. The network may be slow, or their hosts busy"
+    ),
+    Bottleneck.SEARCH: "choosing what to try next. The scheduler's host may be busy",
+    Bottleneck.STORE: "saving results. The scheduler's disk or database may be slow",
 }
 
 
@@ -98,7 +100,7 @@ class JobProfile:
         how = (
             f"takes {slower:.1f} times as long as the others"
             if due[worst]
-            else "holds trials and finishes none"
+            else "takes work and finishes none"
         )
         return f"the agent {worst} {how}" if slower > _SLOWER else ""
 
@@ -121,7 +123,7 @@ class JobProfile:
         if share > min(_SHORT, around(1, costs.spread).low):
             return None
         part = max(took, key=lambda part: took[part] - due[part])
-        why = f"{_WORDS[part]} {took[part] / trials:.2g} s a trial, not {due[part] / trials:.2g}"
+        why = f"The largest delay is in {_WORDS[part]}"
         if slow := self._slow_agent(devices * (sum(took.values()) - sum(due.values()))):
-            part, why = Bottleneck.AGENT, slow
-        return Shortfall(part, share, f"at {share:.0%} of the forecast rate: {why}")
+            part, why = Bottleneck.AGENT, f"The main cause is that {slow}"
+        return Shortfall(part, share, f"The job runs at {share:.0%} of the expected speed. {why}.")
