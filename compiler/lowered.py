@@ -15,7 +15,7 @@ from trimfleet.compiler.live.size_tensors import Measures
 from trimfleet.compiler.plan.execution_plan import ExecutionPlan
 from trimfleet.compiler.spaces import task_of
 from trimfleet.compiler.target import Target
-from trimfleet.compiler.workload import Workload
+from trimfleet.compiler.workload import NARROW_FLOATS, Workload
 from trimfleet.core.manifest import Port
 from trimfleet.core.model import Analysis, SpaceKind
 from trimfleet.core.precision import Precision
@@ -170,6 +170,9 @@ class Lowered:
         if self.ranges:  # Versions share theirs.
             slots = list({slot.digest: slot for slot in slots}.values())
         weight_bytes = sum(slot.size for slot in slots)
+        if target.gpu:  # Its products' weights are stored in their precision.
+            narrow = {name for name, w in self.workloads.items() if w.precision in NARROW_FLOATS}
+            weight_bytes -= sum(s.size // 2 for s in slots if s.workload in narrow and s.arg == 1)
         return Analysis(
             tuple(tasks),
             weight_bytes,

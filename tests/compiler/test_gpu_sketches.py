@@ -31,6 +31,7 @@ from trimfleet.compiler.target import Target
 from trimfleet.core.device import Gpu, absent_gpu
 from trimfleet.core.gpu.multiprocessor import multiprocessor_of
 from trimfleet.core.gpu.products import ProductBlocks, ProductTraits
+from trimfleet.core.model import SpaceKind
 from trimfleet.core.precision import Precision
 from trimfleet.core.space import Candidate
 
@@ -198,6 +199,7 @@ def test_only_values_that_a_product_multiplies_are_narrow(tmp_path):
     lower(path, (), H100, tmp_path, precision=Precision.BFLOAT16)
     calls = [call for call in Lowered.read(tmp_path).calls if call.kind != "map"]
     narrow = [call.out.dtype == "bfloat16" for call in calls]
+    assert Lowered.read(tmp_path).analysis(H100, SpaceKind.OWN).weight_bytes == 5 * 8 * 8 * 2
     assert dict(zip("abcdefy", narrow, strict=True)) == {name: name in "abd" for name in "abcdefy"}
 
 
