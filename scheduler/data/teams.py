@@ -61,3 +61,7 @@ class Teams:
     def may_see(self, caller: Identity, job: Job) -> bool:
         visible = self.visible_to(caller)
         return visible is None or job.team_or_own in visible
+
+    def is_owner(self, caller: Identity, job: Job) -> bool:
+        """Whether the caller submitted the job, and not a namesake in another team."""
+        return job.owner == caller.name and (not self.in_use or job.team == caller.team)

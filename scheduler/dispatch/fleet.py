@@ -229,7 +229,9 @@ class Fleet:
             if tags and all(t.startswith("sketches") for t in tags)
         ]
         if stale and not reason:
-            reason = f"its {link.sketches_tag} do not fit job {', '.join(stale[:3])}"
+            # Users of every team read this, so with teams it names no job.
+            jobs = "a running job" if self.config.use_teams else f"job {', '.join(stale[:3])}"
+            reason = f"its {link.sketches_tag} do not fit {jobs}"
         queued = self.load_of(link)
         return DeviceStatus(link.device.id, link.device_class, state, reason, queued, link.trials)
 

@@ -51,6 +51,7 @@ class Jobs:
         self._context, self._forecaster = context, forecaster
         self._store, self._fleet, self._arbiter = context.store, context.fleet, context.arbiter
         self._max_per_user = context.fleet.config.max_jobs_per_user
+        self._teams = context.fleet.config.site_teams()
         self._running: dict[str, _Running] = {}
         self._changing = asyncio.Lock()
         self._cpu_time = UnchargedCpuTime()
@@ -115,11 +116,12 @@ class Jobs:
 
         running.task.add_done_callback(forget)
 
-    def _require_room(self, owner: str, more: int) -> None:
-        running = sum(each.journal.job.owner == owner for each in self._running.values())
+    def _require_room(self, owner: Identity, more: int) -> None:
+        jobs = (each.journal.job for each in self._running.values())
+        running = sum(self._teams.is_owner(owner, job) for job in jobs)
         if running + more > self._max_per_user:
             raise LimitError(
-                f"{owner} would have over {self._max_per_user} running jobs, which "
+                f"{owner.name} would have over {self._max_per_user} running jobs, which "
                 "`max_jobs_per_user` in the scheduler's config forbids. Wait for some, or cancel."
             )
 
@@ -127,9 +129,12 @@ class Jobs:
         # Shielded: a caller that hangs up must not leave a job stored but never started.
         return await asyncio.shield(self._submit(asked, caller))
 
-    async def _unfinished_group(self, owner: str, wanted: Sequence[Wanted]) -> list[Job]:
+    def _own(self, owner: Identity, jobs: Sequence[Job]) -> list[Job]:
+        return [job for job in jobs if self._teams.is_owner(owner, job)]
+
+    async def _unfinished_group(self, owner: Identity, wanted: Sequence[Wanted]) -> list[Job]:
         """The jobs of an equal submission, of which some can go on."""
-        unfinished = (job for job in await self._store.jobs_in(*UNFINISHED) if job.owner == owner)
+        unfinished = self._own(owner, await self._store.jobs_in(*UNFINISHED))
         groups = (job.group for job in unfinished if any(w.describes(job) for w in wanted))
         for group in dict.fromkeys(groups):
             if submissions.describe(wanted, jobs := await self._store.group(group)):
@@ -140,14 +145,15 @@ class Jobs:
         await submissions.validate(asked)
         owner = caller.name
         async with self._changing:
-            if known := await self._store.jobs_of_request(owner, asked.request_id):
+            same_id = await self._store.jobs_of_request(owner, asked.request_id)
+            if known := self._own(caller, same_id):
                 if not submissions.is_repeat(asked, known):
                     raise BadInputError(f"request id {asked.request_id!r} was used for another job")
                 return known
             for digest in asked_blobs(asked):
                 await asyncio.to_thread(self._fleet.blobs.existing, digest)
             wanted = submissions.wanted_jobs(asked, self._fleet)
-            earlier = await self._unfinished_group(owner, wanted) if asked.resume else []
+            earlier = await self._unfinished_group(caller, wanted) if asked.resume else []
             group, jobs, fresh = earlier[0].group if earlier else secrets.token_hex(6), [], []
             kept = [job for job in earlier if job.state in (*UNFINISHED, JobState.DONE)]
             for each in wanted:
@@ -156,7 +162,7 @@ class Jobs:
                     job.team = caller.team
                 jobs.append(job)
             idle = [job for job in jobs if job in fresh or job.state is JobState.PAUSED]
-            self._require_room(owner, len(idle))
+            self._require_room(caller, len(idle))
             for job in idle:
                 job.usage.wall_s += asked.spent_s
             await self._store.add_request(owner, asked.request_id, jobs, fresh)
@@ -223,7 +229,7 @@ class Jobs:
                     f"job {job_id} is still pausing. Resume it once it is paused."
                 )
             elif to is JobState.RUNNING and not running:
-                self._require_room(job.owner, 1)
+                self._require_room(Identity(Role.USER, job.owner, team=job.team), 1)
                 await self._start([job])
             elif to is JobState.PAUSED and running:
                 await running.runner.pause()
