@@ -17,6 +17,8 @@ class Grouping(StrEnum):
     OWNER = auto()
     LABEL = auto()
     MODEL = auto()
+    TEAM = auto()
+    TAG = auto()
 
 
 class UsageTotal(Struct):

@@ -14,10 +14,14 @@ class Grouping(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     GROUPING_OWNER: _ClassVar[Grouping]
     GROUPING_LABEL: _ClassVar[Grouping]
     GROUPING_MODEL: _ClassVar[Grouping]
+    GROUPING_TEAM: _ClassVar[Grouping]
+    GROUPING_TAG: _ClassVar[Grouping]
 GROUPING_UNSPECIFIED: Grouping
 GROUPING_OWNER: Grouping
 GROUPING_LABEL: Grouping
 GROUPING_MODEL: Grouping
+GROUPING_TEAM: Grouping
+GROUPING_TAG: Grouping
 
 class UsageTotal(_message.Message):
     __slots__ = ("key", "jobs", "failed", "trials", "wall_s", "device_s", "cpu_s", "measured_j", "estimated_j", "unmetered_s", "money")

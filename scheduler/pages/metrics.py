@@ -11,7 +11,7 @@ from trimfleet.core.fleet import AgentStatus, DeviceState, PoolStatus
 from trimfleet.core.job import JobState
 from trimfleet.core.ranking import Place, Stage
 from trimfleet.core.trial import Outcome
-from trimfleet.scheduler.pages.tally import Totals
+from trimfleet.scheduler.data.totals import Totals
 
 
 def _by(family: Any, values: Mapping[Any, float], kinds: Iterable[str]) -> Any:

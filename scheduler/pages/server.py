@@ -17,7 +17,7 @@ from trimfleet.scheduler.pages import report_of
 from trimfleet.scheduler.pages.live import Sources
 from trimfleet.scheduler.pages.metrics import Snapshot
 from trimfleet.scheduler.pages.rendering import POLICY, render
-from trimfleet.scheduler.pages.tally import Tally
+from trimfleet.scheduler.pages.tally import tally
 
 _JOBS_A_PAGE, _REFRESH_S = 50, 5
 _HEADERS = {
@@ -37,13 +37,12 @@ def _html(page: bytes) -> web.Response:
 class Server:
     def __init__(self, listener: socket.socket, sources: Sources) -> None:
         self._listener, self._sources, self._store = listener, sources, sources.store
-        self._tally = Tally(sources.store)
         self._registry = daemon_registry(sources.state, sources.credentials)
         # One report at a time, so that visitors cannot take the threads that jobs need.
         self._reporting = asyncio.Lock()
 
     async def _snapshot(self) -> Snapshot:
-        totals, sources = await self._tally.totals(), self._sources
+        totals, sources = await tally(self._store), self._sources
         return Snapshot(
             totals,
             sources.fleet.statuses(),

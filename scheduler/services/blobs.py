@@ -11,7 +11,7 @@ from trimfleet.core.errors import DeniedError, NotFoundError
 from trimfleet.core.system.blobs import Blobs
 from trimfleet.proto.v1 import blobs_pb2 as pb
 from trimfleet.scheduler.store import Store
-from trimfleet.scheduler.store.inventories import job_outputs
+from trimfleet.scheduler.store.job_blobs import OUTPUTS, Use
 from trimfleet.scheduler.store.receipts import Receipts
 from trimfleet.transport.credentials import Guard
 from trimfleet.transport.identity import Identity, Role
@@ -31,12 +31,9 @@ class GuardedBlobService(BlobService):
         names = (self._blobs.path(digest).name for digest in digests)  # Refuses all but digests.
         left = {digest for digest in names if not self._receipts.has(digest, caller.name)}
         if left:
-            async for job in self._store.all_jobs():
-                left.difference_update(job_outputs(job))
-                if job.owner == caller.name:
-                    left.difference_update(job.spec.blobs)
-                if not left:
-                    break
+            left -= await self._store.job_blobs.among(left, OUTPUTS)
+        if left:
+            left -= await self._store.job_blobs.among(left, [Use.SOURCE], owner=caller.name)
         return left
 
     async def require_access(self, digests: Iterable[str], context: Any) -> None:

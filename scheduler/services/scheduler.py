@@ -125,15 +125,13 @@ class SchedulerService(scheduler_pb2_grpc.SchedulerServiceServicer):
     async def _require_trusted(self, models: Sequence[Mapping[str, str]], caller: Identity) -> None:
         if caller.role is Role.ADMIN:
             return
-        async for job in self._store.all_jobs():
-            delivered = job.result.evaluation.files if job.result else {}
-            if not (
-                models := [files for files in models if not files.items() <= delivered.items()]
-            ):
-                return
-        raise DeniedError(
-            "this scheduler did not build that model, so only an admin may run its code"
-        )
+        for files in models:
+            jobs = await self._store.job_blobs.delivering(files.values())
+            results = (job.result.evaluation.files for job in jobs if job.result)
+            if files and not any(files.items() <= delivered.items() for delivered in results):
+                raise DeniedError(
+                    "this scheduler did not build that model, so only an admin may run its code"
+                )
 
     async def ListAgents(
         self, request: pb.ListAgentsRequest, context: Any

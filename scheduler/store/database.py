@@ -14,6 +14,7 @@ import sqlalchemy as sa
 import structlog
 
 from trimfleet.core.errors import DiskFullError, TrimfleetError, UnavailableError, brief
+from trimfleet.core.job import Job
 from trimfleet.scheduler.store import lease
 from trimfleet.scheduler.store.engines import Location, engine_for, migrate, opening
 from trimfleet.scheduler.store.lease import DeposedError, Term
@@ -33,6 +34,10 @@ def decoded(body: str, kind: type[T], number: int) -> T | None:
     except msgspec.DecodeError as error:
         log.warning(f"damaged {kind.__name__.lower()} skipped", number=number, error=str(error))
         return None
+
+
+def jobs_in(rows: Sequence[Any]) -> list[Job]:
+    return [job for row in rows if (job := decoded(row.body, Job, row.number))]
 
 
 def _failure(error: sa.exc.DBAPIError) -> TrimfleetError:

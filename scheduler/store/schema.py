@@ -7,6 +7,7 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    ColumnElement,
     Float,
     ForeignKey,
     Index,
@@ -15,10 +16,12 @@ from sqlalchemy import (
     MetaData,
     Table,
     TypeDecorator,
+    true,
     types,
 )
 
 from trimfleet.core.job import JobState
+from trimfleet.scheduler.data.teams import Visible
 
 UNFINISHED = (JobState.RUNNING, JobState.PAUSED)
 """A job in any other state will never change again."""
@@ -48,6 +51,99 @@ jobs = Table(
     Column("owner", Text, nullable=False, index=True),
     Column("body", Text, nullable=False),
     Column("group_id", Text, nullable=False, server_default="", index=True),
+)
+
+# One narrow row for each job, which stays when the job is deleted. `team` is its `team_or_own`.
+summaries = Table(
+    "summaries",
+    metadata,
+    Column("job_number", Serial, primary_key=True, autoincrement=False),
+    Column("id", Text, nullable=False, index=True, unique=True),
+    Column("team", Text, nullable=False),
+    Column("owner", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("title", Text, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("inventory", Text, nullable=False),
+    Column("deleted", Boolean, nullable=False),
+    Column("created_at", Float, nullable=False),
+    # Only a job that has ended, and is not deleted, has this.
+    Column("ended_at", Float, index=True),
+    Column("trials", Integer, nullable=False),
+    Column("wall_s", Float, nullable=False),
+    Column("device_s", Float, nullable=False),
+    Column("cpu_s", Float, nullable=False),
+    Column("unmetered_s", Float, nullable=False),
+    Column("measured_j", Float),
+    Column("estimated_j", Float),
+    Column("money", Float),
+    # So much is in `spending` already. The rest was spent on `day`, which counts from 1970 (UTC).
+    Column("settled_device_s", Float, nullable=False),
+    Column("settled_measured_j", Float, nullable=False),
+    Column("settled_estimated_j", Float, nullable=False),
+    Column("settled_money", Float, nullable=False),
+    Column("day", Integer, nullable=False),
+    Index("ix_summaries_state_team", "state", "team"),
+    Index("ix_summaries_owner_name", "owner", "name"),
+)
+
+
+def of_teams(teams: Visible) -> ColumnElement[bool]:
+    """The condition that a summary is of one of the teams."""
+    return true() if teams is None else summaries.c.team.in_(teams)
+
+
+# The jobs' labels and tags. `kind` says which.
+job_pairs = Table(
+    "job_pairs",
+    metadata,
+    Column("job_number", Serial, primary_key=True, autoincrement=False),
+    Column("kind", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("value", Text, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+job_blobs = Table(
+    "job_blobs",
+    metadata,
+    Column("job_number", Serial, primary_key=True, autoincrement=False),
+    Column("digest", Text, primary_key=True, index=True),
+    Column("use", Text, primary_key=True),
+    sqlite_with_rowid=False,
+)
+
+spending = Table(
+    "spending",
+    metadata,
+    Column("team", Text, primary_key=True),
+    Column("day", Integer, primary_key=True, autoincrement=False),
+    Column("device_s", Float, nullable=False),
+    Column("measured_j", Float, nullable=False),
+    Column("estimated_j", Float, nullable=False),
+    Column("money", Float, nullable=False),
+)
+
+# Each team's totals over its ended jobs, named as by `figures_of`.
+tallies = Table(
+    "tallies",
+    metadata,
+    Column("team", Text, primary_key=True),
+    Column("figure", Text, primary_key=True),
+    Column("amount", Float, nullable=False),
+)
+
+audit = Table(
+    "audit",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    Column("at", Float, nullable=False),
+    Column("user", Text, nullable=False),
+    Column("team", Text, nullable=False),
+    Column("action", Text, nullable=False),
+    Column("job", Text, nullable=False, index=True),
+    Column("job_team", Text, nullable=False),
+    Column("detail", Text, nullable=False),
 )
 
 requests = Table(

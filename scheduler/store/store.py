@@ -6,22 +6,25 @@ from typing import Any
 import sqlalchemy as sa
 from msgspec.structs import asdict
 
+from trimfleet.core.cost import Cost
 from trimfleet.core.errors import NotFoundError
 from trimfleet.core.job import Event, Job, JobState
 from trimfleet.scheduler.data.records import Record
+from trimfleet.scheduler.data.teams import Visible
 from trimfleet.scheduler.store import schema, trials
 from trimfleet.scheduler.store.allocations import Allocations
-from trimfleet.scheduler.store.database import Database, decoded, encode
+from trimfleet.scheduler.store.audit import Audit
+from trimfleet.scheduler.store.database import Database, decoded, encode, jobs_in
 from trimfleet.scheduler.store.engines import Location
 from trimfleet.scheduler.store.filters import Filters
+from trimfleet.scheduler.store.job_blobs import JobBlobs
 from trimfleet.scheduler.store.lease import Term
+from trimfleet.scheduler.store.summaries import Summary
 from trimfleet.scheduler.store.timings import Timings
+from trimfleet.scheduler.store.usage import Usages
 
 _PAGE = 200
-
-
-def _jobs_in(rows: Sequence[Any]) -> list[Job]:
-    return [job for row in rows if (job := decoded(row.body, Job, row.number))]
+_SUMMARIES = schema.summaries.c
 
 
 class Store:
@@ -36,6 +39,8 @@ class Store:
         self._database = database = Database(location, term, reader=reader)
         self.trials, self.filters = trials.Trials(database), Filters(database)
         self.allocations, self.timings = Allocations(database), Timings(database)
+        self.job_blobs, self.usage = JobBlobs(database), Usages(database)
+        self.audit = Audit(database)
         self.keep_lead, self.resign = database.keep_lead, database.resign
 
     def close(self) -> None:
@@ -43,7 +48,7 @@ class Store:
 
     async def _jobs(self, *conditions: Any) -> list[Job]:
         query = sa.select(schema.jobs).where(*conditions).order_by(schema.jobs.c.number)
-        return _jobs_in(await self._database.rows(query))
+        return jobs_in(await self._database.rows(query))
 
     async def job(self, job_id: str) -> Job:
         if found := await self._jobs(schema.jobs.c.id == job_id):
@@ -60,19 +65,40 @@ class Store:
     async def group(self, group: str) -> list[Job]:
         return await self._jobs(schema.jobs.c.group_id == group)
 
+    async def _newest(self, count: int, *conditions: Any) -> Sequence[Any]:
+        """The rows of the newest jobs whose summaries meet the conditions."""
+        numbers = sa.select(_SUMMARIES.job_number).where(~_SUMMARIES.deleted, *conditions)
+        numbers = numbers.order_by(_SUMMARIES.job_number.desc()).limit(count)
+        number = schema.jobs.c.number
+        query = sa.select(schema.jobs).where(number.in_(numbers)).order_by(number.desc())
+        return await self._database.rows(query)
+
     async def page(
-        self, size: int, after: int | None, owner: str = "", state: JobState | None = None
+        self,
+        size: int,
+        after: int | None,
+        owner: str = "",
+        state: JobState | None = None,
+        teams: Visible = None,
     ) -> tuple[list[Job], int]:
         """Jobs, newest first, and the `after` of the next page; 0 if there is none."""
-        columns = schema.jobs.c
-        query = sa.select(schema.jobs).order_by(columns.number.desc()).limit(size + 1)
-        query = query if after is None else query.where(columns.number < after)
-        query = query.where(columns.owner == owner) if owner else query
-        rows = await self._database.rows(
-            query.where(columns.state == state.value) if state else query
-        )
-        jobs = _jobs_in(rows[:size])
-        return jobs, rows[size - 1].number if len(rows) > size else 0
+        conditions = [schema.of_teams(teams)]
+        if after is not None:
+            conditions.append(_SUMMARIES.job_number < after)
+        if owner:
+            conditions.append(_SUMMARIES.owner == owner)
+        if state:
+            conditions.append(_SUMMARIES.state == state.value)
+        rows = await self._newest(size + 1, *conditions)
+        return jobs_in(rows[:size]), rows[size - 1].number if len(rows) > size else 0
+
+    async def newest_named(self, owner: str, wanted: str, teams: Visible = None) -> Job | None:
+        """The owner's newest job with that name or title."""
+        # A racer's title is "NAME (TUNER)", and only names have an index.
+        names = _SUMMARIES.name.in_({wanted, wanted.rpartition(" (")[0]})
+        fits = (_SUMMARIES.name == wanted) | (_SUMMARIES.title == wanted)
+        rows = await self._newest(1, _SUMMARIES.owner == owner, names, fits, schema.of_teams(teams))
+        return next(iter(jobs_in(rows)), None)
 
     async def all_jobs(self, owner: str = "") -> AsyncIterator[Job]:
         """Newest first."""
@@ -81,13 +107,6 @@ class Store:
             jobs, after = await self.page(_PAGE, after, owner)
             for job in jobs:
                 yield job
-
-    async def jobs_since(self, mark: int) -> tuple[list[Job], int]:
-        """The next few jobs added after `mark`, which is 0 at first; and the next mark."""
-        number = schema.jobs.c.number
-        query = sa.select(schema.jobs).where(number > mark).order_by(number).limit(_PAGE)
-        rows = await self._database.rows(query)
-        return _jobs_in(rows), rows[-1].number if rows else mark
 
     async def jobs_of_request(self, owner: str, request_id: str) -> list[Job]:
         asked = schema.requests.c
@@ -111,9 +130,13 @@ class Store:
         ]
         asked = [{"owner": owner, "id": request_id, "job_id": job.id} for job in jobs]
 
+        summaries = [Summary(job) for job in fresh]
+
         def add(connection: sa.Connection) -> None:
             if new:
                 connection.execute(schema.jobs.insert(), new)
+            for summary in summaries:
+                summary.write(connection, new=True)
             connection.execute(schema.requests.insert(), asked)
 
         await self._database.transact(add)
@@ -142,8 +165,10 @@ class Store:
         update = schema.jobs.update().where(schema.jobs.c.id == job.id)
         values = {"state": job.state.value, "body": encode(job)}
         replaces = job.state is JobState.DONE and job.tune and job.tune.search.retune
+        summary = Summary(job)
 
         def write(connection: sa.Connection) -> None:
+            summary.write(connection)
             connection.execute(update, values)
             if records:
                 trials.insert(connection, records, job.id)
@@ -157,6 +182,21 @@ class Store:
                     for number, e in enumerate(events, (connection.scalar(last) or 0) + 1)
                 ]
                 connection.execute(schema.events.insert(), rows)
+
+        await self._database.transact(write)
+
+    async def add_cost(self, job_id: str, cost: Cost) -> None:
+        """Adds to the usage of a job that does not run, even if it is deleted.
+
+        A running job's cost goes through its journal, whose next save would undo this.
+        """
+        its = schema.jobs.c.id == job_id
+
+        def write(connection: sa.Connection) -> None:
+            for job in jobs_in(connection.execute(sa.select(schema.jobs).where(its)).all()):
+                job.usage.add(cost)
+                Summary(job).write(connection)
+                connection.execute(schema.jobs.update().where(its), {"body": encode(job)})
 
         await self._database.transact(write)
 

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -22,6 +22,19 @@ _SAME_SUBJECT = sa.and_(
 _COUNTS = _TRIALS.superseded_by.is_(None)
 # The store has one thread, so long work goes in steps that let running jobs commit in between.
 _STEP, _SUBJECTS_A_STEP = 2000, 400
+_TEAM = sa.func.coalesce(
+    sa.select(schema.summaries.c.team)
+    .where(schema.summaries.c.id == _TRIALS.job_id)
+    .scalar_subquery(),
+    "",
+).label("team")
+
+TeamFilter = Callable[[str], bool]
+"""Whether a team's trials are wanted. That is their job's team; an imported trial's is ""."""
+
+
+def _any_team(_: str) -> bool:
+    return True
 
 
 def insert(connection: sa.Connection, records: Sequence[Record], job_id: str | None) -> None:
@@ -104,15 +117,21 @@ class Trials:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def _where(self, *conditions: Any) -> list[tuple[str | None, Trial]]:
-        query = sa.select(schema.trials).where(*conditions).order_by(_TRIALS.number)
-        rows = await self._database.rows(query)
+    async def _where(
+        self, *conditions: Any, teams: TeamFilter = _any_team
+    ) -> list[tuple[str | None, Trial]]:
+        query = sa.select(schema.trials, _TEAM).where(*conditions).order_by(_TRIALS.number)
+        rows = [row for row in await self._database.rows(query) if teams(row.team)]
         found = ((row.job_id, decoded(row.body, Trial, row.number)) for row in rows)
         # Off the event loop: a job may have thousands.
         return await asyncio.to_thread(list, ((job, trial) for job, trial in found if trial))
 
     async def of(
-        self, device_class: str, workloads: Sequence[str], job_id: str = ""
+        self,
+        device_class: str,
+        workloads: Sequence[str],
+        job_id: str = "",
+        teams: TeamFilter = _any_team,
     ) -> list[tuple[str | None, Trial]]:
         """The workloads' trials on the class, oldest first, each with its job's id.
 
@@ -122,6 +141,7 @@ class Trials:
             _TRIALS.device_class == device_class,
             _TRIALS.workload.in_(workloads),
             _COUNTS | (_TRIALS.job_id == job_id),
+            teams=teams,
         )
 
     async def by(self, job_id: str) -> list[Trial]:
@@ -142,23 +162,23 @@ class Trials:
     async def last_number(self) -> int:
         return (await self._database.rows(sa.select(sa.func.max(_TRIALS.number))))[0][0] or 0
 
-    async def _pages(self, *, newest_first: bool) -> AsyncIterator[list[Record]]:
+    async def _pages(self, teams: TeamFilter, *, newest_first: bool) -> AsyncIterator[list[Record]]:
         number, last = _TRIALS.number, await self.last_number()
-        query = sa.select(schema.trials, _SUBJECTS.body.label("subject"))
+        query = sa.select(schema.trials, _TEAM, _SUBJECTS.body.label("subject"))
         query = query.join(schema.subjects, _SAME_SUBJECT).where(_COUNTS, number <= last)
         query = page = query.order_by(number.desc() if newest_first else number).limit(_STEP)
         while rows := await self._database.rows(page):
-            yield _records(rows)
+            yield _records(row for row in rows if teams(row.team))
             end = rows[-1].number
             page = query.where(number < end if newest_first else number > end)
 
-    def all(self) -> AsyncIterator[list[Record]]:
-        return self._pages(newest_first=False)
+    def all(self, teams: TeamFilter = _any_team) -> AsyncIterator[list[Record]]:
+        return self._pages(teams, newest_first=False)
 
-    async def latest(self, count: int) -> list[Record]:
+    async def latest(self, count: int, teams: TeamFilter = _any_team) -> list[Record]:
         """The latest `count` records, oldest first."""
         records: list[Record] = []
-        async for page in self._pages(newest_first=True):
+        async for page in self._pages(teams, newest_first=True):
             records += page
             if len(records) >= count:
                 break

@@ -35,9 +35,9 @@ from trimfleet.compiler import sketches, workload
 from trimfleet.core.history import trial_line
 from trimfleet.scheduler import tuners
 from trimfleet.scheduler.config import SchedulerConfig
+from trimfleet.scheduler.data.totals import Totals
 from trimfleet.scheduler.maintenance.upkeep import Copied, Freed
 from trimfleet.scheduler.pages.metrics import Snapshot
-from trimfleet.scheduler.pages.tally import Totals
 from trimfleet.server import Activity
 from trimfleet.server.daemon.config import ModelConfig, ServerConfig
 from trimfleet.server.daemon.folders import Folders

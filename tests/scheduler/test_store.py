@@ -1,7 +1,5 @@
 """What every store must do, on SQLite and on PostgreSQL alike."""
 
-import asyncio
-import contextlib
 import time
 
 import pytest
@@ -10,7 +8,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from msgspec.structs import replace
 
-from support.stores import NASTY, job_named, opened, records_of
+from support.stores import NASTY, added, behind_its_back, job_named, opened, records_of, with_store
 from trimfleet.core.errors import BadInputError, NotFoundError, TrimfleetError
 from trimfleet.core.job import Event, JobState
 from trimfleet.core.knowledge import FilterMode
@@ -18,40 +16,11 @@ from trimfleet.core.trial import Outcome
 from trimfleet.core.tune_spec import Search
 from trimfleet.scheduler.data.allocation import Allocation, Ending
 from trimfleet.scheduler.data.timing import Size, Timing
-from trimfleet.scheduler.pages.tally import Tally
+from trimfleet.scheduler.pages.tally import tally
 from trimfleet.scheduler.store import schema
 from trimfleet.scheduler.store.allocations import REMEMBERED
 from trimfleet.scheduler.store.database import encode
-from trimfleet.scheduler.store.engines import engine_for, migrate
-
-
-@pytest.fixture(params=["sqlite", "postgresql"])
-def location(request, tmp_path):
-    if request.param == "sqlite":
-        return tmp_path / "100% db"
-    return request.getfixturevalue("postgres").create()
-
-
-@contextlib.contextmanager
-def behind_its_back(location):
-    engine = engine_for(location)
-    with engine.begin() as connection:
-        yield connection
-    engine.dispose()
-
-
-def with_store(location, work):
-    async def run():
-        with opened(location) as store:
-            return await work(store)
-
-    return asyncio.run(run())
-
-
-async def added(store, name, **fields):
-    job = job_named(name, **fields)
-    await store.add_request(job.owner, name, [job], [job])
-    return job
+from trimfleet.scheduler.store.engines import migrate
 
 
 def test_the_migrations_build_the_schema(location):
@@ -136,18 +105,16 @@ def test_jobs_are_paged_and_found_and_any_text_stays_text(location):
     with_store(location, check)
 
 
-def test_the_tally_counts_each_job_once_as_jobs_come_and_end(location, monkeypatch):
-    monkeypatch.setattr("trimfleet.scheduler.store.store._PAGE", 2)
-
+def test_the_tally_counts_each_job_once_as_jobs_come_and_end(location):
     async def check(store):
-        tally, first = Tally(store), await added(store, "first")
+        first = await added(store, "first")
         for number in range(4):
             await added(store, f"j{number}", state=JobState.DONE)
-        assert (await tally.totals()).jobs == {JobState.RUNNING: 1, JobState.DONE: 4}
+        assert (await tally(store)).jobs == {JobState.RUNNING: 1, JobState.DONE: 4}
         await store.save(replace(first, state=JobState.DONE))
         await added(store, "last", state=JobState.PAUSED)
         for _ in range(2):
-            assert (await tally.totals()).jobs == {JobState.PAUSED: 1, JobState.DONE: 5}
+            assert (await tally(store)).jobs == {JobState.PAUSED: 1, JobState.DONE: 5}
 
     with_store(location, check)
 

@@ -1,5 +1,6 @@
 """Stores, opened as a leading scheduler opens them, and things to put in them."""
 
+import asyncio
 import contextlib
 
 from trimfleet.core.job import Job
@@ -10,6 +11,7 @@ from trimfleet.core.trial import Conditions, Limits, Outcome, Trial
 from trimfleet.core.tune_spec import Search, TuneSpec
 from trimfleet.scheduler.data.records import Record
 from trimfleet.scheduler.store import Store
+from trimfleet.scheduler.store.engines import engine_for
 from trimfleet.scheduler.store.lease import Claim
 
 NASTY = "'; drop table jobs; -- %s :name \\ é 模型 🙂"
@@ -34,3 +36,25 @@ def records_of(device_class, count):
         for n in range(count)
     )
     return [Record(f"{device_class}{n}", 0.0, subject, trial) for n, trial in enumerate(trials)]
+
+
+@contextlib.contextmanager
+def behind_its_back(location):
+    engine = engine_for(location)
+    with engine.begin() as connection:
+        yield connection
+    engine.dispose()
+
+
+def with_store(location, work):
+    async def run():
+        with opened(location) as store:
+            return await work(store)
+
+    return asyncio.run(run())
+
+
+async def added(store, name, **fields):
+    job = job_named(name, **fields)
+    await store.add_request(job.owner, name, [job], [job])
+    return job

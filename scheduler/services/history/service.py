@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from trimfleet.core.errors import BadInputError, NotFoundError
-from trimfleet.core.history import Grouping, JobTrial, UsageTotal
+from trimfleet.core.history import Grouping, JobTrial
 from trimfleet.core.job import Job, JobState
 from trimfleet.core.text.units import counted
 from trimfleet.core.trial import Limits
@@ -19,7 +19,7 @@ from trimfleet.proto.v1 import history_pb2_grpc
 from trimfleet.scheduler.data.paging import page_of
 from trimfleet.scheduler.dispatch.fleet import Fleet
 from trimfleet.scheduler.pages import report_of
-from trimfleet.scheduler.services.history import kernels, usage
+from trimfleet.scheduler.services.history import kernels
 from trimfleet.scheduler.services.history.retiming import retime
 from trimfleet.scheduler.store import Store
 from trimfleet.scheduler.store.analyses import numbered, tasks_of
@@ -48,19 +48,15 @@ class HistoryService(history_pb2_grpc.HistoryServiceServicer):
         """
         with contextlib.suppress(NotFoundError):
             return await self._store.job(wanted)
-        owner = self._caller(context).name
-        async for job in self._store.all_jobs(owner):
-            if job.owner == owner and wanted in (job.name, job.title):
-                group = await self._store.group(job.group)
-                alike = [
-                    j
-                    for j in group
-                    if wanted in (j.name, j.title) and j.state is not JobState.FAILED
-                ]
-                if len(alike) > 1:
-                    listed = ", ".join(f"{j.id} ({j.title} on {j.device_class})" for j in alike)
-                    raise BadInputError(f"{wanted!r} has several jobs. Give one's id: {listed}")
-                return job
+        if job := await self._store.newest_named(self._caller(context).name, wanted):
+            group = await self._store.group(job.group)
+            alike = [
+                j for j in group if wanted in (j.name, j.title) and j.state is not JobState.FAILED
+            ]
+            if len(alike) > 1:
+                listed = ", ".join(f"{j.id} ({j.title} on {j.device_class})" for j in alike)
+                raise BadInputError(f"{wanted!r} has several jobs. Give one's id: {listed}")
+            return job
         newest = ", ".join(f"{j.id} ({j.title})" for j in (await self._store.page(5, None))[0])
         hint = f"The newest: {newest}" if newest else "Check --scheduler or --state."
         raise NotFoundError(f"no job has the id or name {wanted!r}. {hint}")
@@ -69,11 +65,8 @@ class HistoryService(history_pb2_grpc.HistoryServiceServicer):
         return numbered(await self._store.trials.by(job.id), tasks_of(self._blobs, job).values())
 
     async def ListUsage(self, request: pb.ListUsageRequest, context: Any) -> pb.ListUsageResponse:
-        period, totals = parse(request, _Period), dict[str, UsageTotal]()
-        async for job in self._store.all_jobs():
-            if period.since <= job.created_at < period.until:
-                usage.add_to(totals, job, period.by)
-        by_key = [totals[key] for key in sorted(totals)]
+        period = parse(request, _Period)
+        by_key = await self._store.usage.totals(period.by, period.since, period.until)
         page, token = page_of(by_key, request.page_token, request.page_size)
         return message(pb.ListUsageResponse, totals=page, next_page_token=token)
 
