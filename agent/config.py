@@ -7,7 +7,17 @@ from typing import Annotated
 from msgspec import Meta
 
 from trimfleet.core.errors import BadInputError
-from trimfleet.core.text.config import Bytes, Cores, DaemonConfig, Price, Seconds
+from trimfleet.core.text.config import (
+    Bytes,
+    Cores,
+    Currency,
+    DaemonConfig,
+    Price,
+    Prices,
+    Seconds,
+    require_prices_in,
+)
+from trimfleet.core.text.currencies import currency_of
 from trimfleet.daemons import web
 from trimfleet.transport import channels
 
@@ -43,6 +53,11 @@ class AgentConfig(DaemonConfig, frozen=True):
     metrics: str = web.OFF
     expose_metrics: bool = False
     extensions: tuple[str, ...] | None = None
+    currency: Currency | None = None
+
+    def currency_sign(self) -> str:
+        prices = (self.price_per_hour, self.price_per_gpu_hour, self.price_per_kwh)
+        return Prices(self.currency, *prices).sign
 
     def own_name(self) -> str:
         path = channels.socket_path(self.listen)
@@ -57,6 +72,7 @@ class AgentConfig(DaemonConfig, frozen=True):
         for address in (self.listen, self.own_address()):
             channels.socket_path(address)
         channels.addresses_in(self.schedulers)
+        require_prices_in(currency_of(self.currency_sign()), self)
         web.require_private(self.metrics, "metrics", exposed=self.expose_metrics or self.insecure)
         if self.memory is not None and self.memory < 2**29:
             raise BadInputError("`memory` is under 512MiB, too little for the compiler")

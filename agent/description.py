@@ -88,6 +88,7 @@ class Describer:
             allows_clocks=self._config.allow_clocks,
             max_batch=self._config.max_batch,
             runs_engine=True,
+            currency=self._config.currency_sign(),
             revocable=self._config.revocable,
             energy_source=self._accountant.source,
             energy_note=self._accountant.note,

@@ -15,6 +15,8 @@ from typing import BinaryIO
 from trimfleet.core.errors import BadInputError, TrimfleetError, error_for
 from trimfleet.core.system.files import try_lock
 from trimfleet.core.system.host import default_state
+from trimfleet.core.text.config import Prices, read_toml
+from trimfleet.core.text.currencies import DEFAULT_CURRENCY, currency_of
 
 _LOCK, _SOCKET, _CONFIG = "embedded.lock", "embedded.socket", "embedded-agent.toml"
 _STOP_PATIENCE_S, _LOOK_EVERY_S = 10, 0.1
@@ -50,6 +52,13 @@ def _config_for(state: Path, given: str, *, join: bool) -> str:
     if given:
         link.symlink_to(os.path.abspath(given))
     return given
+
+
+def _currency_in(config: str) -> str:
+    with contextlib.suppress(BadInputError):  # The agent says what is wrong with its config.
+        if config:
+            return currency_of(read_toml(Prices, Path(config)).sign)
+    return DEFAULT_CURRENCY
 
 
 @contextlib.contextmanager
@@ -129,7 +138,9 @@ def embedded_fleet(
         agent, scheduler = f"unix:{sockets}/agent", f"unix:{sockets}/scheduler"
         processes = {
             "agent": stack.enter_context(_daemon("agent", agent, str(folder), config)),
-            "scheduler": stack.enter_context(_daemon("scheduler", scheduler, str(folder), agent)),
+            "scheduler": stack.enter_context(
+                _daemon("scheduler", scheduler, str(folder), agent, _currency_in(config))
+            ),
         }
         for process in processes.values():
             _await_ready(process)

@@ -26,6 +26,7 @@ from trimfleet.client.submission.prepared import prepare
 from trimfleet.core.budget import Budget
 from trimfleet.core.errors import BadInputError, TrimfleetError, WrongStateError, error_for
 from trimfleet.core.job import Job, JobState
+from trimfleet.core.job_tags import validate_tags
 from trimfleet.core.model import Options, Source
 from trimfleet.core.precision import Precision
 from trimfleet.core.text.config import Tls
@@ -82,6 +83,7 @@ def tune(
     dims: Mapping[str, GivenSize] | None = None,
     usual: Sequence[GivenUsual] | None = None,
     versions: int | None = None,
+    tags: Mapping[str, str] | None = None,
 ) -> "TunedModule":
     """Tunes a torch module for inputs like the examples, and returns what to call in its place.
 
@@ -102,9 +104,15 @@ def tune(
         search = replace(search, versions=versions)
     TuneSpec(Source(""), budget or Budget(), threads, seed, search=search).validate()
     entry = Entry(
-        "", labels=labels, precision=precision, calibration=calibration, max_error=max_error
+        "",
+        labels=labels,
+        tags=tags,
+        precision=precision,
+        calibration=calibration,
+        max_error=max_error,
     )
     options_for(entry, options or Options())
+    validate_tags(tags or {})
     asked = asked_for(None, dims, usual)
     if dynamic_shapes is None and (asked.dims or asked.usual):
         raise BadInputError(

@@ -26,6 +26,8 @@ class Budget(Struct, frozen=True):
     money: float | None = None
     inferences: int | None = None
     deadline_s: float | None = None
+    currency: str = ""
+    """The code or symbol that `money` was given with, if any. It must be the scheduler's."""
 
     @property
     def limits(self) -> "Budget":

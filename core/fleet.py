@@ -48,6 +48,8 @@ class Description(Struct, frozen=True):
     allows_clocks: bool = False
     max_batch: int = 0
     runs_engine: bool = False
+    currency: str = ""
+    """The code or symbol of its prices' currency. If it is empty, they are in the scheduler's."""
 
 
 class DeviceState(StrEnum):
@@ -105,3 +107,4 @@ class PoolStatus(Struct, frozen=True):
     money: float = 0.0
     retry_in_s: float = 0.0
     reason: str = ""
+    currency: str = ""

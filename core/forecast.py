@@ -5,7 +5,7 @@ from enum import StrEnum, auto
 
 from msgspec import Struct
 
-from trimfleet.core.text.units import format_joules, format_seconds
+from trimfleet.core.text.units import format_joules, format_money, format_seconds
 
 
 class Range(Struct, frozen=True):
@@ -22,6 +22,9 @@ class Range(Struct, frozen=True):
         low, likely, high = form(self.low), form(self.likely), form(self.high)
         unit = high.partition(" ")[2]
         return likely if low == high else f"{likely} ({low.removesuffix(f' {unit}')} to {high})"
+
+    def as_money(self, currency: str) -> str:
+        return self.words(lambda amount: format_money(float(f"{amount:.2g}"), currency))
 
 
 class Bottleneck(StrEnum):
@@ -66,11 +69,11 @@ def time_left(forecast: Forecast) -> str:
     return f"{left}, slower than expected" if forecast.shortfall else left
 
 
-def remaining(forecast: Forecast) -> str:
+def remaining(forecast: Forecast, currency: str = "") -> str:
     """The whole forecast, for someone who has asked for it."""
     parts = [f"about {forecast.time_s.words(format_seconds)} left"]
     parts += [forecast.energy_j.words(format_joules)] if forecast.energy_j else []
-    parts += [f"{forecast.money.words('{:.2g}'.format)} in money"] if forecast.money else []
+    parts += [forecast.money.as_money(currency)] if forecast.money else []
     return ", ".join(parts) + (f". {forecast.shortfall.message}" if forecast.shortfall else ".")
 
 
@@ -103,3 +106,4 @@ class Plan(Struct, frozen=True):
     mixes: tuple[Mix, ...]
     energy_j: Range | None = None
     history: int = 0
+    currency: str = ""

@@ -38,6 +38,7 @@ class UsageTotal(Struct):
     estimated_j: float | None = None
     unmetered_s: float = 0.0
     money: float | None = None
+    currency: str = ""
 
 
 class JobTrial(Struct, frozen=True):

@@ -194,6 +194,8 @@ class Job(Struct):
     """The one in the submitter's certificate, if that names any."""
     tags: dict[str, str] = {}
     """They describe the job, for totals of usage. Unlike labels, they select no agents."""
+    currency: str = ""
+    """Of all its money: the site's when it was submitted. Empty in a job stored by 0.1.0."""
 
     @property
     def team_or_own(self) -> str:
@@ -226,6 +228,7 @@ class Member(Struct, frozen=True):
     name: str
     tune: TuneSpec
     labels: dict[str, str] = {}
+    tags: dict[str, str] = {}
 
 
 class Submission(Struct, frozen=True):
@@ -247,6 +250,7 @@ class Submission(Struct, frozen=True):
     others: tuple[Member, ...] = ()
     throttle: ThrottleSpec | None = None
     colocate: ColocateSpec | None = None
+    tags: dict[str, str] = {}
 
     @property
     def spec(self) -> Spec:
@@ -254,7 +258,13 @@ class Submission(Struct, frozen=True):
 
     @property
     def members(self) -> tuple[Member, ...]:
-        return (Member(self.name, self.tune, self.labels), *self.others) if self.tune else ()
+        if not self.tune:
+            return ()
+        return (Member(self.name, self.tune, self.labels, self.tags), *self.others)
+
+    def tags_for(self, name: str) -> dict[str, str]:
+        """Those of the model with that name."""
+        return next((each.tags for each in self.others if each.name == name), self.tags)
 
 
 class Event(Struct, frozen=True):

@@ -7,7 +7,8 @@ from typing import Annotated
 from msgspec import Meta
 
 from trimfleet.core.errors import BadInputError
-from trimfleet.core.text.config import DaemonConfig, Seconds
+from trimfleet.core.text.config import Currency, DaemonConfig, Seconds, require_prices_in
+from trimfleet.core.text.currencies import DEFAULT_CURRENCY
 from trimfleet.scheduler.data.pool import Pool
 from trimfleet.scheduler.data.teams import Team, Teams, require_distinct_names
 from trimfleet.transport import channels
@@ -33,6 +34,7 @@ class SchedulerConfig(DaemonConfig, frozen=True):
     ask_slurm_every: Seconds = Seconds(10)
     use_teams: bool = False
     teams: tuple[Team, ...] = ()
+    currency: Currency = Currency(DEFAULT_CURRENCY)
 
     def site_teams(self) -> Teams:
         return Teams(self.teams, in_use=self.use_teams)
@@ -62,6 +64,8 @@ class SchedulerConfig(DaemonConfig, frozen=True):
             raise BadInputError(f"`lease` must be at least {_SHORTEST_LEASE_S}s")
         for pool in self.pools:
             pool.validate()
+        for table in (*self.pools, *self.teams):
+            require_prices_in(self.currency, table)
         if twice := [name for name, n in Counter(p.name for p in self.pools).items() if n > 1]:
             raise BadInputError(f"more than one pool is named {twice[0]!r}")
         if self.pools and self.tls and not self.pool_ca:

@@ -85,4 +85,5 @@ async def _serve(executor: Executor, hold: Hold, clocks: Clocks, load: Load, bil
             done = await executor.perform(step, limits, bill, steps.ServedAll)
     energy_mj, source = await executor.energy_mj([done.window])
     prices = (executor.accountant.price_per_hour, executor.config.price_per_kwh)
-    return Loaded(done.served, energy_mj, source, *prices)
+    plain = (None if price is None else float(price) for price in prices)
+    return Loaded(done.served, energy_mj, source, *plain)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from trimfleet.core.errors import BadInputError
+from trimfleet.core.job_tags import parse_tag
 from trimfleet.core.text import size_text, units
 
 T = TypeVar("T")
@@ -62,4 +63,8 @@ LABELS: dict[str, Any] = {
     "action": "append",
     "default": [],
     "metavar": "KEY=VALUE",
+}
+TAGS: dict[str, Any] = LABELS | {
+    "type": checked(parse_tag),
+    "help": "describes the job, for `trimfleet usage`; repeat for several",
 }

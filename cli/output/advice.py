@@ -18,7 +18,7 @@ from trimfleet.core.serving import (
     Throttled,
     ThrottleSpec,
 )
-from trimfleet.core.text.units import format_joules
+from trimfleet.core.text.units import format_joules, format_money
 from trimfleet.core.wording.advice import (
     control_in_words,
     setting_in_words,
@@ -79,15 +79,19 @@ def _throttled(spec: ThrottleSpec, found: Throttled, best: Point, default: Point
     return lines, "PARETO-FRONT TAIL ENERGY PER-SECOND", rows
 
 
-def _figures(run: Run) -> list[str]:
+def _tails(run: Run) -> str:
+    return ", ".join(f"{each.tail_ms:.3g}" for each in run.served) + " ms"
+
+
+def _figures(run: Run, currency: str) -> list[str]:
     return [
         " + ".join(
             f"{each.per_second:.3g}" if each.per_second < 999 else f"{each.per_second:.0f}"
             for each in run.served
         ),
-        ", ".join(f"{each.tail_ms:.3g}" for each in run.served) + " ms",
+        _tails(run),
         f"{format_joules(1e3 * run.energy_mj)} {run.energy_source}" if run.energy_mj else "",
-        "" if run.money is None else f"{run.money:.3g}",
+        "" if run.money is None else format_money(run.money, currency),
     ]
 
 
@@ -97,8 +101,7 @@ def _placed(placed: Placed) -> str:
     said += f"room for {devices * arrangement.scale:.2f} times the rates"
     said += f" (measured: {devices * placed.measured_scale:.2f})" if placed.measured_scale else ""
     return said + (
-        f"; confirmed over {sum(s.calls for s in run.served):,} calls, with tails of "
-        f"{_figures(run)[1]}"
+        f"; confirmed over {sum(s.calls for s in run.served):,} calls, with tails of {_tails(run)}"
         if run and run.meets_slo
         else "; NOT CONFIRMED"
     )
@@ -114,14 +117,17 @@ def _part(placed: Placed) -> list[tuple[str, str]]:
     return [*lines, ("note", caution), ("NOT MEASURED", placed.command)]
 
 
-def _colocated(spec: ColocateSpec, found: Colocated) -> _Shown:
+def _colocated(spec: ColocateSpec, found: Colocated, currency: str) -> _Shown:
     lines = [line for each in found.placement for line in _part(each)] or [("placement", "NONE")]
     if found.cost:
         devices = "devices" if found.cost > 1 else "device"
-        said = f"{found.cost:.3g} an hour" if found.priced else f"{found.cost:g} {devices}"
+        said, apart = f"{found.cost:g} {devices}", f"{found.apart_cost or 0:g}"
+        if found.priced:
+            said = f"{format_money(found.cost, currency)} an hour"
+            apart = format_money(found.apart_cost or 0, currency)
         if found.apart_cost:
             saved = 1 - found.cost / found.apart_cost
-            said += f", against {found.apart_cost:.3g} with no device shared: {saved:.0%} saved"
+            said += f", against {apart} with no device shared: {saved:.0%} saved"
         lines.append(("serving", said))
     for model in spec.models:
         if sizes := model.variants[0].sizes:
@@ -131,7 +137,7 @@ def _colocated(spec: ColocateSpec, found: Colocated) -> _Shown:
             shares_in_words(each.shares),
             each.device_class,
             f"{each.run.scale:.2f}" if each.scale else "none",
-            *_figures(each.run),
+            *_figures(each.run, currency),
         )
         for each in found.arrangements
     ]
@@ -144,9 +150,9 @@ def show(job: Job, *, stderr: bool = False) -> None:
     if job.throttle and found and found.best and found.default:
         lines, head, rows = _throttled(job.throttle, found, found.best, found.default)
     elif job.colocate and job.colocated:
-        lines, head, rows = _colocated(job.colocate, job.colocated)
+        lines, head, rows = _colocated(job.colocate, job.colocated, job.currency)
     else:
         return
-    text: RenderableType = aligned([*lines, ("cost", cost_in_words(job.usage)), ("job", job.id)])
+    text: RenderableType = aligned([*lines, ("cost", cost_in_words(job)), ("job", job.id)])
     console(stderr=stderr).print(text, "", soft_wrap=True, sep="\n")
     print_table(head, rows, stderr=stderr)

@@ -40,7 +40,7 @@ def add_forecasts(args: argparse.Namespace, found: Sequence[Job]) -> None:
     if args.forecast:
         for job in found:
             if job.forecast:
-                said = printable(f"{job.id} {job.title}: {remaining(job.forecast)}")
+                said = printable(f"{job.id} {job.title}: {remaining(job.forecast, job.currency)}")
                 console(stderr=False).print(f"\n{said}", soft_wrap=True)
     elif any(job.forecast and job.forecast.shortfall for job in found):
         say("--forecast says why a job is slower than expected")

@@ -11,13 +11,13 @@ from trimfleet.cli.output.json_lines import print_json
 from trimfleet.cli.output.progress import console
 from trimfleet.client.delivery.destination import DELIVERED, delivered_as
 from trimfleet.core.comparison import Verdict, compare
-from trimfleet.core.cost import Component, EnergySource, Usage
+from trimfleet.core.cost import Component, EnergySource
 from trimfleet.core.job import Filtering, Job, StopReason
 from trimfleet.core.manifest import DROP_IN, REPORT
 from trimfleet.core.model import Evaluation, SizeTiming
 from trimfleet.core.ranges import Range, format_sizes
 from trimfleet.core.space import SketchFailure
-from trimfleet.core.text.units import counted, format_share
+from trimfleet.core.text.units import counted, format_money, format_share
 from trimfleet.core.text.user_text import listed, printable
 from trimfleet.core.wording.layers import accuracy_in_words, layers_in_words, main_precision
 from trimfleet.core.wording.ranges import MEAN, ranges_in_words
@@ -98,14 +98,15 @@ def per_inference(energy_mj: float | None, source: EnergySource) -> str:
     return "" if energy_mj is None else f"{energy_mj:.3g} mJ an inference, {source}"
 
 
-def cost_in_words(usage: Usage) -> str:
+def cost_in_words(job: Job) -> str:
+    usage, spent = job.usage, job.usage.agents.money
     gpu = [each for each in usage.energy if each.component is Component.GPU]
     energy = "energy unavailable"
     if usage.energy_j is not None:
         energy = f"{usage.energy_j:.0f} J {usage.energy_source}"
     elif gpu:
         energy = f"{sum(each.joules for each in gpu):.0f} J {gpu[0].source} on the GPU alone"
-    money = "" if usage.agents.money is None else f", {usage.agents.money:.3g} in money"
+    money = "" if spent is None else f", {format_money(spent, job.currency)}"
     return f"{usage.wall_s:.0f} s, {usage.cpu_s:.0f} CPU s, {energy}{money}"
 
 
@@ -147,7 +148,7 @@ def _renamed(out: Path | None) -> list[str]:
 
 
 def as_text(job: Job, out: Path | None) -> Text:
-    result, usage, goal_ms = job.result, job.usage, job.tuning.budget.goal_ms
+    result, goal_ms = job.result, job.tuning.budget.goal_ms
     assert result is not None
     found = result.evaluation
     where = f"written to {shlex.quote(str(out))}" if out else f"ready: trimfleet download {job.id}"
@@ -183,7 +184,7 @@ def as_text(job: Job, out: Path | None) -> Text:
     rows = [
         ("model", f"{job.title}, {where}"),
         *(unchecked if found.unchecked else measured),
-        ("cost", cost_in_words(usage)),
+        ("cost", cost_in_words(job)),
         ("payback", _payback(job)),
         ("trials", f"{job.progress.trials}{f' ({outcomes})' if outcomes else ''}"),
         ("filter", _filtered(job.progress.filtering)),
@@ -258,6 +259,7 @@ def as_json_line(
         "energy_source": usage.energy_source,
         "energy": usage.energy,
         "money": usage.agents.money,
+        "currency": job.currency or None,
         "inference_mj": result.evaluation.energy_mj,
         "inference_energy_source": result.evaluation.energy_source,
         "objective": job.tuning.objective,

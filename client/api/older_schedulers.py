@@ -29,12 +29,21 @@ def _newer_features(specs: Sequence[TuneSpec]) -> list[str]:
     return found
 
 
+def _too_old(feature: str, jobs: Sequence[Job]) -> UnsuitableHostError:
+    return UnsuitableHostError(
+        f"the scheduler is too old {feature}. Run "
+        f"`trimfleet cancel {' '.join(job.id for job in jobs)}`, and upgrade it."
+    )
+
+
 def require_features_kept(asked: Sequence[TuneSpec], jobs: Sequence[Job]) -> None:
     """Raises if the `jobs` that a submission started lack something that it asked for."""
     kept = _newer_features([job.tuning for job in jobs])
     for feature in _newer_features(asked):
         if feature not in kept:
-            raise UnsuitableHostError(
-                f"the scheduler is too old {feature}. Run "
-                f"`trimfleet cancel {' '.join(job.id for job in jobs)}`, and upgrade it."
-            )
+            raise _too_old(feature, jobs)
+
+
+def require_tags_kept(asked: bool, jobs: Sequence[Job]) -> None:
+    if asked and not any(job.tags for job in jobs):
+        raise _too_old("for --tag, and runs the job without tags", jobs)

@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from trimfleet.client.api.older_schedulers import too_old_for_ranges
+from trimfleet.client.api.older_schedulers import require_tags_kept, too_old_for_ranges
 from trimfleet.client.api.submitting import SubmittingCalls, class_names
 from trimfleet.client.delivery.variants import (
     Folder,
@@ -24,6 +24,7 @@ from trimfleet.client.upload import Upload
 from trimfleet.core.budget import Budget
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.job import Job
+from trimfleet.core.job_tags import validate_tags
 from trimfleet.core.serving import ColocateSpec, Sampling, ServedModel, ThrottleSpec
 from trimfleet.proto.convert import message, parse
 from trimfleet.proto.v1 import scheduler_pb2 as pb
@@ -84,6 +85,7 @@ class ServingCalls(SubmittingCalls):
         if _has_sizes(spec) and not _has_sizes(job.throttle or job.colocate or spec):
             self._call(self._jobs.CancelJob, pb.CancelJobRequest(id=job.id))
             raise too_old_for_ranges()
+        require_tags_kept(bool(request.tags), [job])
         return job
 
     def throttle(
@@ -98,6 +100,7 @@ class ServingCalls(SubmittingCalls):
         resume: bool = False,
         sizes: Mapping[str, int] | None = None,
         batch: str = "",
+        tags: Mapping[str, str] | None = None,
     ) -> Job:
         """Starts the search for the least energy within the SLO, which ends up in `throttled`.
 
@@ -106,12 +109,15 @@ class ServingCalls(SubmittingCalls):
         the `sizes`, or else the heaviest usual size.
         """
         began = time.monotonic()
+        validate_tags(tags := tags or {})
         folders = [folders] if isinstance(folders, str | os.PathLike) else folders
         variants = throttled_variants(folders, sizes, batch)
         model = self._served(name_of(folders[0]), variants, slo_ms)
         (spec := ThrottleSpec(model, budget or Budget(), sampling or Sampling())).validate()
         where = {"device_classes": [device_class] if device_class else [], "resume": resume}
-        return self._advise(began, f"throttle {model.name}", labels, throttle=spec, **where)
+        return self._advise(
+            began, f"throttle {model.name}", labels, throttle=spec, tags=dict(tags), **where
+        )
 
     def colocate(
         self,
@@ -122,9 +128,11 @@ class ServingCalls(SubmittingCalls):
         labels: Mapping[str, str] | None = None,
         device_classes: Sequence[str] = (),
         resume: bool = False,
+        tags: Mapping[str, str] | None = None,
     ) -> Job:
         """Starts the search for the cheapest placement. The job's `colocated` has the answer."""
         began, models = time.monotonic(), []
+        validate_tags(tags := tags or {})
         classes = class_names(device_classes)
         for each in traffic:
             trace = trace_of(each)
@@ -140,4 +148,4 @@ class ServingCalls(SubmittingCalls):
         spec = ColocateSpec(tuple(models), classes, budget or Budget(), sampling or Sampling())
         spec.validate()
         name = f"colocate {', '.join(model.name for model in models)}"
-        return self._advise(began, name, labels, colocate=spec, resume=resume)
+        return self._advise(began, name, labels, colocate=spec, resume=resume, tags=dict(tags))

@@ -13,7 +13,11 @@ from typing import Any, TypedDict, Unpack
 from msgspec.structs import asdict, replace
 
 from trimfleet.client.api.connection import SchedulerConnection
-from trimfleet.client.api.older_schedulers import require_features_kept, too_old_for_ranges
+from trimfleet.client.api.older_schedulers import (
+    require_features_kept,
+    require_tags_kept,
+    too_old_for_ranges,
+)
 from trimfleet.client.embedded import embedded_fleet
 from trimfleet.client.submission.entry import Entry, options_for
 from trimfleet.client.submission.prepared import Prepared, open_model, prepare
@@ -24,6 +28,7 @@ from trimfleet.core.errors import BadInputError, UnsuitableHostError
 from trimfleet.core.fleet import PoolStatus
 from trimfleet.core.forecast import Plan
 from trimfleet.core.job import Job, Member
+from trimfleet.core.job_tags import validate_tags
 from trimfleet.core.model import Options, Source
 from trimfleet.core.trial import Limits
 from trimfleet.core.tune_spec import Search, TuneSpec
@@ -83,7 +88,8 @@ def _member(model: Prepared, spec: TuneSpec, send: Callable[[Upload], str]) -> M
         priority=entry.priority,
     )
     spec.validate()
-    return Member(entry.title, spec, dict(entry.labels or {}))
+    validate_tags(entry.tags or {})
+    return Member(entry.title, spec, dict(entry.labels or {}), dict(entry.tags or {}))
 
 
 def _request(
@@ -144,6 +150,7 @@ class SubmittingCalls(SchedulerConnection):
         jobs = [parse(job, Job) for job in self._call(self._jobs.SubmitJob, request).jobs]
         specs = (request.tune, *(member.tune for member in request.others))
         require_features_kept([parse(spec, TuneSpec) for spec in specs], jobs)
+        require_tags_kept(any(model.entry.tags for model in models), jobs)
         return jobs
 
     def submit(self, model: str | os.PathLike[str], **settings: Any) -> list[Job]:

@@ -24,6 +24,7 @@ class Entry:
     """One model to tune, with the settings that are its own.
 
     `goal_ms` and `inferences` take the place of the budget's. `name` defaults to the stem.
+    `labels` select agents, and `tags` describe the job for totals of usage.
 
     Symbolic sizes are fixed by `shapes`, by input; by `dims`, by the size's name; or by `inputs`,
     the sample for the check: an .npz file, or arrays by input name.
@@ -54,6 +55,7 @@ class Entry:
     max_error: float | None = None
     usual: Sequence[GivenUsual] | None = None
     versions: int | None = None
+    tags: Mapping[str, str] | None = None
 
     @property
     def title(self) -> str:

@@ -6,14 +6,15 @@ import re
 import tomllib
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 import msgspec
 import msgspec.inspect
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.text import units
+from trimfleet.core.text.currencies import parse_currency, require_currency
 from trimfleet.core.text.user_text import read_text
 
 VERSION = 1
@@ -32,7 +33,44 @@ class Cores(tuple[int, ...]):
     """A list of cores, which a file writes as "0-3,8"."""
 
 
-Price = Annotated[float, Meta(ge=0, le=1e12)]
+class Price(float):
+    """An amount of money from 0, which a file writes as 0.4 or "$0.40". `sign` is the "$"."""
+
+    sign = ""
+
+    @classmethod
+    def read(cls, text: str) -> "Price":
+        amount, sign = units.parse_price(text)
+        price = cls(amount)
+        price.sign = sign
+        return price
+
+
+class Currency(str):
+    """A currency's ISO code, such as "EUR"."""
+
+
+def require_prices_in(currency: str, table: Struct) -> None:
+    """Refuses a table in which a price has the sign of another currency."""
+    for key, value in msgspec.structs.asdict(table).items():
+        if isinstance(value, Price):
+            require_currency(value.sign, currency, f"`{key}`")
+
+
+class Prices(Struct, frozen=True):
+    """The keys of an agent's config that say what currency it charges in."""
+
+    currency: Currency | None = None
+    price_per_hour: Price | None = None
+    price_per_gpu_hour: Price | None = None
+    price_per_kwh: Price | None = None
+
+    @property
+    def sign(self) -> str:
+        """`currency`, or else a sign on one of the prices. It may be empty."""
+        prices = (self.price_per_hour, self.price_per_gpu_hour, self.price_per_kwh)
+        signs = (price.sign for price in prices if isinstance(price, Price))
+        return str(self.currency or max(signs, key=len, default=""))
 
 
 class Section(Struct, frozen=True, forbid_unknown_fields=True):
@@ -76,12 +114,14 @@ class DaemonConfig(ListenerConfig, frozen=True):
 
 
 C = TypeVar("C", bound=ListenerConfig)
-S = TypeVar("S", bound=Section)
+S = TypeVar("S", bound=Struct)
 Parsers = Mapping[type, Callable[[str], object]]
 _PARSERS: Parsers = {
     Seconds: units.parse_seconds,
     Bytes: units.parse_bytes,
     Cores: units.parse_cores,
+    Price: Price.read,
+    Currency: parse_currency,
 }
 _SLASHES = "Write paths with forward slashes, as in models/a.onnx"
 
@@ -158,7 +198,8 @@ def read_toml(kind: type[S], path: Path, parsers: Parsers | None = None) -> S:
         if isinstance(value, dict):
             raise TypeError('a table is not expected. Quote a key with a dot, as in "input.1"')
         listed = ",".join(map(str, value)) if isinstance(value, list) else str(value)
-        return wanted(known[wanted](listed))
+        parsed = known[wanted](listed)
+        return parsed if type(parsed) is wanted else wanted(parsed)
 
     text = read_text(path)
     try:

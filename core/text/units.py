@@ -4,8 +4,11 @@ import contextlib
 import math
 import re
 from collections.abc import Mapping
+from decimal import Decimal
+from typing import NamedTuple
 
 from trimfleet.core.errors import BadInputError
+from trimfleet.core.text.currencies import DEFAULT_CURRENCY, SYMBOLS, WITHOUT_CENTS
 
 _SECONDS = {"us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "min": 60, "h": 3600}
 _SECONDS |= {"d": 24 * 3600, "day": 24 * 3600, "days": 24 * 3600}
@@ -25,6 +28,8 @@ _PRECISIONS |= {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 _DECIMAL = r"[0-9]++\.?+[0-9]*+"
 _TERM = rf"\s*+({_DECIMAL}|\.[0-9]++)\s*+([a-zµμ]++)\s*+"
 _LARGEST = 2**62
+_SIGN = "|".join(["[A-Z]{3}", *map(re.escape, SYMBOLS.values())])
+_AMOUNT = rf"(?:{_DECIMAL}|\.[0-9]++)(?:E[-+]?[0-9]{{1,3}})?"
 
 
 def _quantity(text: str, units: Mapping[str, float], expected: str) -> float:
@@ -59,6 +64,35 @@ def parse_number(text: str) -> float:
     except ValueError:
         pass
     raise BadInputError(f"{text!r} is not a plain number above zero, such as 2 or 0.5")
+
+
+class Money(NamedTuple):
+    """An amount as it was typed. `sign` is its currency's symbol or code, if it had one."""
+
+    amount: float
+    sign: str
+
+
+def parse_price(text: str) -> Money:
+    """Reads 0, 0.40, $0.40, 0,40 €, $1,200 or 5 CHF."""
+    plain = text.strip().upper().replace("US$", "USD")
+    in_thousands = re.fullmatch(r"[^0-9.,]*+[1-9][0-9]{0,2}(?:,[0-9]{3})++(?![0-9])[^,]*+", plain)
+    plain = plain.replace(",", "" if in_thousands else ".")
+    found = re.fullmatch(rf"({_SIGN})?\s*+({_AMOUNT})\s*+({_SIGN})?", plain)
+    if not found or (found[1] and found[3]) or float(found[2]) > 1e12:
+        raise BadInputError(f"{text!r} is not an amount of money, such as 5, '$0.50' or '2 EUR'")
+    return Money(float(found[2]), found[1] or found[3] or "")
+
+
+def parse_money(text: str) -> Money:
+    """Reads an amount above zero, as `parse_price` does."""
+    with contextlib.suppress(BadInputError):
+        if (money := parse_price(text)).amount > 0:
+            return money
+    raise BadInputError(
+        f"{text!r} is not an amount of money above zero, such as 5, '$0.50' or '2 EUR'. "
+        "In a shell, a $ needs single quotes."
+    )
 
 
 def parse_ratio(text: str) -> float:
@@ -147,6 +181,19 @@ def format_joules(joules: float) -> str:
         if joules >= 0.9995 * scale:
             return f"{joules / scale:.3g} {unit}"
     return f"{joules:.3g} J"
+
+
+def format_money(amount: float, currency: str) -> str:
+    """As $1,204.50, $0.02, $0.000049 or CHF 3.20. An empty `currency` is the default one.
+
+    An amount under 1 keeps three significant digits, so only nothing at all reads as $0.00.
+    """
+    currency = currency or DEFAULT_CURRENCY
+    places = 0 if currency in WITHOUT_CENTS else 2
+    if 0 < amount < 10 ** (2 - places):
+        amount = float(f"{amount:.3g}")
+        places = max(places, len(f"{Decimal(f'{amount:g}'):f}".partition(".")[2]))
+    return f"{SYMBOLS.get(currency, f'{currency} ')}{amount:,.{places}f}"
 
 
 def format_seconds(seconds: float) -> str:

@@ -24,7 +24,7 @@ GROUPING_TEAM: Grouping
 GROUPING_TAG: Grouping
 
 class UsageTotal(_message.Message):
-    __slots__ = ("key", "jobs", "failed", "trials", "wall_s", "device_s", "cpu_s", "measured_j", "estimated_j", "unmetered_s", "money")
+    __slots__ = ("key", "jobs", "failed", "trials", "wall_s", "device_s", "cpu_s", "measured_j", "estimated_j", "unmetered_s", "money", "currency")
     KEY_FIELD_NUMBER: _ClassVar[int]
     JOBS_FIELD_NUMBER: _ClassVar[int]
     FAILED_FIELD_NUMBER: _ClassVar[int]
@@ -36,6 +36,7 @@ class UsageTotal(_message.Message):
     ESTIMATED_J_FIELD_NUMBER: _ClassVar[int]
     UNMETERED_S_FIELD_NUMBER: _ClassVar[int]
     MONEY_FIELD_NUMBER: _ClassVar[int]
+    CURRENCY_FIELD_NUMBER: _ClassVar[int]
     key: str
     jobs: int
     failed: int
@@ -47,7 +48,8 @@ class UsageTotal(_message.Message):
     estimated_j: float
     unmetered_s: float
     money: float
-    def __init__(self, key: _Optional[str] = ..., jobs: _Optional[int] = ..., failed: _Optional[int] = ..., trials: _Optional[int] = ..., wall_s: _Optional[float] = ..., device_s: _Optional[float] = ..., cpu_s: _Optional[float] = ..., measured_j: _Optional[float] = ..., estimated_j: _Optional[float] = ..., unmetered_s: _Optional[float] = ..., money: _Optional[float] = ...) -> None: ...
+    currency: str
+    def __init__(self, key: _Optional[str] = ..., jobs: _Optional[int] = ..., failed: _Optional[int] = ..., trials: _Optional[int] = ..., wall_s: _Optional[float] = ..., device_s: _Optional[float] = ..., cpu_s: _Optional[float] = ..., measured_j: _Optional[float] = ..., estimated_j: _Optional[float] = ..., unmetered_s: _Optional[float] = ..., money: _Optional[float] = ..., currency: _Optional[str] = ...) -> None: ...
 
 class ListUsageRequest(_message.Message):
     __slots__ = ("since", "until", "by", "page_size", "page_token")

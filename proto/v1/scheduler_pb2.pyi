@@ -401,7 +401,7 @@ class Forecast(_message.Message):
     def __init__(self, trials: _Optional[int] = ..., time_s: _Optional[_Union[Range, _Mapping]] = ..., energy_j: _Optional[_Union[Range, _Mapping]] = ..., money: _Optional[_Union[Range, _Mapping]] = ..., history: _Optional[int] = ..., shortfall: _Optional[_Union[Shortfall, _Mapping]] = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("id", "name", "tune", "throttle", "colocate", "created_at", "state", "activity", "device_class", "progress", "usage", "result", "failure", "owner", "group", "selector", "pausing", "racing", "analysis", "forecast", "throttled", "colocated", "narrowed", "team", "tags")
+    __slots__ = ("id", "name", "tune", "throttle", "colocate", "created_at", "state", "activity", "device_class", "progress", "usage", "result", "failure", "owner", "group", "selector", "pausing", "racing", "analysis", "forecast", "throttled", "colocated", "narrowed", "team", "tags", "currency")
     class TagsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -434,6 +434,7 @@ class Job(_message.Message):
     NARROWED_FIELD_NUMBER: _ClassVar[int]
     TEAM_FIELD_NUMBER: _ClassVar[int]
     TAGS_FIELD_NUMBER: _ClassVar[int]
+    CURRENCY_FIELD_NUMBER: _ClassVar[int]
     id: str
     name: str
     tune: TuneSpec
@@ -459,7 +460,8 @@ class Job(_message.Message):
     narrowed: Narrowed
     team: str
     tags: _containers.ScalarMap[str, str]
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., tune: _Optional[_Union[TuneSpec, _Mapping]] = ..., throttle: _Optional[_Union[_serving_pb2.ThrottleSpec, _Mapping]] = ..., colocate: _Optional[_Union[_serving_pb2.ColocateSpec, _Mapping]] = ..., created_at: _Optional[float] = ..., state: _Optional[_Union[JobState, str]] = ..., activity: _Optional[str] = ..., device_class: _Optional[str] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., result: _Optional[_Union[Result, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., owner: _Optional[str] = ..., group: _Optional[str] = ..., selector: _Optional[_Union[Selector, _Mapping]] = ..., pausing: _Optional[bool] = ..., racing: _Optional[bool] = ..., analysis: _Optional[str] = ..., forecast: _Optional[_Union[Forecast, _Mapping]] = ..., throttled: _Optional[_Union[_serving_pb2.Throttled, _Mapping]] = ..., colocated: _Optional[_Union[_serving_pb2.Colocated, _Mapping]] = ..., narrowed: _Optional[_Union[Narrowed, _Mapping]] = ..., team: _Optional[str] = ..., tags: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    currency: str
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., tune: _Optional[_Union[TuneSpec, _Mapping]] = ..., throttle: _Optional[_Union[_serving_pb2.ThrottleSpec, _Mapping]] = ..., colocate: _Optional[_Union[_serving_pb2.ColocateSpec, _Mapping]] = ..., created_at: _Optional[float] = ..., state: _Optional[_Union[JobState, str]] = ..., activity: _Optional[str] = ..., device_class: _Optional[str] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., result: _Optional[_Union[Result, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., owner: _Optional[str] = ..., group: _Optional[str] = ..., selector: _Optional[_Union[Selector, _Mapping]] = ..., pausing: _Optional[bool] = ..., racing: _Optional[bool] = ..., analysis: _Optional[str] = ..., forecast: _Optional[_Union[Forecast, _Mapping]] = ..., throttled: _Optional[_Union[_serving_pb2.Throttled, _Mapping]] = ..., colocated: _Optional[_Union[_serving_pb2.Colocated, _Mapping]] = ..., narrowed: _Optional[_Union[Narrowed, _Mapping]] = ..., team: _Optional[str] = ..., tags: _Optional[_Mapping[str, str]] = ..., currency: _Optional[str] = ...) -> None: ...
 
 class Event(_message.Message):
     __slots__ = ("number", "at", "kind", "message", "figures")
@@ -483,8 +485,15 @@ class Event(_message.Message):
     def __init__(self, number: _Optional[int] = ..., at: _Optional[float] = ..., kind: _Optional[str] = ..., message: _Optional[str] = ..., figures: _Optional[_Mapping[str, float]] = ...) -> None: ...
 
 class Member(_message.Message):
-    __slots__ = ("name", "tune", "labels")
+    __slots__ = ("name", "tune", "labels", "tags")
     class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class TagsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -494,14 +503,23 @@ class Member(_message.Message):
     NAME_FIELD_NUMBER: _ClassVar[int]
     TUNE_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
+    TAGS_FIELD_NUMBER: _ClassVar[int]
     name: str
     tune: TuneSpec
     labels: _containers.ScalarMap[str, str]
-    def __init__(self, name: _Optional[str] = ..., tune: _Optional[_Union[TuneSpec, _Mapping]] = ..., labels: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    tags: _containers.ScalarMap[str, str]
+    def __init__(self, name: _Optional[str] = ..., tune: _Optional[_Union[TuneSpec, _Mapping]] = ..., labels: _Optional[_Mapping[str, str]] = ..., tags: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class SubmitJobRequest(_message.Message):
-    __slots__ = ("request_id", "name", "tune", "throttle", "colocate", "resume", "labels", "device_classes", "every_class", "spent_s", "others")
+    __slots__ = ("request_id", "name", "tune", "throttle", "colocate", "resume", "labels", "device_classes", "every_class", "spent_s", "others", "tags")
     class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class TagsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -519,6 +537,7 @@ class SubmitJobRequest(_message.Message):
     EVERY_CLASS_FIELD_NUMBER: _ClassVar[int]
     SPENT_S_FIELD_NUMBER: _ClassVar[int]
     OTHERS_FIELD_NUMBER: _ClassVar[int]
+    TAGS_FIELD_NUMBER: _ClassVar[int]
     request_id: str
     name: str
     tune: TuneSpec
@@ -530,7 +549,8 @@ class SubmitJobRequest(_message.Message):
     every_class: bool
     spent_s: float
     others: _containers.RepeatedCompositeFieldContainer[Member]
-    def __init__(self, request_id: _Optional[str] = ..., name: _Optional[str] = ..., tune: _Optional[_Union[TuneSpec, _Mapping]] = ..., throttle: _Optional[_Union[_serving_pb2.ThrottleSpec, _Mapping]] = ..., colocate: _Optional[_Union[_serving_pb2.ColocateSpec, _Mapping]] = ..., resume: _Optional[bool] = ..., labels: _Optional[_Mapping[str, str]] = ..., device_classes: _Optional[_Iterable[str]] = ..., every_class: _Optional[bool] = ..., spent_s: _Optional[float] = ..., others: _Optional[_Iterable[_Union[Member, _Mapping]]] = ...) -> None: ...
+    tags: _containers.ScalarMap[str, str]
+    def __init__(self, request_id: _Optional[str] = ..., name: _Optional[str] = ..., tune: _Optional[_Union[TuneSpec, _Mapping]] = ..., throttle: _Optional[_Union[_serving_pb2.ThrottleSpec, _Mapping]] = ..., colocate: _Optional[_Union[_serving_pb2.ColocateSpec, _Mapping]] = ..., resume: _Optional[bool] = ..., labels: _Optional[_Mapping[str, str]] = ..., device_classes: _Optional[_Iterable[str]] = ..., every_class: _Optional[bool] = ..., spent_s: _Optional[float] = ..., others: _Optional[_Iterable[_Union[Member, _Mapping]]] = ..., tags: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class SubmitJobResponse(_message.Message):
     __slots__ = ("jobs",)

@@ -9,7 +9,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class PoolStatus(_message.Message):
-    __slots__ = ("name", "partition", "revocable", "price_per_hour", "max_agents", "wanted", "starting", "ready", "revocations", "start_up_s", "lifetime_s", "money", "retry_in_s", "reason")
+    __slots__ = ("name", "partition", "revocable", "price_per_hour", "max_agents", "wanted", "starting", "ready", "revocations", "start_up_s", "lifetime_s", "money", "retry_in_s", "reason", "currency")
     NAME_FIELD_NUMBER: _ClassVar[int]
     PARTITION_FIELD_NUMBER: _ClassVar[int]
     REVOCABLE_FIELD_NUMBER: _ClassVar[int]
@@ -24,6 +24,7 @@ class PoolStatus(_message.Message):
     MONEY_FIELD_NUMBER: _ClassVar[int]
     RETRY_IN_S_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
+    CURRENCY_FIELD_NUMBER: _ClassVar[int]
     name: str
     partition: str
     revocable: bool
@@ -38,7 +39,8 @@ class PoolStatus(_message.Message):
     money: float
     retry_in_s: float
     reason: str
-    def __init__(self, name: _Optional[str] = ..., partition: _Optional[str] = ..., revocable: _Optional[bool] = ..., price_per_hour: _Optional[float] = ..., max_agents: _Optional[int] = ..., wanted: _Optional[int] = ..., starting: _Optional[int] = ..., ready: _Optional[int] = ..., revocations: _Optional[int] = ..., start_up_s: _Optional[float] = ..., lifetime_s: _Optional[float] = ..., money: _Optional[float] = ..., retry_in_s: _Optional[float] = ..., reason: _Optional[str] = ...) -> None: ...
+    currency: str
+    def __init__(self, name: _Optional[str] = ..., partition: _Optional[str] = ..., revocable: _Optional[bool] = ..., price_per_hour: _Optional[float] = ..., max_agents: _Optional[int] = ..., wanted: _Optional[int] = ..., starting: _Optional[int] = ..., ready: _Optional[int] = ..., revocations: _Optional[int] = ..., start_up_s: _Optional[float] = ..., lifetime_s: _Optional[float] = ..., money: _Optional[float] = ..., retry_in_s: _Optional[float] = ..., reason: _Optional[str] = ..., currency: _Optional[str] = ...) -> None: ...
 
 class ListPoolsRequest(_message.Message):
     __slots__ = ("page_size", "page_token")
@@ -98,7 +100,7 @@ class Mix(_message.Message):
     def __init__(self, agents: _Optional[_Mapping[str, int]] = ..., time_s: _Optional[_Union[_scheduler_pb2.Range, _Mapping]] = ..., money: _Optional[_Union[_scheduler_pb2.Range, _Mapping]] = ..., meets_deadline: _Optional[bool] = ..., revocations: _Optional[float] = ..., fixed: _Optional[int] = ..., device_class: _Optional[str] = ...) -> None: ...
 
 class Plan(_message.Message):
-    __slots__ = ("models", "deadline_s", "trials", "device_s", "mixes", "energy_j", "history")
+    __slots__ = ("models", "deadline_s", "trials", "device_s", "mixes", "energy_j", "history", "currency")
     MODELS_FIELD_NUMBER: _ClassVar[int]
     DEADLINE_S_FIELD_NUMBER: _ClassVar[int]
     TRIALS_FIELD_NUMBER: _ClassVar[int]
@@ -106,6 +108,7 @@ class Plan(_message.Message):
     MIXES_FIELD_NUMBER: _ClassVar[int]
     ENERGY_J_FIELD_NUMBER: _ClassVar[int]
     HISTORY_FIELD_NUMBER: _ClassVar[int]
+    CURRENCY_FIELD_NUMBER: _ClassVar[int]
     models: _containers.RepeatedScalarFieldContainer[str]
     deadline_s: float
     trials: int
@@ -113,7 +116,8 @@ class Plan(_message.Message):
     mixes: _containers.RepeatedCompositeFieldContainer[Mix]
     energy_j: _scheduler_pb2.Range
     history: int
-    def __init__(self, models: _Optional[_Iterable[str]] = ..., deadline_s: _Optional[float] = ..., trials: _Optional[int] = ..., device_s: _Optional[_Union[_scheduler_pb2.Range, _Mapping]] = ..., mixes: _Optional[_Iterable[_Union[Mix, _Mapping]]] = ..., energy_j: _Optional[_Union[_scheduler_pb2.Range, _Mapping]] = ..., history: _Optional[int] = ...) -> None: ...
+    currency: str
+    def __init__(self, models: _Optional[_Iterable[str]] = ..., deadline_s: _Optional[float] = ..., trials: _Optional[int] = ..., device_s: _Optional[_Union[_scheduler_pb2.Range, _Mapping]] = ..., mixes: _Optional[_Iterable[_Union[Mix, _Mapping]]] = ..., energy_j: _Optional[_Union[_scheduler_pb2.Range, _Mapping]] = ..., history: _Optional[int] = ..., currency: _Optional[str] = ...) -> None: ...
 
 class PlanJobsRequest(_message.Message):
     __slots__ = ("submission", "analyses")

@@ -422,7 +422,7 @@ class Versions(_message.Message):
     def __init__(self, protocol: _Optional[int] = ..., trimfleet: _Optional[str] = ..., compiler: _Optional[str] = ..., driver: _Optional[str] = ..., sketches: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class Description(_message.Message):
-    __slots__ = ("name", "instance", "devices", "labels", "versions", "isolation", "problem", "energy_source", "energy_note", "metered_gpus", "revocable", "allows_clocks", "max_batch", "runs_engine")
+    __slots__ = ("name", "instance", "devices", "labels", "versions", "isolation", "problem", "energy_source", "energy_note", "metered_gpus", "revocable", "allows_clocks", "max_batch", "runs_engine", "currency")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -451,6 +451,7 @@ class Description(_message.Message):
     ALLOWS_CLOCKS_FIELD_NUMBER: _ClassVar[int]
     MAX_BATCH_FIELD_NUMBER: _ClassVar[int]
     RUNS_ENGINE_FIELD_NUMBER: _ClassVar[int]
+    CURRENCY_FIELD_NUMBER: _ClassVar[int]
     name: str
     instance: str
     devices: _containers.RepeatedCompositeFieldContainer[Device]
@@ -465,7 +466,8 @@ class Description(_message.Message):
     allows_clocks: bool
     max_batch: int
     runs_engine: bool
-    def __init__(self, name: _Optional[str] = ..., instance: _Optional[str] = ..., devices: _Optional[_Iterable[_Union[Device, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ..., versions: _Optional[_Union[Versions, _Mapping]] = ..., isolation: _Optional[_Mapping[str, bool]] = ..., problem: _Optional[str] = ..., energy_source: _Optional[_Union[EnergySource, str]] = ..., energy_note: _Optional[str] = ..., metered_gpus: _Optional[_Iterable[str]] = ..., revocable: _Optional[bool] = ..., allows_clocks: _Optional[bool] = ..., max_batch: _Optional[int] = ..., runs_engine: _Optional[bool] = ...) -> None: ...
+    currency: str
+    def __init__(self, name: _Optional[str] = ..., instance: _Optional[str] = ..., devices: _Optional[_Iterable[_Union[Device, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ..., versions: _Optional[_Union[Versions, _Mapping]] = ..., isolation: _Optional[_Mapping[str, bool]] = ..., problem: _Optional[str] = ..., energy_source: _Optional[_Union[EnergySource, str]] = ..., energy_note: _Optional[str] = ..., metered_gpus: _Optional[_Iterable[str]] = ..., revocable: _Optional[bool] = ..., allows_clocks: _Optional[bool] = ..., max_batch: _Optional[int] = ..., runs_engine: _Optional[bool] = ..., currency: _Optional[str] = ...) -> None: ...
 
 class InputShape(_message.Message):
     __slots__ = ("name", "sizes")
@@ -818,7 +820,7 @@ class Performance(_message.Message):
     def __init__(self, agent: _Optional[str] = ..., device_class: _Optional[str] = ..., latency_ms: _Optional[float] = ..., p99_ms: _Optional[float] = ..., per_second: _Optional[float] = ..., energy_mj: _Optional[float] = ..., energy_source: _Optional[_Union[EnergySource, str]] = ..., energy_note: _Optional[str] = ..., kernels: _Optional[_Iterable[_Union[KernelTime, _Mapping]]] = ..., roofline: _Optional[_Union[Roofline, _Mapping]] = ..., sizes: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class Budget(_message.Message):
-    __slots__ = ("time_s", "trials", "goal_ms", "energy_j", "money", "inferences", "deadline_s")
+    __slots__ = ("time_s", "trials", "goal_ms", "energy_j", "money", "inferences", "deadline_s", "currency")
     TIME_S_FIELD_NUMBER: _ClassVar[int]
     TRIALS_FIELD_NUMBER: _ClassVar[int]
     GOAL_MS_FIELD_NUMBER: _ClassVar[int]
@@ -826,6 +828,7 @@ class Budget(_message.Message):
     MONEY_FIELD_NUMBER: _ClassVar[int]
     INFERENCES_FIELD_NUMBER: _ClassVar[int]
     DEADLINE_S_FIELD_NUMBER: _ClassVar[int]
+    CURRENCY_FIELD_NUMBER: _ClassVar[int]
     time_s: float
     trials: int
     goal_ms: float
@@ -833,4 +836,5 @@ class Budget(_message.Message):
     money: float
     inferences: int
     deadline_s: float
-    def __init__(self, time_s: _Optional[float] = ..., trials: _Optional[int] = ..., goal_ms: _Optional[float] = ..., energy_j: _Optional[float] = ..., money: _Optional[float] = ..., inferences: _Optional[int] = ..., deadline_s: _Optional[float] = ...) -> None: ...
+    currency: str
+    def __init__(self, time_s: _Optional[float] = ..., trials: _Optional[int] = ..., goal_ms: _Optional[float] = ..., energy_j: _Optional[float] = ..., money: _Optional[float] = ..., inferences: _Optional[int] = ..., deadline_s: _Optional[float] = ..., currency: _Optional[str] = ...) -> None: ...

@@ -11,6 +11,7 @@ import tenacity
 
 from trimfleet.core.errors import HOST_FAULTS, TrimfleetError, UnavailableError, UnsuitableHostError
 from trimfleet.core.fleet import PROTOCOL, Description, DeviceState
+from trimfleet.core.text.currencies import stands_for
 from trimfleet.core.trial import Calibration, Trial
 from trimfleet.proto.convert import parse
 from trimfleet.proto.status import explained, translated
@@ -33,6 +34,8 @@ log = structlog.get_logger()
 
 class Listener(Protocol):
     """What a connection asks of the fleet, and reports to it."""
+
+    currency: str
 
     def twin_of(self, agent: Agent) -> Agent | None: ...
     def peers_of(self, link: Link) -> list[Link]: ...
@@ -129,6 +132,11 @@ class AgentConnection:
             )
         if described.problem or not described.devices:
             raise UnsuitableHostError(described.problem or "it has no devices")
+        if not stands_for(described.currency, self._fleet.currency):
+            raise UnsuitableHostError(
+                f"its prices are in {described.currency}, but the scheduler's `currency` is "
+                f"{self._fleet.currency}, and nothing is converted. Change one of the two configs."
+            )
         if twin := self._fleet.twin_of(self._agent):
             raise UnsuitableHostError(f"it is already connected as {twin.address}")
 

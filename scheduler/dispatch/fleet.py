@@ -44,6 +44,7 @@ class Fleet:
         closed: bool = False,
     ) -> None:
         self.config, self.blobs, self.closed = config, blobs, closed
+        self.currency = str(config.currency)
         self.links: dict[str, Link] = {}
         self.agents: dict[str, Agent] = {}
         self._needs: dict[str, frozenset[str]] = {}

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from trimfleet.core.errors import BadInputError, DeniedError, LimitError, WrongStateError
 from trimfleet.core.job import Event, Job, JobState, Spec, Submission
+from trimfleet.core.job_tags import validate_tags
 from trimfleet.core.ranking import Place
 from trimfleet.core.system.cpu_time import UnchargedCpuTime
 from trimfleet.core.text.units import counted
@@ -61,13 +62,28 @@ class Jobs:
 
     async def recover(self, *, resume: bool) -> None:
         """Deals with the jobs that were running when the last scheduler stopped."""
-        jobs = await self._store.jobs_in(JobState.RUNNING)
+        jobs = []
+        for job in await self._store.jobs_in(JobState.RUNNING):
+            if why := self._why_currency_stops(job):
+                await self._end_idle(job, JobState.PAUSED, why)
+            else:
+                jobs.append(job)
         if resume:
             for group in dict.fromkeys(job.group for job in jobs):
                 await self._start([job for job in jobs if job.group == group])
             return
         for job in jobs:
             await self._end_idle(job, JobState.PAUSED, "its scheduler stopped")
+
+    def _why_currency_stops(self, job: Job) -> str:
+        """Why the job cannot go on, if the site has changed its currency since it counted money."""
+        now = self._fleet.currency
+        if job.currency in ("", now) or not (job.usage.agents.money or job.spec.budget.money):
+            return ""
+        return (
+            f"job {job.id} counts money in {job.currency}, and the site's `currency` is now {now}. "
+            "Submit it again."
+        )
 
     async def _end_idle(self, job: Job, state: JobState, message: str) -> None:
         """Puts a job that has no runner into `state`, and commits that."""
@@ -87,6 +103,7 @@ class Jobs:
         for journal in journals:
             job, kind = journal.job, "started" if journal.job in fresh else "resumed"
             job.state, job.activity = JobState.RUNNING, "starting"
+            job.currency = self._fleet.currency
             after = f" after {counted(job.progress.trials, 'trial')}" if kind == "resumed" else ""
             await journal.note(kind, kind + after)
         if jobs and jobs[0].tune:
@@ -137,9 +154,21 @@ class Jobs:
         unfinished = self._own(owner, await self._store.jobs_in(*UNFINISHED))
         groups = (job.group for job in unfinished if any(w.describes(job) for w in wanted))
         for group in dict.fromkeys(groups):
-            if submissions.describe(wanted, jobs := await self._store.group(group)):
+            jobs = await self._store.group(group)
+            if submissions.describe(wanted, jobs) and not any(map(self._why_currency_stops, jobs)):
                 return jobs
         return []
+
+    async def _retag(self, job: Job, tags: dict[str, str]) -> None:
+        """For a stored job that a submission continues."""
+        if tags == job.tags:
+            return
+        validate_tags(tags)
+        job.tags = tags
+        running = self._running.get(job.id)
+        journal = running.journal if running else self._journal(await self._store.job(job.id))
+        journal.job.tags = tags
+        await journal.note("tagged", "tagged " + ", ".join(map("=".join, tags.items())))
 
     async def _submit(self, asked: Submission, caller: Identity) -> list[Job]:
         await submissions.validate(asked)
@@ -159,10 +188,13 @@ class Jobs:
             for each in wanted:
                 if (job := next(filter(each.describes, kept), None)) is None:
                     fresh.append(job := each.job(secrets.token_hex(6), time.time(), owner, group))
-                    job.team = caller.team
+                    job.team, job.currency = caller.team, self._fleet.currency
+                    job.tags = dict(asked.tags_for(job.name))
                 jobs.append(job)
             idle = [job for job in jobs if job in fresh or job.state is JobState.PAUSED]
             self._require_room(caller, len(idle))
+            for job in jobs:
+                await self._retag(job, job.tags | asked.tags_for(job.name))
             for job in idle:
                 job.usage.wall_s += asked.spent_s
             await self._store.add_request(owner, asked.request_id, jobs, fresh)
@@ -176,7 +208,8 @@ class Jobs:
         return self.shown(await self._store.job(job_id))
 
     def shown(self, job: Job) -> Job:
-        """Gives a stored job its forecast."""
+        """Gives a stored job its forecast, and the site's currency if it has none."""
+        job.currency = job.currency or self._fleet.currency
         if job.state is JobState.RUNNING and (running := self._running.get(job.id)):
             runner = running.runner
             job.forecast = (
@@ -229,6 +262,8 @@ class Jobs:
                     f"job {job_id} is still pausing. Resume it once it is paused."
                 )
             elif to is JobState.RUNNING and not running:
+                if why := self._why_currency_stops(job):
+                    raise WrongStateError(why)
                 self._require_room(Identity(Role.USER, job.owner, team=job.team), 1)
                 await self._start([job])
             elif to is JobState.PAUSED and running:

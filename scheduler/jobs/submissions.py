@@ -8,10 +8,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from trimfleet.core.budget import Budget
 from trimfleet.core.errors import BadInputError, LimitError, WrongStateError
 from trimfleet.core.job import Job, Member, Selector, Spec, Submission
+from trimfleet.core.job_tags import validate_tags
 from trimfleet.core.precision_rules import why_gpu_lacks
 from trimfleet.core.serving import ColocateSpec, ThrottleSpec
+from trimfleet.core.text.currencies import require_currency
 from trimfleet.core.tune_spec import TuneSpec
 from trimfleet.scheduler.data.tags import asked_tags
 from trimfleet.scheduler.dispatch.fleet import Fleet
@@ -99,6 +102,8 @@ async def validate(asked: Submission) -> None:
         raise BadInputError("name device classes or ask for every class, not both")
     if not 0 <= asked.spent_s < 2**31:
         raise BadInputError("spent_s must be a number of seconds, from 0")
+    for tags in (asked.tags, *(member.tags for member in asked.others)):
+        validate_tags(tags)
     for name, count in Counter(member.name for member in asked.members).items():
         if count > 1:
             raise BadInputError(f"more than one model is named {name!r}. Name each differently.")
@@ -110,9 +115,15 @@ async def validate(asked: Submission) -> None:
         await asyncio.to_thread(tuner_named, name)
 
 
+def _unsigned(budget: Budget) -> Budget:
+    """A job has its own currency, so `--money 5` and `--money '$5'` ask for the same job."""
+    return replace(budget, currency="")
+
+
 def _wanted(member: Member, classes: Sequence[str]) -> list[Wanted]:
     search = member.tune.search
-    tune = replace(member.tune, options=member.tune.options.canonical())
+    options, budget = member.tune.options.canonical(), _unsigned(member.tune.budget)
+    tune = replace(member.tune, options=options, budget=budget)
     specs = [replace(tune, search=replace(search, tuner=name)) for name in search.tuners]
     return [
         Wanted(member.name, spec, Selector(device_class, member.labels), len(specs) > 1)
@@ -123,7 +134,8 @@ def _wanted(member: Member, classes: Sequence[str]) -> list[Wanted]:
 
 def _advice(asked: Submission) -> list[Wanted]:
     selector = Selector("".join(asked.device_classes), asked.labels)
-    return [] if asked.tune else [Wanted(asked.name, asked.spec, selector)]
+    spec = replace(asked.spec, budget=_unsigned(asked.spec.budget))
+    return [] if asked.tune else [Wanted(asked.name, spec, selector)]
 
 
 def _classes_for(spec: TuneSpec, tags: frozenset[str], fleet: Fleet) -> list[str]:
@@ -134,6 +146,8 @@ def _classes_for(spec: TuneSpec, tags: frozenset[str], fleet: Fleet) -> list[str
 
 
 def wanted_jobs(asked: Submission, fleet: Fleet) -> list[Wanted]:
+    for spec in (asked.spec, *(member.tune for member in asked.others)):
+        require_currency(spec.budget.currency[:_MAX_TEXT], fleet.currency, "--money")
     wanted = _advice(asked)
     for member in asked.members:
         needs = (member.labels, member.tune.objective, member.tune.options.target)
@@ -153,7 +167,8 @@ def is_repeat(asked: Submission, known: Sequence[Job]) -> bool:
     for member in asked.members:
         theirs = [job.selector.device_class for job in known if job.name == member.name]
         wanted += _wanted(member, (theirs if asked.every_class else asked.device_classes) or [""])
-    return describe(wanted, known)
+    tagged = all(asked.tags_for(job.name).keys() <= job.tags.keys() for job in known)
+    return tagged and describe(wanted, known)
 
 
 def describe(wanted: Sequence[Wanted], jobs: Sequence[Job]) -> bool:

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from decimal import Decimal
 
-from trimfleet.core.text.units import format_joules
+from trimfleet.core.text.units import format_joules, format_money
 
 ABSENT = "–"
 
@@ -31,6 +31,10 @@ def seconds(value: float | None) -> str:
 
 def joules(value: float | None) -> str:
     return ABSENT if value is None else format_joules(value)
+
+
+def money(value: float | None, currency: str) -> str:
+    return ABSENT if value is None else format_money(value, currency)
 
 
 def micros(value: float | None) -> str:

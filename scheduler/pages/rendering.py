@@ -16,7 +16,7 @@ from trimfleet.core.wording import advice
 from trimfleet.core.wording.ranges import MEAN, ranges_in_words
 from trimfleet.scheduler.pages import figures
 
-_FILTERS = ("number", "seconds", "joules", "micros", "millis", "moment", "words")
+_FILTERS = ("number", "seconds", "joules", "money", "micros", "millis", "moment", "words")
 _STYLE = (resources.files(__package__) / "templates/style.css").read_text("utf-8")
 _DIGEST = base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode()
 POLICY = (

@@ -176,7 +176,7 @@ class Autoscaler:
     async def _launch(self, pool: Pool, count: int, now: float) -> None:
         for _ in range(count):
             allocation = Allocation(
-                secrets.token_hex(8), pool.name, _shape(pool), pool.price_per_hour, now
+                secrets.token_hex(8), pool.name, _shape(pool), float(pool.price_per_hour), now
             )
             self._allocations[allocation.id] = allocation
             await self._save()
@@ -252,7 +252,7 @@ class Autoscaler:
             name=pool.name,
             partition=pool.partition,
             revocable=pool.revocable,
-            price_per_hour=pool.price_per_hour,
+            price_per_hour=float(pool.price_per_hour),
             max_agents=pool.max_agents,
             wanted=sizer.wanted,
             starting=len(counted) - ready,
@@ -263,6 +263,7 @@ class Autoscaler:
             money=past_of(self._of(pool), now).money,
             retry_in_s=max(0.0, past.retry_at - now),
             reason=self._problem or past.reason,
+            currency=self._fleet.currency,
         )
 
     def statuses(self) -> list[PoolStatus]:

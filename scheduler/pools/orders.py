@@ -49,7 +49,7 @@ class Orders:
             idle_s=float(pool.idle),
             revocable=pool.revocable,
             gpus=pool.has_gpus,
-            price_per_hour=pool.price_per_hour,
+            price_per_hour=float(pool.price_per_hour),
             pems=self._pems(pool, allocation),
             config=pool.agent_config,
         )

@@ -147,6 +147,7 @@ class SiteService(site_pb2_grpc.SiteServiceServicer):
             mixes=tuple(mixes),
             energy_j=device_s.times(costs.watts) if costs.watts else None,
             history=costs.history,
+            currency=self._fleet.currency,
         )
 
     async def PlanJobs(self, request: pb.PlanJobsRequest, context: Any) -> pb.PlanJobsResponse:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from trimfleet.cli.output.listing import listing
 from trimfleet.cli.session.connecting import connect
 from trimfleet.core.fleet import AgentStatus, PoolStatus
-from trimfleet.core.text.units import format_seconds
+from trimfleet.core.text.units import format_money, format_seconds
 
 
 def _agent_rows(agent: AgentStatus) -> Iterable[list[str]]:
@@ -39,14 +39,14 @@ def _pool_row(pool: PoolStatus) -> list[str]:
     return [
         pool.name,
         pool.partition,
-        f"{pool.price_per_hour:g}",
+        f"{format_money(pool.price_per_hour, pool.currency)}/h",
         f"{pool.wanted} of {pool.max_agents}",
         *map(str, (pool.starting, pool.ready, pool.revocations)),
         *(
             format_seconds(seconds) if seconds else ""
             for seconds in (pool.start_up_s, pool.lifetime_s)
         ),
-        f"{pool.money:.3g}",
+        format_money(pool.money, pool.currency),
         pool.reason + retry,
     ]
 

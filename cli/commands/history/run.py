@@ -19,7 +19,7 @@ from trimfleet.client import Client
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.history import JobTrial, UsageTotal, trial_line
 from trimfleet.core.system.host import default_state
-from trimfleet.core.text.units import counted
+from trimfleet.core.text.units import counted, format_money
 from trimfleet.core.text.user_text import printable_lines
 from trimfleet.core.trial import Outcome, Trial
 
@@ -139,9 +139,9 @@ def reproduce(client: Client, args: Args) -> int:
 
 
 def _usage_row(total: UsageTotal) -> list[str]:
-    key, *counts, money = msgspec.structs.astuple(total)
+    key, *counts, money, currency = msgspec.structs.astuple(total)
     figures = ["-" if each is None else f"{each:,.0f}" for each in counts]
-    return [key or "(none)", *figures, "-" if money is None else f"{money:,.4f}"]
+    return [key or "(none)", *figures, "-" if money is None else format_money(money, currency)]
 
 
 @_connected
@@ -151,4 +151,4 @@ def usage(client: Client, args: Args) -> int:
     if args.csv:
         write_csv(columns, map(msgspec.structs.astuple, totals))
         return DONE
-    return listing(args, totals, " ".join(columns).upper(), map(_usage_row, totals))
+    return listing(args, totals, " ".join(columns[:-1]).upper(), map(_usage_row, totals))

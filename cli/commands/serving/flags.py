@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from trimfleet.cli.arguments.common import add_command, add_embedding, add_epilog
-from trimfleet.cli.arguments.values import LABELS, SIZES, checked, path, whole
+from trimfleet.cli.arguments.values import LABELS, SIZES, TAGS, checked, path, whole
 from trimfleet.core.text import units
 from trimfleet.core.text.size_text import parse_named_sizes
 from trimfleet.core.text.time_units import TRACE_UNITS, parse_trace_unit
@@ -52,8 +52,9 @@ def _add_shared(command: argparse.ArgumentParser, examples: str) -> None:
     )
     add("--time", type=seconds, metavar="5m", help="a limit on the job's wall time")
     add("--energy", type=checked(units.parse_joules), metavar="20kJ", help="a limit on its energy")
-    add("--money", type=checked(units.parse_number), metavar="0.50", help="a limit on its price")
+    add("--money", type=checked(units.parse_money), metavar="0.50", help="a limit on its price")
     add("--label", **LABELS, help="only agents with this label; repeat for several")
+    add("--tag", **TAGS)
     add("--seed", type=whole(0, 2**63 - 1), default=0, metavar="N", help="default: 0")
     add("--report", type=path, metavar="FILE", help="also write the report, as HTML")
     add_embedding(command)

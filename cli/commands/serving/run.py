@@ -30,10 +30,18 @@ def _advise(
         raise BadInputError(
             f"cannot write {args.report}. Give --report a file in an existing folder."
         )
-    budget = Budget(args.time, samples, energy_j=args.energy, money=args.money)
+    money, sign = args.money or (None, "")
+    budget = Budget(args.time, samples, energy_j=args.energy, money=money, currency=sign)
     with contextlib.ExitStack() as stack:
         client, fleet = connect_or_embed(args, stack)
-        job = submit(client, budget=budget, sampling=sampling, labels=dict(args.label), resume=True)
+        job = submit(
+            client,
+            budget=budget,
+            sampling=sampling,
+            labels=dict(args.label),
+            tags=dict(args.tag),
+            resume=True,
+        )
         caught = stack.enter_context(interruption())
         job = follow(client, [job], caught, fleet.check if fleet else None)[job.id]
         if job.failure:

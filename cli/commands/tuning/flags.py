@@ -9,7 +9,7 @@ from trimfleet.cli.arguments.common import (
     add_embedding,
     add_requirement,
 )
-from trimfleet.cli.arguments.values import LABELS, checked, path, whole
+from trimfleet.cli.arguments.values import LABELS, TAGS, checked, path, whole
 from trimfleet.core.text import size_text, units
 from trimfleet.core.versions import MOST_VERSIONS
 
@@ -69,7 +69,7 @@ def _add_job_flags(command: argparse.ArgumentParser) -> None:
     add("--time", type=seconds, metavar="90s", help="wall time, the final build included")
     add("--trials", type=whole(0), metavar="N", help="candidates to measure; 0 only builds")
     add("--energy", type=checked(units.parse_joules), metavar="20kJ", help="measured or estimated")
-    add("--money", type=checked(units.parse_number), metavar="0.50", help="at the agents' prices")
+    add("--money", type=checked(units.parse_money), metavar="0.50", help="at the agents' prices")
     add("--goal", type=seconds, metavar="12ms", help="a latency that is good enough")
     add(
         "--inferences",
@@ -145,6 +145,7 @@ def _add_job_flags(command: argparse.ArgumentParser) -> None:
         "have no range",
     )
     add("--label", **LABELS, help="only agents with this label; repeat for several")
+    add("--tag", **TAGS)
     add("--device-class", action="append", default=[], metavar="CLASS", help="repeat to fan out")
     add("--every-class", action="store_true", help="fan out to every connected class")
     _add_precision_flags(command)

@@ -7,7 +7,7 @@ from msgspec import Meta, field
 
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.text import size_text, units
-from trimfleet.core.text.config import Seconds, Section, read_toml
+from trimfleet.core.text.config import Price, Seconds, Section, read_toml
 from trimfleet.core.versions import MOST_VERSIONS
 
 # Not tuple[int, int]: beside a constrained int, that crashes msgspec.
@@ -53,7 +53,7 @@ class BudgetTable(Section, frozen=True):
     time: Seconds | None = None
     trials: Annotated[int, Meta(ge=0, lt=2**31)] | None = None
     energy: Joules | None = None
-    money: Number | None = None
+    money: Price | None = None
     goal: Seconds | None = None
     inferences: Count | None = None
     deadline: Seconds | None = None
@@ -78,6 +78,7 @@ class ModelTable(Section, frozen=True):
     max_error: Share | None = None
     usual: tuple[str, ...] = ()
     versions: Annotated[int, Meta(ge=1, le=MOST_VERSIONS)] = 1
+    tags: dict[str, str | int] = {}
 
 
 class JobFile(Section, frozen=True):

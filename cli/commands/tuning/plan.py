@@ -16,11 +16,11 @@ def _machines(mix: Mix) -> str:
     return " + ".join(fixed + [f"{count} {pool}" for pool, count in mix.agents.items()])
 
 
-def _mix_row(mix: Mix) -> list[str]:
+def _mix_row(mix: Mix, currency: str) -> list[str]:
     return [
         _machines(mix),
         mix.time_s.words(format_seconds),
-        mix.money.words() if mix.agents else "",
+        mix.money.as_money(currency) if mix.agents else "",
         f"{mix.revocations:.1f}" if mix.revocations else "",
         "met" if mix.meets_deadline else "missed",
         mix.device_class or "not seen yet",
@@ -37,7 +37,8 @@ def _show(args: argparse.Namespace, plan: Plan) -> None:
     )
     tell(args, plan, f"{', '.join(plan.models)}: {work}\nThis is a forecast, {basis}.\n")
     if not args.json:
-        print_table("MACHINES TIME MONEY REVOCATIONS DEADLINE CLASS", map(_mix_row, plan.mixes))
+        rows = (_mix_row(mix, plan.currency) for mix in plan.mixes)
+        print_table("MACHINES TIME MONEY REVOCATIONS DEADLINE CLASS", rows)
         verdict = (
             f"The cheapest within {deadline}"
             if best.meets_deadline

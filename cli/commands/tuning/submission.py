@@ -24,6 +24,7 @@ from trimfleet.client.submission.prepared import Prepared, open_model, prepare
 from trimfleet.core.budget import Budget
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.inputs import require_known, symbols_of
+from trimfleet.core.job_tags import validate_tags
 from trimfleet.core.knowledge import FilterMode
 from trimfleet.core.model import Options, Source, SpaceKind
 from trimfleet.core.precision import Precision
@@ -63,12 +64,16 @@ def _budget(args: argparse.Namespace, table: BudgetTable) -> Budget:
         return None if found is None else kind(found)
 
     goal_s = value("goal", float)
+    money, sign = args.money or (None, "")
+    if money is None and table.money is not None:
+        money, sign = float(table.money), table.money.sign
     return Budget(
         time_s=value("time", float),
         trials=value("trials", int),
         goal_ms=goal_s and goal_s * 1e3,
         energy_j=value("energy", float),
-        money=value("money", float),
+        money=money,
+        currency=sign,
         inferences=value("inferences", int),
         deadline_s=value("deadline", float),
     )
@@ -221,6 +226,7 @@ def _entry(
         dims={**dims, **{name: str(size) for name, size in args.dim if name in symbols}},
         inputs=sample or table.inputs,
         labels={key: str(value) for key, value in table.labels.items()} | dict(args.label),
+        tags={key: str(value) for key, value in table.tags.items()} | dict(args.tag),
         goal_ms=table.goal * 1e3 if table.goal and not args.goal else None,
         inferences=int(table.inferences) if table.inferences and not args.inferences else None,
         priority=float(args.priority or table.priority or 1),
@@ -248,6 +254,7 @@ def read_submission(args: argparse.Namespace, stack: contextlib.ExitStack) -> Pr
         entry = dataclasses.replace(entry, usual=_usual(args.usual, file, files) or table.usual)
         try:
             options_for(entry, options)
+            validate_tags(entry.tags or {})
             validate_versions(entry.versions or 1, options.target)
         except BadInputError as error:
             raise BadInputError(f"{entry.title}: {error}") from None

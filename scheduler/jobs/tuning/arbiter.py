@@ -32,7 +32,7 @@ class Arbiter:
     def open_budget(self, group: Sequence[Job], starting: Sequence[Job]) -> None:
         """For all that start together at once, so that the first cannot spend the others' part."""
         if group[0].group not in self._budgets:
-            self._budgets[group[0].group] = GroupBudget(group[0].tuning.budget)
+            self._budgets[group[0].group] = GroupBudget(group[0].tuning.budget, group[0].currency)
         budget = self._budgets[group[0].group]
         for job in group:
             if job.id not in self._jobs:

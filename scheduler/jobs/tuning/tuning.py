@@ -18,7 +18,7 @@ from trimfleet.scheduler.jobs.tuning.remote_model import RemoteModel
 from trimfleet.scheduler.jobs.tuning.share import JobShare
 from trimfleet.scheduler.jobs.tuning.snapshots import Snapshots
 from trimfleet.scheduler.jobs.tuning.versioning import Versioning, without_versions
-from trimfleet.scheduler.policy.ranking.budget import UNITS, Status
+from trimfleet.scheduler.policy.ranking.budget import Status, amount_in_words
 from trimfleet.scheduler.policy.survey import Stop
 
 # With less than this share of their expected time left, versions are not begun.
@@ -106,8 +106,8 @@ class Tuning(Runner):
         )
         said = f"the budget left no room for a trial, so this is {which}"
         if reason is not StopReason.TRIALS:
-            spent = self._share.spent(reason)
-            said += f". With its build and check, {spent:.3g} {UNITS[reason]} are spent: give more"
+            spent = amount_in_words(self._share.spent(reason), reason, self._job.currency)
+            said += f". With its build and check, {spent} are spent: give more"
         return (said,)
 
     async def _last_challenge(self, prepared: PreparedJob) -> None:

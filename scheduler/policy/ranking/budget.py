@@ -7,17 +7,14 @@ from enum import Enum, auto
 
 from trimfleet.core.budget import Budget
 from trimfleet.core.job import StopReason
+from trimfleet.core.text.units import format_money
 from trimfleet.scheduler.policy.survey import Stop
 
 Amounts = dict[StopReason, float]
 """Amounts by the limit that they count against. Time is in device seconds."""
 
-UNITS = {
-    StopReason.TIME: "s",
-    StopReason.TRIALS: "trials",
-    StopReason.ENERGY: "J",
-    StopReason.MONEY: "in money",
-}
+_KINDS = (StopReason.TIME, StopReason.TRIALS, StopReason.ENERGY, StopReason.MONEY)
+_UNITS = {StopReason.TIME: "s", StopReason.TRIALS: "trials", StopReason.ENERGY: "J"}
 # The part of an even share that is kept for a job until it has had its warm-up.
 _KEPT = 0.5
 # While a first build's cost is unknown, the others' trials may spend only this much of a limit.
@@ -64,14 +61,20 @@ class Account:
 
 def limits_of(budget: Budget) -> Amounts:
     limits = (budget.time_s, budget.trials, budget.energy_j, budget.money)
-    return {kind: limit for kind, limit in zip(UNITS, limits, strict=True) if limit is not None}
+    return {kind: limit for kind, limit in zip(_KINDS, limits, strict=True) if limit is not None}
+
+
+def amount_in_words(amount: float, kind: StopReason, currency: str) -> str:
+    if kind is StopReason.MONEY:
+        return format_money(amount, currency)
+    return f"{amount:.3g} {_UNITS[kind]}"
 
 
 class GroupBudget:
     """The limits that a submission's jobs share, with an account for each job."""
 
-    def __init__(self, budget: Budget) -> None:
-        self.limits = limits_of(budget)
+    def __init__(self, budget: Budget, currency: str = "") -> None:
+        self.limits, self._currency = limits_of(budget), currency
         self._metered = self.limits.keys() & {StopReason.ENERGY, StopReason.MONEY}
         self._accounts: dict[str, Account] = {}
         self.stranded: frozenset[str] = frozenset()
@@ -140,8 +143,12 @@ class GroupBudget:
         }
 
     def _stop(self, kind: StopReason, spent: float) -> Stop:
-        limit, unit = self.limits[kind], UNITS[kind]
-        why = f"{spent:.4g} of {limit:g} {unit} are spent"
+        limit = self.limits[kind]
+        if kind is StopReason.MONEY:
+            why = " of ".join(format_money(each, self._currency) for each in (spent, limit))
+        else:
+            why = f"{spent:.4g} of {limit:g} {_UNITS[kind]}"
+        why += " are spent"
         if spent < limit:
             why += ", and the rest is reserved for final builds or for other jobs"
         return Stop(kind, why, {"limit": limit, "spent": spent})

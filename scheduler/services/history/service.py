@@ -113,6 +113,8 @@ class HistoryService(history_pb2_grpc.HistoryServiceServicer):
     async def ExportReport(
         self, request: pb.ExportReportRequest, context: Any
     ) -> AsyncIterator[pb.ExportReportResponse]:
-        page = await report_of(await self._job(request.job, context), self._store, self._blobs)
+        job = await self._job(request.job, context)
+        job.currency = job.currency or self._fleet.currency
+        page = await report_of(job, self._store, self._blobs)
         for at in range(0, len(page), _CHUNK_BYTES):
             yield pb.ExportReportResponse(chunk=page[at : at + _CHUNK_BYTES])
