@@ -12,7 +12,7 @@ from collections import Counter, deque
 from dataclasses import dataclass
 
 from benchmarks import harness, subspaces
-from trimfleet.core.text.config import Seconds
+from trimfleet.core.text.config import Price, Seconds
 from trimfleet.scheduler.data.allocation import Allocation, Ending
 from trimfleet.scheduler.data.pool import Pool
 from trimfleet.scheduler.policy.autoscaling.market import Market, Need, Supply, Want, due_in
@@ -118,11 +118,11 @@ def _runs(costs: list[float], revocable: int, lifetime_s: float) -> harness.Figu
     """The planner is told the start-up time, and has only its default guess of the lifetime."""
     start_up = Seconds(START_UP_S)
     pools = [
-        Pool("on-demand", max_agents=64, price_per_hour=ON_DEMAND_PRICE, start_up=start_up),
+        Pool("on-demand", max_agents=64, price_per_hour=Price(ON_DEMAND_PRICE), start_up=start_up),
         Pool(
             "spot",
             max_agents=revocable,
-            price_per_hour=REVOCABLE_PRICE,
+            price_per_hour=Price(REVOCABLE_PRICE),
             revocable=True,
             start_up=start_up,
         ),
