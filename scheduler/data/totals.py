@@ -23,12 +23,14 @@ class Spent:
         return self.measured_j + self.estimated_j
 
 
-def _figures_of_cost(cost: Cost) -> dict[str, float]:
-    figures = defaultdict(float, device_s=cost.device_s, unmetered_s=cost.unmetered_s)
+def figures_of_cost(cost: Cost, currency: str) -> dict[str, float]:
+    figures = defaultdict(
+        float, cpu_s=cost.cpu_s, device_s=cost.device_s, unmetered_s=cost.unmetered_s
+    )
     for entry in cost.energy:
         figures[f"joules/{entry.source}"] += entry.joules
     if cost.money is not None:
-        figures["money"] = cost.money
+        figures[f"money/{currency}"] = cost.money
     return dict(figures)
 
 
@@ -37,9 +39,9 @@ def figures_of(job: Job) -> dict[str, float]:
     return {
         f"jobs/{job.state}": 1,
         "dropped": job.progress.filtering.dropped,
-        "cpu_s": job.usage.cpu_s,
+        **figures_of_cost(job.usage.agents, job.currency),
+        "cpu_s": job.usage.cpu_s,  # With the scheduler's.
         **{f"trials/{outcome}": count for outcome, count in job.progress.outcomes.items()},
-        **_figures_of_cost(job.usage.agents),
     }
 
 
@@ -48,6 +50,7 @@ class Totals:
     """The figures of the live page and the metrics.
 
     `joules` are the agents', by source. A source that never gave a figure is not among them.
+    `money` leaves out what is in another currency than `currency`.
     """
 
     jobs: Counter[JobState] = field(default_factory=Counter)
@@ -59,6 +62,7 @@ class Totals:
     device_s: float = 0.0
     unmetered_s: float = 0.0
     money: float | None = None
+    currency: str = ""
 
     def add(self, figures: Mapping[str, float]) -> None:
         """Adds figures that are named as by `figures_of`."""
@@ -70,9 +74,9 @@ class Totals:
                 self.trials[which] += round(amount)
             elif kind == "joules":
                 self.joules[EnergySource(which)] += amount
+            elif kind == "money" and which in ("", self.currency):
+                self.money = (self.money or 0.0) + amount
         self.dropped += round(figures.get("dropped", 0))
         self.cpu_s += figures.get("cpu_s", 0.0)
         self.device_s += figures.get("device_s", 0.0)
         self.unmetered_s += figures.get("unmetered_s", 0.0)
-        if "money" in figures:
-            self.money = (self.money or 0.0) + figures["money"]

@@ -42,7 +42,7 @@ class Server:
         self._reporting = asyncio.Lock()
 
     async def _snapshot(self) -> Snapshot:
-        totals, sources = await tally(self._store), self._sources
+        totals, sources = await tally(self._store, self._sources.fleet.currency), self._sources
         return Snapshot(
             totals,
             sources.fleet.statuses(),

@@ -6,9 +6,11 @@ from trimfleet.scheduler.jobs.waiting import WAITING
 from trimfleet.scheduler.store import Store
 
 
-async def tally(store: Store, teams: Visible = None) -> Totals:
+async def tally(store: Store, currency: str, teams: Visible = None) -> Totals:
     """Totals over every job of the teams, deleted ones included."""
-    totals, unfinished = await store.usage.ended_and_unfinished(teams)
+    ended, unfinished = await store.usage.ended_and_unfinished(teams)
+    totals = Totals(currency=currency)
+    totals.add(ended)
     for job in unfinished:
         totals.add(figures_of(job))
         totals.without_agent += job.activity.startswith(WAITING)

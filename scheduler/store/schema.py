@@ -77,6 +77,7 @@ summaries = Table(
     Column("measured_j", Float),
     Column("estimated_j", Float),
     Column("money", Float),
+    Column("currency", Text, nullable=False),
     # So much is in `spending` already. The rest was spent on `day`, which counts from 1970 (UTC).
     Column("settled_device_s", Float, nullable=False),
     Column("settled_measured_j", Float, nullable=False),
@@ -113,18 +114,38 @@ job_blobs = Table(
     sqlite_with_rowid=False,
 )
 
+# Costs that belong to no job, such as that of measuring a model.
+charges = Table(
+    "charges",
+    metadata,
+    Column("number", Serial, primary_key=True),
+    Column("team", Text, nullable=False),
+    Column("owner", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("created_at", Float, nullable=False),
+    Column("wall_s", Float, nullable=False),
+    Column("device_s", Float, nullable=False),
+    Column("cpu_s", Float, nullable=False),
+    Column("unmetered_s", Float, nullable=False),
+    Column("measured_j", Float),
+    Column("estimated_j", Float),
+    Column("money", Float),
+    Column("currency", Text, nullable=False),
+)
+
 spending = Table(
     "spending",
     metadata,
     Column("team", Text, primary_key=True),
     Column("day", Integer, primary_key=True, autoincrement=False),
+    Column("currency", Text, primary_key=True),
     Column("device_s", Float, nullable=False),
     Column("measured_j", Float, nullable=False),
     Column("estimated_j", Float, nullable=False),
     Column("money", Float, nullable=False),
 )
 
-# Each team's totals over its ended jobs, named as by `figures_of`.
+# Each team's totals over its ended jobs and its charges, named as by `figures_of`.
 tallies = Table(
     "tallies",
     metadata,

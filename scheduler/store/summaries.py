@@ -53,11 +53,17 @@ def _add_to(
 
 
 def spend(
-    connection: sa.Connection, team: str, day: int, amounts: Mapping[str, float | None]
+    connection: sa.Connection, team: str, day: int, currency: str, amounts: Mapping[str, Any]
 ) -> None:
     known = {name: amounts[name] or 0.0 for name in SPENT}
     if any(known.values()):
-        _add_to(connection, schema.spending, {"team": team, "day": day}, known)
+        key = {"team": team, "day": day, "currency": currency}
+        _add_to(connection, schema.spending, key, known)
+
+
+def add_to_tallies(connection: sa.Connection, team: str, figures: Mapping[str, float]) -> None:
+    for name, amount in figures.items():
+        _add_to(connection, schema.tallies, {"team": team, "figure": name}, {"amount": amount})
 
 
 class Summary:
@@ -75,6 +81,7 @@ class Summary:
             "cpu_s": usage.cpu_s,
             "unmetered_s": usage.agents.unmetered_s,
             "money": usage.agents.money,
+            "currency": job.currency,
             **joules_by_source(usage.energy),
         }
 
@@ -115,6 +122,7 @@ class Summary:
             "state": JobState.RUNNING.value,
             "deleted": False,
             "inventory": "",
+            "currency": job.currency,
             "day": self._day,
         }
         zeros = ("trials", "wall_s", "device_s", "cpu_s", "unmetered_s")
@@ -132,9 +140,9 @@ class Summary:
         """Books what earlier saves have left open on their day, and this save's part on today."""
         had = {name: getattr(before, name) or 0.0 for name in SPENT}
         left_open = {name: had[name] - getattr(before, f"settled_{name}") for name in SPENT}
-        spend(connection, before.team, before.day, left_open)
+        spend(connection, before.team, before.day, before.currency, left_open)
         added = {name: (self._figures[name] or 0.0) - had[name] for name in SPENT}
-        spend(connection, before.team, self._day, added)
+        spend(connection, before.team, self._day, self._job.currency, added)
 
     def _tally(self, connection: sa.Connection, before: Any) -> None:
         """Adds an ended job to its team's tallies; if it had ended before, only what is new."""
@@ -144,6 +152,4 @@ class Summary:
             counted = decoded(body, Job, before.job_number)
             for name, amount in (figures_of(counted) if counted else self._tallied).items():
                 figures[name] = figures.get(name, 0) - amount
-        for name, amount in figures.items():
-            key = {"team": before.team, "figure": name}
-            _add_to(connection, schema.tallies, key, {"amount": amount})
+        add_to_tallies(connection, before.team, figures)

@@ -110,11 +110,11 @@ def test_the_tally_counts_each_job_once_as_jobs_come_and_end(location):
         first = await added(store, "first")
         for number in range(4):
             await added(store, f"j{number}", state=JobState.DONE)
-        assert (await tally(store)).jobs == {JobState.RUNNING: 1, JobState.DONE: 4}
+        assert (await tally(store, "USD")).jobs == {JobState.RUNNING: 1, JobState.DONE: 4}
         await store.save(replace(first, state=JobState.DONE))
         await added(store, "last", state=JobState.PAUSED)
         for _ in range(2):
-            assert (await tally(store)).jobs == {JobState.PAUSED: 1, JobState.DONE: 5}
+            assert (await tally(store, "USD")).jobs == {JobState.PAUSED: 1, JobState.DONE: 5}
 
     with_store(location, check)
 

@@ -45,8 +45,8 @@ def test_usage_is_totalled_by_each_grouping_for_a_period_and_some_teams(location
         assert await seconds(Grouping.TAG) == {"": 3, "a=1": 2, f"{NASTY}=2": 2}
         assert await seconds(Grouping.TAG, only_key="a") == {"": 3, "a=1": 2}
         assert await seconds(Grouping.OWNER, since=1) == {}
-        assert (await tally(store, RED)).joules == {EnergySource.MEASURED: 20}
-        assert (await tally(store)).device_s == 5
+        assert (await tally(store, "USD", RED)).joules == {EnergySource.MEASURED: 20}
+        assert (await tally(store, "USD")).device_s == 5
 
     with_store(location, check)
 
@@ -63,12 +63,29 @@ def test_spending_counts_on_the_day_on_which_it_was_saved(location, monkeypatch)
             assert await store.usage.spent("red", 100 * DAY_S, 101 * DAY_S) == Spent(3, 30, 0, 1.5)
             assert (await store.usage.spent("red", 101 * DAY_S)).device_s == 12
         await store.add_cost("j", cost(16))
-        await store.usage.spend("red", cost(32))
+        await store.usage.charge(cost(32), team="red", owner="ann", name="m", currency="")
         assert (await store.usage.spent("red", 101 * DAY_S)).device_s == 60
         assert await store.usage.spent("blue", 0) == Spent()
-        totals = await tally(store)
-        assert (totals.device_s, totals.jobs) == (31, {JobState.DONE: 1})
+        totals = await tally(store, "USD")
+        assert (totals.device_s, totals.jobs) == (63, {JobState.DONE: 1})
         assert (await store.job("j")).usage.agents.device_s == 31
+
+    with_store(location, check)
+
+
+def test_currencies_are_never_added_and_a_charge_is_no_job(location):
+    async def check(store):
+        for currency in ("", "USD", "EUR"):
+            job = await added(store, f"j{currency}", team="red", currency=currency)
+            job.usage.add(cost(2))
+            await store.save(job if currency else replace(job, state=JobState.DONE))
+        await store.usage.charge(cost(8), team="red", owner="ann", name="m", currency="USD")
+        for by in (Grouping.TEAM, Grouping.TAG):
+            totals = await store.usage.totals(by, currency="USD")
+            assert [(t.currency, t.jobs, t.money) for t in totals] == [("EUR", 1, 1), ("USD", 2, 6)]
+        assert await store.usage.totals(Grouping.TEAM, teams=BLUE) == []
+        assert await store.usage.spent("red", 0, currency="USD") == Spent(14, 140, 0, 6)
+        assert (await tally(store, "USD")).money == 6
 
     with_store(location, check)
 

@@ -66,7 +66,9 @@ class HistoryService(history_pb2_grpc.HistoryServiceServicer):
 
     async def ListUsage(self, request: pb.ListUsageRequest, context: Any) -> pb.ListUsageResponse:
         period = parse(request, _Period)
-        by_key = await self._store.usage.totals(period.by, period.since, period.until)
+        by_key = await self._store.usage.totals(
+            period.by, period.since, period.until, currency=self._fleet.currency
+        )
         page, token = page_of(by_key, request.page_token, request.page_size)
         return message(pb.ListUsageResponse, totals=page, next_page_token=token)
 

@@ -112,6 +112,7 @@ def _create_tables() -> dict[str, sa.Table]:
             "summaries",
             *_key(serial, "job_number"),
             *_required(sa.Text, "id", "team", "owner", "name", "title", "state", "inventory"),
+            *_required(sa.Text, "currency"),
             *_required(sa.Boolean, "deleted"),
             *_required(sa.Integer, "day", "trials"),
             *_required(sa.Float, "created_at", "wall_s", "device_s", "cpu_s", "unmetered_s"),
@@ -132,9 +133,17 @@ def _create_tables() -> dict[str, sa.Table]:
             sqlite_with_rowid=False,
         ),
         op.create_table(
+            "charges",
+            sa.Column("number", serial, primary_key=True),
+            *_required(sa.Text, "team", "owner", "name", "currency"),
+            *_required(sa.Float, "created_at", "wall_s", "device_s", "cpu_s", "unmetered_s"),
+            *(sa.Column(name, sa.Float) for name in _SPENT[1:]),
+        ),
+        op.create_table(
             "spending",
             *_key(sa.Text, "team"),
             *_key(sa.Integer, "day"),
+            *_key(sa.Text, "currency"),
             *_required(sa.Float, *_SPENT),
         ),
         op.create_table(
@@ -204,6 +213,7 @@ def _summary(row: Any, job: _Job, digests: set[str]) -> dict[str, Any]:
         "state": row.state,
         "inventory": f"{row.id}-{listed}",
         "deleted": False,
+        "currency": "",  # Revision 3 had none, which stands for the site's.
         "day": int(last_at // _DAY_S),
         "trials": sum(job.progress.outcomes.values()),
         "created_at": job.created_at,
@@ -224,7 +234,7 @@ def _figures(state: str, job: _Job) -> Iterator[tuple[str, float]]:
     yield from ((f"trials/{outcome}", count) for outcome, count in job.progress.outcomes.items())
     yield from ((f"joules/{entry.source}", entry.joules) for entry in agents.energy)
     if agents.money is not None:
-        yield "money", agents.money
+        yield "money/", agents.money
 
 
 def _pages(connection: sa.Connection) -> Iterator[list[tuple[Any, _Job]]]:
@@ -272,7 +282,13 @@ def upgrade() -> None:
         insert("summaries", summaries)
         insert("job_pairs", pairs)
         insert("job_blobs", blobs)
-    insert("spending", [{"team": team, "day": day} | v for (team, day), v in spending.items()])
+    insert(
+        "spending",
+        [
+            {"team": team, "day": day, "currency": ""} | spent
+            for (team, day), spent in spending.items()
+        ],
+    )
     insert(
         "tallies", [{"team": t, "figure": name, "amount": v} for (t, name), v in tallies.items()]
     )
