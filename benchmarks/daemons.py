@@ -42,12 +42,12 @@ class Daemon:
             self.process = subprocess.Popen(self._command, stderr=log, env=environment)
         return self
 
-    def ready_client(self, agents: int) -> Client:
+    def ready_client(self, agents: int, tls: Path | None = None) -> Client:
         """Of a scheduler, once it has so many agents."""
         while "event=serving" not in self.log.read_text():
             assert self.process.poll() is None, self.log.read_text()
             time.sleep(0.1)
-        client = Client(self.address)
+        client = Client(self.address, tls)
         while sum(agent.state == "ready" for agent in client.agents()) < agents:
             time.sleep(0.5)
         return client

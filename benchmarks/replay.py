@@ -23,6 +23,7 @@ from trimfleet.proto.status import Gate
 from trimfleet.proto.v1 import agent_pb2 as pb
 from trimfleet.proto.v1 import agent_pb2_grpc, blobs_pb2_grpc
 from trimfleet.transport import channels
+from trimfleet.transport.credentials import Credentials
 from trimfleet.transport.transfer import BlobService
 
 DEVICE = Device("cpu0", Cpu("replay", "x86-64", 0, 0, 0), (0,), 1, "none")
@@ -68,8 +69,10 @@ class ReplayAgent(agent_pb2_grpc.AgentServiceServicer):
         self.streams = Streams(max_batch=1024)
         self._device = asyncio.Lock()
 
-    async def start(self, address: str, blobs: Blobs) -> grpc.aio.Server:
-        server = channels.server(address, Gate(lambda *_: None))
+    async def start(
+        self, address: str, blobs: Blobs, credentials: Credentials | None = None
+    ) -> grpc.aio.Server:
+        server = channels.server(address, Gate(lambda *_: None), credentials)
         agent_pb2_grpc.add_AgentServiceServicer_to_server(self, server)
         blobs_pb2_grpc.add_BlobServiceServicer_to_server(BlobService(blobs, 2**31), server)
         await server.start()

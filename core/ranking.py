@@ -34,7 +34,8 @@ class Stage(StrEnum):
 class Place(Struct, frozen=True):
     """A job's place in the ranking of its device class.
 
-    `score` is the weighted gain per device second; a job in its warm-up has none yet.
+    `score` is the weighted gain per device second; a job in its warm-up has none yet. With teams
+    in use, `team` is set, and `position` and `weight` count within that team.
     """
 
     job: str
@@ -46,3 +47,4 @@ class Place(Struct, frozen=True):
     form: Form
     score: float | None = None
     latency_ms: float | None = None
+    team: str = ""

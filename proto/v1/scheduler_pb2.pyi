@@ -287,7 +287,7 @@ class Form(_message.Message):
     def __init__(self, intervals: _Optional[int] = ..., gain: _Optional[float] = ..., cost_s: _Optional[float] = ..., plateaus: _Optional[int] = ..., competed: _Optional[bool] = ..., suspended: _Optional[bool] = ...) -> None: ...
 
 class Place(_message.Message):
-    __slots__ = ("job", "name", "device_class", "position", "stage", "weight", "form", "score", "latency_ms")
+    __slots__ = ("job", "name", "device_class", "position", "stage", "weight", "form", "score", "latency_ms", "team")
     JOB_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     DEVICE_CLASS_FIELD_NUMBER: _ClassVar[int]
@@ -297,6 +297,7 @@ class Place(_message.Message):
     FORM_FIELD_NUMBER: _ClassVar[int]
     SCORE_FIELD_NUMBER: _ClassVar[int]
     LATENCY_MS_FIELD_NUMBER: _ClassVar[int]
+    TEAM_FIELD_NUMBER: _ClassVar[int]
     job: str
     name: str
     device_class: str
@@ -306,7 +307,8 @@ class Place(_message.Message):
     form: Form
     score: float
     latency_ms: float
-    def __init__(self, job: _Optional[str] = ..., name: _Optional[str] = ..., device_class: _Optional[str] = ..., position: _Optional[int] = ..., stage: _Optional[_Union[Stage, str]] = ..., weight: _Optional[float] = ..., form: _Optional[_Union[Form, _Mapping]] = ..., score: _Optional[float] = ..., latency_ms: _Optional[float] = ...) -> None: ...
+    team: str
+    def __init__(self, job: _Optional[str] = ..., name: _Optional[str] = ..., device_class: _Optional[str] = ..., position: _Optional[int] = ..., stage: _Optional[_Union[Stage, str]] = ..., weight: _Optional[float] = ..., form: _Optional[_Union[Form, _Mapping]] = ..., score: _Optional[float] = ..., latency_ms: _Optional[float] = ..., team: _Optional[str] = ...) -> None: ...
 
 class ListRankingRequest(_message.Message):
     __slots__ = ("page_size", "page_token", "device_class")

@@ -10,9 +10,12 @@ from trimfleet.core.errors import BadInputError
 from trimfleet.core.trial import Attempt, Conditions, Limits, Outcome, Trial
 from trimfleet.proto.convert import message
 from trimfleet.proto.v1 import agent_pb2 as pb
+from trimfleet.scheduler.data.teams import Teams
 from trimfleet.scheduler.data.timeline import DeviceBusy
 from trimfleet.scheduler.dispatch import machine
+from trimfleet.scheduler.dispatch.fair_machine import FairDispatch
 from trimfleet.scheduler.dispatch.links import Link
+from trimfleet.scheduler.dispatch.turns import Turn, Turns
 from trimfleet.scheduler.policy.survey import Proposal
 
 Arrivals = asyncio.Queue[tuple[str, Trial]]
@@ -40,8 +43,13 @@ def _given_up(attempt: Attempt, devices: Sequence[str]) -> Trial:
 class Dispatcher:
     """Carries out the commands of a `Dispatch`, on the fleet's `links`, which are by name."""
 
-    def __init__(self, links: Mapping[str, Link]) -> None:
+    def __init__(self, links: Mapping[str, Link], teams: Teams) -> None:
         self._links, self._dispatch = links, machine.Dispatch()
+        self._turns: Turns | None = None
+        if teams.in_use:
+            self._dispatch = FairDispatch(lambda team: teams.named(team).weight)
+            self._turns = Turns(self._dispatch, self._obey)
+        self._team_of: dict[str, str] = {}
         self._attempts: dict[str, Attempt] = {}
         self._on_busy: dict[str, Callable[[DeviceBusy], None]] = {}
         self._arrivals: dict[str, Arrivals] = {}
@@ -50,6 +58,7 @@ class Dispatcher:
     def measuring(
         self,
         job: str,
+        team: str,
         needs: frozenset[str],
         attempts: Sequence[Attempt],
         on_busy: Callable[[DeviceBusy], None],
@@ -58,15 +67,23 @@ class Dispatcher:
         self._arrivals[job] = Arrivals()
         self._attempts.update({attempt.id: attempt for attempt in attempts})
         self._on_busy.update({attempt.id: on_busy for attempt in attempts})
+        self._team_of.update({attempt.id: team for attempt in attempts})
         try:
             workloads = {attempt.id: attempt.candidate.workload for attempt in attempts}
-            self._obey(self._dispatch.submit(job, needs, list(workloads), workloads))
+            self._obey(self._dispatch.submit(job, needs, list(workloads), workloads, team))
             yield self._arrivals[job]
         finally:
             self._obey(self._dispatch.drop(job))
             del self._arrivals[job]
             for attempt in attempts:
+                del self._team_of[attempt.id]
                 del self._attempts[attempt.id], self._on_busy[attempt.id]
+
+    def turn(
+        self, link: Link, team: str, rank: tuple[float, ...] = ()
+    ) -> contextlib.AbstractAsyncContextManager[Turn]:
+        """Around a call on the device. With teams in use, it first waits for the team's turn."""
+        return self._turns.turn(link, team, rank) if self._turns else contextlib.nullcontext(Turn())
 
     def finished(self, link: Link, attempt: str, trial: Trial) -> None:
         if attempt in self._attempts and trial.candidate != self._attempts[attempt].candidate:
@@ -88,10 +105,13 @@ class Dispatcher:
 
     def device_up(self, link: Link, mode: machine.Mode) -> None:
         # Enough to keep every core building while earlier candidates wait to be timed.
-        window = 2 * (len(link.device.cores) if link.device.gpu else link.device.threads) + 2
+        cores = len(link.device.cores) if link.device.gpu else link.device.threads
+        window = 2 * cores + 2
         is_cpu = link.device.gpu is None
         if is_cpu and 2 * window <= link.description.max_batch:
             window *= 2  # So that a task's whole batch can share a child.
+        if isinstance(self._dispatch, FairDispatch):
+            self._dispatch.seat(link.name, link.device_class, cores)
         self._obey(
             self._dispatch.device_up(link.name, link.tags, window, mode, takes_bundles=is_cpu)
         )
@@ -105,6 +125,9 @@ class Dispatcher:
     def _charge(self, link: Link, attempt: str, trial: Trial | None) -> None:
         """The device's time since its last answer goes to the job of this attempt."""
         since, link.busy_since = link.busy_since, time.monotonic()
+        if self._turns and attempt in self._team_of:
+            device_s = trial.cost.device_s if trial else link.busy_since - since
+            self._turns.charge(link, self._team_of[attempt], device_s)
         if on_busy := self._on_busy.get(attempt):
             on_busy(DeviceBusy(link.agent.name, link.busy_since - since, trial))
 
@@ -124,6 +147,9 @@ class Dispatcher:
                 case machine.Accept(job, attempt):
                     assert trial is not None
                     self._arrivals[job].put_nowait((attempt, trial))
+                case machine.Admit(call) | machine.TurnAway(call):
+                    assert self._turns is not None
+                    self._turns.answer(call, admitted=isinstance(command, machine.Admit))
                 case machine.GiveUp(job, attempt, devices):
                     failed = _given_up(self._attempts[attempt], devices)
                     self._arrivals[job].put_nowait((attempt, failed))

@@ -48,7 +48,7 @@ class Fleet:
         self.links: dict[str, Link] = {}
         self.agents: dict[str, Agent] = {}
         self._needs: dict[str, frozenset[str]] = {}
-        self.dispatcher = Dispatcher(self.links)
+        self.dispatcher = Dispatcher(self.links, config.site_teams())
         self.stopping = False
         self.pools_summary: Callable[[], list[str]] = list
         self._credentials, self._drained = credentials, set(drained)

@@ -44,7 +44,21 @@ class GiveUp:
     devices: tuple[str, ...]
 
 
-Command = Send | Withdraw | Accept | GiveUp
+@dataclass(frozen=True)
+class Admit:
+    """The command to let a waiting call begin. Calls wait only on a site with teams."""
+
+    call: str
+
+
+@dataclass(frozen=True)
+class TurnAway:
+    """The command to tell a waiting call that its device takes no more work."""
+
+    call: str
+
+
+Command = Send | Withdraw | Accept | GiveUp | Admit | TurnAway
 
 
 class Mode(Enum):
@@ -60,7 +74,7 @@ class Mode(Enum):
 
 
 @dataclass
-class _Device:
+class Device:
     """A device and the attempts leased to it. `window` bounds those: it is the back-pressure."""
 
     name: str
@@ -73,7 +87,9 @@ class _Device:
 
 
 @dataclass
-class _Job:
+class QueuedJob:
+    """A job's attempts: those that wait for a device, and all that are not answered yet."""
+
     needs: frozenset[str]
     queue: deque[str] = field(default_factory=deque)
     open: dict[str, None] = field(default_factory=dict)
@@ -100,12 +116,12 @@ class Dispatch:
     """
 
     def __init__(self) -> None:
-        self._devices: dict[str, _Device] = {}
-        self._jobs: dict[str, _Job] = {}
+        self._devices: dict[str, Device] = {}
+        self._jobs: dict[str, QueuedJob] = {}
         self._attempts: dict[str, _Attempt] = {}
         self._now = 0.0
         # Those that may have work to spare. A large fleet cannot be searched for every idle device.
-        self._burdened: dict[str, _Device] = {}
+        self._burdened: dict[str, Device] = {}
 
     def held_by(self, device: str) -> tuple[str, ...]:
         return tuple(self._devices[device].leases)
@@ -116,16 +132,20 @@ class Dispatch:
         needs: Iterable[str],
         attempts: Sequence[str],
         workloads: Mapping[str, str] | None = None,
+        team: str = "",
     ) -> list[Command]:
-        """A device may do the job if its tags include all of `needs`. `workloads` is by attempt."""
-        entry = self._jobs.setdefault(job, _Job(frozenset(needs)))
+        """A device may do the job if its tags include all of `needs`.
+
+        `workloads` is by attempt. Only a `FairDispatch` heeds `team`.
+        """
+        entry = self._jobs.setdefault(job, QueuedJob(frozenset(needs)))
         entry.queue.extend(attempts)
         entry.open.update(dict.fromkeys(attempts))
         self._attempts.update({attempt: _Attempt(job) for attempt in attempts})
         self._bundle(entry, workloads or {})
         return self._fill(self._devices.values())
 
-    def _bundle(self, job: _Job, workloads: Mapping[str, str]) -> None:
+    def _bundle(self, job: QueuedJob, workloads: Mapping[str, str]) -> None:
         """No bundle exceeds a device's even share, so a small batch is still spread out."""
         devices = sum(self._may_do(device, job) for device in self._devices.values())
         most = max(1, len(workloads) // max(1, devices))
@@ -152,7 +172,7 @@ class Dispatch:
         *,
         takes_bundles: bool = True,
     ) -> list[Command]:
-        self._devices[device] = _Device(
+        self._devices[device] = Device(
             device, frozenset(tags), window, mode, self._now, takes_bundles
         )
         return self._fill([self._devices[device]])
@@ -215,24 +235,24 @@ class Dispatch:
                 held.setdefault(device, []).append(name)
         return [Withdraw(device, tuple(names)) for device, names in held.items() if device != told]
 
-    def _release(self, device: _Device, name: str) -> None:
+    def _release(self, device: Device, name: str) -> None:
         del device.leases[name]
         self._attempts[name].holders.remove(device.name)
 
-    def _take_back(self, device: _Device) -> None:
+    def _take_back(self, device: Device) -> None:
         for name in reversed(list(device.leases)):
             self._release(device, name)
             if not self._attempts[name].holders:
                 self._jobs[self._attempts[name].job].queue.appendleft(name)
 
-    def _lease(self, device: _Device, name: str) -> None:
+    def _lease(self, device: Device, name: str) -> None:
         if not device.leases:
             device.heard_at = self._now
         device.leases[name] = None
         self._burdened[device.name] = device
         self._attempts[name].holders.append(device.name)
 
-    def _may_do(self, device: _Device, job: _Job) -> bool:
+    def _may_do(self, device: Device, job: QueuedJob) -> bool:
         if not job.needs <= device.tags or device.mode not in (Mode.ACTIVE, Mode.RESERVE):
             return False
         return device.mode is Mode.ACTIVE or not any(
@@ -240,9 +260,12 @@ class Dispatch:
             for other in self._devices.values()
         )
 
-    def _fill(self, devices: Iterable[_Device]) -> list[Command]:
+    def _has_room(self, device: Device) -> bool:
+        return len(device.leases) < device.window
+
+    def _fill(self, devices: Iterable[Device]) -> list[Command]:
         """Deals one bundle at a time to those with the fewest, so a small batch is spread out."""
-        hungry = [d for d in {d.name: d for d in devices}.values() if len(d.leases) < d.window]
+        hungry = [d for d in {d.name: d for d in devices}.values() if self._has_room(d)]
         hungry.sort(key=lambda device: len(device.leases))
         batches: dict[str, list[str]] = {device.name: [] for device in hungry}
         takers = hungry
@@ -256,10 +279,10 @@ class Dispatch:
             commands += self._take_over(device)
         return commands
 
-    def _straggles(self, device: _Device) -> bool:
+    def _straggles(self, device: Device) -> bool:
         return self._now - device.heard_at > STRAGGLING_S
 
-    def _spare(self, device: _Device) -> int:
+    def _spare(self, device: Device) -> int:
         """How many of its attempts another device may take."""
         if not device.leases or all(
             len(self._attempts[name].holders) > 1 for name in device.leases
@@ -267,19 +290,22 @@ class Dispatch:
             return 0
         return len(device.leases) // (1 if self._straggles(device) else 2)
 
-    def _deal(self, device: _Device, batch: list[str]) -> bool:
+    def _deal(self, device: Device, batch: list[str]) -> bool:
+        return self._deal_among(self._jobs, device, batch)
+
+    def _deal_among(self, jobs: dict[str, QueuedJob], device: Device, batch: list[str]) -> bool:
         if len(device.leases) >= device.window:
             return False
         if any(self._attempts[name].strikes for name in device.leases):
             return False
-        for name, job in self._jobs.items():
+        for name, job in jobs.items():
             if job.queue and self._may_do(device, job):
                 if device.leases and self._attempts[job.queue[0]].strikes:
                     return False  # It empties first, or a busy fleet would never send the suspect.
                 dealt = self._with_its_bundle(job.queue[0], device)
                 if len(device.leases) + len(dealt) > device.window:
                     return False  # It waits for room, or bundles would arrive one by one.
-                self._jobs[name] = self._jobs.pop(name)  # Jobs take turns.
+                jobs[name] = jobs.pop(name)  # Jobs take turns.
                 for attempt in dealt:
                     job.queue.remove(attempt)
                     self._lease(device, attempt)
@@ -287,7 +313,7 @@ class Dispatch:
                 return True
         return False
 
-    def _with_its_bundle(self, first: str, device: _Device) -> list[str]:
+    def _with_its_bundle(self, first: str, device: Device) -> list[str]:
         """A queued attempt, and as many queued ones of its bundle as the device can ever hold."""
 
         def is_free(name: str) -> bool:
@@ -299,10 +325,10 @@ class Dispatch:
         others = (name for name in self._attempts[first].bundle if name != first and is_free(name))
         return [first, *others][: device.window]
 
-    def _take_over(self, idle: _Device) -> list[Command]:
+    def _take_over(self, idle: Device) -> list[Command]:
         """Copies a straggler's attempts; failing that, moves the back half of the longest queue."""
 
-        def movable(device: _Device) -> list[str]:
+        def movable(device: Device) -> list[str]:
             attempts = ((name, self._attempts[name]) for name in device.leases)
             return [
                 name

@@ -55,6 +55,9 @@ class Journal:
         finally:
             self._origin = time.monotonic() - elapsed_s
 
+    def set_clock_back(self, seconds: float) -> None:
+        self._origin += seconds
+
     def subscribe(self, observer: Observer) -> None:
         self._observers.append(observer)
 

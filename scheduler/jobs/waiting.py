@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 
 from trimfleet.core.errors import TrimfleetError
 from trimfleet.scheduler.dispatch.calling import Caller, DeviceQuery
@@ -27,6 +27,23 @@ class JobCaller(Caller):
 
     def renew_patience(self) -> None:
         self._waited_s = 0.0
+
+    @contextlib.asynccontextmanager
+    async def turn(self, link: Link) -> AsyncIterator[None]:
+        """Around a call that adds its cost to the job's usage. It waits for the team's turn.
+
+        Within a team, calls go by priority and then by the jobs' age, so that a job which is nearly
+        done does not wait for later jobs' imports. Until its first trial, the job's clock leaves
+        out what other teams have made it wait: they must not use up its whole `--time`.
+        """
+        job = self._journal.job
+        rank = (-job.tune.priority if job.tune else -1.0, job.created_at)
+        async with self._fleet.dispatcher.turn(link, job.team_or_own, rank) as turn:
+            if not job.progress.trials:
+                self._journal.set_clock_back(turn.held_up_s)
+            before_s = job.usage.agents.device_s
+            yield
+            turn.device_s = job.usage.agents.device_s - before_s
 
     async def _pause(self, query: DeviceQuery) -> None:
         fleet, journal = self._fleet, self._journal

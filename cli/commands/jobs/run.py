@@ -36,6 +36,7 @@ def _place_row(place: Place) -> list[str]:
         str(form.plateaus),
         f"{place.latency_ms:.3g} ms" if place.latency_ms else "",
         place.device_class,
+        *([place.team] if place.team else []),
     ]
 
 
@@ -46,7 +47,8 @@ def rank(args: argparse.Namespace) -> int:
             if (places := client.ranking(args.device_class)) != shown:
                 if args.follow and places and not args.json:
                     console(stderr=False).clear()
-                listing(args, shown := places, head, map(_place_row, places))
+                team = " TEAM" if any(place.team for place in places) else ""
+                listing(args, shown := places, head + team, map(_place_row, places))
                 sys.stdout.flush()
             if not (args.follow and places):
                 return exit_status.DONE

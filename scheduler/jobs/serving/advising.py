@@ -163,8 +163,9 @@ class AdviceJob(Runner):
             )
             return answer
 
-        answer = await self._on(link, call())
-        self._job.usage.add(cost := parse(answer.cost, Cost))
+        async with self._caller.turn(link):
+            answer = await self._on(link, call())
+            self._job.usage.add(cost := parse(answer.cost, Cost))
         self._loading_s = max(0.0, cost.wall_s - load.seconds)
         require_figures(self._job)
         return parse(answer.loaded, Loaded)

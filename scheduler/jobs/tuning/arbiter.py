@@ -19,15 +19,36 @@ _LOOK_EVERY_S = 1.0
 
 
 class Arbiter:
-    """Applies the ranking to the real fleet and clock, and keeps each group's budget."""
+    """Applies the ranking to the real fleet and clock, and keeps each group's budget.
+
+    With teams in use, each team has a ranking of its own, with a slot for every device. A job's
+    priority, rivals and plateaus then count only within its team, and dispatch divides the devices'
+    time between the teams.
+    """
 
     def __init__(self, fleet: Fleet) -> None:
-        self.ranking, self.workloads, self._fleet = Ranking(), SharedWorkloads(), fleet
+        self.workloads, self._fleet = SharedWorkloads(), fleet
+        self._rankings: dict[str, Ranking] = {}
         self._turns: dict[str, asyncio.Event] = {}
-        self.stranded: frozenset[str] = frozenset()
+        self._stranded: frozenset[str] = frozenset()
         self._jobs: dict[str, Job] = {}
         self._budgets: dict[str, GroupBudget] = {}
         self._changes = Changes()
+
+    def _team_of(self, job: Job) -> str:
+        return job.team_or_own if self._fleet.config.use_teams else ""
+
+    def ranking_of(self, job: Job) -> Ranking:
+        return self._rankings[self._team_of(job)]
+
+    def not_waited_for(self, job: Job) -> frozenset[str]:
+        """The jobs whose claims on workloads do not hold this one up.
+
+        Another team's job may be far back in that team's queue.
+        """
+        team = self._team_of(job)
+        others = (ranking.jobs for name, ranking in self._rankings.items() if name != team)
+        return self._stranded.union(*others)
 
     def open_budget(self, group: Sequence[Job], starting: Sequence[Job]) -> None:
         """For all that start together at once, so that the first cannot spend the others' part."""
@@ -44,14 +65,16 @@ class Arbiter:
         """Returns the job's budget, and an event that is set when it gets a turn."""
         spec = job.tuning
         weight = (spec.priority, spec.budget.inferences)
-        self.ranking.join(
+        self._rankings.setdefault(self._team_of(job), Ranking()).join(
             RankedJob(job.id, *weight, plateau_of(spec.search), job.race), job.progress.form
         )
         self._jobs[job.id], self._turns[job.id] = job, asyncio.Event()
         return self._budgets[job.group], self._turns[job.id]
 
     def leave(self, job: Job) -> None:
-        self.ranking.leave(job.id, delivered=job.state is JobState.DONE)
+        self.ranking_of(job).leave(job.id, delivered=job.state is JobState.DONE)
+        if not self.ranking_of(job).jobs:
+            del self._rankings[self._team_of(job)]
         self.workloads.leave(job.id)
         del self._jobs[job.id], self._turns[job.id]
         self._budgets[job.group].update(job.id, account_of(job, Status.ENDED))
@@ -60,17 +83,20 @@ class Arbiter:
         self.decide()
         self.wake_waiters()
 
-    def decide(self) -> None:
+    def decide(self, only: Ranking | None = None) -> None:
+        """A job's own move concerns `only` its team's ranking."""
+
         @functools.cache
         def fitting(needs: frozenset[str]) -> Devices:
             return frozenset(link.name for link in self._fleet.usable(needs))
 
         devices = {job: fitting(needs) for job, needs in self._fleet.needs.items()}
-        self.stranded = frozenset(job for job, each in devices.items() if not each)
+        self._stranded = frozenset(job for job, each in devices.items() if not each)
         for budget in self._budgets.values():
-            budget.stranded = self.stranded
-        for job in self.ranking.decide(time.monotonic(), devices):
-            self._turns[job].set()
+            budget.stranded = self._stranded
+        for ranking in [only] if only else self._rankings.values():
+            for job in ranking.decide(time.monotonic(), devices):
+                self._turns[job].set()
 
     async def keep_time(self) -> None:
         """Devices come and go, and turns run into overtime."""
@@ -86,8 +112,13 @@ class Arbiter:
         await self._changes.wait(_LOOK_EVERY_S)
 
     def places(self) -> list[Place]:
-        """By device class, and best first within each."""
-        ranking, weights, seen, places = self.ranking, self.ranking.weights(), Counter[str](), []
+        """By device class and team, and best first within those."""
+        places = [place for team in self._rankings for place in self._places_in(team)]
+        return sorted(places, key=lambda place: (place.device_class, place.team))
+
+    def _places_in(self, team: str) -> list[Place]:
+        ranking = self._rankings[team]
+        weights, seen, places = ranking.weights(), Counter[str](), []
         for name, score in ranking.scores().items():
             job = self._jobs[name]
             seen[job.device_class] += 1
@@ -101,6 +132,7 @@ class Arbiter:
                 form=job.progress.form,
                 score=score,
                 latency_ms=job.progress.latency_ms,
+                team=team,
             )
             places.append(place)
-        return sorted(places, key=lambda place: place.device_class)
+        return places

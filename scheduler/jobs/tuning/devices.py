@@ -243,9 +243,10 @@ class JobDevices:
 
         async def watched(link: Link) -> T:
             try:
-                return await self._caller.unless_lost(
-                    link, work(link), lambda: self._require_no_better(link)
-                )
+                async with self._caller.turn(link):
+                    return await self._caller.unless_lost(
+                        link, work(link), lambda: self._require_no_better(link)
+                    )
             except HOST_FAULTS as error:
                 where = "" if self._fleet.closed else f"on {link.agent.name}: "
                 raise type(error)(f"{where}{error}") from None
@@ -257,7 +258,9 @@ class JobDevices:
     async def measure(self, attempts: Sequence[Attempt]) -> AsyncGenerator[list[tuple[str, Trial]]]:
         """Yields trials by attempt id as they come. Closing it withdraws the rest."""
         job, dispatcher = self._job.id, self._fleet.dispatcher
-        with dispatcher.measuring(job, self._needs, attempts, self._journal.emit) as arrivals:
+        with dispatcher.measuring(
+            job, self._job.team_or_own, self._needs, attempts, self._journal.emit
+        ) as arrivals:
             left = len(attempts)
             while left:
                 try:

@@ -21,9 +21,10 @@ class JobShare:
     """A job's side of the arbiter: it asks for turns, and reports what it spends and measures."""
 
     def __init__(self, arbiter: Arbiter, journal: Journal) -> None:
-        self._arbiter, self._ranking, self._workloads = arbiter, arbiter.ranking, arbiter.workloads
+        self._arbiter, self._workloads = arbiter, arbiter.workloads
         self._journal, self._job, self._id = journal, journal.job, journal.job.id
         self._budget, self._turn = arbiter.join(journal.job)
+        self._ranking = arbiter.ranking_of(journal.job)
         self._status, self._has_turn = Status.UNPLACED, False
         self._trials_out, self._trial_s, self._delivery_s = 0, 0.0, 0.0
 
@@ -94,7 +95,7 @@ class JobShare:
     def _move(self, stage: Stage) -> None:
         self._has_turn = False
         self._ranking.move(self._id, stage, time.monotonic())
-        self._arbiter.decide()
+        self._arbiter.decide(self._ranking)
 
     def _note_form(self, *, suspended: bool = False) -> None:
         self._job.progress.form = replace(self._ranking.form_of(self._id), suspended=suspended)
@@ -152,8 +153,8 @@ class JobShare:
 
     @property
     def busy_workloads(self) -> frozenset[str]:
-        """Those that other jobs are measuring."""
-        return self._workloads.busy(self._id, self._arbiter.stranded)
+        """Those that other jobs of its team are measuring."""
+        return self._workloads.busy(self._id, self._arbiter.not_waited_for(self._job))
 
     def trials_of_others(self) -> list[Trial]:
         """Those of its workloads that other jobs have made since the last call."""

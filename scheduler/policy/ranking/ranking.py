@@ -4,7 +4,7 @@ import itertools
 import math
 import statistics
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import KeysView, Mapping
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -75,6 +75,10 @@ class Ranking:
     def __init__(self) -> None:
         self._entries: dict[str, _Entry] = {}
         self._races: dict[str, dict[str, float]] = {}
+
+    @property
+    def jobs(self) -> KeysView[str]:
+        return self._entries.keys()
 
     def join(self, ranked: RankedJob, form: Form) -> None:
         self._entries[ranked.job] = _Entry(ranked, form)

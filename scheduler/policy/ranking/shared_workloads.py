@@ -32,10 +32,10 @@ class SharedWorkloads:
             other: each for other, each in self._members[self._scopes[job]].items() if other != job
         }
 
-    def busy(self, job: str, stranded: frozenset[str]) -> frozenset[str]:
-        """The workloads that other jobs have claimed, except jobs that have lost their devices."""
+    def busy(self, job: str, ignored: frozenset[str]) -> frozenset[str]:
+        """The workloads that other jobs have claimed, except the `ignored` jobs."""
         return frozenset().union(
-            *(self._claims[other] for other in self._others(job).keys() - stranded)
+            *(self._claims[other] for other in self._others(job).keys() - ignored)
         )
 
     def claim(self, job: str, workloads: Iterable[str]) -> None:
