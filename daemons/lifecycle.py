@@ -19,7 +19,7 @@ from trimfleet.core.system.files import try_lock
 from trimfleet.core.system.host import default_state
 from trimfleet.core.text.config import DaemonConfig, ListenerConfig
 from trimfleet.daemons import systemd
-from trimfleet.proto.status import Gate
+from trimfleet.proto.status import Gate, Wrapper
 from trimfleet.proto.v1 import blobs_pb2_grpc
 from trimfleet.transport import channels
 from trimfleet.transport.credentials import Credentials, Guard
@@ -129,12 +129,13 @@ class Daemon:
         guard: Guard,
         blob_service: BlobService,
         signals: Signals,
+        wrap: Wrapper | None = None,
     ) -> None:
         self._config, self._credentials = config, credentials
         self._health = health.aio.HealthServicer()
         self._signals = signals
         self.server = channels.server(
-            config.listen, Gate(guard.admit), credentials, insecure=config.insecure
+            config.listen, Gate(guard.admit, wrap), credentials, insecure=config.insecure
         )
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self.server)
         blobs_pb2_grpc.add_BlobServiceServicer_to_server(blob_service, self.server)

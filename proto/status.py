@@ -33,6 +33,9 @@ _TRANSIENT = {
     grpc.StatusCode.UNKNOWN,
 }
 
+Wrapper = Callable[[str, Any, bool], Any]
+"""Gets a method's name, its handler and whether that streams. Returns the handler to call."""
+
 log = structlog.get_logger()
 
 
@@ -55,8 +58,8 @@ async def abort(context: Any, raised: Exception) -> None:
 class Gate(grpc.aio.ServerInterceptor):
     """Intercepts every call to our services: `admit` may refuse it, and errors get their code."""
 
-    def __init__(self, admit: Callable[[str, Any], None]) -> None:
-        self._admit = admit
+    def __init__(self, admit: Callable[[str, Any], None], wrap: Wrapper | None = None) -> None:
+        self._admit, self._wrap = admit, wrap
 
     async def intercept_service(
         self, continuation: Callable[[Any], Awaitable[Any]], handler_call_details: Any
@@ -67,6 +70,8 @@ class Gate(grpc.aio.ServerInterceptor):
         sides = (handler.request_streaming, handler.response_streaming)
         kind = "_".join("stream" if streaming else "unary" for streaming in sides)
         inner, method = getattr(handler, kind), handler_call_details.method.rpartition("/")[2]
+        if self._wrap:
+            inner = self._wrap(method, inner, handler.response_streaming)
 
         async def answer(request: Any, context: Any) -> Any:
             try:

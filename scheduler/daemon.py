@@ -31,9 +31,11 @@ from trimfleet.scheduler.pages import report_of
 from trimfleet.scheduler.pages.live import Sources, serve_live
 from trimfleet.scheduler.pools.autoscaler import Autoscaler, require_slurm
 from trimfleet.scheduler.pools.orders import Orders
+from trimfleet.scheduler.services.access.auditing import keep_audit_pruned
+from trimfleet.scheduler.services.access.enforcing import Enforcer, guard_by_rules
 from trimfleet.scheduler.services.blobs import GuardedBlobService
 from trimfleet.scheduler.services.history.service import HistoryService
-from trimfleet.scheduler.services.knowledge import FOR_ADMINS, KnowledgeService
+from trimfleet.scheduler.services.knowledge import KnowledgeService
 from trimfleet.scheduler.services.scheduler import SchedulerService
 from trimfleet.scheduler.services.site import SiteService
 from trimfleet.scheduler.services.standby import stand_by
@@ -43,10 +45,6 @@ from trimfleet.scheduler.store.places import Places
 from trimfleet.transport.credentials import Credentials, Guard
 from trimfleet.transport.identity import Role
 
-_SPECIAL_ROLES = {
-    "RegisterAgent": [Role.AGENT, Role.ADMIN],
-    **{call: [Role.ADMIN] for call in ("DrainAgent", *FOR_ADMINS)},
-}
 _USUAL_HTTP = "127.0.0.1:7480"
 
 log = structlog.get_logger()
@@ -79,7 +77,8 @@ class _Scheduler:
         guard = self.guard
         blobs = Blobs(self.places.blobs)
         blob_service = GuardedBlobService(blobs, config.max_upload, store, guard)
-        daemon = Daemon(config, credentials, guard, blob_service, self.signals)
+        enforcer = Enforcer(store, guard)
+        daemon = Daemon(config, credentials, guard, blob_service, self.signals, enforcer.wrap)
         # An embedded scheduler works for one command. No other agent will come, and the command
         # names the jobs that it wants back.
         fleet = Fleet(config, credentials, blobs, await store.drained(), closed=self.embedded)
@@ -91,9 +90,9 @@ class _Scheduler:
             scheduler_pb2_grpc: SchedulerService(
                 jobs, fleet, autoscaler, store, guard, blob_service
             ),
-            knowledge_pb2_grpc: KnowledgeService(store, learner, blobs),
+            knowledge_pb2_grpc: KnowledgeService(store, learner, blobs, guard),
             history_pb2_grpc: HistoryService(store, fleet, guard),
-            site_pb2_grpc: SiteService(fleet, autoscaler, forecaster, blob_service),
+            site_pb2_grpc: SiteService(fleet, autoscaler, forecaster, blob_service, guard),
         }
         names = [type(service).__name__ for service in services.values()]
         for name, (module, service) in zip(names, services.items(), strict=True):
@@ -105,6 +104,8 @@ class _Scheduler:
             await jobs.recover(resume=not self.embedded)
             chores = [fleet.keep_time(), arbiter.keep_time(), keep_swept(blobs, store)]
             chores.append(autoscaler.keep_sized())
+            if not self.embedded:  # It has no config, and may be on the state of one that has.
+                chores.append(keep_audit_pruned(store, config.keep_audit))
             if listener:
                 sources = Sources(store, fleet, jobs, autoscaler, self.folder, credentials)
                 chores.append(serve_live(listener, sources))
@@ -119,7 +120,9 @@ class _Scheduler:
     async def lead(self, term: Term | None = None) -> None:
         with (
             _http(self.config, embedded=self.embedded) as listener,
-            contextlib.closing(Store(self.places.store, term)) as store,
+            contextlib.closing(
+                Store(self.places.store, term, teams=self.config.site_teams())
+            ) as store,
         ):
             leading = asyncio.create_task(store.keep_lead())
             working = asyncio.create_task(self._work(store, listener))
@@ -173,7 +176,7 @@ async def serve(config: SchedulerConfig, *, embedded: bool = False) -> None:
     credentials = own_credentials(
         config, Role.SCHEDULER, orders.authority.path if orders.authority else None
     )
-    guard = Guard(credentials, [Role.USER, Role.ADMIN], _SPECIAL_ROLES)
+    guard = guard_by_rules(credentials)
     with owning(config, Role.SCHEDULER) as folder:
         scheduler = _Scheduler(
             config, places, folder, credentials, guard, orders, Signals(), embedded

@@ -144,6 +144,8 @@ class Credentials:
             raise DeniedError(f"the team {who.team} is on the deny list. Ask an admin.")
         if who.days_left < 0:
             raise DeniedError(f"the certificate of {who} has expired. Renew it.")
+        if not roles:
+            raise DeniedError("this has no access rule, so nobody may call it")
         if who.role not in roles:
             raise DeniedError(f"this needs the role {' or '.join(roles)}, and {who} lacks it")
 

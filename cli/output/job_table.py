@@ -11,7 +11,7 @@ from trimfleet.core.job import Job
 from trimfleet.core.text.user_text import printable
 
 
-def _job_row(job: Job) -> list[str]:
+def _job_row(job: Job, *, with_team: bool) -> list[str]:
     latency_ms = job.result.evaluation.latency_ms if job.result else job.progress.latency_ms
     stopped = job.result.stop_reason if job.result else ""
     doing = (time_left(job.forecast) if job.forecast else "", job.activity)
@@ -19,6 +19,7 @@ def _job_row(job: Job) -> list[str]:
         job.id,
         job.title,
         job.owner,
+        *([job.team or "-"] if with_team else []),
         "pausing" if job.pausing else job.state,
         datetime.datetime.fromtimestamp(job.created_at).strftime("%Y-%m-%d %H:%M"),
         str(job.progress.trials),
@@ -29,8 +30,10 @@ def _job_row(job: Job) -> list[str]:
 
 
 def list_jobs(args: argparse.Namespace, found: Sequence[Job]) -> int:
-    head = "ID NAME OWNER STATE SUBMITTED TRIALS LATENCY CLASS DETAIL"
-    return listing(args, found, head, map(_job_row, found))
+    with_team = any(job.team for job in found)
+    whose = "OWNER TEAM" if with_team else "OWNER"
+    head = f"ID NAME {whose} STATE SUBMITTED TRIALS LATENCY CLASS DETAIL"
+    return listing(args, found, head, (_job_row(job, with_team=with_team) for job in found))
 
 
 def add_forecasts(args: argparse.Namespace, found: Sequence[Job]) -> None:

@@ -39,12 +39,15 @@ class Client(ServingCalls, KnowledgeCalls, HistoryCalls):
     def get(self, job_id: str) -> Job:
         return parse(self._call(self._jobs.GetJob, pb.GetJobRequest(id=job_id)).job, Job)
 
-    def jobs(self, *, owner: str = "", state: JobState | None = None) -> Iterator[Job]:
+    def jobs(
+        self, *, owner: str = "", state: JobState | None = None, team: str = ""
+    ) -> Iterator[Job]:
         """Newest first; pages are fetched as they are needed."""
         pages = self._pages(
-            self._jobs.ListJobs, message(pb.ListJobsRequest, owner=owner, state=state)
+            self._jobs.ListJobs, message(pb.ListJobsRequest, owner=owner, state=state, team=team)
         )
-        return (parse(job, Job) for page in pages for job in page.jobs)
+        jobs = (parse(job, Job) for page in pages for job in page.jobs)
+        return (job for job in jobs if team in ("", job.team_or_own))  # 0.1.0 ignores `team`.
 
     def ranking(self, device_class: str = "") -> list[Place]:
         """The running jobs by device class, best first."""

@@ -1,10 +1,12 @@
 """The client's calls on what jobs have done. A job is given by its id, or by its name."""
 
 import datetime
+from collections.abc import Iterator
 from typing import Any
 
 from trimfleet.client.api.connection import SchedulerConnection
 from trimfleet.client.files import File, writing
+from trimfleet.core.audit import AuditEntry
 from trimfleet.core.history import Explanation, Grouping, JobTrial, UsageTotal
 from trimfleet.core.model import Evaluation
 from trimfleet.core.trial import Trial
@@ -32,6 +34,23 @@ class HistoryCalls(SchedulerConnection):
         request = message(pb.ListUsageRequest, by=Grouping(by), page_size=500, **period)
         pages = self._pages(self._history.ListUsage, request)
         return [parse(total, UsageTotal) for page in pages for total in page.totals]
+
+    def audit(
+        self,
+        *,
+        since: datetime.datetime | None = None,
+        until: datetime.datetime | None = None,
+        user: str = "",
+        team: str = "",
+        job: str = "",
+        action: str = "",
+    ) -> Iterator[AuditEntry]:
+        """Newest first; pages are fetched as they are needed. `job` is an id."""
+        period = {"since": since and since.timestamp(), "until": until and until.timestamp()}
+        wanted = {"user": user, "team": team, "job": job, "action": action}
+        request = message(pb.ListAuditRequest, page_size=500, **wanted, **period)
+        pages = self._pages(self._history.ListAudit, request)
+        return (parse(entry, AuditEntry) for page in pages for entry in page.entries)
 
     def trials(self, job: str) -> list[JobTrial]:
         request = pb.ExportTrialsRequest(job=job)

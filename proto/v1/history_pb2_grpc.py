@@ -67,6 +67,11 @@ class HistoryServiceStub:
                 request_serializer=trimfleet_dot_proto_dot_v1_dot_history__pb2.ExportReportRequest.SerializeToString,
                 response_deserializer=trimfleet_dot_proto_dot_v1_dot_history__pb2.ExportReportResponse.FromString,
                 _registered_method=True)
+        self.ListAudit = channel.unary_unary(
+                '/trimfleet.proto.v1.HistoryService/ListAudit',
+                request_serializer=trimfleet_dot_proto_dot_v1_dot_history__pb2.ListAuditRequest.SerializeToString,
+                response_deserializer=trimfleet_dot_proto_dot_v1_dot_history__pb2.ListAuditResponse.FromString,
+                _registered_method=True)
 
 
 class HistoryServiceServicer:
@@ -119,6 +124,13 @@ class HistoryServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListAudit(self, request, context):
+        """The audit log, newest first, a page at a time. Users get only their own team's entries.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_HistoryServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -151,6 +163,11 @@ def add_HistoryServiceServicer_to_server(servicer, server):
                     servicer.ExportReport,
                     request_deserializer=trimfleet_dot_proto_dot_v1_dot_history__pb2.ExportReportRequest.FromString,
                     response_serializer=trimfleet_dot_proto_dot_v1_dot_history__pb2.ExportReportResponse.SerializeToString,
+            ),
+            'ListAudit': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListAudit,
+                    request_deserializer=trimfleet_dot_proto_dot_v1_dot_history__pb2.ListAuditRequest.FromString,
+                    response_serializer=trimfleet_dot_proto_dot_v1_dot_history__pb2.ListAuditResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -318,6 +335,33 @@ class HistoryService:
             '/trimfleet.proto.v1.HistoryService/ExportReport',
             trimfleet_dot_proto_dot_v1_dot_history__pb2.ExportReportRequest.SerializeToString,
             trimfleet_dot_proto_dot_v1_dot_history__pb2.ExportReportResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListAudit(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/trimfleet.proto.v1.HistoryService/ListAudit',
+            trimfleet_dot_proto_dot_v1_dot_history__pb2.ListAuditRequest.SerializeToString,
+            trimfleet_dot_proto_dot_v1_dot_history__pb2.ListAuditResponse.FromString,
             options,
             channel_credentials,
             insecure,

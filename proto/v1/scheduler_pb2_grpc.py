@@ -29,6 +29,7 @@ class SchedulerServiceStub:
     """A job outlives the connection that submitted it. A failed call carries a stable reason in the
     trailing metadata "trimfleet-reason", and a message that names the next step. With TLS, users
     and admins may read every job, and users change only their own (else PERMISSION_DENIED).
+    With `use_teams`, users see only their team's jobs, and any other is NOT_FOUND in every service.
     A scheduler that stands by answers every call with UNAVAILABLE and the reason "standby".
     """
 
@@ -109,6 +110,7 @@ class SchedulerServiceServicer:
     """A job outlives the connection that submitted it. A failed call carries a stable reason in the
     trailing metadata "trimfleet-reason", and a message that names the next step. With TLS, users
     and admins may read every job, and users change only their own (else PERMISSION_DENIED).
+    With `use_teams`, users see only their team's jobs, and any other is NOT_FOUND in every service.
     A scheduler that stands by answers every call with UNAVAILABLE and the reason "standby".
     """
 
@@ -291,6 +293,7 @@ class SchedulerService:
     """A job outlives the connection that submitted it. A failed call carries a stable reason in the
     trailing metadata "trimfleet-reason", and a message that names the next step. With TLS, users
     and admins may read every job, and users change only their own (else PERMISSION_DENIED).
+    With `use_teams`, users see only their team's jobs, and any other is NOT_FOUND in every service.
     A scheduler that stands by answers every call with UNAVAILABLE and the reason "standby".
     """
 

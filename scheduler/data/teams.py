@@ -1,12 +1,14 @@
 """A site's teams: their settings, and whose jobs a caller may see. docs/teams.md has the rules."""
 
 import re
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from typing import Annotated
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from trimfleet.core.audit import Action, AuditEntry
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.job import Job
 from trimfleet.core.teams import own_team, team_or_own
@@ -17,6 +19,9 @@ OTHERS = "*"
 
 Visible = frozenset[str] | None
 """The teams whose jobs someone may see. None is all of them."""
+
+TeamFilter = Callable[[str], bool]
+"""Whether a team's trials are wanted. That is their job's team; an imported trial's is ""."""
 
 
 class Team(Struct, frozen=True, forbid_unknown_fields=True):
@@ -41,6 +46,19 @@ def require_distinct_names(teams: Sequence[Team]) -> None:
         seen.add(team.name)
 
 
+def teams_of(caller: Identity) -> frozenset[str]:
+    """A user also keeps the jobs that they submitted before they had a team."""
+    return frozenset({team_or_own(caller.team, caller.name), own_team(caller.name)})
+
+
+def audit_entry(
+    caller: Identity, action: Action, job: str = "", job_team: str = "", *, detail: str = ""
+) -> AuditEntry:
+    """An admin acts for the site, so the admin's team does not see the entry."""
+    team = "" if caller.role is Role.ADMIN else team_or_own(caller.team, caller.name)
+    return AuditEntry(time.time(), caller.name, team, action.value, job, job_team, detail)
+
+
 class Teams:
     """The site's teams. Unless they are `in_use`, everyone sees every job."""
 
@@ -53,10 +71,9 @@ class Teams:
         return self._by_name.get(name) or replace(usual, name=name)
 
     def visible_to(self, caller: Identity) -> Visible:
-        """A user also keeps the jobs that they submitted before they had a team."""
         if not self.in_use or caller.role is Role.ADMIN:
             return None
-        return frozenset({team_or_own(caller.team, caller.name), own_team(caller.name)})
+        return teams_of(caller)
 
     def may_see(self, caller: Identity, job: Job) -> bool:
         visible = self.visible_to(caller)
@@ -65,3 +82,21 @@ class Teams:
     def is_owner(self, caller: Identity, job: Job) -> bool:
         """Whether the caller submitted the job, and not a namesake in another team."""
         return job.owner == caller.name and (not self.in_use or job.team == caller.team)
+
+    def shares_trials(self, team: str) -> bool:
+        """Imported trials, whose team is "", are always shared."""
+        return not (self.in_use and team) or self.named(team).share_trials
+
+    def pooled_with(self, team: str) -> TeamFilter:
+        """Whose trials a team's jobs use. One that shares none also gets none."""
+        return self.shares_trials if self.shares_trials(team) else lambda other: other == team
+
+    def exportable_by(self, caller: Identity) -> TeamFilter:
+        """An admin gets no unshared trials but their own team's: an import would share them."""
+        own = teams_of(caller)
+        if self.visible_to(caller) is None:
+            return lambda team: team in own or self.shares_trials(team)
+        return lambda team: team in own
+
+
+NO_TEAMS = Teams((), in_use=False)

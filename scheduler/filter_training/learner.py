@@ -18,6 +18,7 @@ from trimfleet.core.subject import Subject
 from trimfleet.filter.features import Example
 from trimfleet.filter.network import Network
 from trimfleet.filter.quality import quality_of
+from trimfleet.scheduler.data.teams import TeamFilter
 from trimfleet.scheduler.filter_training import trainer
 from trimfleet.scheduler.filter_training.examples import examples_of
 from trimfleet.scheduler.store import Store
@@ -127,19 +128,21 @@ class Learner:
         last = await self._store.trials.last_number()
         return await self._add(weights, "imported", last, adopted=True)
 
-    async def _examples(self) -> list[Example]:
-        return await asyncio.to_thread(examples_of, await self._store.trials.latest(_LATEST))
+    async def _examples(self, teams: TeamFilter) -> list[Example]:
+        return await asyncio.to_thread(examples_of, await self._store.trials.latest(_LATEST, teams))
 
-    async def evaluate(self, mode: FilterMode, number: int | None) -> FilterQuality:
+    async def evaluate(
+        self, mode: FilterMode, number: int | None, teams: TeamFilter
+    ) -> FilterQuality:
         number, weights = await self.weights(mode, number)
         network = Network.from_bytes(weights)
-        return await asyncio.to_thread(quality_of, network, number, await self._examples())
+        return await asyncio.to_thread(quality_of, network, number, await self._examples(teams))
 
     async def _lessons(self, mode: FilterMode, *, asked: bool) -> list[Example]:
         """Outdated trials would teach the ranker to do without its features. They are used only if
         an operator `asked` for a training, and there are no others.
         """
-        examples = await self._examples()
+        examples = await self._examples(self._store.teams.shares_trials)
         current = [each for each in examples if not _is_outdated(each[0])]
         return current if mode is FilterMode.ON and (current or not asked) else examples
 

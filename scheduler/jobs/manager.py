@@ -13,6 +13,7 @@ from trimfleet.core.job_tags import validate_tags
 from trimfleet.core.ranking import Place
 from trimfleet.core.system.cpu_time import UnchargedCpuTime
 from trimfleet.core.text.units import counted
+from trimfleet.scheduler.data.teams import Visible
 from trimfleet.scheduler.jobs import submissions
 from trimfleet.scheduler.jobs.forecasting.forecaster import Forecaster
 from trimfleet.scheduler.jobs.journal import Journal
@@ -52,7 +53,7 @@ class Jobs:
         self._context, self._forecaster = context, forecaster
         self._store, self._fleet, self._arbiter = context.store, context.fleet, context.arbiter
         self._max_per_user = context.fleet.config.max_jobs_per_user
-        self._teams = context.fleet.config.site_teams()
+        self._teams = context.store.teams
         self._running: dict[str, _Running] = {}
         self._changing = asyncio.Lock()
         self._cpu_time = UnchargedCpuTime()
@@ -217,9 +218,9 @@ class Jobs:
             )
         return job
 
-    def places(self) -> list[Place]:
-        """The tuning jobs' places in the ranking."""
-        return self._arbiter.places()
+    def places(self, teams: Visible = None) -> list[Place]:
+        """The places of the teams' tuning jobs in the ranking."""
+        return [place for place in self._arbiter.places() if teams is None or place.team in teams]
 
     def needs(self) -> list[Need]:
         runners = (each.runner for each in self._running.values())

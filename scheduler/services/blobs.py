@@ -1,9 +1,9 @@
-"""Who may use which blob. Every job shows its digests to every user, so a digest proves nothing.
+"""Who may use which blob. A job shows its digests to other users, so a digest proves nothing.
 
-A user may fetch, or name in a request, what they have uploaded and what any job has delivered.
+A user may fetch, or name in a request, what they have uploaded, the sources of their own jobs, and
+what any job that they can see has delivered.
 """
 
-import asyncio
 from collections.abc import AsyncIterator, Iterable
 from typing import Any
 
@@ -18,6 +18,11 @@ from trimfleet.transport.identity import Identity, Role
 from trimfleet.transport.transfer import BlobService
 
 
+def _uploader(caller: Identity) -> str:
+    """The name on a receipt. It has the team, since two teams may have users of one name."""
+    return f"{caller.team}/{caller.name}" if caller.team else caller.name
+
+
 class GuardedBlobService(BlobService):
     """The scheduler's blob service, which checks each caller's right to a blob."""
 
@@ -29,24 +34,26 @@ class GuardedBlobService(BlobService):
         if caller.role is Role.ADMIN:
             return set()
         names = (self._blobs.path(digest).name for digest in digests)  # Refuses all but digests.
-        left = {digest for digest in names if not self._receipts.has(digest, caller.name)}
+        uploaders = {_uploader(caller), caller.name}  # The latter from before they had a team.
+        left = {d for d in names if not any(self._receipts.has(d, each) for each in uploaders)}
+        job_blobs, visible = self._store.job_blobs, self._store.teams.visible_to(caller)
         if left:
-            left -= await self._store.job_blobs.among(left, OUTPUTS)
+            left -= await job_blobs.among(left, OUTPUTS, visible)
         if left:
-            left -= await self._store.job_blobs.among(left, [Use.SOURCE], owner=caller.name)
+            left -= await job_blobs.among(left, [Use.SOURCE], visible, owner=caller.name)
         return left
 
     async def require_access(self, digests: Iterable[str], context: Any) -> None:
         for digest in sorted(await self._forbidden(digests, self._caller(context))):
-            if not self._blobs.path(digest).exists():
+            # With teams, that a blob exists would tell what another team works on.
+            if self._store.teams.in_use or not self._blobs.path(digest).exists():
                 raise NotFoundError(f"there is no blob {digest}. Upload it first.")
             raise DeniedError(
                 f"the blob {digest} is another user's. If you have that file, upload it first."
             )
 
     async def HasBlob(self, request: pb.HasBlobRequest, context: Any) -> pb.HasBlobResponse:
-        there = await asyncio.to_thread(self._blobs.path(request.digest).exists)
-        if not there or await self._forbidden([request.digest], self._caller(context)):
+        if await self._forbidden([request.digest], self._caller(context)):
             return pb.HasBlobResponse(present=False)
         return await super().HasBlob(request, context)
 
@@ -55,7 +62,7 @@ class GuardedBlobService(BlobService):
     ) -> pb.PutBlobResponse:
         digest, caller = await self.receive(requests), self._caller(context)
         if caller.role is not Role.ADMIN:
-            self._receipts.add(digest, caller.name)
+            self._receipts.add(digest, _uploader(caller))
         return pb.PutBlobResponse()
 
     async def GetBlob(

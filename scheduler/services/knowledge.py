@@ -14,10 +14,11 @@ from trimfleet.proto.convert import message, parse
 from trimfleet.proto.v1 import knowledge_pb2 as pb
 from trimfleet.proto.v1 import knowledge_pb2_grpc
 from trimfleet.scheduler.data import records
+from trimfleet.scheduler.data.teams import TeamFilter
 from trimfleet.scheduler.filter_training.learner import Learner
 from trimfleet.scheduler.store import Store
+from trimfleet.transport.credentials import Guard
 
-FOR_ADMINS = ("ImportRecords", "PruneRecords", "TrainFilter", "ImportFilter")
 _LINES_AT_ONCE, _MOST_PROBLEMS, _CHUNK_BYTES, _LARGEST_FILTER = 1000, 20, 2**20, 2**21
 
 
@@ -33,8 +34,12 @@ class _FilterChoice(msgspec.Struct):
 
 
 class KnowledgeService(knowledge_pb2_grpc.KnowledgeServiceServicer):
-    def __init__(self, store: Store, learner: Learner, blobs: Blobs) -> None:
+    def __init__(self, store: Store, learner: Learner, blobs: Blobs, guard: Guard) -> None:
         self._store, self._learner, self._blobs = store, learner, blobs
+        self._caller = guard.caller
+
+    def _exportable(self, context: Any) -> TeamFilter:
+        return self._store.teams.exportable_by(self._caller(context))
 
     async def ExportRecords(
         self, request: pb.ExportRecordsRequest, context: Any
@@ -45,7 +50,7 @@ class KnowledgeService(knowledge_pb2_grpc.KnowledgeServiceServicer):
                 f"there are no trials of device class {request.device_class!r}. The store has: "
                 f"{', '.join(known) or 'none'}."
             )
-        async for page in self._store.trials.all():
+        async for page in self._store.trials.all(self._exportable(context)):
             lines = records.to_lines(
                 r for r in page if request.device_class in ("", r.subject.device_class)
             )
@@ -99,7 +104,7 @@ class KnowledgeService(knowledge_pb2_grpc.KnowledgeServiceServicer):
         self, request: pb.EvaluateFilterRequest, context: Any
     ) -> pb.EvaluateFilterResponse:
         which = parse(request, _FilterChoice)
-        quality = await self._learner.evaluate(which.mode, which.version)
+        quality = await self._learner.evaluate(which.mode, which.version, self._exportable(context))
         return message(pb.EvaluateFilterResponse, quality=quality)
 
     async def ExportFilter(

@@ -27,6 +27,7 @@ from trimfleet.transport.transfer import chunks
 
 class _JobFilter(msgspec.Struct):
     owner: str
+    team: str
     state: JobState | None = None
 
 
@@ -57,7 +58,10 @@ class SchedulerService(scheduler_pb2_grpc.SchedulerServiceServicer):
     async def ListJobs(self, request: pb.ListJobsRequest, context: Any) -> pb.ListJobsResponse:
         wanted = parse(request, _JobFilter)
         size, after = page_size(request.page_size), offset_of(request.page_token)
-        jobs, last = await self._store.page(size, after, wanted.owner, wanted.state)
+        teams = self._store.teams.visible_to(self._caller(context))
+        if wanted.team:
+            teams = frozenset({wanted.team}) if teams is None else teams & {wanted.team}
+        jobs, last = await self._store.page(size, after, wanted.owner, wanted.state, teams)
         jobs = list(map(self._jobs.shown, jobs))
         return message(pb.ListJobsResponse, jobs=jobs, next_page_token=str(last or ""))
 
@@ -111,7 +115,8 @@ class SchedulerService(scheduler_pb2_grpc.SchedulerServiceServicer):
     async def ListRanking(
         self, request: pb.ListRankingRequest, context: Any
     ) -> pb.ListRankingResponse:
-        places = [p for p in self._jobs.places() if request.device_class in ("", p.device_class)]
+        ranked = self._jobs.places(self._store.teams.visible_to(self._caller(context)))
+        places = [p for p in ranked if request.device_class in ("", p.device_class)]
         page, token = page_of(places, request.page_token, request.page_size)
         return message(pb.ListRankingResponse, places=page, next_page_token=token)
 
@@ -125,12 +130,15 @@ class SchedulerService(scheduler_pb2_grpc.SchedulerServiceServicer):
     async def _require_trusted(self, models: Sequence[Mapping[str, str]], caller: Identity) -> None:
         if caller.role is Role.ADMIN:
             return
+        visible = self._store.teams.visible_to(caller)
+        whose = "" if visible is None else " for a job that your team still has"
         for files in models:
-            jobs = await self._store.job_blobs.delivering(files.values())
+            jobs = await self._store.job_blobs.delivering(files.values(), visible)
             results = (job.result.evaluation.files for job in jobs if job.result)
             if files and not any(files.items() <= delivered.items() for delivered in results):
                 raise DeniedError(
-                    "this scheduler did not build that model, so only an admin may run its code"
+                    f"this scheduler did not build that model{whose}, so only an admin may run "
+                    "its code"
                 )
 
     async def ListAgents(

@@ -26,12 +26,14 @@ from trimfleet.scheduler.dispatch.fleet import Fleet
 from trimfleet.scheduler.dispatch.links import Link
 from trimfleet.scheduler.jobs import submissions
 from trimfleet.scheduler.jobs.forecasting.forecaster import Forecaster
+from trimfleet.scheduler.jobs.manager import asked_blobs
 from trimfleet.scheduler.policy.autoscaling.market import Choice, Want, mixes_for
 from trimfleet.scheduler.policy.autoscaling.planner import ranked
 from trimfleet.scheduler.policy.forecast.estimate import Estimate
 from trimfleet.scheduler.policy.forecast.work import Work, around
 from trimfleet.scheduler.pools.autoscaler import Autoscaler
 from trimfleet.scheduler.services.blobs import GuardedBlobService
+from trimfleet.transport.credentials import Guard
 
 _REMEMBERED = 1000
 
@@ -58,7 +60,9 @@ class SiteService(site_pb2_grpc.SiteServiceServicer):
         autoscaler: Autoscaler,
         forecaster: Forecaster,
         blobs: GuardedBlobService,
+        guard: Guard,
     ) -> None:
+        self._caller = guard.caller
         self._require_access = blobs.require_access
         self._fleet, self._autoscaler, self._forecaster = fleet, autoscaler, forecaster
         self._imported: deque[tuple[Source, str]] = deque(maxlen=_REMEMBERED)
@@ -116,8 +120,7 @@ class SiteService(site_pb2_grpc.SiteServiceServicer):
         for choice in choices:
             name = choice.device_class
             estimates[name] = [
-                await forecaster.estimate(job.tuning, name, analysis, members)
-                for job, analysis in jobs
+                await forecaster.estimate(job, name, analysis, members) for job, analysis in jobs
             ]
             # An agent that has imported a model for this plan keeps that for the job.
             cached = (
@@ -158,10 +161,14 @@ class SiteService(site_pb2_grpc.SiteServiceServicer):
             raise BadInputError(
                 "give a submission that tunes, and one analysis for each of its models"
             )
+        if self._fleet.config.use_teams:  # Or the plan's times would show who has a model.
+            await self._require_access(asked_blobs(asked), context)
+        caller = self._caller(context)
         analyses = {m.name: each for m, each in zip(asked.members, planned.analyses, strict=True)}
         market, wanted = self._autoscaler.market(), submissions.wanted_jobs(asked, self._fleet)
         sharing = defaultdict(list)
-        for job in (each.job("", 0, "", "") for each in wanted):
+        for job in (each.job("", 0, caller.name, "") for each in wanted):
+            job.team = caller.team
             sharing[market.choices(Want.of(job.tuning, job.selector))].append(
                 (job, analyses[job.name])
             )

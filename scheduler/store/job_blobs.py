@@ -85,6 +85,16 @@ class JobBlobs:
         query = _digests(frozenset({team}), _KEPT).distinct()
         return {row.digest for row in await self._database.rows(query)}
 
+    async def newest_of_each_team(self, digest: str, teams: Visible) -> list[tuple[str, str]]:
+        """The id and the team of each team's newest job that has the digest."""
+        numbers = (
+            _digests(teams, _BLOBS.digest == digest)
+            .with_only_columns(sa.func.max(_BLOBS.job_number))
+            .group_by(_SUMMARIES.team)
+        )
+        query = sa.select(_SUMMARIES.id, _SUMMARIES.team).where(_SUMMARIES.job_number.in_(numbers))
+        return [(row.id, row.team) for row in await self._database.rows(query)]
+
     async def delivering(self, digests: Collection[str], teams: Visible = None) -> list[Job]:
         """The newest few jobs of the teams that have every one of the digests in their result."""
         numbers = (

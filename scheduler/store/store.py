@@ -10,7 +10,7 @@ from trimfleet.core.cost import Cost
 from trimfleet.core.errors import NotFoundError
 from trimfleet.core.job import Event, Job, JobState
 from trimfleet.scheduler.data.records import Record
-from trimfleet.scheduler.data.teams import Visible
+from trimfleet.scheduler.data.teams import NO_TEAMS, Teams, Visible
 from trimfleet.scheduler.store import schema, trials
 from trimfleet.scheduler.store.allocations import Allocations
 from trimfleet.scheduler.store.audit import Audit
@@ -30,12 +30,19 @@ _SUMMARIES = schema.summaries.c
 class Store:
     """The scheduler's database, on SQLite or PostgreSQL.
 
-    A `reader` may be opened beside a running scheduler, and migrates nothing.
+    A `reader` may be opened beside a running scheduler, and migrates nothing. The site's `teams`
+    say who sees which jobs and uses which trials.
     """
 
     def __init__(
-        self, location: Location, term: Term | None = None, *, reader: bool = False
+        self,
+        location: Location,
+        term: Term | None = None,
+        *,
+        reader: bool = False,
+        teams: Teams = NO_TEAMS,
     ) -> None:
+        self.teams = teams
         self._database = database = Database(location, term, reader=reader)
         self.trials, self.filters = trials.Trials(database), Filters(database)
         self.allocations, self.timings = Allocations(database), Timings(database)
@@ -173,7 +180,7 @@ class Store:
             if records:
                 trials.insert(connection, records, job.id)
             if replaces:
-                trials.supersede(connection, job)
+                trials.supersede(connection, job, self.teams.pooled_with(job.team_or_own))
             if events:
                 columns = schema.events.c
                 last = sa.select(sa.func.max(columns.number)).where(columns.job_id == job.id)

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -12,6 +12,7 @@ from trimfleet.core.job import Job
 from trimfleet.core.subject import Subject
 from trimfleet.core.trial import Outcome, Trial
 from trimfleet.scheduler.data.records import Record
+from trimfleet.scheduler.data.teams import TeamFilter
 from trimfleet.scheduler.store import schema
 from trimfleet.scheduler.store.database import Database, decoded, encode
 
@@ -28,9 +29,6 @@ _TEAM = sa.func.coalesce(
     .scalar_subquery(),
     "",
 ).label("team")
-
-TeamFilter = Callable[[str], bool]
-"""Whether a team's trials are wanted. That is their job's team; an imported trial's is ""."""
 
 
 def _any_team(_: str) -> bool:
@@ -65,10 +63,11 @@ def _is_good(row: Any) -> bool:
     return trial is not None and trial.outcome is Outcome.OK and not trial.is_doubtful
 
 
-def supersede(connection: sa.Connection, job: Job) -> None:
+def supersede(connection: sa.Connection, job: Job, teams: TeamFilter) -> None:
     """What a finished job measured afresh takes the place of other groups' earlier trials.
 
-    Where it has no good trial of a workload, it replaces only failed and flagged ones.
+    Where it has no good trial of a workload, it replaces only failed and flagged ones. It leaves
+    those of all but the `teams` alone.
     """
     fellows = sa.select(schema.jobs.c.id).where(schema.jobs.c.group_id == job.group)
     measured = defaultdict(list)
@@ -83,6 +82,9 @@ def supersede(connection: sa.Connection, job: Job) -> None:
             _TRIALS.job_id.is_(None) | _TRIALS.job_id.not_in(fellows),
             _COUNTS,
         )
+        there = connection.scalars(sa.select(_TEAM).select_from(schema.trials).where(earlier))
+        if apart := [team for team in set(there) if not teams(team)]:
+            earlier = sa.and_(earlier, _TEAM.not_in(apart))
         if not any(map(_is_good, own)):
             rows = connection.execute(sa.select(schema.trials).where(earlier))
             earlier = _TRIALS.number.in_([row.number for row in rows if not _is_good(row)])
@@ -147,13 +149,13 @@ class Trials:
     async def by(self, job_id: str) -> list[Trial]:
         return [trial for _, trial in await self._where(_TRIALS.job_id == job_id)]
 
-    async def known(self, device_class: str, workloads: Sequence[str]) -> set[str]:
-        """The workloads, among those given, that have trials on the class."""
-        there = (_SUBJECTS.device_class == device_class, _SUBJECTS.workload.in_(workloads))
-        return {
-            name
-            for (name,) in await self._database.rows(sa.select(_SUBJECTS.workload).where(*there))
-        }
+    async def known(
+        self, device_class: str, workloads: Sequence[str], teams: TeamFilter = _any_team
+    ) -> set[str]:
+        """The workloads, among those given, that have trials of the teams on the class."""
+        there = (_TRIALS.device_class == device_class, _TRIALS.workload.in_(workloads))
+        query = sa.select(_TRIALS.workload, _TEAM).where(*there).distinct()
+        return {row.workload for row in await self._database.rows(query) if teams(row.team)}
 
     async def device_classes(self) -> list[str]:
         query = sa.select(_SUBJECTS.device_class).distinct()

@@ -5,13 +5,14 @@ from typing import Any
 
 from trimfleet.cli.arguments.common import add_command, add_embedding
 from trimfleet.cli.arguments.values import checked, path, whole
+from trimfleet.core.audit import Action
 from trimfleet.core.text import units
 from trimfleet.core.text.moments import parse_moment
 
 
 def _add(commands: Any, name: str, summary: str, more: str = "") -> argparse.ArgumentParser:
     command = add_command(commands, name, f"history.run:{name}", summary, more)
-    if name != "usage":
+    if name not in ("usage", "audit"):
         command.add_argument(
             "job", metavar="JOB", help="an id, or a model's name for its newest job"
         )
@@ -59,4 +60,21 @@ def add_history(commands: Any) -> None:
     )
     add("--until", **moment, help="before this; default: now")
     add("--by", choices=("owner", "label", "model"), default="owner", help="default: owner")
+    add("--csv", action="store_true", help="print CSV")
+
+    more = "Newest first. Admins see all; users see what was done to their team's jobs."
+    summary = "list who submitted, downloaded, changed or deleted what"
+    add = _add(commands, "audit", summary, more).add_argument
+    add("--since", **moment, help="such as 2026-03-01, in local time, or 30d")
+    add("--until", **moment, help="before this; default: now")
+    add("--user", default="", metavar="NAME", help="only what this user did")
+    add("--team", default="", help="only what its users did, or was done to its jobs")
+    add("--job", default="", metavar="ID", help="only what was done to this job")
+    add("--action", choices=[action.value for action in Action], help="only these")
+    add(
+        "--limit",
+        type=whole(0),
+        metavar="N",
+        help="default: 50, or all with --json or --csv; 0 for all",
+    )
     add("--csv", action="store_true", help="print CSV")

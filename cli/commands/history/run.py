@@ -1,8 +1,10 @@
-"""`trimfleet report`, `trials`, `explain`, `reproduce` and `usage`."""
+"""`trimfleet report`, `trials`, `explain`, `reproduce`, `usage` and `audit`."""
 
 import argparse
 import contextlib
+import datetime
 import functools
+import itertools
 import os
 import shlex
 from collections.abc import Callable
@@ -16,6 +18,7 @@ from trimfleet.cli.output.listing import listing, tell, write_csv
 from trimfleet.cli.output.progress import console, say
 from trimfleet.cli.session.connecting import connect_or_embed
 from trimfleet.client import Client
+from trimfleet.core.audit import AuditEntry
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.history import JobTrial, UsageTotal, trial_line
 from trimfleet.core.system.host import default_state
@@ -25,6 +28,7 @@ from trimfleet.core.trial import Outcome, Trial
 
 Args = argparse.Namespace
 _SHOWN_OF_AN_ERROR = 200
+_SHOWN_ENTRIES = 50
 _TRIAL_COLUMNS = (
     *("number", "task", "candidate", "outcome", "latency_us", "ratio"),
     *("agent", "cpu_s", "energy_j", "energy_source", "error"),
@@ -152,3 +156,25 @@ def usage(client: Client, args: Args) -> int:
         write_csv(columns, map(msgspec.structs.astuple, totals))
         return DONE
     return listing(args, totals, " ".join(columns[:-1]).upper(), map(_usage_row, totals))
+
+
+def _audit_row(entry: AuditEntry, *, with_zone: bool) -> list[str]:
+    at = datetime.datetime.fromtimestamp(entry.at)
+    when = at.astimezone().isoformat(timespec="seconds") if with_zone else f"{at:%Y-%m-%d %H:%M:%S}"
+    return [when, *msgspec.structs.astuple(entry)[1:]]
+
+
+@_connected
+def audit(client: Client, args: Args) -> int:
+    wanted = {name: getattr(args, name) or "" for name in ("user", "team", "job", "action")}
+    found = client.audit(since=args.since, until=args.until, **wanted)
+    limit = _SHOWN_ENTRIES if args.limit is None and not (args.json or args.csv) else args.limit
+    entries = list(itertools.islice(found, limit or None))
+    rows = (_audit_row(entry, with_zone=args.csv) for entry in entries)
+    if args.csv:
+        write_csv(AuditEntry.__struct_fields__, rows)
+    else:
+        listing(args, entries, "WHEN USER TEAM ACTION ID JOB_TEAM DETAIL", rows)
+    if next(found, None):
+        say(f"these are only the newest {limit} entries; --limit 0 lists all")
+    return DONE

@@ -16,6 +16,7 @@ def add_jobs(commands: Any) -> None:
     add = connected("jobs", "jobs", "list jobs, newest first").add_argument
     add("jobs", nargs="*", metavar="JOB", help="only these")
     add("--owner", default="", metavar="NAME", help="only this user's")
+    add("--team", default="", help="only this team's; user/NAME for a user without one")
     add("--state", choices=("running", "paused", "done", "failed", "cancelled"), help="only these")
     add("--limit", type=whole(0), default=50, metavar="N", help="default: 50; 0 for all")
     add("--forecast", action="store_true", help="also what running jobs need, and why any is slow")

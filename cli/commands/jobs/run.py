@@ -60,7 +60,9 @@ def jobs(args: argparse.Namespace) -> int:
         if args.jobs:
             shown, older = list(map(client.get, args.jobs)), None
         else:
-            found = client.jobs(owner=args.owner, state=args.state and JobState(args.state))
+            found = client.jobs(
+                owner=args.owner, state=args.state and JobState(args.state), team=args.team
+            )
             shown, older = list(itertools.islice(found, args.limit or None)), next(found, None)
         status = list_jobs(args, shown)
         add_forecasts(args, shown)

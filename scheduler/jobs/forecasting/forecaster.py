@@ -11,7 +11,6 @@ from trimfleet.core.errors import TrimfleetError
 from trimfleet.core.forecast import Forecast
 from trimfleet.core.job import Job
 from trimfleet.core.model import Analysis
-from trimfleet.core.tune_spec import TuneSpec
 from trimfleet.scheduler.data.timeline import (
     ClassChosen,
     Left,
@@ -59,12 +58,15 @@ class Forecaster:
             return self._costs[family]
 
     async def estimate(
-        self, spec: TuneSpec, device_class: str, analysis: Analysis, members: int
+        self, job: Job, device_class: str, analysis: Analysis, members: int
     ) -> Estimate:
+        spec, pooled = job.tuning, self._store.teams.pooled_with(job.team_or_own)
         costs = await self._costs_of(family_of(spec, device_class))
         workloads = [t.workload for t in analysis.tasks]
         known = (
-            () if spec.search.retune else await self._store.trials.known(device_class, workloads)
+            ()
+            if spec.search.retune
+            else await self._store.trials.known(device_class, workloads, pooled)
         )
         return Estimate(costs, spec, analysis, members, known)
 
@@ -91,7 +93,7 @@ class Forecaster:
         running = self._running[job.id]
         match milestone:
             case ModelImported(analysis, uploaded, members):
-                estimate = await self.estimate(job.tuning, job.device_class, analysis, members)
+                estimate = await self.estimate(job, job.device_class, analysis, members)
                 running.begin(estimate, uploaded=uploaded)
             case ModelDelivered(reason) if timing := running.timing(reason):
                 with contextlib.suppress(TrimfleetError):  # The model is worth more than this.

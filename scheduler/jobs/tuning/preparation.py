@@ -89,7 +89,8 @@ class Preparation:
     ) -> Survey:
         """One that has heard of all that the store knows, this job's earlier epochs included."""
         job, budget = self._job, self._spec.budget
-        self._share.offer(subjects)  # Before the store is read, so that no trial falls between.
+        # Before the store is read, so that no trial falls between.
+        self._share.offer(subjects, beyond_team=self._store.teams.shares_trials(job.team_or_own))
         known = await recall(self._store, job, list(subjects))
         if budget.trials:
             budget = replace(budget, trials=math.ceil(budget.trials / self._share.members))

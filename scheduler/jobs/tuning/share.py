@@ -142,14 +142,15 @@ class JobShare:
 
     # Workloads that other jobs have too.
 
-    def offer(self, workloads: Iterable[str]) -> None:
+    def offer(self, workloads: Iterable[str], *, beyond_team: bool) -> None:
         """Joins the jobs that pool their trials of these workloads.
 
         Racers keep their trials apart, and `retune` trusts only those of its own group.
         """
         job, spec = self._job, self._job.tuning
         apart = (job.group, spec.search.tuner) if job.racing or spec.search.retune else None
-        self._workloads.join(job.id, (job.device_class, spec.objective, apart), workloads)
+        team = None if beyond_team else job.team_or_own
+        self._workloads.join(job.id, (job.device_class, spec.objective, apart, team), workloads)
 
     @property
     def busy_workloads(self) -> frozenset[str]:

@@ -39,9 +39,10 @@ async def recall(store: Store, job: Job, workloads: Sequence[str]) -> Recalled:
         else set()
     )
     trusted = {each.id for each in group}
+    pooled = store.teams.pooled_with(job.team_or_own)
     usable = [
         (by, trial)
-        for by, trial in await store.trials.of(job.device_class, workloads, job.id)
+        for by, trial in await store.trials.of(job.device_class, workloads, job.id, pooled)
         if by == job.id
         or (
             by not in rivals

@@ -66,7 +66,8 @@ async def _code(fleet: Fleet, job: Job, task: Task, winner: Candidate, threads: 
 
 
 async def explain(fleet: Fleet, store: Store, job: Job, task: Task) -> Explanation:
-    stored = await store.trials.of(job.device_class, [task.workload], job.id)
+    pooled = store.teams.pooled_with(job.team_or_own)
+    stored = await store.trials.of(job.device_class, [task.workload], job.id, pooled)
     usable = (t for by, t in stored if by == job.id or not t.flags)
     trials = [t for t in usable if t.conditions.objective is job.tuning.objective]
     standings = Standings.of(t for t in trials if task.space.sketch_of(t.candidate))

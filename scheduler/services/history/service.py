@@ -1,6 +1,5 @@
 """The gRPC service for what jobs have done."""
 
-import contextlib
 import math
 from collections.abc import AsyncIterator
 from typing import Any
@@ -10,20 +9,23 @@ from msgspec.structs import replace
 
 from trimfleet.core.errors import BadInputError, NotFoundError
 from trimfleet.core.history import Grouping, JobTrial
-from trimfleet.core.job import Job, JobState
+from trimfleet.core.job import Job
 from trimfleet.core.text.units import counted
 from trimfleet.core.trial import Limits
 from trimfleet.proto.convert import message, parse
 from trimfleet.proto.v1 import history_pb2 as pb
 from trimfleet.proto.v1 import history_pb2_grpc
-from trimfleet.scheduler.data.paging import page_of
+from trimfleet.scheduler.data.paging import offset_of, page_of, page_size
+from trimfleet.scheduler.data.teams import teams_of
 from trimfleet.scheduler.dispatch.fleet import Fleet
 from trimfleet.scheduler.pages import report_of
 from trimfleet.scheduler.services.history import kernels
 from trimfleet.scheduler.services.history.retiming import retime
 from trimfleet.scheduler.store import Store
 from trimfleet.scheduler.store.analyses import numbered, tasks_of
+from trimfleet.scheduler.store.audit import AuditFilter
 from trimfleet.transport.credentials import Guard
+from trimfleet.transport.identity import Role
 
 _TRIALS_AT_ONCE, _CHUNK_BYTES = 100, 2**20
 
@@ -37,37 +39,20 @@ class _Period(msgspec.Struct):
 
 
 class HistoryService(history_pb2_grpc.HistoryServiceServicer):
+    """A request's `job` is an id by the time it is here: its access rule has looked it up."""
+
     def __init__(self, store: Store, fleet: Fleet, guard: Guard) -> None:
         self._caller = guard.caller
         self._store, self._fleet, self._blobs = store, fleet, fleet.blobs
-
-    async def _job(self, wanted: str, context: Any) -> Job:
-        """The job with that id or name.
-
-        A name is one of the caller's own, and must leave no doubt which job it means.
-        """
-        with contextlib.suppress(NotFoundError):
-            return await self._store.job(wanted)
-        if job := await self._store.newest_named(self._caller(context).name, wanted):
-            group = await self._store.group(job.group)
-            alike = [
-                j for j in group if wanted in (j.name, j.title) and j.state is not JobState.FAILED
-            ]
-            if len(alike) > 1:
-                listed = ", ".join(f"{j.id} ({j.title} on {j.device_class})" for j in alike)
-                raise BadInputError(f"{wanted!r} has several jobs. Give one's id: {listed}")
-            return job
-        newest = ", ".join(f"{j.id} ({j.title})" for j in (await self._store.page(5, None))[0])
-        hint = f"The newest: {newest}" if newest else "Check --scheduler or --state."
-        raise NotFoundError(f"no job has the id or name {wanted!r}. {hint}")
 
     async def _trials(self, job: Job) -> list[JobTrial]:
         return numbered(await self._store.trials.by(job.id), tasks_of(self._blobs, job).values())
 
     async def ListUsage(self, request: pb.ListUsageRequest, context: Any) -> pb.ListUsageResponse:
         period = parse(request, _Period)
+        visible = self._store.teams.visible_to(self._caller(context))
         by_key = await self._store.usage.totals(
-            period.by, period.since, period.until, currency=self._fleet.currency
+            period.by, period.since, period.until, visible, currency=self._fleet.currency
         )
         page, token = page_of(by_key, request.page_token, request.page_size)
         return message(pb.ListUsageResponse, totals=page, next_page_token=token)
@@ -75,14 +60,14 @@ class HistoryService(history_pb2_grpc.HistoryServiceServicer):
     async def ExportTrials(
         self, request: pb.ExportTrialsRequest, context: Any
     ) -> AsyncIterator[pb.ExportTrialsResponse]:
-        trials = await self._trials(await self._job(request.job, context))
+        trials = await self._trials(await self._store.job(request.job))
         for at in range(0, len(trials), _TRIALS_AT_ONCE):
             yield message(pb.ExportTrialsResponse, trials=trials[at : at + _TRIALS_AT_ONCE])
 
     async def ExplainTask(
         self, request: pb.ExplainTaskRequest, context: Any
     ) -> pb.ExplainTaskResponse:
-        job = await self._job(request.job, context)
+        job = await self._store.job(request.job)
         task = kernels.task_named(tasks_of(self._blobs, job).values(), request.task)
         explanation = await kernels.explain(self._fleet, self._store, job, task)
         return message(pb.ExplainTaskResponse, explanation=explanation)
@@ -90,7 +75,7 @@ class HistoryService(history_pb2_grpc.HistoryServiceServicer):
     async def RepeatTrial(
         self, request: pb.RepeatTrialRequest, context: Any
     ) -> pb.RepeatTrialResponse:
-        job = await self._job(request.job, context)
+        job = await self._store.job(request.job)
         if not 1 <= request.number <= len(trials := await self._trials(job)):
             raise NotFoundError(
                 f"job {job.id} has {counted(len(trials), 'trial')}, and none numbered "
@@ -109,14 +94,21 @@ class HistoryService(history_pb2_grpc.HistoryServiceServicer):
     async def RetimeModel(
         self, request: pb.RetimeModelRequest, context: Any
     ) -> pb.RetimeModelResponse:
-        found = await retime(self._fleet, await self._job(request.job, context))
+        found = await retime(self._fleet, await self._store.job(request.job))
         return message(pb.RetimeModelResponse, evaluation=found)
 
     async def ExportReport(
         self, request: pb.ExportReportRequest, context: Any
     ) -> AsyncIterator[pb.ExportReportResponse]:
-        job = await self._job(request.job, context)
+        job = await self._store.job(request.job)
         job.currency = job.currency or self._fleet.currency
         page = await report_of(job, self._store, self._blobs)
         for at in range(0, len(page), _CHUNK_BYTES):
             yield pb.ExportReportResponse(chunk=page[at : at + _CHUNK_BYTES])
+
+    async def ListAudit(self, request: pb.ListAuditRequest, context: Any) -> pb.ListAuditResponse:
+        caller, wanted = self._caller(context), parse(request, AuditFilter)
+        teams = None if caller.role is Role.ADMIN else teams_of(caller)  # Even with teams off.
+        size, after = page_size(request.page_size), offset_of(request.page_token)
+        entries, last = await self._store.audit.page(size, after, wanted, teams)
+        return message(pb.ListAuditResponse, entries=entries, next_page_token=str(last or ""))
