@@ -1,5 +1,6 @@
 """What the client's calls return, and its parts, beside the types in `trimfleet.client`."""
 
+from trimfleet.core.audit import AuditEntry
 from trimfleet.core.cost import Component, Cost, Energy, EnergySource, Phase, Usage
 from trimfleet.core.device import Cpu, Device, Gpu
 from trimfleet.core.fleet import (
@@ -61,6 +62,7 @@ __all__ = [
     "Accuracy",
     "AgentStatus",
     "Arrangement",
+    "AuditEntry",
     "Axis",
     "Bottleneck",
     "Candidate",
