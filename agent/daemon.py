@@ -86,10 +86,11 @@ async def serve(config: AgentConfig, *, embedded: bool = False, allocation: str 
                 tell = functools.partial(streams.back_off, [cpu.id for cpu in hardware.cpus])
                 chores.append(watch_neighbours(hardware.cores, tell))
             if listener:
-                from trimfleet.agent.metrics import agent_registry, serve_metrics
+                from trimfleet.agent.metrics import agent_registry, count_work, serve_metrics
 
                 devices = [executor.device.id for executor in executors.all]
                 registry = agent_registry(streams, devices, folder, credentials)
+                count_work(registry, executors.all)
                 chores.append(serve_metrics(listener, registry))
                 log.info("metrics", url=web.url_of(listener))
             drain = streams.hand_back if config.revocable else streams.drain

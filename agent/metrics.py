@@ -13,7 +13,9 @@ from typing import Any
 import structlog
 from prometheus_client import CollectorRegistry, Counter, Gauge, generate_latest
 
+from trimfleet.agent.executors.executor import Executor
 from trimfleet.agent.streams import Streams
+from trimfleet.core.cost import Cost
 from trimfleet.core.trial import Outcome, Trial
 from trimfleet.daemons import web
 from trimfleet.daemons.metrics import CONTENT_TYPE, daemon_registry
@@ -47,6 +49,21 @@ def agent_registry(
 
     streams.observers.append(count)
     return registry
+
+
+def count_work(registry: CollectorRegistry, executors: Sequence[Executor]) -> None:
+    """Adds counters for all that is billed, whether or not it ended in a trial."""
+    ours: dict[str, Any] = {"namespace": "trimfleet_agent", "registry": registry}
+    busy = Counter("work_device_seconds", "Device time of all billed work.", ["device"], **ours)
+    cpu = Counter("work_cpu_seconds", "CPU time of all billed work.", ["device"], **ours)
+
+    def count(device: str, cost: Cost) -> None:
+        busy.labels(device).inc(max(cost.device_s, 0))
+        cpu.labels(device).inc(max(cost.cpu_s, 0))
+
+    for executor in executors:
+        executor.on_cost = functools.partial(count, executor.device.id)
+        executor.on_cost(Cost())
 
 
 class _Server(socketserver.ThreadingTCPServer):

@@ -1,7 +1,8 @@
 """The agent's gRPC service."""
 
+import contextlib
 import functools
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from typing import Any
 
 from trimfleet.agent.clocks.clocks import Clocks
@@ -10,6 +11,7 @@ from trimfleet.agent.executors import analysis, builds, candidates, evaluation, 
 from trimfleet.agent.executors.executor import Bill, Executor, StepFailedError
 from trimfleet.agent.executors.exercise import exercise
 from trimfleet.agent.streams import Streams
+from trimfleet.core.cost import Payer
 from trimfleet.core.device import Cpu, Gpu
 from trimfleet.core.errors import NotFoundError
 from trimfleet.core.load import Load
@@ -35,11 +37,20 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
     ) -> None:
         self._describer, self._streams, self._clocks = describer, streams, clocks
         self._executors = {executor.device.id: executor for executor in executors}
+        for executor in executors:
+            executor.on_unanswered = streams.charge
 
     def _executor(self, device: str) -> Executor:
         if device not in self._executors:
             raise NotFoundError(f"there is no device {device!r}, only {list(self._executors)}")
         return self._executors[device]
+
+    @contextlib.contextmanager
+    def _billing(self, executor: Executor, paid: Any) -> Iterator[Bill]:
+        """Around a call's work, up to its `settle`. `paid` is a message with a `payer`."""
+        payer = parse(paid.payer, Payer) if paid.HasField("payer") else None
+        with self._streams.other_call(), executor.billing(payer) as bill:
+            yield bill
 
     async def Describe(self, request: pb.DescribeRequest, context: Any) -> pb.DescribeResponse:
         description = await self._describer.describe()
@@ -50,10 +61,9 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
     async def Analyze(self, request: pb.AnalyzeRequest, context: Any) -> pb.AnalyzeResponse:
         executor = self._executor(request.device)
         analyze = analysis.offer_narrowings if request.offers else analysis.find_tasks
-        bill: Bill = []
-        with self._streams.other_call():
+        with self._billing(executor, request) as bill:
             found = await analyze(executor, parse(request, analysis.ModelCall), bill)
-        cost = await executor.settle(bill) + self._describer.take_start_up()
+            cost = await executor.settle(bill) + self._describer.take_start_up()
         return message(pb.AnalyzeResponse, analysis=found, cost=cost)
 
     async def Build(self, request: pb.BuildRequest, context: Any) -> pb.BuildResponse:
@@ -70,9 +80,10 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
     async def ShowCode(self, request: pb.ShowCodeRequest, context: Any) -> pb.ShowCodeResponse:
         executor, attempt = self._executor(request.device), parse(request.attempt, Attempt)
         gpu = parse(request.gpu, Gpu) if request.HasField("gpu") else None
-        with self._streams.other_call():
-            code = await builds.code(executor, attempt, gpu)
-        return message(pb.ShowCodeResponse, code=code)
+        with self._billing(executor, request.attempt) as bill:
+            code = await builds.code(executor, attempt, gpu, bill)
+            cost = await executor.settle(bill)
+        return message(pb.ShowCodeResponse, code=code, cost=cost)
 
     async def Run(self, request: pb.RunRequest, context: Any) -> pb.RunResponse:
         executor, attempt = self._executor(request.device), parse(request.attempt, Attempt)
@@ -89,35 +100,35 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
 
     async def Evaluate(self, request: pb.EvaluateRequest, context: Any) -> pb.EvaluateResponse:
         executor = self._executor(request.device)
-        bill: Bill = []
-        with self._streams.other_call():
+        with self._billing(executor, request) as bill:
             call = parse(request, evaluation.EvaluateCall)
             found = await evaluation.evaluate(executor, call, _purpose(request), bill)
+            cost = await executor.settle(bill)
         run_s = sum(reply.wall_s for reply, timed in bill if timed)
-        cost = await executor.settle(bill)
         return message(pb.EvaluateResponse, evaluation=found, cost=cost, run_s=run_s)
 
     async def MeasureRoofline(
         self, request: pb.MeasureRooflineRequest, context: Any
     ) -> pb.MeasureRooflineResponse:
         executor = self._executor(request.device)
-        bill: Bill = []
-        with self._streams.other_call():
+        with self._billing(executor, request) as bill:
             roofline = await executor.roofline(request.threads, request.weight_bytes, bill)
-        return message(
-            pb.MeasureRooflineResponse, roofline=roofline, cost=await executor.settle(bill)
-        )
+            cost = await executor.settle(bill)
+        return message(pb.MeasureRooflineResponse, roofline=roofline, cost=cost)
 
     async def Exercise(self, request: pb.ExerciseRequest, context: Any) -> pb.ExerciseResponse:
-        with self._streams.other_call():
+        executor = self._executor(request.device)
+        with self._billing(executor, request) as bill:
             performance = await exercise(
-                self._executor(request.device),
+                executor,
                 request.files,
                 request.threads,
                 dict(request.sizes),
+                bill,
                 profile=request.profile,
             )
-        return message(pb.ExerciseResponse, performance=performance)
+            cost = await executor.settle(bill)
+        return message(pb.ExerciseResponse, performance=performance, cost=cost)
 
     async def ListControls(
         self, request: pb.ListControlsRequest, context: Any
@@ -130,10 +141,10 @@ class AgentService(agent_pb2_grpc.AgentServiceServicer):
 
     async def Serve(self, request: pb.ServeRequest, context: Any) -> pb.ServeResponse:
         executor, load = self._executor(request.device), parse(request.load, Load)
-        bill: Bill = []
-        with self._streams.other_call():
+        with self._billing(executor, request) as bill:
             loaded = await serving.serve(executor, self._clocks[request.device], load, bill)
-        return message(pb.ServeResponse, loaded=loaded, cost=await executor.settle(bill))
+            cost = await executor.settle(bill)
+        return message(pb.ServeResponse, loaded=loaded, cost=cost)
 
     async def Calibrate(self, request: pb.CalibrateRequest, context: Any) -> pb.CalibrateResponse:
         # Not an `other_call`: a routine check is no reason for an idle agent to stay.

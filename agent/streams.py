@@ -10,6 +10,8 @@ from typing import Any
 
 import structlog
 
+from trimfleet.agent.charges import Charges
+from trimfleet.core.cost import Cost, Payer
 from trimfleet.core.errors import LimitError
 from trimfleet.core.trial import Attempt, Trial
 from trimfleet.proto.convert import message, parse
@@ -28,13 +30,27 @@ class _Stream:
     Attempts go to the workers as they come, which queue them for the device.
     """
 
-    def __init__(self, limit: int) -> None:
-        self._limit, self.device = limit, ""
+    def __init__(self, limit: int, charge: Callable[[Payer, Cost], None]) -> None:
+        self._limit, self._charge = limit, charge
+        self.device = self.site = ""
+        self._payers: dict[str, Payer | None] = {}
         self.running: dict[str, asyncio.Future[Trial]] = {}
         self.news: asyncio.Queue[tuple[str, asyncio.Future[Any]] | None] = asyncio.Queue()
 
     def note(self, attempt_id: str, task: asyncio.Future[Any]) -> None:
         self.news.put_nowait((attempt_id, task))
+
+    def answer(self, attempt_id: str) -> Trial:
+        del self._payers[attempt_id]
+        return self.running.pop(attempt_id).result()
+
+    def drop(self, attempt_id: str) -> None:
+        """A trial that is ready but not sent is charged here. Unfinished work charges itself."""
+        task, payer = self.running.pop(attempt_id), self._payers.pop(attempt_id)
+        if task.cancel() or task.cancelled() or task.exception():
+            return
+        if payer:
+            self._charge(payer, task.result().cost)
 
     async def receive(
         self, requests: AsyncIterator[pb.MeasureRequest], measure_on: Callable[[str], Measure]
@@ -43,10 +59,11 @@ class _Stream:
         async for request in requests:
             if measure is None:
                 measure, self.device = measure_on(request.device), request.device
+                self.site = request.site
                 self.news.put_nowait(None)
             for withdrawn in request.withdrawn:
-                if task := self.running.pop(withdrawn, None):
-                    task.cancel()
+                if withdrawn in self.running:
+                    self.drop(withdrawn)
             if len(self.running) + len(request.batch) > self._limit:
                 raise LimitError(
                     f"over {self._limit} attempts would be queued, which `max_batch` in the "
@@ -55,6 +72,7 @@ class _Stream:
             for attempt in (parse(each, Attempt) for each in request.batch):
                 if attempt.id not in self.running:
                     task = self.running[attempt.id] = asyncio.ensure_future(measure(attempt))
+                    self._payers[attempt.id] = attempt.payer
                     task.add_done_callback(functools.partial(self.note, attempt.id))
 
 
@@ -68,6 +86,7 @@ class Streams:
         self._draining = False
         self._calls, self._wanted_at = 0, time.monotonic()
         self._revoked = ""
+        self._charges = Charges()
         self.observers: list[Callable[[str, Trial], None]] = []
 
     def queued(self, device: str) -> int:
@@ -83,6 +102,11 @@ class Streams:
     def _announce(self) -> None:
         for stream in self._open:
             stream.news.put_nowait(None)
+
+    def charge(self, payer: Payer, cost: Cost) -> None:
+        """Tells the payer's scheduler of a cost that no answer carries: now, or when it is back."""
+        self._charges.add(payer, cost)
+        self._announce()
 
     def back_off(self, devices: Sequence[str], reason: str, by: str = "") -> None:
         """An empty reason takes back only the one that was given `by` the same."""
@@ -130,7 +154,7 @@ class Streams:
     async def serve(
         self, requests: AsyncIterator[pb.MeasureRequest], measure_on: Callable[[str], Measure]
     ) -> AsyncIterator[pb.MeasureResponse]:
-        stream, listening = _Stream(self._max_batch), True
+        stream, listening = _Stream(self._max_batch, self.charge), True
         receiving = asyncio.create_task(stream.receive(requests, measure_on))
         receiving.add_done_callback(functools.partial(stream.note, ""))
         self._open.add(stream)
@@ -142,19 +166,24 @@ class Streams:
                         news = await stream.news.get()
                 if news is None:
                     reason = self._revoked or self._why_backed_off(stream.device)
-                    yield pb.MeasureResponse(backed_off=reason, draining=self._draining)
+                    yield message(
+                        pb.MeasureResponse,
+                        backed_off=reason,
+                        draining=self._draining,
+                        charges=self._charges.take(stream.site) if stream.site else [],
+                    )
                 elif news[1] is receiving:
                     listening = False
                     receiving.result()
                 elif stream.running.get(news[0]) is news[1]:
-                    trial = stream.running.pop(news[0]).result()
+                    trial = stream.answer(news[0])
                     self.note_wanted()
                     for observe in self.observers:
                         observe(stream.device, trial)
                     yield message(pb.MeasureResponse, attempt_id=news[0], trial=trial)
         finally:
             self._open.remove(stream)
-            tasks: list[asyncio.Future[Any]] = [receiving, *stream.running.values()]
-            for unfinished in tasks:
-                if not unfinished.cancel() and not unfinished.cancelled():
-                    unfinished.exception()  # Seen, so that asyncio does not log it.
+            for attempt_id in list(stream.running):
+                stream.drop(attempt_id)
+            if not receiving.cancel() and not receiving.cancelled():
+                receiving.exception()  # Seen, so that asyncio does not log it.

@@ -106,6 +106,26 @@ class Cost(Struct, frozen=True):
         return EnergySource.MEASURED if measured else EnergySource.ESTIMATED
 
 
+class Payer(Struct, frozen=True):
+    """Who pays for a request to an agent: a `job`, or else the `owner` who ran a `command`.
+
+    The agent only hands it back, to the scheduler that calls itself `site`.
+    """
+
+    site: str
+    job: str = ""
+    owner: str = ""
+    team: str = ""
+    command: str = ""
+
+
+class Charge(Struct, frozen=True):
+    """The cost of work that was called back or failed, so that no answer carried it."""
+
+    payer: Payer
+    cost: Cost
+
+
 class Usage(Struct):
     """A job's cost: `agents` and the scheduler's `search_s`, and the totals that follow."""
 

@@ -5,6 +5,7 @@ from enum import StrEnum, auto
 import msgspec
 from msgspec import Struct
 
+from trimfleet.core.errors import BadInputError
 from trimfleet.core.space import Candidate
 from trimfleet.core.trial import Trial
 
@@ -21,8 +22,24 @@ class Grouping(StrEnum):
     TAG = auto()
 
 
+BY_KEY = (Grouping.LABEL, Grouping.TAG)
+"""The groupings that can look at one key alone."""
+
+
+def parse_grouping(text: str) -> tuple[Grouping, str]:
+    """Reads `team` or `tag:project`. Returns the grouping, and the key if there is one."""
+    name, colon, key = (part.strip() for part in text.partition(":"))
+    by = Grouping.__members__.get(name.upper())
+    if by is None or (colon and (by not in BY_KEY or not key or "=" in key)):
+        raise BadInputError(
+            f"usage cannot be totalled by {text!r}. Give owner, team, model, tag or label, or one "
+            "key of the last two, as in tag:project."
+        )
+    return by, key
+
+
 class UsageTotal(Struct):
-    """What the jobs of one owner, label or model have cost, whatever their state.
+    """What the jobs of one owner, team, model, label or tag have cost, whatever their state.
 
     `unmetered_s` is the agents' CPU time that has no energy figure.
     """

@@ -4,7 +4,7 @@ from enum import StrEnum, auto
 
 from msgspec import Struct, field
 
-from trimfleet.core.cost import Cost, Objective
+from trimfleet.core.cost import Cost, Objective, Payer
 from trimfleet.core.space import Candidate
 
 THROTTLED, SHARED = "throttled", "shared"
@@ -64,6 +64,7 @@ class Attempt(Struct, frozen=True):
     conditions: Conditions
     limits: Limits = field(default_factory=Limits)
     rival: Candidate | None = None
+    payer: Payer | None = None
 
 
 class Measurement(Struct, frozen=True):

@@ -1,5 +1,6 @@
 """A scheduler's settings. docs/fleet.md and docs/site.md describe each key."""
 
+import socket
 from collections import Counter
 from pathlib import Path
 from typing import Annotated
@@ -56,6 +57,10 @@ class SchedulerConfig(DaemonConfig, frozen=True):
                 "`use_teams` needs [tls]: a certificate names its holder's team, and without one "
                 "every caller is an admin. See `trimfleet certs`."
             )
+
+    def site_name(self) -> str:
+        """What tells this site from another to an agent. It lasts across restarts."""
+        return ",".join(sorted(self.schedulers)) or f"{socket.gethostname()} {self.listen}"
 
     def validate(self) -> None:
         self._validate_teams()

@@ -22,6 +22,7 @@ from trimfleet.proto.v1 import (
 from trimfleet.scheduler.config import SchedulerConfig
 from trimfleet.scheduler.dispatch.fleet import Fleet
 from trimfleet.scheduler.filter_training.learner import Learner
+from trimfleet.scheduler.jobs.booking import Bookkeeper
 from trimfleet.scheduler.jobs.forecasting.forecaster import Forecaster
 from trimfleet.scheduler.jobs.manager import Jobs
 from trimfleet.scheduler.jobs.tuning.arbiter import Arbiter
@@ -85,6 +86,7 @@ class _Scheduler:
         learner, forecaster = Learner(store, config.retrain_every), Forecaster(store, fleet)
         arbiter = Arbiter(fleet)
         jobs = Jobs(TuningContext(store, fleet, learner, arbiter, report_of), forecaster)
+        bookkeeper = Bookkeeper(fleet, jobs, store)
         autoscaler = Autoscaler(store, fleet, self.orders, jobs.needs)
         services = {
             scheduler_pb2_grpc: SchedulerService(
@@ -103,7 +105,7 @@ class _Scheduler:
             await autoscaler.adopt()
             await jobs.recover(resume=not self.embedded)
             chores = [fleet.keep_time(), arbiter.keep_time(), keep_swept(blobs, store)]
-            chores.append(autoscaler.keep_sized())
+            chores += [autoscaler.keep_sized(), bookkeeper.keep_booked()]
             if not self.embedded:  # It has no config, and may be on the state of one that has.
                 chores.append(keep_audit_pruned(store, config.keep_audit))
             if listener:
@@ -116,6 +118,7 @@ class _Scheduler:
             await jobs.close()
             await learner.close()
             await fleet.close()
+            await bookkeeper.book_all()
 
     async def lead(self, term: Term | None = None) -> None:
         with (

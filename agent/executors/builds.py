@@ -65,10 +65,10 @@ async def build_blob(executor: Executor, attempt: Attempt, cpu: Cpu, gpu: Gpu | 
     return digest
 
 
-async def code(executor: Executor, attempt: Attempt, gpu: Gpu | None) -> Code:
+async def code(executor: Executor, attempt: Attempt, gpu: Gpu | None, bill: Bill) -> Code:
     device, threads = executor.device, executor.threads(attempt.conditions.threads)
     step = steps.ShowCode(
         device.cpu, threads, attempt.definition, attempt.candidate, gpu=gpu or device.gpu
     )
     with failing_as("the candidate does not build"):
-        return await executor.cache.use(lambda _: executor.perform(step, Limits(), [], Code))
+        return await executor.cache.use(lambda _: executor.perform(step, Limits(), bill, Code))

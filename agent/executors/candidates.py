@@ -18,9 +18,12 @@ async def measure(executor: Executor, attempt: Attempt, prebuilt: str | None = N
 
     `prebuilt` is the digest of a blob with the candidate's kernel.
     """
-    bill: Bill = []
-    outcome, error = Outcome.OK, ""
+    with executor.billing(attempt.payer) as bill:
+        return await _measure(executor, attempt, prebuilt, bill)
 
+
+async def _measure(executor: Executor, attempt: Attempt, prebuilt: str | None, bill: Bill) -> Trial:
+    outcome, error = Outcome.OK, ""
     try:
         timings = await executor.cache.use(
             lambda hold: _build_and_time(executor, hold, attempt, prebuilt, bill)

@@ -1,9 +1,10 @@
 """Has the workers perform steps on one device, and works out what the steps cost."""
 
+import asyncio
 import contextlib
 import errno
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -19,7 +20,7 @@ from trimfleet.agent.workers import steps
 from trimfleet.agent.workers.client import Workers
 from trimfleet.agent.workers.protocol import Ending, Reply
 from trimfleet.agent.workers.steps import RunWindow, Timings
-from trimfleet.core.cost import Cost, EnergySource, Objective, Phase
+from trimfleet.core.cost import Cost, EnergySource, Objective, Payer, Phase
 from trimfleet.core.device import Device, Gpu
 from trimfleet.core.errors import BadInputError, TrimfleetError, UnsuitableHostError, error_for
 from trimfleet.core.model import Roofline
@@ -78,7 +79,8 @@ class Executor:
     """Performs steps on one device, and accounts for their time and energy.
 
     `host_faults` counts the steps that found something missing on the host. Steps that are not
-    timed keep to `build_cores`.
+    timed keep to `build_cores`. `on_cost` hears of every cost, and `on_unanswered` of those that
+    no answer will carry.
     """
 
     def __init__(
@@ -93,6 +95,9 @@ class Executor:
         self.accountant, self._workers = accountant, workers
         self.host_faults, self.gathering = 0, Gathering()
         self.build_cores = device.cores
+        self.on_cost: Callable[[Cost], None] = lambda _: None
+        self.on_unanswered: Callable[[Payer, Cost], None] = lambda *_: None
+        self._charging: set[asyncio.Task[None]] = set()
         self._rooflines: dict[tuple[int, int], Roofline] = {}
 
     def threads(self, wanted: int) -> int:
@@ -110,9 +115,13 @@ class Executor:
         uuid = self.device.id if self.device.gpu and step.timed else ""
         cores = self.device.cores if step.timed else self.build_cores
         reads, result = list(map(Path, dict.fromkeys(step.reads()))), step.result()
-        with self.cache.checking(reads, Path(result) if result else None) as check:
-            reply = await self._workers.perform(step, cores, self.capped(limits), uuid)
+
+        def add_to_bill(reply: Reply) -> None:
             bill.append((reply, step.timed))
+
+        with self.cache.checking(reads, Path(result) if result else None) as check:
+            reply = await self._workers.perform(step, cores, self.capped(limits), uuid, add_to_bill)
+            add_to_bill(reply)
             await check(reply.made if reply.ending is Ending.DONE else "")
         if reply.ending is Ending.LOST_FOLDER:
             raise DamageError
@@ -158,7 +167,31 @@ class Executor:
             self.accountant.cost_of(reply, *((Phase.RUN, 1) if timed else shared))
             for reply, timed in bill
         )
-        return sum(costs, Cost(build_s=shared[1] * sum(r.wall_s for r, timed in bill if not timed)))
+        build_s = shared[1] * sum(reply.wall_s for reply, timed in bill if not timed)
+        self.on_cost(total := sum(costs, Cost(build_s=build_s)))
+        return total
+
+    @contextlib.contextmanager
+    def billing(self, payer: Payer | None) -> Iterator[Bill]:
+        """Around a request's work, whose last wait must be for `settle`.
+
+        If the work is cancelled or fails before that, the `payer` is charged for the steps so far.
+        """
+        bill: Bill = []
+        try:
+            yield bill
+        except BaseException:
+            if bill:
+                # Not awaited, since the meters' next sample must not hold up a cancel.
+                task = asyncio.create_task(self._charge(payer, bill))
+                self._charging.add(task)
+                task.add_done_callback(self._charging.discard)
+            raise
+
+    async def _charge(self, payer: Payer | None, bill: Bill) -> None:
+        cost = await self.settle(bill)
+        if payer:
+            self.on_unanswered(payer, cost)
 
     async def per_run(
         self, windows: Sequence[Sequence[RunWindow]]

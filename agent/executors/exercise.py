@@ -15,19 +15,27 @@ async def exercise(
     files: Mapping[str, str],
     threads: int,
     sizes: dict[str, int],
+    bill: Bill,
     *,
     profile: bool,
 ) -> Performance:
     return await executor.cache.use(
-        lambda hold: _exercise(executor, located(hold, files), threads, sizes, profile=profile)
+        lambda hold: _exercise(
+            executor, located(hold, files), threads, sizes, bill, profile=profile
+        )
     )
 
 
 async def _exercise(
-    executor: Executor, paths: dict[str, str], threads: int, sizes: dict[str, int], *, profile: bool
+    executor: Executor,
+    paths: dict[str, str],
+    threads: int,
+    sizes: dict[str, int],
+    bill: Bill,
+    *,
+    profile: bool,
 ) -> Performance:
     threads, device = executor.threads(threads), executor.device
-    bill: Bill = []
     limits, profiled = limits_for(paths.values(), Limits()), steps.Profiled(())
     with failing_as("the model does not run"):
         step = steps.Exercise(device.cpu, threads, paths, sizes, gpu=device.gpu)
@@ -37,7 +45,6 @@ async def _exercise(
                 device.cpu, threads, paths, sizes, gpu=device.gpu, extensions=device.extensions
             )
             profiled = await executor.perform(step, limits, bill, steps.Profiled)
-    await executor.settle(bill)
     energy_mj, source = await executor.energy_mj([done.window])
     estimated = source is EnergySource.ESTIMATED and not device.gpu
     return Performance(

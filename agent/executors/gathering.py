@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Coroutine, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from trimfleet.agent.workers.protocol import Reply
 from trimfleet.agent.workers.steps import Run, Timings
@@ -13,11 +13,15 @@ LARGEST_GROUP = 16
 
 @dataclass(frozen=True)
 class Member:
-    """A built candidate in a group. `timings` becomes None if it has to run alone."""
+    """A built candidate in a group. `timings` becomes None if it has to run alone.
+
+    `unpaid` is the group's. It has the steps whose members have all left, for the next that leaves.
+    """
 
     run: Run
     bill: list[tuple[Reply, bool]]
     timings: asyncio.Future[Timings | None]
+    unpaid: list[tuple[Reply, bool]] = field(default_factory=list)
 
 
 TimeTogether = Callable[[Sequence[Member]], Coroutine[None, None, None]]
@@ -35,6 +39,7 @@ class Group:
         self._joined = self.present = 0
         self._members: list[Member] = []
         self._timing: asyncio.Task[None] | None = None
+        self._unpaid: list[tuple[Reply, bool]] = []
 
     @property
     def has_room(self) -> bool:
@@ -46,19 +51,21 @@ class Group:
 
     def leave(self) -> None:
         self.present -= 1
-        if self._timing and not self.present:
-            self._timing.cancel()
         self._start_if_built()
 
     async def time(self, run: Run, bill: list[tuple[Reply, bool]]) -> Timings | None:
         """Adds the candidate's share to its `bill`. Returns None if it has to run alone."""
-        member = Member(run, bill, asyncio.get_running_loop().create_future())
+        member = Member(run, bill, asyncio.get_running_loop().create_future(), self._unpaid)
         self._members.append(member)
         self._start_if_built()
         try:
             return await member.timings
         finally:
             self._members.remove(member)
+            if self._timing and not self._members and self._timing.cancel():
+                await asyncio.wait([self._timing])  # For what its child has cost.
+            bill += self._unpaid
+            self._unpaid.clear()
 
     def _start_if_built(self) -> None:
         if self._timing is None and 0 < self.present == len(self._members):

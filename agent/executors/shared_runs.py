@@ -45,7 +45,7 @@ async def _time_some(executor: Executor, limits: Limits, members: Sequence[Membe
     bill: Bill = []
     try:
         turns = await executor.perform(step, limits, bill, list[steps.Turn])
-    except Exception:
+    except BaseException:
         _divide(bill, [(member, 1.0) for member in members])
         raise
     _divide(bill, [(members[turn.kernel], turn.seconds) for turn in turns])
@@ -60,6 +60,8 @@ def _divide(bill: Bill, weighted: Sequence[tuple[Member, float]]) -> None:
     The slices follow each other, so no two claim the same energy from a meter.
     """
     payers = [(member, weight) for member, weight in weighted if not member.timings.done()]
+    if weighted and not payers:
+        weighted[0][0].unpaid.extend(bill)
     total = sum(weight for _, weight in payers)
     for reply, timed in bill:
         at = reply.ended_at - reply.wall_s

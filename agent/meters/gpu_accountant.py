@@ -81,7 +81,9 @@ class GpuAccountant(BaseAccountant):
             held_s, self._has_run = reply.wall_s + reply.rested_s, True
             claim = self.ledger.claim(reply.ended_at - held_s, reply.ended_at, held_s)
             energy.append(Energy(*where, self.source, self._meter.method, claim.joules))
-            missed = claim.unmetered_s / held_s if claim.joules or self._has_listed else 1
+            missed = (
+                claim.unmetered_s / max(held_s, 1e-9) if claim.joules or self._has_listed else 1
+            )
             unmetered_s = max(unmetered_s, reply.cpu_s * missed)
         elif watts := self._config.watts_per_gpu:
             energy.append(Energy(*where, self.source, "watts_per_gpu", watts * reply.wall_s))

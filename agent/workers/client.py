@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import shutil
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
@@ -115,7 +116,7 @@ class Workers:
                 self._connection = _Connection(process)
             return self._connection
 
-    async def _try(self, start: Start) -> Reply | None:
+    async def _try(self, start: Start, unreturned: Callable[[Reply], None]) -> Reply | None:
         connection = await self._connect()
         ready = await asyncio.shield(connection.ready)
         if ready is not None and ready.ending is not Ending.DONE:
@@ -127,14 +128,18 @@ class Workers:
         answer = connection.expect(start.id)
         connection.send(start)
         try:
-            reply = await answer
+            reply = await asyncio.shield(answer)
         except asyncio.CancelledError:
-            connection.answers.pop(start.id, None)
             connection.send(Cancel(start.id))
+            # The server kills the child at once, and says what it had used.
+            if reply := await answer:
+                unreturned(self._with_own_time(reply, connection))
             raise
-        if reply is not None:
-            reply.cpu_s += self._cpu_time.settle() + connection.unclaimed_cpu_s
-            connection.unclaimed_cpu_s = 0.0
+        return reply and self._with_own_time(reply, connection)
+
+    def _with_own_time(self, reply: Reply, connection: _Connection) -> Reply:
+        reply.cpu_s += self._cpu_time.settle() + connection.unclaimed_cpu_s
+        connection.unclaimed_cpu_s = 0.0
         return reply
 
     def children_on(self, uuid: str) -> int:
@@ -148,13 +153,24 @@ class Workers:
         return f"the disk of {self._scratch.parent} is full. Free space, or lower `cache`."
 
     async def perform(
-        self, step: AnyStep, cores: tuple[int, ...], limits: Limits, uuid: str = ""
+        self,
+        step: AnyStep,
+        cores: tuple[int, ...],
+        limits: Limits,
+        uuid: str = "",
+        unreturned: Callable[[Reply], None] = lambda _: None,
     ) -> Reply:
-        """Runs a step in a child. The reply's `cpu_s` includes the agent's own time."""
+        """Runs a step in a child. The reply's `cpu_s` includes the agent's own time.
+
+        If this raises or is cancelled, `unreturned` first gets the reply, for what the step cost.
+        """
         for _ in range(3):  # The server's death is not the fault of the steps that it held.
-            if reply := await self._try(Start(next(self._ids), step, cores, limits, uuid)):
+            if reply := await self._try(
+                Start(next(self._ids), step, cores, limits, uuid), unreturned
+            ):
                 # A step that failed on a full disk says nothing about its candidate.
                 if reply.ending is not Ending.DONE and (problem := self.disk_problem()):
+                    unreturned(reply)
                     raise DiskFullError(problem)
                 return reply
         raise UnsuitableHostError("the compiler's process keeps dying. See the agent's log.")

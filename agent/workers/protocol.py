@@ -30,7 +30,7 @@ class Start(Struct, frozen=True, tag=True):
 
 
 class Cancel(Struct, frozen=True, tag=True):
-    """A request to drop the step whose `Start` had this id."""
+    """A request to drop the step whose `Start` had this id. That still gets its one reply."""
 
     id: int
 

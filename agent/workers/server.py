@@ -120,8 +120,10 @@ class ForkServer:
             self._waiting[request.id] = request
         elif request.id in self._children:
             self._reply(self._bury(self._children[request.id]))
-        elif self._waiting.pop(request.id, None) and request.id in self._locks:
-            self._locks.pop(request.id).release()
+        elif self._waiting.pop(request.id, None):
+            if request.id in self._locks:
+                self._locks.pop(request.id).release()
+            self._reply(Reply(request.id, Ending.FAILED, message="it was dropped before it began"))
 
     def _make_room(self) -> None:
         """A child that is not over its own limit is not at fault: it starts again, by itself."""
@@ -131,7 +133,7 @@ class ForkServer:
         used = shared + sum(max(0, c.memory_bytes - shared) for c in self._children.values())
         if used > self._memory_bytes:
             youngest = list(self._children.values())[-1]
-            self._bury(youngest)
+            self._unbilled_s += self._bury(youngest).cpu_s
             self._alone.add(youngest.start.id)
             self._waiting = {youngest.start.id: youngest.start, **self._waiting}
 

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from trimfleet.client.api.connection import SchedulerConnection
+from trimfleet.client.api.older_schedulers import too_old_for_totals
 from trimfleet.client.files import File, writing
 from trimfleet.core.audit import AuditEntry
-from trimfleet.core.history import Explanation, Grouping, JobTrial, UsageTotal
+from trimfleet.core.errors import BadInputError
+from trimfleet.core.history import Explanation, Grouping, JobTrial, UsageTotal, parse_grouping
 from trimfleet.core.model import Evaluation
 from trimfleet.core.trial import Trial
 from trimfleet.proto.convert import message, parse
@@ -29,10 +31,21 @@ class HistoryCalls(SchedulerConnection):
         until: datetime.datetime | None = None,
         by: Grouping | str = Grouping.OWNER,
     ) -> list[UsageTotal]:
-        """Of the jobs submitted in the period, failed ones too."""
+        """Of the jobs submitted in the period, failed ones too.
+
+        `by` may name one key of the tags or labels, as in "tag:project".
+        """
+        grouping, key = parse_grouping(by)
         period = {"since": since and since.timestamp(), "until": until and until.timestamp()}
-        request = message(pb.ListUsageRequest, by=Grouping(by), page_size=500, **period)
-        pages = self._pages(self._history.ListUsage, request)
+        request = message(pb.ListUsageRequest, by=grouping, only_key=key, page_size=500, **period)
+        try:
+            pages = list(self._pages(self._history.ListUsage, request))
+        except BadInputError as error:
+            if "`by` is" in str(error):  # How a scheduler refuses a grouping that it lacks.
+                raise too_old_for_totals(by) from None
+            raise
+        if pages[0].only_key != key:
+            raise too_old_for_totals(by)
         return [parse(total, UsageTotal) for page in pages for total in page.totals]
 
     def audit(

@@ -15,6 +15,10 @@ def too_old_for_ranges(who: str = "the scheduler") -> UnsuitableHostError:
     return UnsuitableHostError(f"{who} is too old for ranges of sizes. Upgrade it.")
 
 
+def too_old_for_totals(by: str) -> UnsuitableHostError:
+    return UnsuitableHostError(f"the scheduler is too old for totals by {by}. Upgrade it.")
+
+
 def _newer_features(specs: Sequence[TuneSpec]) -> list[str]:
     """Those that any of the `specs` uses, each in the words that follow "too old"."""
     found = []

@@ -29,7 +29,7 @@ class DescribeResponse(_message.Message):
     def __init__(self, description: _Optional[_Union[_types_pb2.Description, _Mapping]] = ..., joules: _Optional[_Mapping[str, float]] = ...) -> None: ...
 
 class AnalyzeRequest(_message.Message):
-    __slots__ = ("device", "threads", "source", "options", "limits", "left_out", "narrowing", "offers")
+    __slots__ = ("device", "threads", "source", "options", "limits", "left_out", "narrowing", "offers", "payer")
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     THREADS_FIELD_NUMBER: _ClassVar[int]
     SOURCE_FIELD_NUMBER: _ClassVar[int]
@@ -38,6 +38,7 @@ class AnalyzeRequest(_message.Message):
     LEFT_OUT_FIELD_NUMBER: _ClassVar[int]
     NARROWING_FIELD_NUMBER: _ClassVar[int]
     OFFERS_FIELD_NUMBER: _ClassVar[int]
+    PAYER_FIELD_NUMBER: _ClassVar[int]
     device: str
     threads: int
     source: _types_pb2.Source
@@ -46,7 +47,8 @@ class AnalyzeRequest(_message.Message):
     left_out: _types_pb2.LeftOut
     narrowing: _types_pb2.Narrowing
     offers: bool
-    def __init__(self, device: _Optional[str] = ..., threads: _Optional[int] = ..., source: _Optional[_Union[_types_pb2.Source, _Mapping]] = ..., options: _Optional[_Union[_types_pb2.Options, _Mapping]] = ..., limits: _Optional[_Union[_types_pb2.Limits, _Mapping]] = ..., left_out: _Optional[_Union[_types_pb2.LeftOut, _Mapping]] = ..., narrowing: _Optional[_Union[_types_pb2.Narrowing, _Mapping]] = ..., offers: _Optional[bool] = ...) -> None: ...
+    payer: _types_pb2.Payer
+    def __init__(self, device: _Optional[str] = ..., threads: _Optional[int] = ..., source: _Optional[_Union[_types_pb2.Source, _Mapping]] = ..., options: _Optional[_Union[_types_pb2.Options, _Mapping]] = ..., limits: _Optional[_Union[_types_pb2.Limits, _Mapping]] = ..., left_out: _Optional[_Union[_types_pb2.LeftOut, _Mapping]] = ..., narrowing: _Optional[_Union[_types_pb2.Narrowing, _Mapping]] = ..., offers: _Optional[bool] = ..., payer: _Optional[_Union[_types_pb2.Payer, _Mapping]] = ...) -> None: ...
 
 class AnalyzeResponse(_message.Message):
     __slots__ = ("analysis", "cost")
@@ -57,26 +59,30 @@ class AnalyzeResponse(_message.Message):
     def __init__(self, analysis: _Optional[_Union[_types_pb2.Analysis, _Mapping]] = ..., cost: _Optional[_Union[_types_pb2.Cost, _Mapping]] = ...) -> None: ...
 
 class MeasureRequest(_message.Message):
-    __slots__ = ("device", "batch", "withdrawn")
+    __slots__ = ("device", "batch", "withdrawn", "site")
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     BATCH_FIELD_NUMBER: _ClassVar[int]
     WITHDRAWN_FIELD_NUMBER: _ClassVar[int]
+    SITE_FIELD_NUMBER: _ClassVar[int]
     device: str
     batch: _containers.RepeatedCompositeFieldContainer[_types_pb2.Attempt]
     withdrawn: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, device: _Optional[str] = ..., batch: _Optional[_Iterable[_Union[_types_pb2.Attempt, _Mapping]]] = ..., withdrawn: _Optional[_Iterable[str]] = ...) -> None: ...
+    site: str
+    def __init__(self, device: _Optional[str] = ..., batch: _Optional[_Iterable[_Union[_types_pb2.Attempt, _Mapping]]] = ..., withdrawn: _Optional[_Iterable[str]] = ..., site: _Optional[str] = ...) -> None: ...
 
 class MeasureResponse(_message.Message):
-    __slots__ = ("attempt_id", "trial", "backed_off", "draining")
+    __slots__ = ("attempt_id", "trial", "backed_off", "draining", "charges")
     ATTEMPT_ID_FIELD_NUMBER: _ClassVar[int]
     TRIAL_FIELD_NUMBER: _ClassVar[int]
     BACKED_OFF_FIELD_NUMBER: _ClassVar[int]
     DRAINING_FIELD_NUMBER: _ClassVar[int]
+    CHARGES_FIELD_NUMBER: _ClassVar[int]
     attempt_id: str
     trial: _types_pb2.Trial
     backed_off: str
     draining: bool
-    def __init__(self, attempt_id: _Optional[str] = ..., trial: _Optional[_Union[_types_pb2.Trial, _Mapping]] = ..., backed_off: _Optional[str] = ..., draining: _Optional[bool] = ...) -> None: ...
+    charges: _containers.RepeatedCompositeFieldContainer[_types_pb2.Charge]
+    def __init__(self, attempt_id: _Optional[str] = ..., trial: _Optional[_Union[_types_pb2.Trial, _Mapping]] = ..., backed_off: _Optional[str] = ..., draining: _Optional[bool] = ..., charges: _Optional[_Iterable[_Union[_types_pb2.Charge, _Mapping]]] = ...) -> None: ...
 
 class BuildRequest(_message.Message):
     __slots__ = ("device", "attempt", "cpu", "gpu")
@@ -111,10 +117,12 @@ class ShowCodeRequest(_message.Message):
     def __init__(self, device: _Optional[str] = ..., attempt: _Optional[_Union[_types_pb2.Attempt, _Mapping]] = ..., gpu: _Optional[_Union[_types_pb2.Gpu, _Mapping]] = ...) -> None: ...
 
 class ShowCodeResponse(_message.Message):
-    __slots__ = ("code",)
+    __slots__ = ("code", "cost")
     CODE_FIELD_NUMBER: _ClassVar[int]
+    COST_FIELD_NUMBER: _ClassVar[int]
     code: _history_pb2.Code
-    def __init__(self, code: _Optional[_Union[_history_pb2.Code, _Mapping]] = ...) -> None: ...
+    cost: _types_pb2.Cost
+    def __init__(self, code: _Optional[_Union[_history_pb2.Code, _Mapping]] = ..., cost: _Optional[_Union[_types_pb2.Cost, _Mapping]] = ...) -> None: ...
 
 class RunRequest(_message.Message):
     __slots__ = ("device", "attempt", "kernel")
@@ -133,7 +141,7 @@ class RunResponse(_message.Message):
     def __init__(self, trial: _Optional[_Union[_types_pb2.Trial, _Mapping]] = ...) -> None: ...
 
 class ExerciseRequest(_message.Message):
-    __slots__ = ("device", "files", "threads", "profile", "sizes")
+    __slots__ = ("device", "files", "threads", "profile", "sizes", "payer")
     class FilesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -153,18 +161,22 @@ class ExerciseRequest(_message.Message):
     THREADS_FIELD_NUMBER: _ClassVar[int]
     PROFILE_FIELD_NUMBER: _ClassVar[int]
     SIZES_FIELD_NUMBER: _ClassVar[int]
+    PAYER_FIELD_NUMBER: _ClassVar[int]
     device: str
     files: _containers.ScalarMap[str, str]
     threads: int
     profile: bool
     sizes: _containers.ScalarMap[str, int]
-    def __init__(self, device: _Optional[str] = ..., files: _Optional[_Mapping[str, str]] = ..., threads: _Optional[int] = ..., profile: _Optional[bool] = ..., sizes: _Optional[_Mapping[str, int]] = ...) -> None: ...
+    payer: _types_pb2.Payer
+    def __init__(self, device: _Optional[str] = ..., files: _Optional[_Mapping[str, str]] = ..., threads: _Optional[int] = ..., profile: _Optional[bool] = ..., sizes: _Optional[_Mapping[str, int]] = ..., payer: _Optional[_Union[_types_pb2.Payer, _Mapping]] = ...) -> None: ...
 
 class ExerciseResponse(_message.Message):
-    __slots__ = ("performance",)
+    __slots__ = ("performance", "cost")
     PERFORMANCE_FIELD_NUMBER: _ClassVar[int]
+    COST_FIELD_NUMBER: _ClassVar[int]
     performance: _types_pb2.Performance
-    def __init__(self, performance: _Optional[_Union[_types_pb2.Performance, _Mapping]] = ...) -> None: ...
+    cost: _types_pb2.Cost
+    def __init__(self, performance: _Optional[_Union[_types_pb2.Performance, _Mapping]] = ..., cost: _Optional[_Union[_types_pb2.Cost, _Mapping]] = ...) -> None: ...
 
 class CalibrateRequest(_message.Message):
     __slots__ = ("device",)
@@ -179,7 +191,7 @@ class CalibrateResponse(_message.Message):
     def __init__(self, calibration: _Optional[_Union[_types_pb2.Calibration, _Mapping]] = ...) -> None: ...
 
 class EvaluateRequest(_message.Message):
-    __slots__ = ("device", "threads", "source", "selections", "deliver", "limits", "objective", "options", "left_out", "assess", "narrowing", "versions")
+    __slots__ = ("device", "threads", "source", "selections", "deliver", "limits", "objective", "options", "left_out", "assess", "narrowing", "versions", "payer")
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     THREADS_FIELD_NUMBER: _ClassVar[int]
     SOURCE_FIELD_NUMBER: _ClassVar[int]
@@ -192,6 +204,7 @@ class EvaluateRequest(_message.Message):
     ASSESS_FIELD_NUMBER: _ClassVar[int]
     NARROWING_FIELD_NUMBER: _ClassVar[int]
     VERSIONS_FIELD_NUMBER: _ClassVar[int]
+    PAYER_FIELD_NUMBER: _ClassVar[int]
     device: str
     threads: int
     source: _types_pb2.Source
@@ -204,7 +217,8 @@ class EvaluateRequest(_message.Message):
     assess: bool
     narrowing: _types_pb2.Narrowing
     versions: _types_pb2.VersionOffer
-    def __init__(self, device: _Optional[str] = ..., threads: _Optional[int] = ..., source: _Optional[_Union[_types_pb2.Source, _Mapping]] = ..., selections: _Optional[_Iterable[_Union[_types_pb2.Selection, _Mapping]]] = ..., deliver: _Optional[bool] = ..., limits: _Optional[_Union[_types_pb2.Limits, _Mapping]] = ..., objective: _Optional[_Union[_types_pb2.Objective, str]] = ..., options: _Optional[_Union[_types_pb2.Options, _Mapping]] = ..., left_out: _Optional[_Union[_types_pb2.LeftOut, _Mapping]] = ..., assess: _Optional[bool] = ..., narrowing: _Optional[_Union[_types_pb2.Narrowing, _Mapping]] = ..., versions: _Optional[_Union[_types_pb2.VersionOffer, _Mapping]] = ...) -> None: ...
+    payer: _types_pb2.Payer
+    def __init__(self, device: _Optional[str] = ..., threads: _Optional[int] = ..., source: _Optional[_Union[_types_pb2.Source, _Mapping]] = ..., selections: _Optional[_Iterable[_Union[_types_pb2.Selection, _Mapping]]] = ..., deliver: _Optional[bool] = ..., limits: _Optional[_Union[_types_pb2.Limits, _Mapping]] = ..., objective: _Optional[_Union[_types_pb2.Objective, str]] = ..., options: _Optional[_Union[_types_pb2.Options, _Mapping]] = ..., left_out: _Optional[_Union[_types_pb2.LeftOut, _Mapping]] = ..., assess: _Optional[bool] = ..., narrowing: _Optional[_Union[_types_pb2.Narrowing, _Mapping]] = ..., versions: _Optional[_Union[_types_pb2.VersionOffer, _Mapping]] = ..., payer: _Optional[_Union[_types_pb2.Payer, _Mapping]] = ...) -> None: ...
 
 class EvaluateResponse(_message.Message):
     __slots__ = ("evaluation", "cost", "run_s")
@@ -217,14 +231,16 @@ class EvaluateResponse(_message.Message):
     def __init__(self, evaluation: _Optional[_Union[_types_pb2.Evaluation, _Mapping]] = ..., cost: _Optional[_Union[_types_pb2.Cost, _Mapping]] = ..., run_s: _Optional[float] = ...) -> None: ...
 
 class MeasureRooflineRequest(_message.Message):
-    __slots__ = ("device", "threads", "weight_bytes")
+    __slots__ = ("device", "threads", "weight_bytes", "payer")
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     THREADS_FIELD_NUMBER: _ClassVar[int]
     WEIGHT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    PAYER_FIELD_NUMBER: _ClassVar[int]
     device: str
     threads: int
     weight_bytes: int
-    def __init__(self, device: _Optional[str] = ..., threads: _Optional[int] = ..., weight_bytes: _Optional[int] = ...) -> None: ...
+    payer: _types_pb2.Payer
+    def __init__(self, device: _Optional[str] = ..., threads: _Optional[int] = ..., weight_bytes: _Optional[int] = ..., payer: _Optional[_Union[_types_pb2.Payer, _Mapping]] = ...) -> None: ...
 
 class MeasureRooflineResponse(_message.Message):
     __slots__ = ("roofline", "cost")
@@ -260,12 +276,14 @@ class ListControlsResponse(_message.Message):
     def __init__(self, controls: _Optional[_Iterable[_Union[_serving_pb2.Control, _Mapping]]] = ..., left_out: _Optional[_Mapping[str, str]] = ..., energy_source: _Optional[_Union[_types_pb2.EnergySource, str]] = ..., energy_note: _Optional[str] = ...) -> None: ...
 
 class ServeRequest(_message.Message):
-    __slots__ = ("device", "load")
+    __slots__ = ("device", "load", "payer")
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     LOAD_FIELD_NUMBER: _ClassVar[int]
+    PAYER_FIELD_NUMBER: _ClassVar[int]
     device: str
     load: _serving_pb2.Load
-    def __init__(self, device: _Optional[str] = ..., load: _Optional[_Union[_serving_pb2.Load, _Mapping]] = ...) -> None: ...
+    payer: _types_pb2.Payer
+    def __init__(self, device: _Optional[str] = ..., load: _Optional[_Union[_serving_pb2.Load, _Mapping]] = ..., payer: _Optional[_Union[_types_pb2.Payer, _Mapping]] = ...) -> None: ...
 
 class ServeResponse(_message.Message):
     __slots__ = ("loaded", "cost")

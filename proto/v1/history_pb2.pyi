@@ -52,26 +52,30 @@ class UsageTotal(_message.Message):
     def __init__(self, key: _Optional[str] = ..., jobs: _Optional[int] = ..., failed: _Optional[int] = ..., trials: _Optional[int] = ..., wall_s: _Optional[float] = ..., device_s: _Optional[float] = ..., cpu_s: _Optional[float] = ..., measured_j: _Optional[float] = ..., estimated_j: _Optional[float] = ..., unmetered_s: _Optional[float] = ..., money: _Optional[float] = ..., currency: _Optional[str] = ...) -> None: ...
 
 class ListUsageRequest(_message.Message):
-    __slots__ = ("since", "until", "by", "page_size", "page_token")
+    __slots__ = ("since", "until", "by", "page_size", "page_token", "only_key")
     SINCE_FIELD_NUMBER: _ClassVar[int]
     UNTIL_FIELD_NUMBER: _ClassVar[int]
     BY_FIELD_NUMBER: _ClassVar[int]
     PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
     PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    ONLY_KEY_FIELD_NUMBER: _ClassVar[int]
     since: float
     until: float
     by: Grouping
     page_size: int
     page_token: str
-    def __init__(self, since: _Optional[float] = ..., until: _Optional[float] = ..., by: _Optional[_Union[Grouping, str]] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ...) -> None: ...
+    only_key: str
+    def __init__(self, since: _Optional[float] = ..., until: _Optional[float] = ..., by: _Optional[_Union[Grouping, str]] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., only_key: _Optional[str] = ...) -> None: ...
 
 class ListUsageResponse(_message.Message):
-    __slots__ = ("totals", "next_page_token")
+    __slots__ = ("totals", "next_page_token", "only_key")
     TOTALS_FIELD_NUMBER: _ClassVar[int]
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    ONLY_KEY_FIELD_NUMBER: _ClassVar[int]
     totals: _containers.RepeatedCompositeFieldContainer[UsageTotal]
     next_page_token: str
-    def __init__(self, totals: _Optional[_Iterable[_Union[UsageTotal, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
+    only_key: str
+    def __init__(self, totals: _Optional[_Iterable[_Union[UsageTotal, _Mapping]]] = ..., next_page_token: _Optional[str] = ..., only_key: _Optional[str] = ...) -> None: ...
 
 class JobTrial(_message.Message):
     __slots__ = ("number", "task", "trial")

@@ -81,7 +81,8 @@ class HistoryServiceServicer:
     """
 
     def ListUsage(self, request, context):
-        """Totals of the jobs submitted in a period, a page at a time.
+        """Totals of the jobs submitted in a period, and of the work done outside jobs then, a page at a
+        time. With teams in use, a user's totals cover only the teams that they may see.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

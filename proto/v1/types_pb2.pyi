@@ -274,20 +274,22 @@ class Conditions(_message.Message):
     def __init__(self, threads: _Optional[int] = ..., footprint_bytes: _Optional[int] = ..., objective: _Optional[_Union[Objective, str]] = ...) -> None: ...
 
 class Attempt(_message.Message):
-    __slots__ = ("id", "candidate", "definition", "conditions", "limits", "rival")
+    __slots__ = ("id", "candidate", "definition", "conditions", "limits", "rival", "payer")
     ID_FIELD_NUMBER: _ClassVar[int]
     CANDIDATE_FIELD_NUMBER: _ClassVar[int]
     DEFINITION_FIELD_NUMBER: _ClassVar[int]
     CONDITIONS_FIELD_NUMBER: _ClassVar[int]
     LIMITS_FIELD_NUMBER: _ClassVar[int]
     RIVAL_FIELD_NUMBER: _ClassVar[int]
+    PAYER_FIELD_NUMBER: _ClassVar[int]
     id: str
     candidate: Candidate
     definition: bytes
     conditions: Conditions
     limits: Limits
     rival: Candidate
-    def __init__(self, id: _Optional[str] = ..., candidate: _Optional[_Union[Candidate, _Mapping]] = ..., definition: _Optional[bytes] = ..., conditions: _Optional[_Union[Conditions, _Mapping]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., rival: _Optional[_Union[Candidate, _Mapping]] = ...) -> None: ...
+    payer: Payer
+    def __init__(self, id: _Optional[str] = ..., candidate: _Optional[_Union[Candidate, _Mapping]] = ..., definition: _Optional[bytes] = ..., conditions: _Optional[_Union[Conditions, _Mapping]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., rival: _Optional[_Union[Candidate, _Mapping]] = ..., payer: _Optional[_Union[Payer, _Mapping]] = ...) -> None: ...
 
 class Measurement(_message.Message):
     __slots__ = ("purpose", "latency_us", "runs", "ratio", "energy_uj", "energy_ratio")
@@ -838,3 +840,25 @@ class Budget(_message.Message):
     deadline_s: float
     currency: str
     def __init__(self, time_s: _Optional[float] = ..., trials: _Optional[int] = ..., goal_ms: _Optional[float] = ..., energy_j: _Optional[float] = ..., money: _Optional[float] = ..., inferences: _Optional[int] = ..., deadline_s: _Optional[float] = ..., currency: _Optional[str] = ...) -> None: ...
+
+class Payer(_message.Message):
+    __slots__ = ("site", "job", "owner", "team", "command")
+    SITE_FIELD_NUMBER: _ClassVar[int]
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    OWNER_FIELD_NUMBER: _ClassVar[int]
+    TEAM_FIELD_NUMBER: _ClassVar[int]
+    COMMAND_FIELD_NUMBER: _ClassVar[int]
+    site: str
+    job: str
+    owner: str
+    team: str
+    command: str
+    def __init__(self, site: _Optional[str] = ..., job: _Optional[str] = ..., owner: _Optional[str] = ..., team: _Optional[str] = ..., command: _Optional[str] = ...) -> None: ...
+
+class Charge(_message.Message):
+    __slots__ = ("payer", "cost")
+    PAYER_FIELD_NUMBER: _ClassVar[int]
+    COST_FIELD_NUMBER: _ClassVar[int]
+    payer: Payer
+    cost: Cost
+    def __init__(self, payer: _Optional[_Union[Payer, _Mapping]] = ..., cost: _Optional[_Union[Cost, _Mapping]] = ...) -> None: ...

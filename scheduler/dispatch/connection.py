@@ -9,6 +9,7 @@ import grpc
 import structlog
 import tenacity
 
+from trimfleet.core.cost import Charge
 from trimfleet.core.errors import HOST_FAULTS, TrimfleetError, UnavailableError, UnsuitableHostError
 from trimfleet.core.fleet import PROTOCOL, Description, DeviceState
 from trimfleet.core.text.currencies import stands_for
@@ -17,6 +18,7 @@ from trimfleet.proto.convert import parse
 from trimfleet.proto.status import explained, translated
 from trimfleet.proto.v1 import agent_pb2 as pb
 from trimfleet.proto.v1 import agent_pb2_grpc
+from trimfleet.scheduler.dispatch.bills import Bills
 from trimfleet.scheduler.dispatch.links import Agent, Link
 from trimfleet.transport import channels
 from trimfleet.transport.credentials import Credentials
@@ -36,6 +38,7 @@ class Listener(Protocol):
     """What a connection asks of the fleet, and reports to it."""
 
     currency: str
+    bills: Bills
 
     def twin_of(self, agent: Agent) -> Agent | None: ...
     def peers_of(self, link: Link) -> list[Link]: ...
@@ -142,7 +145,7 @@ class AgentConnection:
 
     async def _stream(self, link: Link) -> None:
         async def requests() -> AsyncIterator[pb.MeasureRequest]:
-            yield pb.MeasureRequest(device=link.device.id)
+            yield pb.MeasureRequest(device=link.device.id, site=self._fleet.bills.site)
             while True:
                 yield await link.outbox.get()
 
@@ -176,6 +179,8 @@ class AgentConnection:
             raise UnavailableError(f"{self._peer} has ended its stream")
         if self._credentials and self._agent.identity:
             self._credentials.require(self._agent.identity, [Role.AGENT])
+        for charge in (parse(each, Charge) for each in response.charges):
+            self._fleet.bills.add(charge.payer, charge.cost)
         if response.HasField("trial"):
             link.trials += 1
             self._fleet.finished(link, response.attempt_id, parse(response.trial, Trial))

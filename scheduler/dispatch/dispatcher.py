@@ -6,6 +6,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from trimfleet.core.cost import Payer
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.trial import Attempt, Conditions, Limits, Outcome, Trial
 from trimfleet.proto.convert import message
@@ -13,21 +14,26 @@ from trimfleet.proto.v1 import agent_pb2 as pb
 from trimfleet.scheduler.data.teams import Teams
 from trimfleet.scheduler.data.timeline import DeviceBusy
 from trimfleet.scheduler.dispatch import machine
+from trimfleet.scheduler.dispatch.bills import Bills
 from trimfleet.scheduler.dispatch.fair_machine import FairDispatch
 from trimfleet.scheduler.dispatch.links import Link
 from trimfleet.scheduler.dispatch.turns import Turn, Turns
 from trimfleet.scheduler.policy.survey import Proposal
+
+_REMEMBERED = 1024
 
 Arrivals = asyncio.Queue[tuple[str, Trial]]
 """A job's trials, each with its attempt's id."""
 
 
 def attempts_for(
-    proposals: Sequence[Proposal], conditions: Conditions, limits: Limits
+    proposals: Sequence[Proposal], conditions: Conditions, limits: Limits, payer: Payer
 ) -> list[Attempt]:
     """Each gets a new id, by which a late or repeated result is recognised."""
     return [
-        Attempt(uuid.uuid4().hex, p.candidate, p.task.definition, conditions, limits, p.rival)
+        Attempt(
+            uuid.uuid4().hex, p.candidate, p.task.definition, conditions, limits, p.rival, payer
+        )
         for p in proposals
     ]
 
@@ -43,8 +49,8 @@ def _given_up(attempt: Attempt, devices: Sequence[str]) -> Trial:
 class Dispatcher:
     """Carries out the commands of a `Dispatch`, on the fleet's `links`, which are by name."""
 
-    def __init__(self, links: Mapping[str, Link], teams: Teams) -> None:
-        self._links, self._dispatch = links, machine.Dispatch()
+    def __init__(self, links: Mapping[str, Link], teams: Teams, bills: Bills) -> None:
+        self._links, self._dispatch, self._bills = links, machine.Dispatch(), bills
         self._turns: Turns | None = None
         if teams.in_use:
             self._dispatch = FairDispatch(lambda team: teams.named(team).weight)
@@ -63,7 +69,10 @@ class Dispatcher:
         attempts: Sequence[Attempt],
         on_busy: Callable[[DeviceBusy], None],
     ) -> Iterator[Arrivals]:
-        """Yields a queue that gets one trial for each attempt. Leaving withdraws the rest."""
+        """Yields a queue that gets one trial for each attempt. Leaving withdraws the rest.
+
+        The job pays for the trials that it takes from the queue. All others go to the bills.
+        """
         self._arrivals[job] = Arrivals()
         self._attempts.update({attempt.id: attempt for attempt in attempts})
         self._on_busy.update({attempt.id: on_busy for attempt in attempts})
@@ -74,7 +83,9 @@ class Dispatcher:
             yield self._arrivals[job]
         finally:
             self._obey(self._dispatch.drop(job))
-            del self._arrivals[job]
+            untaken = self._arrivals.pop(job)
+            while not untaken.empty():
+                self._bills.add(self._bills.of_job(job), untaken.get_nowait()[1].cost)
             for attempt in attempts:
                 del self._team_of[attempt.id]
                 del self._attempts[attempt.id], self._on_busy[attempt.id]
@@ -88,9 +99,14 @@ class Dispatcher:
     def finished(self, link: Link, attempt: str, trial: Trial) -> None:
         if attempt in self._attempts and trial.candidate != self._attempts[attempt].candidate:
             raise BadInputError("it answered an attempt with another candidate's trial")
+        commands: Sequence[machine.Command] = ()
         if link.name in self._links:
             self._charge(link, attempt, trial)
-            self._obey(self._dispatch.finished(link.name, attempt), trial)
+            commands = self._dispatch.finished(link.name, attempt)
+            self._obey(commands, trial)
+        if not any(isinstance(command, machine.Accept) for command in commands):
+            known = self._attempts.get(attempt)
+            self._bills.add(known.payer if known else link.withdrawn.get(attempt), trial.cost)
 
     def held_by(self, link: Link) -> int:
         return len(self._dispatch.held_by(link.name))
@@ -142,6 +158,9 @@ class Dispatcher:
                 case machine.Withdraw(device, ids):
                     link = self._links[device]
                     link.outbox.put_nowait(pb.MeasureRequest(withdrawn=ids))
+                    link.withdrawn.update({each: self._attempts[each].payer for each in ids})
+                    while len(link.withdrawn) > _REMEMBERED:
+                        del link.withdrawn[next(iter(link.withdrawn))]
                     if not self.held_by(link):
                         self._charge(link, ids[0], None)
                 case machine.Accept(job, attempt):

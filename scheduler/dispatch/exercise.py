@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct, field
 
+from trimfleet.core.cost import Cost, Payer
 from trimfleet.core.errors import TrimfleetError, UnsuitableHostError
 from trimfleet.core.job import Selector
 from trimfleet.core.model import Performance
@@ -46,7 +47,7 @@ def _matching(fleet: Fleet, call: MeasureCall) -> list[Link]:
     return sorted(links, key=rank)
 
 
-async def _on(link: Link, fleet: Fleet, call: MeasureCall) -> Performance:
+async def _on(link: Link, fleet: Fleet, call: MeasureCall, payer: Payer) -> Performance:
     with link.calling():
         request = message(
             pb.ExerciseRequest,
@@ -55,9 +56,11 @@ async def _on(link: Link, fleet: Fleet, call: MeasureCall) -> Performance:
             threads=call.threads,
             profile=call.profile,
             sizes=call.sizes,
+            payer=payer,
         )
         digests = call.files.values()
         answer = await link.with_blobs(fleet.blobs, digests, lambda: link.stub.Exercise(request))
+        fleet.bills.add(payer, parse(answer.cost, Cost))
         return parse(answer.performance, Performance)
 
 
@@ -76,7 +79,7 @@ async def ready_links(fleet: Fleet, call: MeasureCall) -> list[Link]:
     return await Caller(fleet).wait(DeviceQuery(lambda _: _matching(fleet, call), require_hope))
 
 
-async def measure_model(fleet: Fleet, call: MeasureCall) -> Performance:
+async def measure_model(fleet: Fleet, call: MeasureCall, payer: Payer) -> Performance:
     """After any failure it tries the next device, since not every one can load every model."""
     links = await ready_links(fleet, call)
 
@@ -85,7 +88,7 @@ async def measure_model(fleet: Fleet, call: MeasureCall) -> Performance:
 
     return await Caller(fleet).call(
         next_link,
-        lambda link: _on(link, fleet, call),
+        lambda link: _on(link, fleet, call, payer),
         faults=(TrimfleetError,),
         max_faults=min(MAX_FAULTS, len(links)),
     )

@@ -12,6 +12,7 @@ from trimfleet.core.system.blobs import Blobs
 from trimfleet.core.trial import Trial
 from trimfleet.scheduler.config import SchedulerConfig
 from trimfleet.scheduler.data.tags import asked_tags
+from trimfleet.scheduler.dispatch.bills import Bills
 from trimfleet.scheduler.dispatch.changes import Changes
 from trimfleet.scheduler.dispatch.connection import AgentConnection
 from trimfleet.scheduler.dispatch.dispatcher import Dispatcher
@@ -48,7 +49,8 @@ class Fleet:
         self.links: dict[str, Link] = {}
         self.agents: dict[str, Agent] = {}
         self._needs: dict[str, frozenset[str]] = {}
-        self.dispatcher = Dispatcher(self.links, config.site_teams())
+        self.bills = Bills(config.site_name())
+        self.dispatcher = Dispatcher(self.links, config.site_teams(), self.bills)
         self.stopping = False
         self.pools_summary: Callable[[], list[str]] = list
         self._credentials, self._drained = credentials, set(drained)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import grpc
 
+from trimfleet.core.cost import Payer
 from trimfleet.core.device import Device
 from trimfleet.core.fleet import Description, DeviceState
 from trimfleet.core.system.blobs import Blobs
@@ -80,6 +81,8 @@ class Link:
     trials: int = 0
     calls: int = 0
     busy_since: float = 0.0
+    withdrawn: dict[str, Payer | None] = field(default_factory=dict)
+    """The latest attempts that were taken back from it, since their trials may still come."""
 
     @property
     def name(self) -> str:

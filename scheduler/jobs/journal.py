@@ -152,6 +152,12 @@ class Journal:
                 await self.note(self.job.state.value, message)
         self.unsaved = False
 
+    async def charge(self, cost: Cost) -> None:
+        """Adds a cost that came with no trial. If the store fails, the next save commits it."""
+        self.job.usage.add(cost)
+        with contextlib.suppress(TrimfleetError):
+            await self._save()
+
     async def record(self, records: Sequence[Record]) -> None:
         """Commits trials in one transaction with the job's counts."""
         trials = [record.trial for record in records]

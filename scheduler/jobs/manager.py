@@ -1,13 +1,21 @@
 """Starts, finds, follows, pauses and ends jobs."""
 
 import asyncio
+import contextlib
 import copy
 import secrets
 import time
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 
-from trimfleet.core.errors import BadInputError, DeniedError, LimitError, WrongStateError
+from trimfleet.core.cost import Cost
+from trimfleet.core.errors import (
+    BadInputError,
+    DeniedError,
+    LimitError,
+    TrimfleetError,
+    WrongStateError,
+)
 from trimfleet.core.job import Event, Job, JobState, Spec, Submission
 from trimfleet.core.job_tags import validate_tags
 from trimfleet.core.ranking import Place
@@ -169,6 +177,7 @@ class Jobs:
         running = self._running.get(job.id)
         journal = running.journal if running else self._journal(await self._store.job(job.id))
         journal.job.tags = tags
+        await self._store.retag(job.id, tags)
         await journal.note("tagged", "tagged " + ", ".join(map("=".join, tags.items())))
 
     async def _submit(self, asked: Submission, caller: Identity) -> list[Job]:
@@ -253,7 +262,10 @@ class Jobs:
                 if running.journal.job.state is JobState.RUNNING or running.journal.unsaved:
                     running.task.cancel()
                 await asyncio.wait([running.task])
-                job, running = await self._store.job(job_id), None
+                job = await self._store.job(job_id)
+                if job.state is JobState.RUNNING:  # With what it has spent since its last commit.
+                    job.usage = running.journal.account().usage
+                running = None
             if job.state not in (*UNFINISHED, to):
                 raise WrongStateError(f"job {job_id} is {job.state}, and cannot become {to}")
             if to is JobState.CANCELLED and job.state is not to:
@@ -270,6 +282,18 @@ class Jobs:
             elif to is JobState.PAUSED and running:
                 await running.runner.pause()
             return await self.get(job_id)
+
+    async def charge(self, job_id: str, cost: Cost) -> None:
+        """Adds a cost that came with no trial to a job in any state."""
+        async with self._changing:
+            running = self._running.get(job_id)
+            if running and not running.task.done():
+                await running.journal.charge(cost)
+                self._arbiter.recount(running.journal.job)
+                return
+            await self._store.add_cost(job_id, cost)
+            with contextlib.suppress(TrimfleetError):  # It is booked, and must not be again.
+                self._arbiter.recount(await self._store.job(job_id))
 
     async def pause(self, job_id: str, caller: Identity) -> Job:
         return await asyncio.shield(self._change(job_id, caller, JobState.PAUSED))

@@ -125,7 +125,9 @@ class SchedulerService(scheduler_pb2_grpc.SchedulerServiceServicer):
     ) -> pb.MeasureModelResponse:
         call = parse(request, MeasureCall)
         await self._require_trusted([call.files], self._caller(context))
-        return message(pb.MeasureModelResponse, performance=await measure_model(self._fleet, call))
+        payer = self._fleet.bills.of_caller(self._caller(context), "measure")
+        performance = await measure_model(self._fleet, call, payer)
+        return message(pb.MeasureModelResponse, performance=performance)
 
     async def _require_trusted(self, models: Sequence[Mapping[str, str]], caller: Identity) -> None:
         if caller.role is Role.ADMIN:

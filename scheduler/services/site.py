@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from trimfleet.core.cost import Cost
 from trimfleet.core.errors import BadInputError, UnsuitableHostError
 from trimfleet.core.forecast import Plan
 from trimfleet.core.job import Job, Submission
@@ -99,12 +100,14 @@ class SiteService(site_pb2_grpc.SiteServiceServicer):
         await self._require_access(asked.source.blobs, context)
         link, options = await self._importer(asked.options.canonical())
         where = {"device": link.device.id, "source": asked.source, "options": options}
+        payer = fleet.bills.of_caller(self._caller(context), "plan")
         call, digests = (
-            message(agent_pb2.AnalyzeRequest, **where, limits=asked.limits),
+            message(agent_pb2.AnalyzeRequest, **where, limits=asked.limits, payer=payer),
             asked.source.blobs,
         )
         with link.calling():
             answer = await link.with_blobs(fleet.blobs, digests, lambda: link.stub.Analyze(call))
+        fleet.bills.add(payer, parse(answer.cost, Cost))
         analysis = parse(answer.analysis, Analysis)
         require_heeded(asked.source, analysis, link.agent.name)
         require_precision_heeded(options, analysis, link.agent.name)

@@ -1,6 +1,6 @@
 """Jobs, their requests and events, and drained agents; and the way to the other tables."""
 
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -19,7 +19,7 @@ from trimfleet.scheduler.store.engines import Location
 from trimfleet.scheduler.store.filters import Filters
 from trimfleet.scheduler.store.job_blobs import JobBlobs
 from trimfleet.scheduler.store.lease import Term
-from trimfleet.scheduler.store.summaries import Summary
+from trimfleet.scheduler.store.summaries import Summary, retag
 from trimfleet.scheduler.store.timings import Timings
 from trimfleet.scheduler.store.usage import Usages
 
@@ -191,6 +191,10 @@ class Store:
                 connection.execute(schema.events.insert(), rows)
 
         await self._database.transact(write)
+
+    async def retag(self, job_id: str, tags: Mapping[str, str]) -> None:
+        """Replaces the tags under which a job's usage counts. `save` does not."""
+        await self._database.transact(lambda connection: retag(connection, job_id, tags))
 
     async def add_cost(self, job_id: str, cost: Cost) -> None:
         """Adds to the usage of a job that does not run, even if it is deleted.

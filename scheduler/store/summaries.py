@@ -66,6 +66,14 @@ def add_to_tallies(connection: sa.Connection, team: str, figures: Mapping[str, f
         _add_to(connection, schema.tallies, {"team": team, "figure": name}, {"amount": amount})
 
 
+def retag(connection: sa.Connection, job_id: str, tags: Mapping[str, str]) -> None:
+    number = connection.scalar(sa.select(_COLUMNS.job_number).where(_COLUMNS.id == job_id))
+    its = {"job_number": number, "kind": Grouping.TAG.value}
+    connection.execute(schema.job_pairs.delete().filter_by(**its))
+    for name, value in tags.items():
+        connection.execute(schema.job_pairs.insert(), its | {"name": name, "value": value})
+
+
 class Summary:
     """A job as it is at one moment, ready to be written on the store's thread."""
 

@@ -9,6 +9,7 @@ from trimfleet.client import Client, Traffic
 from trimfleet.core.errors import UnsuitableHostError
 from trimfleet.core.model import Performance
 from trimfleet.proto.convert import message
+from trimfleet.proto.v1 import history_pb2
 from trimfleet.proto.v1 import scheduler_pb2 as pb
 
 REFUSAL = r"^the scheduler is too old for ranges of sizes\. Upgrade it\.$"
@@ -60,3 +61,17 @@ def test_a_job_that_lost_its_sizes_is_cancelled(start, client, scheduler, tmp_pa
     with pytest.raises(UnsuitableHostError, match=REFUSAL):
         start(client, tuned_folder(tmp_path / "ranged"))
     assert scheduler.CancelJob.call_args.args[0].id == "j1"
+
+
+def test_a_job_that_lost_its_tags_is_refused(client, tmp_path):
+    with pytest.raises(UnsuitableHostError, match=r"too old for --tag.*`trimfleet cancel j1`"):
+        client.throttle(tuned_folder(tmp_path / "fixed", (), ()), slo_ms=10, tags={"a": "b"})
+
+
+def test_totals_that_ignore_the_key_are_refused(client, monkeypatch):
+    history = mock.Mock()
+    history.ListUsage.return_value = history_pb2.ListUsageResponse()
+    monkeypatch.setattr(Client, "_history", history)
+    assert client.usage(by="label") == []
+    with pytest.raises(UnsuitableHostError, match="too old for totals by label:rack"):
+        client.usage(by="label:rack")

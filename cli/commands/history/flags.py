@@ -6,6 +6,7 @@ from typing import Any
 from trimfleet.cli.arguments.common import add_command, add_embedding
 from trimfleet.cli.arguments.values import checked, path, whole
 from trimfleet.core.audit import Action
+from trimfleet.core.history import parse_grouping
 from trimfleet.core.text import units
 from trimfleet.core.text.moments import parse_moment
 
@@ -18,6 +19,10 @@ def _add(commands: Any, name: str, summary: str, more: str = "") -> argparse.Arg
         )
     add_embedding(command)
     return command
+
+
+def _grouping(text: str) -> str:
+    return ":".join(filter(None, parse_grouping(text)))
 
 
 def add_history(commands: Any) -> None:
@@ -59,7 +64,13 @@ def add_history(commands: Any) -> None:
         help="such as 2026-03-01, in local time, or 30d; default: the first job",
     )
     add("--until", **moment, help="before this; default: now")
-    add("--by", choices=("owner", "label", "model"), default="owner", help="default: owner")
+    add(
+        "--by",
+        type=checked(_grouping),
+        default="owner",
+        metavar="WHAT",
+        help="owner (the default), team, model, tag, label, or one key, as in tag:project",
+    )
     add("--csv", action="store_true", help="print CSV")
 
     more = "Newest first. Admins see all; users see what was done to their team's jobs."

@@ -151,7 +151,7 @@ def _usage_row(total: UsageTotal) -> list[str]:
 @_connected
 def usage(client: Client, args: Args) -> int:
     totals = client.usage(since=args.since, until=args.until, by=args.by)
-    columns = (args.by, *UsageTotal.__struct_fields__[1:])
+    columns = (args.by.partition(":")[0], *UsageTotal.__struct_fields__[1:])
     if args.csv:
         write_csv(columns, map(msgspec.structs.astuple, totals))
         return DONE

@@ -157,7 +157,8 @@ class AdviceJob(Runner):
         ]
 
         async def call() -> pb.ServeResponse:
-            request = message(pb.ServeRequest, device=link.device.id, load=load)
+            payer = self._fleet.bills.of_job(self._job.id)
+            request = message(pb.ServeRequest, device=link.device.id, load=load, payer=payer)
             answer: pb.ServeResponse = await link.with_blobs(
                 self._fleet.blobs, digests, lambda: link.stub.Serve(request)
             )

@@ -61,6 +61,11 @@ class Arbiter:
         for job in starting:
             budget.update(job.id, account_of(job, Status.UNPLACED))
 
+    def recount(self, job: Job) -> None:
+        """Tells the group's budget what a job has spent by now, if the job has left it."""
+        if job.group in self._budgets and job.id not in self._jobs:
+            self._budgets[job.group].update(job.id, account_of(job, Status.ENDED))
+
     def join(self, job: Job) -> tuple[GroupBudget, asyncio.Event]:
         """Returns the job's budget, and an event that is set when it gets a turn."""
         spec = job.tuning

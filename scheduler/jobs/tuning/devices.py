@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from typing import TypeVar
 
+from trimfleet.core.cost import Payer
 from trimfleet.core.device import Device, absent_gpu, gpu_class, hardware_of
 from trimfleet.core.errors import (
     HOST_FAULTS,
@@ -229,6 +230,10 @@ class JobDevices:
             (x for x in links if x.name in self._fleet.links), key=burden, default=links[0]
         )
         return self._home
+
+    @property
+    def payer(self) -> Payer:
+        return self._fleet.bills.of_job(self._job.id)
 
     def _require_no_better(self, link: Link) -> None:
         """A device that is set aside gives its work up to one that is not."""

@@ -119,7 +119,7 @@ class Epochs:
         spec, longest_s = self._spec, self._share.longest_trial_s(self._devices.count or 1)
         limits = replace(spec.limits, timeout_s=min(spec.limits.timeout_s, longest_s))
         conditions = Conditions(self._devices.threads, self._weight_bytes, spec.objective)
-        return attempts_for(proposals, conditions, limits)
+        return attempts_for(proposals, conditions, limits, self._devices.payer)
 
     async def _measure(self, proposals: Sequence[Proposal]) -> None:
         await self._journal.doing("measuring candidates")

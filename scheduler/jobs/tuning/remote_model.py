@@ -112,6 +112,7 @@ class RemoteModel:
             "limits": self._spec.limits,
             "left_out": self._left_out,
             "narrowing": self._narrowing,
+            "payer": self._devices.payer,
         }
 
     async def _analyze(self, *, exposed: bool = False, offers: bool = False) -> Analysis:
@@ -184,8 +185,12 @@ class RemoteModel:
 
     async def roofline(self, weight_bytes: int) -> Roofline | None:
         async def call(link: Link) -> Roofline | None:
-            request = pb.MeasureRooflineRequest(
-                device=link.device.id, threads=self.threads, weight_bytes=weight_bytes
+            request = message(
+                pb.MeasureRooflineRequest,
+                device=link.device.id,
+                threads=self.threads,
+                weight_bytes=weight_bytes,
+                payer=self._devices.payer,
             )
             try:
                 response = await link.stub.MeasureRoofline(request)

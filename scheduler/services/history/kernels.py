@@ -8,6 +8,7 @@ import grpc
 import msgspec
 from msgspec.structs import replace
 
+from trimfleet.core.cost import Cost, Payer
 from trimfleet.core.device import absent_gpu
 from trimfleet.core.errors import NotFoundError, TrimfleetError, UnavailableError
 from trimfleet.core.history import Code, Explanation
@@ -53,19 +54,23 @@ async def _link(fleet: Fleet, job: Job, threads: int) -> Link:
     return (await ready_links(fleet, MeasureCall({}) if _for_absent_gpu(job) else call))[0]
 
 
-async def _code(fleet: Fleet, job: Job, task: Task, winner: Candidate, threads: int) -> Code:
+async def _code(
+    fleet: Fleet, job: Job, task: Task, winner: Candidate, threads: int, payer: Payer
+) -> Code:
     link = await _link(fleet, job, threads)
     request = message(
         pb.ShowCodeRequest,
         device=link.device.id,
-        attempt=Attempt("", winner, task.definition, Conditions(threads)),
+        attempt=Attempt("", winner, task.definition, Conditions(threads), payer=payer),
         gpu=absent_gpu(job.tuning.options.arch) if _for_absent_gpu(job) else None,
     )
     with link.calling():
-        return parse((await link.stub.ShowCode(request)).code, Code)
+        answer = await link.stub.ShowCode(request)
+    fleet.bills.add(payer, parse(answer.cost, Cost))
+    return parse(answer.code, Code)
 
 
-async def explain(fleet: Fleet, store: Store, job: Job, task: Task) -> Explanation:
+async def explain(fleet: Fleet, store: Store, job: Job, task: Task, payer: Payer) -> Explanation:
     pooled = store.teams.pooled_with(job.team_or_own)
     stored = await store.trials.of(job.device_class, [task.workload], job.id, pooled)
     usable = (t for by, t in stored if by == job.id or not t.flags)
@@ -81,20 +86,22 @@ async def explain(fleet: Fleet, store: Store, job: Job, task: Task) -> Explanati
     threads = job.result.threads if job.result else trials[0].conditions.threads if trials else 0
     try:
         return Explanation(
-            *known, code=await _code(fleet, job, task, winner, threads or job.tuning.threads)
+            *known, code=await _code(fleet, job, task, winner, threads or job.tuning.threads, payer)
         )
     except TrimfleetError as error:
         return Explanation(*known, problem=str(error))
 
 
-async def repeat(fleet: Fleet, job: Job, task: Task, trial: Trial, limits: Limits) -> Trial:
+async def repeat(
+    fleet: Fleet, job: Job, task: Task, trial: Trial, limits: Limits, payer: Payer
+) -> Trial:
     """Measures a trial's candidate again.
 
     A failure is repeated without its rival, which could only hide the cause.
     """
     link = await _link(fleet, job, trial.conditions.threads)
     attempt = Attempt(uuid.uuid4().hex, trial.candidate, task.definition, trial.conditions, limits)
-    attempt = replace(attempt, rival=trial.rival if trial.measurements else None)
+    attempt = replace(attempt, rival=trial.rival if trial.measurements else None, payer=payer)
     request = message(pb.MeasureRequest, device=link.device.id, batch=[attempt])
     # Not raised as such, since the client would send the candidate to the next agent too.
     with contextlib.suppress(UnavailableError), link.calling():
@@ -102,7 +109,9 @@ async def repeat(fleet: Fleet, job: Job, task: Task, trial: Trial, limits: Limit
         try:
             while (response := await call.read()) is not grpc.aio.EOF:
                 if response.HasField("trial"):
-                    return parse(response.trial, Trial)
+                    now = parse(response.trial, Trial)
+                    fleet.bills.add(payer, now.cost)
+                    return now
         finally:
             call.cancel()
     raise TrimfleetError(f"the agent {link.agent.name} was lost while it held the candidate")

@@ -4,6 +4,7 @@ import contextlib
 
 from msgspec.structs import replace
 
+from trimfleet.core.cost import Cost, Payer
 from trimfleet.core.errors import NotFoundError, TrimfleetError, UnavailableError, WrongStateError
 from trimfleet.core.job import Job
 from trimfleet.core.model import Evaluation, Selection
@@ -23,7 +24,7 @@ def _selection(fleet: Fleet, job: Job) -> Selection:
     return Selection(tuple(candidates))
 
 
-async def retime(fleet: Fleet, job: Job) -> Evaluation:
+async def retime(fleet: Fleet, job: Job, payer: Payer) -> Evaluation:
     """The agent builds the model from the same kernels, and times it as it does on delivery."""
     if job.result is None or job.result.evaluation.unchecked:
         raise WrongStateError(f"job {job.id} has no model that a device has run")
@@ -40,6 +41,7 @@ async def retime(fleet: Fleet, job: Job) -> Evaluation:
         selections=[selection],
         deliver=True,
         limits=spec.limits,
+        payer=payer,
     )
     # Not raised as such, since the client would take it for the scheduler's absence, and wait.
     with contextlib.suppress(UnavailableError), link.calling():
@@ -53,6 +55,7 @@ async def retime(fleet: Fleet, job: Job) -> Evaluation:
                 f"neither the scheduler nor the agent still has the source of job {job.id}. "
                 "`trimfleet tune --require-speedup` uploads it, and reuses the trials"
             ) from None
+        fleet.bills.add(payer, parse(answer.cost, Cost))
         found = parse(answer.evaluation, Evaluation)
         if found.problem:
             raise TrimfleetError(f"on {link.agent.name}, the model had a {found.problem}")

@@ -7,8 +7,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from trimfleet.core.cost import Payer
 from trimfleet.core.errors import BadInputError, NotFoundError
-from trimfleet.core.history import Grouping, JobTrial
+from trimfleet.core.history import BY_KEY, Grouping, JobTrial
 from trimfleet.core.job import Job
 from trimfleet.core.text.units import counted
 from trimfleet.core.trial import Limits
@@ -30,12 +31,13 @@ from trimfleet.transport.identity import Role
 _TRIALS_AT_ONCE, _CHUNK_BYTES = 100, 2**20
 
 
-class _Period(msgspec.Struct):
+class _UsageRequest(msgspec.Struct):
     """The fields of a `ListUsage` request."""
 
     since: float
     until: float = math.inf
     by: Grouping = Grouping.OWNER
+    only_key: str = ""
 
 
 class HistoryService(history_pb2_grpc.HistoryServiceServicer):
@@ -45,17 +47,26 @@ class HistoryService(history_pb2_grpc.HistoryServiceServicer):
         self._caller = guard.caller
         self._store, self._fleet, self._blobs = store, fleet, fleet.blobs
 
+    def _payer(self, context: Any, command: str) -> Payer:
+        return self._fleet.bills.of_caller(self._caller(context), command)
+
     async def _trials(self, job: Job) -> list[JobTrial]:
         return numbered(await self._store.trials.by(job.id), tasks_of(self._blobs, job).values())
 
     async def ListUsage(self, request: pb.ListUsageRequest, context: Any) -> pb.ListUsageResponse:
-        period = parse(request, _Period)
-        visible = self._store.teams.visible_to(self._caller(context))
+        asked = parse(request, _UsageRequest)
+        if asked.only_key and asked.by not in BY_KEY:
+            raise BadInputError("`only_key` is for totals by tag or by label")
+        if asked.only_key and not asked.only_key.isprintable():
+            raise BadInputError(f"{asked.only_key!r} is no key")
+        teams = self._store.teams.visible_to(self._caller(context))
         by_key = await self._store.usage.totals(
-            period.by, period.since, period.until, visible, currency=self._fleet.currency
+            asked.by, asked.since, asked.until, teams, asked.only_key, self._fleet.currency
         )
         page, token = page_of(by_key, request.page_token, request.page_size)
-        return message(pb.ListUsageResponse, totals=page, next_page_token=token)
+        return message(
+            pb.ListUsageResponse, totals=page, next_page_token=token, only_key=asked.only_key
+        )
 
     async def ExportTrials(
         self, request: pb.ExportTrialsRequest, context: Any
@@ -69,7 +80,9 @@ class HistoryService(history_pb2_grpc.HistoryServiceServicer):
     ) -> pb.ExplainTaskResponse:
         job = await self._store.job(request.job)
         task = kernels.task_named(tasks_of(self._blobs, job).values(), request.task)
-        explanation = await kernels.explain(self._fleet, self._store, job, task)
+        explanation = await kernels.explain(
+            self._fleet, self._store, job, task, self._payer(context, "explain")
+        )
         return message(pb.ExplainTaskResponse, explanation=explanation)
 
     async def RepeatTrial(
@@ -88,13 +101,16 @@ class HistoryService(history_pb2_grpc.HistoryServiceServicer):
         replace(job.tuning, limits=limits).validate()
         if (task := tasks_of(self._blobs, job).get(before.trial.candidate.workload)) is None:
             raise BadInputError("that trial is from before an upgrade, and its workload is gone")
-        now = await kernels.repeat(self._fleet, job, task, before.trial, limits)
+        now = await kernels.repeat(
+            self._fleet, job, task, before.trial, limits, self._payer(context, "reproduce")
+        )
         return message(pb.RepeatTrialResponse, before=before, now=now)
 
     async def RetimeModel(
         self, request: pb.RetimeModelRequest, context: Any
     ) -> pb.RetimeModelResponse:
-        found = await retime(self._fleet, await self._store.job(request.job))
+        job = await self._store.job(request.job)
+        found = await retime(self._fleet, job, self._payer(context, "retime"))
         return message(pb.RetimeModelResponse, evaluation=found)
 
     async def ExportReport(
