@@ -59,10 +59,11 @@ def listening(address: str, key: str, *, or_any_port: bool = False) -> Iterator[
                 Path(name).unlink(missing_ok=True)
 
 
-def url_of(listener: socket.socket) -> str:
+def url_of(listener: socket.socket, *, tls: bool = False) -> str:
     if isinstance(name := listener.getsockname(), str):
         return f"unix:{name}"
-    return f"http://[{name[0]}]:{name[1]}/" if ":" in name[0] else f"http://{name[0]}:{name[1]}/"
+    host = f"[{name[0]}]" if ":" in name[0] else name[0]
+    return f"{'https' if tls else 'http'}://{host}:{name[1]}/"
 
 
 def answers_to(listener: socket.socket, host: str) -> bool:

@@ -1,5 +1,6 @@
 """A scheduler's settings. docs/fleet.md and docs/site.md describe each key."""
 
+import re
 import socket
 from collections import Counter
 from pathlib import Path
@@ -8,11 +9,13 @@ from typing import Annotated
 from msgspec import Meta
 
 from trimfleet.core.errors import BadInputError
+from trimfleet.core.teams import own_team
 from trimfleet.core.text.config import Currency, DaemonConfig, Seconds, require_prices_in
 from trimfleet.core.text.currencies import DEFAULT_CURRENCY
 from trimfleet.scheduler.data.pool import Pool
 from trimfleet.scheduler.data.teams import Team, Teams, require_distinct_names
 from trimfleet.transport import channels
+from trimfleet.transport.identity import NAME_PATTERN
 
 _SHORTEST_LEASE_S = 2
 
@@ -25,6 +28,8 @@ class SchedulerConfig(DaemonConfig, frozen=True):
     retrain_every: Annotated[int, Meta(ge=0)] = 500
     http: str = ""
     expose_http: bool = False
+    http_login: bool | None = None
+    metrics_teams: tuple[str, ...] = ()
     store: str = ""
     blobs: Path | None = None
     lease: Seconds = Seconds(8)
@@ -40,6 +45,10 @@ class SchedulerConfig(DaemonConfig, frozen=True):
 
     def site_teams(self) -> Teams:
         return Teams(self.teams, in_use=self.use_teams)
+
+    def page_has_login(self) -> bool:
+        """Whether the live page is served over TLS, and only to holders of a certificate."""
+        return self.use_teams or bool(self.http_login)
 
     def own_address(self) -> str:
         return channels.reachable(self.listen)
@@ -62,8 +71,25 @@ class SchedulerConfig(DaemonConfig, frozen=True):
         """What tells this site from another to an agent. It lasts across restarts."""
         return ",".join(sorted(self.schedulers)) or f"{socket.gethostname()} {self.listen}"
 
+    def _validate_page(self) -> None:
+        if self.http_login and not self.tls:
+            raise BadInputError("`http_login` needs [tls]: the login is a certificate.")
+        if self.http_login is False and self.use_teams:
+            raise BadInputError(
+                "with `use_teams`, a page without a login would show every team's jobs. Drop "
+                '`http_login = false`, or serve no page with `http = "off"`.'
+            )
+        if self.metrics_teams and not self.use_teams:
+            raise BadInputError("`metrics_teams` has no effect without `use_teams = true`.")
+        for name in self.metrics_teams:
+            if not re.fullmatch(f"({own_team('')})?{NAME_PATTERN}", name):
+                raise BadInputError(
+                    f"{name!r} in `metrics_teams` cannot be a team: use letters, digits and . _ @ -"
+                )
+
     def validate(self) -> None:
         self._validate_teams()
+        self._validate_page()
         for address in (self.listen, *self.agents, *self.site_addresses()):
             channels.socket_path(address)
         if self.lease < _SHORTEST_LEASE_S:

@@ -109,9 +109,12 @@ class _Scheduler:
             if not self.embedded:  # It has no config, and may be on the state of one that has.
                 chores.append(keep_audit_pruned(store, config.keep_audit))
             if listener:
-                sources = Sources(store, fleet, jobs, autoscaler, self.folder, credentials)
+                find_job = enforcer.finder.with_id
+                sources = Sources(
+                    store, fleet, jobs, autoscaler, find_job, self.folder, config, credentials
+                )
                 chores.append(serve_live(listener, sources))
-                log.info("live page", url=web.url_of(listener))
+                log.info("live page", url=web.url_of(listener, tls=config.page_has_login()))
             await daemon.run(names, chores, fleet.drain, embedded=self.embedded)
         finally:
             await daemon.server.stop(None)
@@ -170,7 +173,7 @@ def use_one_thread() -> None:
 
 async def serve(config: SchedulerConfig, *, embedded: bool = False) -> None:
     config.validate()
-    if config.http not in ("", web.OFF):
+    if config.http not in ("", web.OFF) and not config.page_has_login():
         web.require_private(config.http, "http", exposed=config.expose_http or config.insecure)
     require_slurm(config)
     use_one_thread()

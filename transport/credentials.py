@@ -180,6 +180,8 @@ class Guard:
         if self._credentials:
             self._credentials.require(self.caller(context), self._special.get(method, self._usual))
 
-    def admit_https(self, connection: ssl.SSLObject) -> None:
-        if self._credentials:
-            self._credentials.require(_peer_of(connection), self._usual)
+    def admit_https(self, connection: ssl.SSLObject) -> Identity:
+        if self._credentials is None:
+            return LOCAL
+        self._credentials.require(caller := _peer_of(connection), self._usual)
+        return caller

@@ -16,6 +16,8 @@ from trimfleet.client import Client
 from trimfleet.core.model import Analysis
 from trimfleet.core.space import PLAIN, Candidate, Knob, Sketch, Space, Task
 from trimfleet.core.system.blobs import Blobs
+from trimfleet.core.text.config import Tls
+from trimfleet.transport.credentials import Credentials
 
 
 def made_up_task(name):
@@ -68,11 +70,13 @@ class Site:
     def in_loop(self, work):
         return asyncio.run_coroutine_threadsafe(work, self._loop).result(60)
 
-    def replay(self, name, trial_s=0.01, kind=ReplayAgent, **described):
+    def replay(self, name, trial_s=0.01, kind=ReplayAgent, tls=None, **described):
         agent = kind(name, RECORDING, trial_s)
         agent.description = replace(agent.description, **described)
         blobs = Blobs(self.folder / f"{name}-blobs")
-        self._servers[name] = self.in_loop(agent.start(f"unix:{self.folder}/{name}.sock", blobs))
+        options = {"credentials": Credentials(Tls.in_folder(tls))} if tls else {}
+        address = f"unix:{self.folder}/{name}.sock"
+        self._servers[name] = self.in_loop(agent.start(address, blobs, **options))
         return agent
 
     async def unplug(self, name):

@@ -9,15 +9,10 @@ from trimfleet.core.history import Code
 from trimfleet.core.manifest import LIBRARY, MANIFEST, WEIGHTS
 from trimfleet.core.model import Performance, Selection
 from trimfleet.core.system.files import digest_of
-from trimfleet.core.text.config import Tls
 from trimfleet.proto.convert import message, parse
-from trimfleet.proto.status import Gate
 from trimfleet.proto.v1 import agent_pb2 as pb
-from trimfleet.proto.v1 import agent_pb2_grpc, blobs_pb2_grpc
-from trimfleet.transport import authority, channels
-from trimfleet.transport.credentials import Credentials
+from trimfleet.transport import authority
 from trimfleet.transport.identity import Identity, Role
-from trimfleet.transport.transfer import BlobService
 
 
 def certificate(site, role, name, team=""):
@@ -36,15 +31,11 @@ def client_of(site, name, team="", role="user"):
 class Delivering(ReplayAgent):
     """Each model gets files of its own. The trials of the `held` model wait."""
 
-    tls = held = None
+    held = None
 
-    async def start(self, address, blobs):
+    async def start(self, address, blobs, credentials):
         self._blobs = blobs
-        server = channels.server(address, Gate(lambda *_: None), Credentials(self.tls))
-        agent_pb2_grpc.add_AgentServiceServicer_to_server(self, server)
-        blobs_pb2_grpc.add_BlobServiceServicer_to_server(BlobService(blobs, 2**31), server)
-        await server.start()
-        return server
+        return await super().start(address, blobs, credentials)
 
     async def measure(self, attempt):
         while self.held and attempt.candidate.workload.endswith(digest_of(self.held)[:12]):
@@ -74,8 +65,7 @@ class Delivering(ReplayAgent):
 
 def start(site, config="use_teams = true"):
     """Starts the agent and the scheduler, and returns the agent. `site.client` is an admin."""
-    tls = Tls.in_folder(certificate(site, "agent", "a"))
-    agent = site.replay("a", 0.001, type("WithTls", (Delivering,), {"tls": tls}))
+    agent = site.replay("a", 0.001, Delivering, tls=certificate(site, "agent", "a"))
     restart(site, config)
     return agent
 

@@ -8,6 +8,7 @@ from trimfleet.cli.exit_status import DONE
 from trimfleet.core.errors import BadInputError, TrimfleetError
 from trimfleet.core.text.user_text import printable
 from trimfleet.transport import authority
+from trimfleet.transport.browser import write_for_browser
 from trimfleet.transport.identity import Identity, Role
 
 
@@ -50,4 +51,12 @@ def issue(args: argparse.Namespace) -> int:
     print(printable(f"issued {who}{team} for {args.days} days. Use it with --tls {args.out}"))
     if before and before != who.team:
         print(f"copies of the old certificate still open the team {before}, until they expire")
+    return DONE
+
+
+def browser(args: argparse.Namespace) -> int:
+    with _files():
+        path, password = write_for_browser(args.folder)
+    print(printable(f"wrote {path}. Import it among your browser's own certificates."))
+    print(f"Its password, which is kept nowhere else: {password}")
     return DONE

@@ -112,3 +112,6 @@ def add_certs(commands: Any) -> None:
     add = issue.add_mutually_exclusive_group().add_argument
     add("--team", action="append", default=[], help="a user's team. A renewal keeps the last one")
     add("--no-team", action="store_true", help="renew without the team that the holder had")
+    summary = "pack a user's certificate for a browser, to open the live page"
+    add = add_command(steps, "browser", "hosts.certs:browser", summary).add_argument
+    add("folder", type=path, metavar="DIR", help="the folder that `certs issue` wrote")

@@ -25,16 +25,16 @@ class Enforcer:
 
     def __init__(self, store: Store, guard: Guard) -> None:
         self._caller, self._auditor = guard.caller, Auditor(store)
-        self._finder = JobFinder(store, self._auditor)
+        self.finder = JobFinder(store, self._auditor)
 
     async def _admit(self, method: str, request: Any, context: Any) -> tuple[Rule, Call]:
         if (rule := RULES.get(method)) is None:
             raise DeniedError(f"{method} has no access rule, so nobody may call it")
         caller, job = self._caller(context), None
         if rule.scope is Scope.JOB:
-            job = await self._finder.with_id(request.id, caller, method)
+            job = await self.finder.with_id(request.id, caller, method)
         elif rule.scope is Scope.NAMED_JOB:
-            job = await self._finder.with_id_or_name(request.job, caller, method)
+            job = await self.finder.with_id_or_name(request.job, caller, method)
             request.job = job.id
         return rule, Call(caller, request, job)
 
