@@ -5,6 +5,7 @@ import json
 
 from benchmarks.replay import ReplayAgent
 from trimfleet.client import Budget, Client
+from trimfleet.core.errors import TrimfleetError
 from trimfleet.core.history import Code
 from trimfleet.core.manifest import LIBRARY, MANIFEST, WEIGHTS
 from trimfleet.core.model import Performance, Selection
@@ -85,3 +86,11 @@ def tuned(client, model, trials=6, **settings):
     (job,) = client.submit(model, budget=Budget(trials=trials), **settings)
     assert (job := client.wait(job.id)).state == "done", job.failure
     return job
+
+
+def error_of(call):
+    try:
+        call()
+    except TrimfleetError as error:
+        return error
+    return None
