@@ -71,10 +71,14 @@ def time_left(forecast: Forecast) -> str:
 
 def remaining(forecast: Forecast, currency: str = "") -> str:
     """The whole forecast, for someone who has asked for it."""
-    parts = [f"about {forecast.time_s.words(format_seconds)} left"]
-    parts += [forecast.energy_j.words(format_joules)] if forecast.energy_j else []
-    parts += [forecast.money.as_money(currency)] if forecast.money else []
-    return ", ".join(parts) + (f". {forecast.shortfall.message}" if forecast.shortfall else ".")
+    said = f"about {forecast.time_s.words(format_seconds)} left."
+    costs = [f"{forecast.energy_j.words(format_joules)} of energy"] if forecast.energy_j else []
+    costs += [forecast.money.as_money(currency)] if forecast.money else []
+    if costs:
+        said += f" Still to spend: {' and '.join(costs)}."
+    if forecast.shortfall:
+        said += f" {forecast.shortfall.message}"
+    return said
 
 
 class Mix(Struct, frozen=True):

@@ -64,4 +64,7 @@ def test_a_bare_dollar_sign_fits_any_dollar():
 
 def test_a_forecast_names_its_currency():
     forecast = Forecast(9, Range(5, 5, 5), money=Range(3.1e-5, 4.93e-5, 7e-5))
-    assert remaining(forecast, "EUR") == "about 5 s left, €0.000049 (€0.000031 to €0.00007)."
+    assert (
+        remaining(forecast, "EUR")
+        == "about 5 s left. Still to spend: €0.000049 (€0.000031 to €0.00007)."
+    )

@@ -68,7 +68,7 @@ def test_a_job_shows_what_is_left_and_names_a_slow_agent(site):
         (page_at(url), page_at(f"{url}jobs/{job.id}")),
     ):
         assert "about " in glance and "slow" in glance and "the agent b " not in glance
-        assert " left, " in asked and "The main cause is that the agent b " in asked
+        assert " left. Still to spend: " in asked and "The main cause is that the agent b " in asked
     assert client.cancel(job.id).forecast is None
 
 
