@@ -89,6 +89,7 @@ class Describer:
             max_batch=self._config.max_batch,
             runs_engine=True,
             currency=self._config.currency_sign(),
+            unpriced=not any(executor.accountant.has_price for executor in self._executors.all),
             revocable=self._config.revocable,
             energy_source=self._accountant.source,
             energy_note=self._accountant.note,

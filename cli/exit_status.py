@@ -30,6 +30,8 @@ def worst(statuses: Iterable[int]) -> int:
 def status_of_job(job: "Job") -> int:
     if job.failure:
         return status_for(job.failure.reason)
+    if job.pause_reason:
+        return status_for(errors.LimitError.reason)
     found = (
         job.throttled.meets_slo if job.throttled else not job.colocated or job.colocated.placement
     )

@@ -5,7 +5,7 @@ import importlib.metadata
 
 from trimfleet.cli.arguments.common import EXIT_STATUS, add_epilog
 from trimfleet.cli.commands.completion import add_completion
-from trimfleet.cli.commands.fleet.flags import add_agents, add_drain, add_pools
+from trimfleet.cli.commands.fleet.flags import add_agents, add_drain, add_pools, add_quota
 from trimfleet.cli.commands.history.flags import add_history
 from trimfleet.cli.commands.hosts.flags import add_certs, add_hosts, add_store
 from trimfleet.cli.commands.jobs.flags import add_jobs
@@ -38,6 +38,7 @@ def parser() -> argparse.ArgumentParser:
     add_drain(commands)
     add_plan(commands)
     add_pools(commands)
+    add_quota(commands)
     add_history(commands)
     add_records(commands)
     add_filter(commands)

@@ -37,6 +37,7 @@ from trimfleet.core.model import (
     Source,
 )
 from trimfleet.core.precision import Accuracy, Layer, Narrowing, Offer
+from trimfleet.core.quota import Allowance, Quota
 from trimfleet.core.ranges import Axis, Usual
 from trimfleet.core.ranges import Range as SizeRange
 from trimfleet.core.ranking import Form, Place, Stage
@@ -61,6 +62,7 @@ from trimfleet.core.versions import VersionsKept
 __all__ = [
     "Accuracy",
     "AgentStatus",
+    "Allowance",
     "Arrangement",
     "AuditEntry",
     "Axis",
@@ -112,6 +114,7 @@ __all__ = [
     "PoolStatus",
     "Progress",
     "Purpose",
+    "Quota",
     "Range",
     "Result",
     "Roofline",

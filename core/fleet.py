@@ -50,6 +50,8 @@ class Description(Struct, frozen=True):
     runs_engine: bool = False
     currency: str = ""
     """The code or symbol of its prices' currency. If it is empty, they are in the scheduler's."""
+    unpriced: bool = False
+    """Its work costs no money. An older agent does not say."""
 
 
 class DeviceState(StrEnum):

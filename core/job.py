@@ -196,6 +196,8 @@ class Job(Struct):
     """They describe the job, for totals of usage. Unlike labels, they select no agents."""
     currency: str = ""
     """Of all its money: the site's when it was submitted. Empty in a job stored by 0.1.0."""
+    pause_reason: str = ""
+    """Why the scheduler pauses or has paused it, as when its team's quota ran out."""
 
     @property
     def team_or_own(self) -> str:

@@ -66,6 +66,13 @@ class BaseAccountant(ABC):
         }
         return windows.get(self.source, 0.0)
 
+    @property
+    def has_price(self) -> bool:
+        by_energy = (
+            self._config.price_per_kwh is not None and self.source is not EnergySource.ABSENT
+        )
+        return by_energy or self.price_per_hour is not None
+
     def _priced(
         self, reply: Reply, device_share: float, energy: Sequence[Energy], unmetered_s: float
     ) -> Cost:

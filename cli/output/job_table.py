@@ -14,7 +14,7 @@ from trimfleet.core.text.user_text import printable
 def _job_row(job: Job, *, with_team: bool) -> list[str]:
     latency_ms = job.result.evaluation.latency_ms if job.result else job.progress.latency_ms
     stopped = job.result.stop_reason if job.result else ""
-    doing = (time_left(job.forecast) if job.forecast else "", job.activity)
+    doing = (time_left(job.forecast) if job.forecast else "", job.activity, job.pause_reason)
     return [
         job.id,
         job.title,

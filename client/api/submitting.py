@@ -30,6 +30,7 @@ from trimfleet.core.forecast import Plan
 from trimfleet.core.job import Job, Member
 from trimfleet.core.job_tags import validate_tags
 from trimfleet.core.model import Options, Source
+from trimfleet.core.quota import Quota
 from trimfleet.core.trial import Limits
 from trimfleet.core.tune_spec import Search, TuneSpec
 from trimfleet.proto.convert import message, parse
@@ -194,6 +195,11 @@ class SubmittingCalls(SchedulerConnection):
             parse(plan, Plan)
             for plan in self._patiently(lambda: self._site.PlanJobs(request)).plans
         ]
+
+    def quotas(self) -> list[Quota]:
+        """The caller's own team's, or for an admin those of all configured or active teams."""
+        pages = self._pages(self._site.ListQuotas, site_pb2.ListQuotasRequest())
+        return [parse(quota, Quota) for page in pages for quota in page.quotas]
 
     def pools(self) -> list[PoolStatus]:
         pages = self._pages(self._site.ListPools, site_pb2.ListPoolsRequest())

@@ -29,6 +29,10 @@ class Bytes(int):
     """A size, which a file writes with a unit, as "4GiB"."""
 
 
+class Joules(float):
+    """An energy, which a file writes with a unit, as "20kWh"."""
+
+
 class Cores(tuple[int, ...]):
     """A list of cores, which a file writes as "0-3,8"."""
 
@@ -119,6 +123,7 @@ Parsers = Mapping[type, Callable[[str], object]]
 _PARSERS: Parsers = {
     Seconds: units.parse_seconds,
     Bytes: units.parse_bytes,
+    Joules: units.parse_joules,
     Cores: units.parse_cores,
     Price: Price.read,
     Currency: parse_currency,

@@ -403,7 +403,7 @@ class Forecast(_message.Message):
     def __init__(self, trials: _Optional[int] = ..., time_s: _Optional[_Union[Range, _Mapping]] = ..., energy_j: _Optional[_Union[Range, _Mapping]] = ..., money: _Optional[_Union[Range, _Mapping]] = ..., history: _Optional[int] = ..., shortfall: _Optional[_Union[Shortfall, _Mapping]] = ...) -> None: ...
 
 class Job(_message.Message):
-    __slots__ = ("id", "name", "tune", "throttle", "colocate", "created_at", "state", "activity", "device_class", "progress", "usage", "result", "failure", "owner", "group", "selector", "pausing", "racing", "analysis", "forecast", "throttled", "colocated", "narrowed", "team", "tags", "currency")
+    __slots__ = ("id", "name", "tune", "throttle", "colocate", "created_at", "state", "activity", "device_class", "progress", "usage", "result", "failure", "owner", "group", "selector", "pausing", "racing", "analysis", "forecast", "throttled", "colocated", "narrowed", "team", "tags", "currency", "pause_reason")
     class TagsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -437,6 +437,7 @@ class Job(_message.Message):
     TEAM_FIELD_NUMBER: _ClassVar[int]
     TAGS_FIELD_NUMBER: _ClassVar[int]
     CURRENCY_FIELD_NUMBER: _ClassVar[int]
+    PAUSE_REASON_FIELD_NUMBER: _ClassVar[int]
     id: str
     name: str
     tune: TuneSpec
@@ -463,7 +464,8 @@ class Job(_message.Message):
     team: str
     tags: _containers.ScalarMap[str, str]
     currency: str
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., tune: _Optional[_Union[TuneSpec, _Mapping]] = ..., throttle: _Optional[_Union[_serving_pb2.ThrottleSpec, _Mapping]] = ..., colocate: _Optional[_Union[_serving_pb2.ColocateSpec, _Mapping]] = ..., created_at: _Optional[float] = ..., state: _Optional[_Union[JobState, str]] = ..., activity: _Optional[str] = ..., device_class: _Optional[str] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., result: _Optional[_Union[Result, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., owner: _Optional[str] = ..., group: _Optional[str] = ..., selector: _Optional[_Union[Selector, _Mapping]] = ..., pausing: _Optional[bool] = ..., racing: _Optional[bool] = ..., analysis: _Optional[str] = ..., forecast: _Optional[_Union[Forecast, _Mapping]] = ..., throttled: _Optional[_Union[_serving_pb2.Throttled, _Mapping]] = ..., colocated: _Optional[_Union[_serving_pb2.Colocated, _Mapping]] = ..., narrowed: _Optional[_Union[Narrowed, _Mapping]] = ..., team: _Optional[str] = ..., tags: _Optional[_Mapping[str, str]] = ..., currency: _Optional[str] = ...) -> None: ...
+    pause_reason: str
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., tune: _Optional[_Union[TuneSpec, _Mapping]] = ..., throttle: _Optional[_Union[_serving_pb2.ThrottleSpec, _Mapping]] = ..., colocate: _Optional[_Union[_serving_pb2.ColocateSpec, _Mapping]] = ..., created_at: _Optional[float] = ..., state: _Optional[_Union[JobState, str]] = ..., activity: _Optional[str] = ..., device_class: _Optional[str] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., result: _Optional[_Union[Result, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., owner: _Optional[str] = ..., group: _Optional[str] = ..., selector: _Optional[_Union[Selector, _Mapping]] = ..., pausing: _Optional[bool] = ..., racing: _Optional[bool] = ..., analysis: _Optional[str] = ..., forecast: _Optional[_Union[Forecast, _Mapping]] = ..., throttled: _Optional[_Union[_serving_pb2.Throttled, _Mapping]] = ..., colocated: _Optional[_Union[_serving_pb2.Colocated, _Mapping]] = ..., narrowed: _Optional[_Union[Narrowed, _Mapping]] = ..., team: _Optional[str] = ..., tags: _Optional[_Mapping[str, str]] = ..., currency: _Optional[str] = ..., pause_reason: _Optional[str] = ...) -> None: ...
 
 class Event(_message.Message):
     __slots__ = ("number", "at", "kind", "message", "figures")

@@ -26,7 +26,7 @@ from trimfleet.proto.v1 import scheduler_pb2 as trimfleet_dot_proto_dot_v1_dot_s
 from trimfleet.proto.v1 import types_pb2 as trimfleet_dot_proto_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dtrimfleet/proto/v1/site.proto\x12\x12trimfleet.proto.v1\x1a\"trimfleet/proto/v1/scheduler.proto\x1a\x1etrimfleet/proto/v1/types.proto\"\xc7\x02\n\nPoolStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tpartition\x18\x02 \x01(\t\x12\x11\n\trevocable\x18\x03 \x01(\x08\x12\x16\n\x0eprice_per_hour\x18\x04 \x01(\x01\x12\x12\n\nmax_agents\x18\x05 \x01(\x05\x12\x0e\n\x06wanted\x18\x06 \x01(\x05\x12\x10\n\x08starting\x18\x07 \x01(\x05\x12\r\n\x05ready\x18\x08 \x01(\x05\x12\x13\n\x0brevocations\x18\t \x01(\x05\x12\x17\n\nstart_up_s\x18\n \x01(\x01H\x00\x88\x01\x01\x12\x17\n\nlifetime_s\x18\x0b \x01(\x01H\x01\x88\x01\x01\x12\r\n\x05money\x18\x0c \x01(\x01\x12\x12\n\nretry_in_s\x18\r \x01(\x01\x12\x0e\n\x06reason\x18\x0e \x01(\t\x12\x10\n\x08\x63urrency\x18\x0f \x01(\tB\r\n\x0b_start_up_sB\r\n\x0b_lifetime_s\"9\n\x10ListPoolsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"[\n\x11ListPoolsResponse\x12-\n\x05pools\x18\x01 \x03(\x0b\x32\x1e.trimfleet.proto.v1.PoolStatus\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x9b\x01\n\x13\x41nalyzeModelRequest\x12*\n\x06source\x18\x01 \x01(\x0b\x32\x1a.trimfleet.proto.v1.Source\x12,\n\x07options\x18\x02 \x01(\x0b\x32\x1b.trimfleet.proto.v1.Options\x12*\n\x06limits\x18\x03 \x01(\x0b\x32\x1a.trimfleet.proto.v1.Limits\"F\n\x14\x41nalyzeModelResponse\x12.\n\x08\x61nalysis\x18\x01 \x01(\x0b\x32\x1c.trimfleet.proto.v1.Analysis\"\x90\x02\n\x03Mix\x12\x33\n\x06\x61gents\x18\x01 \x03(\x0b\x32#.trimfleet.proto.v1.Mix.AgentsEntry\x12)\n\x06time_s\x18\x02 \x01(\x0b\x32\x19.trimfleet.proto.v1.Range\x12(\n\x05money\x18\x03 \x01(\x0b\x32\x19.trimfleet.proto.v1.Range\x12\x16\n\x0emeets_deadline\x18\x04 \x01(\x08\x12\x13\n\x0brevocations\x18\x05 \x01(\x01\x12\r\n\x05\x66ixed\x18\x06 \x01(\x05\x12\x14\n\x0c\x64\x65vice_class\x18\x07 \x01(\t\x1a-\n\x0b\x41gentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x05:\x02\x38\x01\"\xdf\x01\n\x04Plan\x12\x0e\n\x06models\x18\x01 \x03(\t\x12\x12\n\ndeadline_s\x18\x02 \x01(\x01\x12\x0e\n\x06trials\x18\x03 \x01(\x03\x12+\n\x08\x64\x65vice_s\x18\x04 \x01(\x0b\x32\x19.trimfleet.proto.v1.Range\x12&\n\x05mixes\x18\x05 \x03(\x0b\x32\x17.trimfleet.proto.v1.Mix\x12+\n\x08\x65nergy_j\x18\x06 \x01(\x0b\x32\x19.trimfleet.proto.v1.Range\x12\x0f\n\x07history\x18\x07 \x01(\x05\x12\x10\n\x08\x63urrency\x18\x08 \x01(\t\"{\n\x0fPlanJobsRequest\x12\x38\n\nsubmission\x18\x01 \x01(\x0b\x32$.trimfleet.proto.v1.SubmitJobRequest\x12.\n\x08\x61nalyses\x18\x02 \x03(\x0b\x32\x1c.trimfleet.proto.v1.Analysis\";\n\x10PlanJobsResponse\x12\'\n\x05plans\x18\x01 \x03(\x0b\x32\x18.trimfleet.proto.v1.Plan2\xa1\x02\n\x0bSiteService\x12X\n\tListPools\x12$.trimfleet.proto.v1.ListPoolsRequest\x1a%.trimfleet.proto.v1.ListPoolsResponse\x12\x61\n\x0c\x41nalyzeModel\x12\'.trimfleet.proto.v1.AnalyzeModelRequest\x1a(.trimfleet.proto.v1.AnalyzeModelResponse\x12U\n\x08PlanJobs\x12#.trimfleet.proto.v1.PlanJobsRequest\x1a$.trimfleet.proto.v1.PlanJobsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dtrimfleet/proto/v1/site.proto\x12\x12trimfleet.proto.v1\x1a\"trimfleet/proto/v1/scheduler.proto\x1a\x1etrimfleet/proto/v1/types.proto\"\xc7\x02\n\nPoolStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tpartition\x18\x02 \x01(\t\x12\x11\n\trevocable\x18\x03 \x01(\x08\x12\x16\n\x0eprice_per_hour\x18\x04 \x01(\x01\x12\x12\n\nmax_agents\x18\x05 \x01(\x05\x12\x0e\n\x06wanted\x18\x06 \x01(\x05\x12\x10\n\x08starting\x18\x07 \x01(\x05\x12\r\n\x05ready\x18\x08 \x01(\x05\x12\x13\n\x0brevocations\x18\t \x01(\x05\x12\x17\n\nstart_up_s\x18\n \x01(\x01H\x00\x88\x01\x01\x12\x17\n\nlifetime_s\x18\x0b \x01(\x01H\x01\x88\x01\x01\x12\r\n\x05money\x18\x0c \x01(\x01\x12\x12\n\nretry_in_s\x18\r \x01(\x01\x12\x0e\n\x06reason\x18\x0e \x01(\t\x12\x10\n\x08\x63urrency\x18\x0f \x01(\tB\r\n\x0b_start_up_sB\r\n\x0b_lifetime_s\"9\n\x10ListPoolsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"[\n\x11ListPoolsResponse\x12-\n\x05pools\x18\x01 \x03(\x0b\x32\x1e.trimfleet.proto.v1.PoolStatus\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"7\n\tAllowance\x12\x0c\n\x04used\x18\x01 \x01(\x01\x12\x12\n\x05limit\x18\x02 \x01(\x01H\x00\x88\x01\x01\x42\x08\n\x06_limit\"\xe3\x02\n\x05Quota\x12\x0c\n\x04team\x18\x01 \x01(\t\x12\x0e\n\x06weight\x18\x02 \x01(\x01\x12\x0e\n\x06period\x18\x03 \x01(\t\x12\x11\n\trenews_at\x18\x04 \x01(\x01\x12\x10\n\x08\x63urrency\x18\x05 \x01(\t\x12\x33\n\x0cstored_bytes\x18\x06 \x01(\x0b\x32\x1d.trimfleet.proto.v1.Allowance\x12\x33\n\x0crunning_jobs\x18\x07 \x01(\x0b\x32\x1d.trimfleet.proto.v1.Allowance\x12/\n\x08\x64\x65vice_s\x18\x08 \x01(\x0b\x32\x1d.trimfleet.proto.v1.Allowance\x12/\n\x08\x65nergy_j\x18\t \x01(\x0b\x32\x1d.trimfleet.proto.v1.Allowance\x12,\n\x05money\x18\n \x01(\x0b\x32\x1d.trimfleet.proto.v1.Allowance\x12\r\n\x05notes\x18\x0b \x03(\t\":\n\x11ListQuotasRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"X\n\x12ListQuotasResponse\x12)\n\x06quotas\x18\x01 \x03(\x0b\x32\x19.trimfleet.proto.v1.Quota\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x9b\x01\n\x13\x41nalyzeModelRequest\x12*\n\x06source\x18\x01 \x01(\x0b\x32\x1a.trimfleet.proto.v1.Source\x12,\n\x07options\x18\x02 \x01(\x0b\x32\x1b.trimfleet.proto.v1.Options\x12*\n\x06limits\x18\x03 \x01(\x0b\x32\x1a.trimfleet.proto.v1.Limits\"F\n\x14\x41nalyzeModelResponse\x12.\n\x08\x61nalysis\x18\x01 \x01(\x0b\x32\x1c.trimfleet.proto.v1.Analysis\"\x90\x02\n\x03Mix\x12\x33\n\x06\x61gents\x18\x01 \x03(\x0b\x32#.trimfleet.proto.v1.Mix.AgentsEntry\x12)\n\x06time_s\x18\x02 \x01(\x0b\x32\x19.trimfleet.proto.v1.Range\x12(\n\x05money\x18\x03 \x01(\x0b\x32\x19.trimfleet.proto.v1.Range\x12\x16\n\x0emeets_deadline\x18\x04 \x01(\x08\x12\x13\n\x0brevocations\x18\x05 \x01(\x01\x12\r\n\x05\x66ixed\x18\x06 \x01(\x05\x12\x14\n\x0c\x64\x65vice_class\x18\x07 \x01(\t\x1a-\n\x0b\x41gentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x05:\x02\x38\x01\"\xdf\x01\n\x04Plan\x12\x0e\n\x06models\x18\x01 \x03(\t\x12\x12\n\ndeadline_s\x18\x02 \x01(\x01\x12\x0e\n\x06trials\x18\x03 \x01(\x03\x12+\n\x08\x64\x65vice_s\x18\x04 \x01(\x0b\x32\x19.trimfleet.proto.v1.Range\x12&\n\x05mixes\x18\x05 \x03(\x0b\x32\x17.trimfleet.proto.v1.Mix\x12+\n\x08\x65nergy_j\x18\x06 \x01(\x0b\x32\x19.trimfleet.proto.v1.Range\x12\x0f\n\x07history\x18\x07 \x01(\x05\x12\x10\n\x08\x63urrency\x18\x08 \x01(\t\"{\n\x0fPlanJobsRequest\x12\x38\n\nsubmission\x18\x01 \x01(\x0b\x32$.trimfleet.proto.v1.SubmitJobRequest\x12.\n\x08\x61nalyses\x18\x02 \x03(\x0b\x32\x1c.trimfleet.proto.v1.Analysis\";\n\x10PlanJobsResponse\x12\'\n\x05plans\x18\x01 \x03(\x0b\x32\x18.trimfleet.proto.v1.Plan2\xfe\x02\n\x0bSiteService\x12X\n\tListPools\x12$.trimfleet.proto.v1.ListPoolsRequest\x1a%.trimfleet.proto.v1.ListPoolsResponse\x12[\n\nListQuotas\x12%.trimfleet.proto.v1.ListQuotasRequest\x1a&.trimfleet.proto.v1.ListQuotasResponse\x12\x61\n\x0c\x41nalyzeModel\x12\'.trimfleet.proto.v1.AnalyzeModelRequest\x1a(.trimfleet.proto.v1.AnalyzeModelResponse\x12U\n\x08PlanJobs\x12#.trimfleet.proto.v1.PlanJobsRequest\x1a$.trimfleet.proto.v1.PlanJobsResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -41,20 +41,28 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LISTPOOLSREQUEST']._serialized_end=508
   _globals['_LISTPOOLSRESPONSE']._serialized_start=510
   _globals['_LISTPOOLSRESPONSE']._serialized_end=601
-  _globals['_ANALYZEMODELREQUEST']._serialized_start=604
-  _globals['_ANALYZEMODELREQUEST']._serialized_end=759
-  _globals['_ANALYZEMODELRESPONSE']._serialized_start=761
-  _globals['_ANALYZEMODELRESPONSE']._serialized_end=831
-  _globals['_MIX']._serialized_start=834
-  _globals['_MIX']._serialized_end=1106
-  _globals['_MIX_AGENTSENTRY']._serialized_start=1061
-  _globals['_MIX_AGENTSENTRY']._serialized_end=1106
-  _globals['_PLAN']._serialized_start=1109
-  _globals['_PLAN']._serialized_end=1332
-  _globals['_PLANJOBSREQUEST']._serialized_start=1334
-  _globals['_PLANJOBSREQUEST']._serialized_end=1457
-  _globals['_PLANJOBSRESPONSE']._serialized_start=1459
-  _globals['_PLANJOBSRESPONSE']._serialized_end=1518
-  _globals['_SITESERVICE']._serialized_start=1521
-  _globals['_SITESERVICE']._serialized_end=1810
+  _globals['_ALLOWANCE']._serialized_start=603
+  _globals['_ALLOWANCE']._serialized_end=658
+  _globals['_QUOTA']._serialized_start=661
+  _globals['_QUOTA']._serialized_end=1016
+  _globals['_LISTQUOTASREQUEST']._serialized_start=1018
+  _globals['_LISTQUOTASREQUEST']._serialized_end=1076
+  _globals['_LISTQUOTASRESPONSE']._serialized_start=1078
+  _globals['_LISTQUOTASRESPONSE']._serialized_end=1166
+  _globals['_ANALYZEMODELREQUEST']._serialized_start=1169
+  _globals['_ANALYZEMODELREQUEST']._serialized_end=1324
+  _globals['_ANALYZEMODELRESPONSE']._serialized_start=1326
+  _globals['_ANALYZEMODELRESPONSE']._serialized_end=1396
+  _globals['_MIX']._serialized_start=1399
+  _globals['_MIX']._serialized_end=1671
+  _globals['_MIX_AGENTSENTRY']._serialized_start=1626
+  _globals['_MIX_AGENTSENTRY']._serialized_end=1671
+  _globals['_PLAN']._serialized_start=1674
+  _globals['_PLAN']._serialized_end=1897
+  _globals['_PLANJOBSREQUEST']._serialized_start=1899
+  _globals['_PLANJOBSREQUEST']._serialized_end=2022
+  _globals['_PLANJOBSRESPONSE']._serialized_start=2024
+  _globals['_PLANJOBSRESPONSE']._serialized_end=2083
+  _globals['_SITESERVICE']._serialized_start=2086
+  _globals['_SITESERVICE']._serialized_end=2468
 # @@protoc_insertion_point(module_scope)

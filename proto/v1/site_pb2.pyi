@@ -58,6 +58,56 @@ class ListPoolsResponse(_message.Message):
     next_page_token: str
     def __init__(self, pools: _Optional[_Iterable[_Union[PoolStatus, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
 
+class Allowance(_message.Message):
+    __slots__ = ("used", "limit")
+    USED_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    used: float
+    limit: float
+    def __init__(self, used: _Optional[float] = ..., limit: _Optional[float] = ...) -> None: ...
+
+class Quota(_message.Message):
+    __slots__ = ("team", "weight", "period", "renews_at", "currency", "stored_bytes", "running_jobs", "device_s", "energy_j", "money", "notes")
+    TEAM_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_FIELD_NUMBER: _ClassVar[int]
+    PERIOD_FIELD_NUMBER: _ClassVar[int]
+    RENEWS_AT_FIELD_NUMBER: _ClassVar[int]
+    CURRENCY_FIELD_NUMBER: _ClassVar[int]
+    STORED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    RUNNING_JOBS_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_S_FIELD_NUMBER: _ClassVar[int]
+    ENERGY_J_FIELD_NUMBER: _ClassVar[int]
+    MONEY_FIELD_NUMBER: _ClassVar[int]
+    NOTES_FIELD_NUMBER: _ClassVar[int]
+    team: str
+    weight: float
+    period: str
+    renews_at: float
+    currency: str
+    stored_bytes: Allowance
+    running_jobs: Allowance
+    device_s: Allowance
+    energy_j: Allowance
+    money: Allowance
+    notes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, team: _Optional[str] = ..., weight: _Optional[float] = ..., period: _Optional[str] = ..., renews_at: _Optional[float] = ..., currency: _Optional[str] = ..., stored_bytes: _Optional[_Union[Allowance, _Mapping]] = ..., running_jobs: _Optional[_Union[Allowance, _Mapping]] = ..., device_s: _Optional[_Union[Allowance, _Mapping]] = ..., energy_j: _Optional[_Union[Allowance, _Mapping]] = ..., money: _Optional[_Union[Allowance, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class ListQuotasRequest(_message.Message):
+    __slots__ = ("page_size", "page_token")
+    PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    page_size: int
+    page_token: str
+    def __init__(self, page_size: _Optional[int] = ..., page_token: _Optional[str] = ...) -> None: ...
+
+class ListQuotasResponse(_message.Message):
+    __slots__ = ("quotas", "next_page_token")
+    QUOTAS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    quotas: _containers.RepeatedCompositeFieldContainer[Quota]
+    next_page_token: str
+    def __init__(self, quotas: _Optional[_Iterable[_Union[Quota, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
+
 class AnalyzeModelRequest(_message.Message):
     __slots__ = ("source", "options", "limits")
     SOURCE_FIELD_NUMBER: _ClassVar[int]

@@ -40,6 +40,11 @@ class SiteServiceStub:
                 request_serializer=trimfleet_dot_proto_dot_v1_dot_site__pb2.ListPoolsRequest.SerializeToString,
                 response_deserializer=trimfleet_dot_proto_dot_v1_dot_site__pb2.ListPoolsResponse.FromString,
                 _registered_method=True)
+        self.ListQuotas = channel.unary_unary(
+                '/trimfleet.proto.v1.SiteService/ListQuotas',
+                request_serializer=trimfleet_dot_proto_dot_v1_dot_site__pb2.ListQuotasRequest.SerializeToString,
+                response_deserializer=trimfleet_dot_proto_dot_v1_dot_site__pb2.ListQuotasResponse.FromString,
+                _registered_method=True)
         self.AnalyzeModel = channel.unary_unary(
                 '/trimfleet.proto.v1.SiteService/AnalyzeModel',
                 request_serializer=trimfleet_dot_proto_dot_v1_dot_site__pb2.AnalyzeModelRequest.SerializeToString,
@@ -58,6 +63,14 @@ class SiteServiceServicer:
 
     def ListPools(self, request, context):
         """The pools in the scheduler's config, a page at a time.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListQuotas(self, request, context):
+        """The caller's team's weight, limits and use. An admin gets every team that is in the config, has
+        a running job or has submitted one this month. FAILED_PRECONDITION unless the site uses teams.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -84,6 +97,11 @@ def add_SiteServiceServicer_to_server(servicer, server):
                     servicer.ListPools,
                     request_deserializer=trimfleet_dot_proto_dot_v1_dot_site__pb2.ListPoolsRequest.FromString,
                     response_serializer=trimfleet_dot_proto_dot_v1_dot_site__pb2.ListPoolsResponse.SerializeToString,
+            ),
+            'ListQuotas': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListQuotas,
+                    request_deserializer=trimfleet_dot_proto_dot_v1_dot_site__pb2.ListQuotasRequest.FromString,
+                    response_serializer=trimfleet_dot_proto_dot_v1_dot_site__pb2.ListQuotasResponse.SerializeToString,
             ),
             'AnalyzeModel': grpc.unary_unary_rpc_method_handler(
                     servicer.AnalyzeModel,
@@ -124,6 +142,33 @@ class SiteService:
             '/trimfleet.proto.v1.SiteService/ListPools',
             trimfleet_dot_proto_dot_v1_dot_site__pb2.ListPoolsRequest.SerializeToString,
             trimfleet_dot_proto_dot_v1_dot_site__pb2.ListPoolsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListQuotas(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/trimfleet.proto.v1.SiteService/ListQuotas',
+            trimfleet_dot_proto_dot_v1_dot_site__pb2.ListQuotasRequest.SerializeToString,
+            trimfleet_dot_proto_dot_v1_dot_site__pb2.ListQuotasResponse.FromString,
             options,
             channel_credentials,
             insecure,

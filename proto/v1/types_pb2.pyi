@@ -424,7 +424,7 @@ class Versions(_message.Message):
     def __init__(self, protocol: _Optional[int] = ..., trimfleet: _Optional[str] = ..., compiler: _Optional[str] = ..., driver: _Optional[str] = ..., sketches: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class Description(_message.Message):
-    __slots__ = ("name", "instance", "devices", "labels", "versions", "isolation", "problem", "energy_source", "energy_note", "metered_gpus", "revocable", "allows_clocks", "max_batch", "runs_engine", "currency")
+    __slots__ = ("name", "instance", "devices", "labels", "versions", "isolation", "problem", "energy_source", "energy_note", "metered_gpus", "revocable", "allows_clocks", "max_batch", "runs_engine", "currency", "unpriced")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -454,6 +454,7 @@ class Description(_message.Message):
     MAX_BATCH_FIELD_NUMBER: _ClassVar[int]
     RUNS_ENGINE_FIELD_NUMBER: _ClassVar[int]
     CURRENCY_FIELD_NUMBER: _ClassVar[int]
+    UNPRICED_FIELD_NUMBER: _ClassVar[int]
     name: str
     instance: str
     devices: _containers.RepeatedCompositeFieldContainer[Device]
@@ -469,7 +470,8 @@ class Description(_message.Message):
     max_batch: int
     runs_engine: bool
     currency: str
-    def __init__(self, name: _Optional[str] = ..., instance: _Optional[str] = ..., devices: _Optional[_Iterable[_Union[Device, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ..., versions: _Optional[_Union[Versions, _Mapping]] = ..., isolation: _Optional[_Mapping[str, bool]] = ..., problem: _Optional[str] = ..., energy_source: _Optional[_Union[EnergySource, str]] = ..., energy_note: _Optional[str] = ..., metered_gpus: _Optional[_Iterable[str]] = ..., revocable: _Optional[bool] = ..., allows_clocks: _Optional[bool] = ..., max_batch: _Optional[int] = ..., runs_engine: _Optional[bool] = ..., currency: _Optional[str] = ...) -> None: ...
+    unpriced: bool
+    def __init__(self, name: _Optional[str] = ..., instance: _Optional[str] = ..., devices: _Optional[_Iterable[_Union[Device, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ..., versions: _Optional[_Union[Versions, _Mapping]] = ..., isolation: _Optional[_Mapping[str, bool]] = ..., problem: _Optional[str] = ..., energy_source: _Optional[_Union[EnergySource, str]] = ..., energy_note: _Optional[str] = ..., metered_gpus: _Optional[_Iterable[str]] = ..., revocable: _Optional[bool] = ..., allows_clocks: _Optional[bool] = ..., max_batch: _Optional[int] = ..., runs_engine: _Optional[bool] = ..., currency: _Optional[str] = ..., unpriced: _Optional[bool] = ...) -> None: ...
 
 class InputShape(_message.Message):
     __slots__ = ("name", "sizes")

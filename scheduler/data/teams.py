@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Callable, Sequence
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
@@ -12,6 +12,7 @@ from trimfleet.core.audit import Action, AuditEntry
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.job import Job
 from trimfleet.core.teams import own_team, team_or_own
+from trimfleet.core.text.config import Bytes, Joules, Price, Seconds
 from trimfleet.transport.identity import NAME_PATTERN, Identity, Role
 
 OTHERS = "*"
@@ -23,13 +24,24 @@ Visible = frozenset[str] | None
 TeamFilter = Callable[[str], bool]
 """Whether a team's trials are wanted. That is their job's team; an imported trial's is ""."""
 
+Period = Literal["day", "week", "month"]
+
 
 class Team(Struct, frozen=True, forbid_unknown_fields=True):
-    """One team's settings, as a `[[teams]]` table of the scheduler's config has them."""
+    """One team's settings, as a `[[teams]]` table of the scheduler's config has them.
+
+    The limits on device time, energy and money are for each `period`.
+    """
 
     name: str
-    weight: Annotated[float, Meta(gt=0)] = 1.0
+    weight: Annotated[float, Meta(ge=1e-6, le=1e6)] = 1.0
     share_trials: bool = True
+    max_stored: Bytes | None = None
+    max_running_jobs: Annotated[int, Meta(ge=0)] | None = None
+    max_device_time: Seconds | None = None
+    max_energy: Joules | None = None
+    max_money: Price | None = None
+    period: Period = "month"
 
 
 def require_distinct_names(teams: Sequence[Team]) -> None:

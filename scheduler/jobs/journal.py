@@ -140,6 +140,8 @@ class Journal:
         """Marks the job as no longer running. The next note commits that."""
         job = self.job
         job.state, job.failure, job.activity, job.pausing = state, failure, "", False
+        if state is not JobState.PAUSED:
+            job.pause_reason = ""
 
     async def conclude(self, message: str) -> None:
         """Commits the job's end. It keeps trying, since what failed may be the store itself."""

@@ -20,6 +20,7 @@ from trimfleet.core.job import Event, Job, JobState, Spec, Submission
 from trimfleet.core.job_tags import validate_tags
 from trimfleet.core.ranking import Place
 from trimfleet.core.system.cpu_time import UnchargedCpuTime
+from trimfleet.core.teams import team_or_own
 from trimfleet.core.text.units import counted
 from trimfleet.scheduler.data.teams import Visible
 from trimfleet.scheduler.jobs import submissions
@@ -33,6 +34,7 @@ from trimfleet.scheduler.jobs.submissions import Wanted
 from trimfleet.scheduler.jobs.tuning.context import TuningContext
 from trimfleet.scheduler.jobs.tuning.tuning import Tuning
 from trimfleet.scheduler.policy.autoscaling.market import Need
+from trimfleet.scheduler.quotas.quotas import Quotas
 from trimfleet.scheduler.store import UNFINISHED
 from trimfleet.scheduler.store.inventories import Inventories
 from trimfleet.transport.identity import Identity, Role
@@ -57,8 +59,8 @@ class _Running:
 class Jobs:
     """The running jobs, and the changes of state that users may ask for."""
 
-    def __init__(self, context: TuningContext, forecaster: Forecaster) -> None:
-        self._context, self._forecaster = context, forecaster
+    def __init__(self, context: TuningContext, forecaster: Forecaster, quotas: Quotas) -> None:
+        self._context, self._forecaster, self._quotas = context, forecaster, quotas
         self._store, self._fleet, self._arbiter = context.store, context.fleet, context.arbiter
         self._max_per_user = context.fleet.config.max_jobs_per_user
         self._teams = context.store.teams
@@ -112,6 +114,8 @@ class Jobs:
         for journal in journals:
             job, kind = journal.job, "started" if journal.job in fresh else "resumed"
             job.state, job.activity = JobState.RUNNING, "starting"
+            if not job.pausing:
+                job.pause_reason = ""
             job.currency = self._fleet.currency
             after = f" after {counted(job.progress.trials, 'trial')}" if kind == "resumed" else ""
             await journal.note(kind, kind + after)
@@ -141,6 +145,10 @@ class Jobs:
                 del self._running[journal.job.id]
 
         running.task.add_done_callback(forget)
+
+    def running(self) -> list[Job]:
+        jobs = (each.journal.job for each in self._running.values())
+        return [job for job in jobs if job.state is JobState.RUNNING]
 
     def _require_room(self, owner: Identity, more: int) -> None:
         jobs = (each.journal.job for each in self._running.values())
@@ -203,6 +211,11 @@ class Jobs:
                 jobs.append(job)
             idle = [job for job in jobs if job in fresh or job.state is JobState.PAUSED]
             self._require_room(caller, len(idle))
+            team = team_or_own(caller.team, owner)
+            if idle:
+                await self._quotas.require_room(team, self.running(), len(idle))
+            if fresh:
+                await self._quotas.storage.require_room(team, asked_blobs(asked))
             for job in jobs:
                 await self._retag(job, job.tags | asked.tags_for(job.name))
             for job in idle:
@@ -278,6 +291,7 @@ class Jobs:
                 if why := self._why_currency_stops(job):
                     raise WrongStateError(why)
                 self._require_room(Identity(Role.USER, job.owner, team=job.team), 1)
+                await self._quotas.require_room(job.team_or_own, self.running(), 1)
                 await self._start([job])
             elif to is JobState.PAUSED and running:
                 await running.runner.pause()
@@ -297,6 +311,13 @@ class Jobs:
 
     async def pause(self, job_id: str, caller: Identity) -> Job:
         return await asyncio.shield(self._change(job_id, caller, JobState.PAUSED))
+
+    async def pause_because(self, job_id: str, reason: str) -> None:
+        """A pause of the scheduler's own. The job may have ended meanwhile."""
+        async with self._changing:
+            running = self._running.get(job_id)
+            if running and running.journal.job.state is JobState.RUNNING:
+                await running.runner.pause(reason)
 
     async def resume(self, job_id: str, caller: Identity) -> Job:
         return await asyncio.shield(self._change(job_id, caller, JobState.RUNNING))

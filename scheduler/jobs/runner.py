@@ -43,10 +43,12 @@ class Runner(ABC):
             self._has_left = True
             self._release()
 
-    async def pause(self) -> None:
-        self._job.pausing = True
+    async def pause(self, reason: str = "") -> None:
+        """The `reason` is for a pause that no user has asked for."""
+        job = self._job
+        job.pausing, job.pause_reason = True, reason or job.pause_reason
         self._pausing.set()
-        await self._journal.note("pausing", self.pausing_note)
+        await self._journal.note("pausing", ": ".join(filter(None, (self.pausing_note, reason))))
 
     async def run(self) -> None:
         try:

@@ -1,4 +1,4 @@
-"""The flags of `agents`, `drain` and `pools`."""
+"""The flags of `agents`, `drain`, `pools` and `quota`."""
 
 import argparse
 from typing import Any
@@ -20,6 +20,10 @@ def add_drain(commands: Any) -> None:
     add = _add(commands, "drain", "send agents no more work").add_argument
     add("agents", nargs="+", metavar="AGENT", help="a name or an address")
     add("--undo", action="store_true", help="put them back to work")
+
+
+def add_quota(commands: Any) -> None:
+    _add(commands, "quota", "show your team's weight, limits and use")
 
 
 def add_pools(commands: Any) -> None:

@@ -1,12 +1,14 @@
-"""`trimfleet agents`, `drain` and `pools`."""
+"""`trimfleet agents`, `drain`, `pools` and `quota`."""
 
 import argparse
 import itertools
 from collections.abc import Iterable, Sequence
 
 from trimfleet.cli.output.listing import listing
+from trimfleet.cli.output.progress import say
 from trimfleet.cli.session.connecting import connect
 from trimfleet.core.fleet import AgentStatus, PoolStatus
+from trimfleet.core.quota import Allowance, Quota
 from trimfleet.core.text.units import format_money, format_seconds
 
 
@@ -32,6 +34,23 @@ def agents(args: argparse.Namespace) -> int:
 def drain(args: argparse.Namespace) -> int:
     with connect(args) as client:
         return _list_agents(args, [client.drain(name, undo=args.undo) for name in args.agents])
+
+
+def _quota_row(found: Quota) -> list[str]:
+    allowances = ("running_jobs", "stored_bytes", "device_s", "energy_j", "money")
+    unknown = [name for name in ("energy_j", "money") if getattr(found, name) == Allowance()]
+    cells = ("" if name in unknown else found.in_words(name) for name in allowances)
+    return [found.team, f"{found.weight:g}", *cells, found.period, found.renewal]
+
+
+def quota(args: argparse.Namespace) -> int:
+    head = "TEAM WEIGHT RUNNING STORED DEVICE-TIME ENERGY MONEY PERIOD RENEWS"
+    with connect(args) as client:
+        found = client.quotas()
+    status = listing(args, found, head, map(_quota_row, found))
+    for note in dict.fromkeys(note for each in found for note in each.notes):
+        say(note)
+    return status
 
 
 def _pool_row(pool: PoolStatus) -> list[str]:

@@ -90,8 +90,8 @@ def watch(args: argparse.Namespace) -> int:
         else:
             advice.show(job)
         if job.state is not JobState.DONE:
-            why = f": {job.failure.message}" if job.failure else ""
-            say(f"{job.title} is {job.state}{why}")
+            why = job.failure.message if job.failure else job.pause_reason
+            say(f"{job.title} is {job.state}{why and f': {why}'}")
         statuses.append(speedup.judge(job, args.require_speedup))
     return exit_status.worst(statuses)
 

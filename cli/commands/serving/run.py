@@ -55,7 +55,8 @@ def _advise(
             client.report(job.id, args.report)
     if job.state is not JobState.DONE:
         hint = " The same command resumes." if job.state is JobState.PAUSED else ""
-        say(f"{job.name} is {job.state}.{hint}")
+        why = job.pause_reason and f": {job.pause_reason}"
+        say(f"{job.name} is {job.state}{why}.{hint}")
     return exit_status.status_of_job(job)
 
 

@@ -101,5 +101,10 @@ def run(args: argparse.Namespace) -> int:
                 statuses.append(speedup.judge(timed, required))
             if job.state is JobState.PAUSED:
                 built = "" if job.result else " before a model was built"
-                say(f"{job.name}: interrupted{built}. The same command resumes.")
+                if job.pause_reason:
+                    say(
+                        f"{job.name}: paused{built}: {job.pause_reason}. The same command then resumes."
+                    )
+                else:
+                    say(f"{job.name}: interrupted{built}. The same command resumes.")
     return exit_status.worst(statuses)

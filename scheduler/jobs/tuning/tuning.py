@@ -92,7 +92,7 @@ class Tuning(Runner):
                 if stop := epochs.stop(self._reserved_s):
                     return stop
                 await self._unless_stopped(epochs.step(), lambda: share.time_left_s)
-            return Stop(StopReason.INTERRUPTED, "it was asked to pause")
+            return Stop(StopReason.INTERRUPTED, self._job.pause_reason or "it was asked to pause")
         finally:
             self._snapshots = None
             snapshots.cancel()

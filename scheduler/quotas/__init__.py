@@ -1,0 +1,1 @@
+"""Holds each team to its limits on storage, running jobs and spending."""
