@@ -141,9 +141,8 @@ class Dispatcher:
     def _charge(self, link: Link, attempt: str, trial: Trial | None) -> None:
         """The device's time since its last answer goes to the job of this attempt."""
         since, link.busy_since = link.busy_since, time.monotonic()
-        if self._turns and attempt in self._team_of:
-            device_s = trial.cost.device_s if trial else link.busy_since - since
-            self._turns.charge(link, self._team_of[attempt], device_s)
+        if self._turns and trial and attempt in self._team_of:
+            self._turns.charge(link, self._team_of[attempt], trial.cost.device_s)
         if on_busy := self._on_busy.get(attempt):
             on_busy(DeviceBusy(link.agent.name, link.busy_since - since, trial))
 

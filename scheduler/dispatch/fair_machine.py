@@ -33,13 +33,17 @@ class Call:
 
 @dataclass
 class _Seat:
-    """The teams at one device. It has work for all its cores once it holds that many pieces."""
+    """The teams at one device. It has work for all its cores once it holds that many pieces.
+
+    `advanced_s` is what each team was charged for work whose cost is not known yet.
+    """
 
     shares: FairShares
     cores: int
     waiting: dict[str, dict[str, Call]] = field(default_factory=dict)
     running: dict[str, Call] = field(default_factory=dict)
     last_began_a_call: set[str] = field(default_factory=set)
+    advanced_s: dict[str, float] = field(default_factory=dict)
     passed_over_since: dict[str, float] = field(default_factory=dict)
 
 
@@ -97,12 +101,16 @@ class FairDispatch(Dispatch):
         return [*commands, *super().device_down(*devices, orderly=orderly, revocable=revocable)]
 
     def tick(self, now: float) -> list[Command]:
+        for device in self._devices.values():
+            self._advance(device, now - self._now)
         for shares in self._shares.values():
             shares.forget_idle(now)
         return super().tick(now)
 
-    def charge(self, device_class: str, team: str, device_s: float) -> None:
-        self._shares[device_class].charge(team, device_s, self._now)
+    def charge(self, device: str, team: str, device_s: float) -> None:
+        """What a piece of work has cost. It takes the place of the team's advance there."""
+        if seat := self._seats.get(device):
+            seat.shares.charge(team, device_s - seat.advanced_s.pop(team, 0.0), self._now)
 
     def ask(self, call: Call) -> list[Command]:
         """The call gets one `Admit` or one `TurnAway`, unless it ends before that."""
@@ -121,6 +129,24 @@ class FairDispatch(Dispatch):
         return self._fill([self._devices[call.device]])
 
     # Dealing.
+
+    def _held(self, device: Device) -> Counter[str]:
+        """The attempts and calls that each team has on the device."""
+        held = Counter(self._team_of[self._attempts[name].job] for name in device.leases)
+        held.update(call.team for call in self._seats[device.name].running.values())
+        return held
+
+    def _advance(self, device: Device, seconds: float) -> None:
+        """Charges work as it runs, or a team would stay the least served all through a long build.
+
+        For work that is called back, the advance stands.
+        """
+        seat, held = self._seats[device.name], self._held(device)
+        seat.advanced_s = {team: seat.advanced_s.get(team, 0.0) for team in held}
+        for team, count in held.items():
+            part_s = seconds * count / held.total()
+            seat.advanced_s[team] += part_s
+            seat.shares.charge(team, part_s, self._now)
 
     def _stop_waiting(self, seat: _Seat, call: Call) -> None:
         if call.name in (calls := seat.waiting.get(call.team, {})):
@@ -155,9 +181,7 @@ class FairDispatch(Dispatch):
 
     def _deal(self, device: Device, batch: list[str]) -> bool:
         seat, now = self._seats[device.name], self._now
-        held = Counter(self._team_of[self._attempts[name].job] for name in device.leases)
-        held.update(call.team for call in seat.running.values())
-        asking = self._teams_asking(device, seat)
+        held, asking = self._held(device), self._teams_asking(device, seat)
         for team in (*asking, *held):
             seat.shares.has_work(team, now)
         since = seat.passed_over_since = {

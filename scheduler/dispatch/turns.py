@@ -39,7 +39,7 @@ class Turns:
             self._answers[call].set_result(admitted)
 
     def charge(self, link: Link, team: str, device_s: float) -> None:
-        self._dispatch.charge(link.device_class, team, device_s)
+        self._dispatch.charge(link.name, team, device_s)
         self._used_ms[link.device_class][team] += round(1e3 * device_s)
 
     async def _wait(self, link: Link, call: Call) -> Turn:

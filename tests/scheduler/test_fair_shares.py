@@ -115,7 +115,7 @@ class Fleet:
         if self.left[name]:
             return
         self.queues[device].popleft()
-        self.machine.charge("class", team, STEP_S * (10 if name in self.calls else 1))
+        self.machine.charge(device, team, STEP_S * (10 if name in self.calls else 1))
         if name in self.calls:
             self.obey(self.machine.call_ended(self.calls[name]))
             self.batch(job)
@@ -159,7 +159,7 @@ def one_device(**weights):
 def test_a_team_alone_fills_the_window_and_a_newcomers_call_does_not_wait_for_that():
     machine, attempts = one_device(), tuple(map(str, range(20)))
     assert machine.submit("job", [], attempts, team="a") == [Send("d", attempts[:WINDOW])]
-    machine.charge("class", "a", 1)
+    machine.charge("d", "a", 1)
     assert machine.ask(Call("import", "b", "d")) == [Admit("import")]
     assert machine.finished("d", "0") == [Accept("job", "0")]
 
@@ -189,10 +189,19 @@ def test_calls_do_not_wait_for_a_device_that_takes_no_more_work(event):
     assert machine.call_ended(calls[0]) == []
 
 
+def test_long_calls_count_while_they_run():
+    machine = one_device()
+    for name in "xyz":
+        machine.ask(Call(name, "a", "d"))
+    machine.charge("d", "b", 1)
+    assert machine.ask(Call("check", "b", "d")) == []
+    assert machine.tick(2) == [Admit("check")]
+
+
 def test_a_team_far_ahead_still_gets_a_turn_now_and_then():
     machine = one_device()
     machine.submit("job", [], ["1", "2", "3"], team="b")
-    machine.charge("class", "a", 1e6)
+    machine.charge("d", "a", 1e6)
     assert machine.ask(Call("import", "a", "d")) == []
     assert machine.tick(STARVED_S - 1) == []
     assert machine.tick(STARVED_S + 1) == [Admit("import")]

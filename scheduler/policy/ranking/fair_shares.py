@@ -20,9 +20,9 @@ class _Standing:
 class FairShares:
     """The order in which teams get a class's devices: the least served for its weight is first.
 
-    This is start-time fair queuing (Goyal, Vin and Cheng, 1996), with work charged once its cost is
-    known. The *level* is the standing of the team that last began some work. A team that was idle
-    comes back at that level, so it has banked nothing.
+    This is start-time fair queuing, with costs that are not known beforehand. The *level* is the
+    standing of the team that last began some work. A team that was idle comes back at that level,
+    so it has banked nothing.
     """
 
     def __init__(self, weight_of: Callable[[str], float]) -> None:
