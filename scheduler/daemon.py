@@ -25,6 +25,7 @@ from trimfleet.scheduler.filter_training.learner import Learner
 from trimfleet.scheduler.jobs.booking import Bookkeeper
 from trimfleet.scheduler.jobs.forecasting.forecaster import Forecaster
 from trimfleet.scheduler.jobs.manager import Jobs
+from trimfleet.scheduler.jobs.quota_pauses import keep_to_quotas
 from trimfleet.scheduler.jobs.tuning.arbiter import Arbiter
 from trimfleet.scheduler.jobs.tuning.context import TuningContext
 from trimfleet.scheduler.maintenance.sweeping import keep_swept, take_inventories
@@ -32,11 +33,14 @@ from trimfleet.scheduler.pages import report_of
 from trimfleet.scheduler.pages.live import Sources, serve_live
 from trimfleet.scheduler.pools.autoscaler import Autoscaler, require_slurm
 from trimfleet.scheduler.pools.orders import Orders
+from trimfleet.scheduler.quotas.quotas import Quotas
+from trimfleet.scheduler.quotas.storage import Storage
 from trimfleet.scheduler.services.access.auditing import keep_audit_pruned
 from trimfleet.scheduler.services.access.enforcing import Enforcer, guard_by_rules
 from trimfleet.scheduler.services.blobs import GuardedBlobService
 from trimfleet.scheduler.services.history.service import HistoryService
 from trimfleet.scheduler.services.knowledge import KnowledgeService
+from trimfleet.scheduler.services.quotas import QuotaList
 from trimfleet.scheduler.services.scheduler import SchedulerService
 from trimfleet.scheduler.services.site import SiteService
 from trimfleet.scheduler.services.standby import stand_by
@@ -77,15 +81,17 @@ class _Scheduler:
         credentials = self.credentials
         guard = self.guard
         blobs = Blobs(self.places.blobs)
-        blob_service = GuardedBlobService(blobs, config.max_upload, store, guard)
+        storage = Storage(store, blobs, store.teams)
+        blob_service = GuardedBlobService(blobs, config.max_upload, store, guard, storage)
         enforcer = Enforcer(store, guard)
         daemon = Daemon(config, credentials, guard, blob_service, self.signals, enforcer.wrap)
         # An embedded scheduler works for one command. No other agent will come, and the command
         # names the jobs that it wants back.
         fleet = Fleet(config, credentials, blobs, await store.drained(), closed=self.embedded)
         learner, forecaster = Learner(store, config.retrain_every), Forecaster(store, fleet)
-        arbiter = Arbiter(fleet)
-        jobs = Jobs(TuningContext(store, fleet, learner, arbiter, report_of), forecaster)
+        arbiter, quotas = Arbiter(fleet), Quotas(store, fleet, storage)
+        fleet.require_quota = quotas.require_unspent
+        jobs = Jobs(TuningContext(store, fleet, learner, arbiter, report_of), forecaster, quotas)
         bookkeeper = Bookkeeper(fleet, jobs, store)
         autoscaler = Autoscaler(store, fleet, self.orders, jobs.needs)
         services = {
@@ -94,7 +100,9 @@ class _Scheduler:
             ),
             knowledge_pb2_grpc: KnowledgeService(store, learner, blobs, guard),
             history_pb2_grpc: HistoryService(store, fleet, guard),
-            site_pb2_grpc: SiteService(fleet, autoscaler, forecaster, blob_service, guard),
+            site_pb2_grpc: SiteService(
+                fleet, autoscaler, forecaster, blob_service, guard, QuotaList(store, jobs, quotas)
+            ),
         }
         names = [type(service).__name__ for service in services.values()]
         for name, (module, service) in zip(names, services.items(), strict=True):
@@ -108,6 +116,8 @@ class _Scheduler:
             chores += [autoscaler.keep_sized(), bookkeeper.keep_booked()]
             if not self.embedded:  # It has no config, and may be on the state of one that has.
                 chores.append(keep_audit_pruned(store, config.keep_audit))
+            if config.use_teams:
+                chores.append(keep_to_quotas(jobs, quotas))
             if listener:
                 find_job = enforcer.finder.with_id
                 sources = Sources(

@@ -78,6 +78,11 @@ class Teams:
         self.in_use = in_use
         self._by_name = {team.name: team for team in configured}
 
+    @property
+    def configured(self) -> list[str]:
+        """The names of the teams that have a table of their own."""
+        return [name for name in self._by_name if name != OTHERS]
+
     def named(self, name: str) -> Team:
         usual = self._by_name.get(OTHERS, Team(OTHERS))
         return self._by_name.get(name) or replace(usual, name=name)

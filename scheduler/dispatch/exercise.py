@@ -48,7 +48,7 @@ def _matching(fleet: Fleet, call: MeasureCall) -> list[Link]:
 
 
 async def _on(link: Link, fleet: Fleet, call: MeasureCall, payer: Payer) -> Performance:
-    with link.calling():
+    async with fleet.calling_for(payer, link):
         request = message(
             pb.ExerciseRequest,
             device=link.device.id,

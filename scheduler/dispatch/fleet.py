@@ -1,11 +1,13 @@
 """The scheduler's agents: which there are, and in what state their devices are."""
 
 import asyncio
+import contextlib
 import itertools
+import math
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
 
-from trimfleet.core.cost import Objective
+from trimfleet.core.cost import Objective, Payer
 from trimfleet.core.errors import BadInputError, LimitError, NotFoundError, WrongStateError
 from trimfleet.core.fleet import AgentStatus, DeviceState, DeviceStatus
 from trimfleet.core.system.blobs import Blobs
@@ -25,6 +27,7 @@ _TICK_S, _DRAIN_LOOK_S = 0.5, 0.1
 _FORGET_AFTER_S = 600
 _NAMED_AGENTS, _MOST_PEERS = 3, 16
 _MAX_AGENTS, _MAX_ADDRESS = 10_000, 300
+_USER_WAITS = (-math.inf,)  # As a rank, it goes before the calls of the team's jobs.
 STARTING = "starting the agent"
 
 
@@ -53,6 +56,7 @@ class Fleet:
         self.dispatcher = Dispatcher(self.links, config.site_teams(), self.bills)
         self.stopping = False
         self.pools_summary: Callable[[], list[str]] = list
+        self.require_quota: Callable[[str], Awaitable[None]] | None = None
         self._credentials, self._drained = credentials, set(drained)
         self._keepers: dict[str, asyncio.Task[None]] = {}
         self._changes = Changes()
@@ -195,6 +199,15 @@ class Fleet:
         return link.calls + self.dispatcher.held_by(link)
 
     # What users ask.
+
+    @contextlib.asynccontextmanager
+    async def calling_for(self, payer: Payer, link: Link) -> AsyncIterator[None]:
+        """Around a call outside any job. The payer's team needs quota, and waits for its turn."""
+        if self.require_quota:
+            await self.require_quota(payer.team)
+        async with self.dispatcher.turn(link, payer.team, _USER_WAITS):
+            with link.calling():
+                yield
 
     def require_meter(self, labels: Mapping[str, str], objective: Objective, target: str) -> None:
         """Refuses an objective that none of the connected agents with these labels can serve."""

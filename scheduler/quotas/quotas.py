@@ -37,6 +37,11 @@ def _limits_spending(team: Team) -> bool:
     return (team.max_device_time, team.max_energy, team.max_money) != (None, None, None)
 
 
+def _allowance(used: float, limit: float | None) -> Allowance:
+    """With plain numbers: a config's kinds of quantity cannot be sent."""
+    return Allowance(float(used), None if limit is None else float(limit))
+
+
 def _named(agents: Collection[Description]) -> str:
     names = sorted(agent.name for agent in agents)
     more = ", ..." if len(names) > _NAMED_AGENTS else ""
@@ -46,10 +51,12 @@ def _named(agents: Collection[Description]) -> str:
 class Quotas:
     """The teams' quotas. All use is read from the store and the disk, so it outlives a restart."""
 
-    def __init__(self, store: Store, fleet: Fleet, clock: Callable[[], float] = time.time) -> None:
+    def __init__(
+        self, store: Store, fleet: Fleet, storage: Storage, clock: Callable[[], float] = time.time
+    ) -> None:
         self._store, self._fleet, self._clock = store, fleet, clock
         self._teams = fleet.config.site_teams()
-        self.storage = Storage(store, fleet.blobs, self._teams)
+        self.storage = storage
 
     def _agents(self) -> list[Description]:
         return [each.links[0].description for each in self._fleet.agents.values() if each.links]
@@ -64,7 +71,7 @@ class Quotas:
             found.append((_NO_PRICE, [each for each in agents if each.unpriced]))
         return [(words, lacking) for words, lacking in found if lacking]
 
-    def notes(self, team: Team) -> tuple[str, ...]:
+    def _notes(self, team: Team) -> tuple[str, ...]:
         return tuple(words.format(_named(lacking)) for words, lacking in self._uncounted(team))
 
     async def _spending(self, team: Team) -> Quota:
@@ -77,18 +84,18 @@ class Quotas:
             team.period,
             until,
             currency,
-            device_s=Allowance(spent.device_s, team.max_device_time),
-            energy_j=Allowance(spent.joules, team.max_energy),
-            money=Allowance(spent.money, team.max_money),
+            device_s=_allowance(spent.device_s, team.max_device_time),
+            energy_j=_allowance(spent.joules, team.max_energy),
+            money=_allowance(spent.money, team.max_money),
         )
 
     async def of(self, name: str, running: int) -> Quota:
         team = self._teams.named(name)
         return replace(
             await self._spending(team),
-            stored_bytes=Allowance(await self.storage.used(name), team.max_stored),
-            running_jobs=Allowance(running, team.max_running_jobs),
-            notes=self.notes(team),
+            stored_bytes=_allowance(await self.storage.used(name), team.max_stored),
+            running_jobs=_allowance(running, team.max_running_jobs),
+            notes=self._notes(team),
         )
 
     async def why_spent(self, name: str) -> str:

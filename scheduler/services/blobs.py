@@ -9,7 +9,9 @@ from typing import Any
 
 from trimfleet.core.errors import DeniedError, NotFoundError
 from trimfleet.core.system.blobs import Blobs
+from trimfleet.core.teams import team_or_own
 from trimfleet.proto.v1 import blobs_pb2 as pb
+from trimfleet.scheduler.quotas.storage import Storage
 from trimfleet.scheduler.store import Store
 from trimfleet.scheduler.store.job_blobs import OUTPUTS, Use
 from trimfleet.scheduler.store.receipts import Receipts
@@ -26,8 +28,11 @@ def _uploader(caller: Identity) -> str:
 class GuardedBlobService(BlobService):
     """The scheduler's blob service, which checks each caller's right to a blob."""
 
-    def __init__(self, blobs: Blobs, max_bytes: int, store: Store, guard: Guard) -> None:
+    def __init__(
+        self, blobs: Blobs, max_bytes: int, store: Store, guard: Guard, storage: Storage
+    ) -> None:
         super().__init__(blobs, max_bytes)
+        self._storage = storage
         self._store, self._caller, self._receipts = store, guard.caller, Receipts(blobs.folder)
 
     async def _forbidden(self, digests: Iterable[str], caller: Identity) -> set[str]:
@@ -60,7 +65,9 @@ class GuardedBlobService(BlobService):
     async def PutBlob(
         self, requests: AsyncIterator[pb.PutBlobRequest], context: Any
     ) -> pb.PutBlobResponse:
-        digest, caller = await self.receive(requests), self._caller(context)
+        caller = self._caller(context)
+        async with self._storage.uploading(team_or_own(caller.team, caller.name)) as upload:
+            digest = await self.receive(upload.counted(requests))
         if caller.role is not Role.ADMIN:
             self._receipts.add(digest, _uploader(caller))
         return pb.PutBlobResponse()

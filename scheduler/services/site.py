@@ -1,4 +1,4 @@
-"""The gRPC service for pools and plans."""
+"""The gRPC service for pools, plans and quotas."""
 
 import asyncio
 from collections import defaultdict, deque
@@ -34,6 +34,7 @@ from trimfleet.scheduler.policy.forecast.estimate import Estimate
 from trimfleet.scheduler.policy.forecast.work import Work, around
 from trimfleet.scheduler.pools.autoscaler import Autoscaler
 from trimfleet.scheduler.services.blobs import GuardedBlobService
+from trimfleet.scheduler.services.quotas import QuotaList
 from trimfleet.transport.credentials import Guard
 
 _REMEMBERED = 1000
@@ -62,7 +63,9 @@ class SiteService(site_pb2_grpc.SiteServiceServicer):
         forecaster: Forecaster,
         blobs: GuardedBlobService,
         guard: Guard,
+        quotas: QuotaList,
     ) -> None:
+        self._quotas = quotas
         self._caller = guard.caller
         self._require_access = blobs.require_access
         self._fleet, self._autoscaler, self._forecaster = fleet, autoscaler, forecaster
@@ -71,6 +74,14 @@ class SiteService(site_pb2_grpc.SiteServiceServicer):
     async def ListPools(self, request: pb.ListPoolsRequest, context: Any) -> pb.ListPoolsResponse:
         page, token = page_of(self._autoscaler.statuses(), request.page_token, request.page_size)
         return message(pb.ListPoolsResponse, pools=page, next_page_token=token)
+
+    async def ListQuotas(
+        self, request: pb.ListQuotasRequest, context: Any
+    ) -> pb.ListQuotasResponse:
+        teams = await self._quotas.teams_for(self._caller(context))
+        page, token = page_of(teams, request.page_token, request.page_size)
+        quotas = [await self._quotas.of(team) for team in page]
+        return message(pb.ListQuotasResponse, quotas=quotas, next_page_token=token)
 
     async def _importer(self, options: Options) -> tuple[Link, Options]:
         """The least busy device for the target; failing that a CPU, with options for a CPU."""
@@ -105,7 +116,7 @@ class SiteService(site_pb2_grpc.SiteServiceServicer):
             message(agent_pb2.AnalyzeRequest, **where, limits=asked.limits, payer=payer),
             asked.source.blobs,
         )
-        with link.calling():
+        async with fleet.calling_for(payer, link):
             answer = await link.with_blobs(fleet.blobs, digests, lambda: link.stub.Analyze(call))
         fleet.bills.add(payer, parse(answer.cost, Cost))
         analysis = parse(answer.analysis, Analysis)

@@ -95,6 +95,7 @@ def requests_about(known, own_blob):
         "ExportFilter": [{}],
         "ListAgents": [{}],
         "ListPools": [{}],
+        "ListQuotas": [{}],
         "AnalyzeModel": [{"source": source} for source in sources],
         "PlanJobs": [
             {"submission": Submission("", "m", tune), "analyses": [Analysis((), 0)]}

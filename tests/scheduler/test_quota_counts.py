@@ -55,7 +55,7 @@ def test_a_spent_quota_refuses_its_team_alone_until_it_renews(tmp_path, limit, s
     async def check(store):
         config = SchedulerConfig(use_teams=True, teams=(Team("*", period="week", **limit),))
         fleet, now = Fleet(config, None, Blobs(tmp_path / "blobs"), ()), time.time()
-        quotas = Quotas(store, fleet, lambda: now)
+        quotas = Quotas(store, fleet, Storage(store, fleet.blobs, config.site_teams()), lambda: now)
         job = await added(store, "1", owner="ann", team="red")
         energy = Energy(Component.GPU, Phase.RUN, EnergySource.ESTIMATED, "watts", 2000.0)
         job.usage.add(Cost(cpu_s=1, device_s=60, energy=(energy,), money=0.02))

@@ -102,9 +102,8 @@ def run(args: argparse.Namespace) -> int:
             if job.state is JobState.PAUSED:
                 built = "" if job.result else " before a model was built"
                 if job.pause_reason:
-                    say(
-                        f"{job.name}: paused{built}: {job.pause_reason}. The same command then resumes."
-                    )
+                    why = job.pause_reason
+                    say(f"{job.name}: paused{built}: {why}. The same command then resumes.")
                 else:
                     say(f"{job.name}: interrupted{built}. The same command resumes.")
     return exit_status.worst(statuses)

@@ -114,6 +114,7 @@ RULES = {
     "ImportFilter": Rule(_ADMINS, Scope.SITE, _FILTER),
     # SiteService
     "ListPools": Rule(_USERS, Scope.SITE),
+    "ListQuotas": Rule(_USERS, Scope.TEAMS),
     "AnalyzeModel": Rule(_USERS, Scope.BLOBS),
     "PlanJobs": Rule(_USERS, Scope.BLOBS),
 }

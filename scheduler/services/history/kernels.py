@@ -64,7 +64,7 @@ async def _code(
         attempt=Attempt("", winner, task.definition, Conditions(threads), payer=payer),
         gpu=absent_gpu(job.tuning.options.arch) if _for_absent_gpu(job) else None,
     )
-    with link.calling():
+    async with fleet.calling_for(payer, link):
         answer = await link.stub.ShowCode(request)
     fleet.bills.add(payer, parse(answer.cost, Cost))
     return parse(answer.code, Code)
@@ -104,14 +104,15 @@ async def repeat(
     attempt = replace(attempt, rival=trial.rival if trial.measurements else None, payer=payer)
     request = message(pb.MeasureRequest, device=link.device.id, batch=[attempt])
     # Not raised as such, since the client would send the candidate to the next agent too.
-    with contextlib.suppress(UnavailableError), link.calling():
-        call = link.stub.Measure(iter([request]))
-        try:
-            while (response := await call.read()) is not grpc.aio.EOF:
-                if response.HasField("trial"):
-                    now = parse(response.trial, Trial)
-                    fleet.bills.add(payer, now.cost)
-                    return now
-        finally:
-            call.cancel()
+    with contextlib.suppress(UnavailableError):
+        async with fleet.calling_for(payer, link):
+            call = link.stub.Measure(iter([request]))
+            try:
+                while (response := await call.read()) is not grpc.aio.EOF:
+                    if response.HasField("trial"):
+                        now = parse(response.trial, Trial)
+                        fleet.bills.add(payer, now.cost)
+                        return now
+            finally:
+                call.cancel()
     raise TrimfleetError(f"the agent {link.agent.name} was lost while it held the candidate")

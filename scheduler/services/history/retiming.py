@@ -44,22 +44,23 @@ async def retime(fleet: Fleet, job: Job, payer: Payer) -> Evaluation:
         payer=payer,
     )
     # Not raised as such, since the client would take it for the scheduler's absence, and wait.
-    with contextlib.suppress(UnavailableError), link.calling():
-        digests = spec.source.blobs
-        try:
-            answer = await link.with_blobs(
-                fleet.blobs, digests, lambda: link.stub.Evaluate(request)
-            )
-        except NotFoundError:
-            raise WrongStateError(
-                f"neither the scheduler nor the agent still has the source of job {job.id}. "
-                "`trimfleet tune --require-speedup` uploads it, and reuses the trials"
-            ) from None
-        fleet.bills.add(payer, parse(answer.cost, Cost))
-        found = parse(answer.evaluation, Evaluation)
-        if found.problem:
-            raise TrimfleetError(f"on {link.agent.name}, the model had a {found.problem}")
-        if job.result.evaluation.by_size and not found.by_size:
-            raise TrimfleetError(f"the agent {link.agent.name} is too old for ranges of sizes")
-        return replace(found, files={})
+    with contextlib.suppress(UnavailableError):
+        async with fleet.calling_for(payer, link):
+            digests = spec.source.blobs
+            try:
+                answer = await link.with_blobs(
+                    fleet.blobs, digests, lambda: link.stub.Evaluate(request)
+                )
+            except NotFoundError:
+                raise WrongStateError(
+                    f"neither the scheduler nor the agent still has the source of job {job.id}. "
+                    "`trimfleet tune --require-speedup` uploads it, and reuses the trials"
+                ) from None
+            fleet.bills.add(payer, parse(answer.cost, Cost))
+            found = parse(answer.evaluation, Evaluation)
+            if found.problem:
+                raise TrimfleetError(f"on {link.agent.name}, the model had a {found.problem}")
+            if job.result.evaluation.by_size and not found.by_size:
+                raise TrimfleetError(f"the agent {link.agent.name} is too old for ranges of sizes")
+            return replace(found, files={})
     raise TrimfleetError(f"the agent {link.agent.name} was lost while it timed the model")
