@@ -80,6 +80,8 @@ pretrained-filter: $(VENV)/with-bench
 bench-%: $(VENV)/with-bench
 	@$(BIN)/python -m benchmarks.$* $(ONLY)
 
+bench-old-jobs: bench-old_jobs ;
+
 # These use the tests' stand-ins for a GPU.
 bench-gpu-%: $(VENV)/with-bench
 	@PYTHONPATH=$(CURDIR)/tests $(BIN)/python -m benchmarks.gpu_$* $(ONLY)

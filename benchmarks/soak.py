@@ -1,4 +1,7 @@
-"""Half an hour of mixed jobs, cancellations and bad uploads: do the daemons level off?"""
+"""Half an hour of mixed jobs, cancellations and bad uploads: do the daemons level off?
+
+The scheduler keeps an ended job for one round. `ONLY=10` runs for ten minutes.
+"""
 
 import contextlib
 import hashlib
@@ -10,7 +13,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -27,7 +30,7 @@ from trimfleet.core.tune_spec import TuneSpec
 from trimfleet.proto.convert import message
 from trimfleet.proto.v1 import blobs_pb2, blobs_pb2_grpc, scheduler_pb2, scheduler_pb2_grpc
 
-ROUNDS, ROUND_S, USERS = 6, 300, 2
+MINUTES, ROUNDS, USERS = 30, 6, 2
 _THINKING_S, _RESTING_S = 2.0, 3.0
 # Small enough to fill within the run.
 _AGENT = 'cache = "1MiB"\nwatts_per_core = 8.0\n'
@@ -149,14 +152,52 @@ def _held(role: str, daemons: list[Daemon]) -> harness.Figures:
                 totals["descriptors"] += process.num_fds()
                 totals["threads"] += process.num_threads()
                 totals["processes"] += 1
-        for path in daemon.state.rglob("*"):
-            with contextlib.suppress(FileNotFoundError):
-                totals["disk"] += path.stat().st_size * path.is_file()
-    sizes = {"mib": totals.pop("bytes") / 2**20, "disk_mib": totals.pop("disk") / 2**20}
+    disk_mib = sum(_mib(daemon.state.rglob("*")) for daemon in daemons)
+    sizes = {"mib": totals.pop("bytes") / 2**20, "disk_mib": disk_mib}
     return {f"{role}_{name}": value for name, value in (sizes | dict(totals)).items()}
 
 
-def soak(folder: Path) -> Iterator[tuple[str, harness.Figures]]:
+def _mib(paths: Iterable[Path]) -> float:
+    size = 0
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError):
+            size += path.stat().st_size * path.is_file()
+    return size / 2**20
+
+
+def _kept(scheduler: Daemon) -> harness.Figures:
+    """The blobs should level off. The store grows by the trials, which stay on purpose."""
+    ((trial_bytes,),) = scheduler.rows("SELECT total(length(body)) FROM trials")
+    ((store_bytes,),) = scheduler.rows(
+        "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+    )
+    assert isinstance(trial_bytes, float) and isinstance(store_bytes, int)
+    return {
+        "blobs_mib": _mib((scheduler.state / "scheduler/blobs").rglob("*")),
+        "store_mib": store_bytes / 2**20,
+        "of_that_trials_mib": trial_bytes / 2**20,
+    }
+
+
+def growth(rounds: list[harness.Figures]) -> dict[str, harness.Figures]:
+    """KiB for each job. The first round deletes next to nothing, as if retention were off."""
+    none: harness.Figures = {"jobs": 0, "blobs_mib": 0, "store_mib": 0, "of_that_trials_mib": 0}
+
+    def between(start: Mapping[str, Any], end: Mapping[str, Any]) -> harness.Figures:
+        jobs = max(1, end["jobs"] - start["jobs"])
+        return {
+            name.replace("_mib", "_kib_a_job"): 1024 * (end[name] - start[name]) / jobs
+            for name in none
+            if name != "jobs"
+        }
+
+    return {
+        "growth before any deletion": between(none, rounds[0]),
+        "growth with retention": between(rounds[1], rounds[-1]),
+    }
+
+
+def soak(folder: Path, round_s: float) -> Iterator[tuple[str, harness.Figures]]:
     """Figures are taken at rest after each round, so that they compare."""
     cores, config = sorted(os.sched_getaffinity(0)), folder / "agent.toml"
     config.write_text(_AGENT)
@@ -164,7 +205,9 @@ def soak(folder: Path) -> Iterator[tuple[str, harness.Figures]]:
         Daemon(folder, "agent", f"agent{n}", f"--cores={core}", f"--config={config}")
         for n, core in enumerate((cores[0], cores[-1]))
     ]
-    scheduler = Daemon(folder, "scheduler", "scheduler", *(f"--agent={a.address}" for a in agents))
+    (retention := folder / "scheduler.toml").write_text(f'keep_jobs = "{round_s:g}s"\n')
+    flags = (f"--config={retention}", *(f"--agent={agent.address}" for agent in agents))
+    scheduler = Daemon(folder, "scheduler", "scheduler", *flags)
     with contextlib.ExitStack() as stack:
         for daemon in (daemons := [*agents, scheduler]):
             stack.callback(daemon.start().signal_all, signal.SIGKILL)
@@ -173,22 +216,25 @@ def soak(folder: Path) -> Iterator[tuple[str, harness.Figures]]:
         threads, counts = stack.enter_context(ThreadPoolExecutor(USERS)), Counter[str]()
         began = time.monotonic()
         for number in range(1, ROUNDS + 1):
-            until = began + number * ROUND_S
+            until = began + number * round_s
             counts += sum(threads.map(User.work, users, itertools.repeat(until)), Counter())
             time.sleep(_RESTING_S)
-            jobs = list(client.jobs())
+            totals = client.usage()
             figures = {
                 "actions": counts["actions"],
                 "wrong": counts["wrong"],
-                "jobs": len(jobs),
-                "trials": sum(job.progress.trials for job in jobs),
+                "jobs": sum(total.jobs for total in totals),
+                "jobs_kept": len(list(client.jobs())),
+                "trials": sum(total.trials for total in totals),
                 "tracebacks": sum(each.log.read_text().count("Traceback") for each in daemons),
             }
-            figures |= _held("scheduler", [scheduler]) | _held("agents", agents)
+            figures |= _kept(scheduler) | _held("scheduler", [scheduler]) | _held("agents", agents)
             print(figures, file=sys.stderr)
-            yield f"{number * ROUND_S / 60:g} min", figures
+            yield f"{number * round_s / 60:.3g} min", figures
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        harness.report(dict(soak(Path(scratch))))
+        minutes = float(sys.argv[1]) if sys.argv[1:] else MINUTES
+        rounds = dict(soak(Path(scratch), 60 * minutes / ROUNDS))
+        harness.report(rounds, growth(list(rounds.values())))

@@ -38,6 +38,7 @@ class SchedulerConfig(DaemonConfig, frozen=True):
     pool_ca: Path | None = None
     usual_deadline: Seconds = Seconds(600)
     ask_slurm_every: Seconds = Seconds(10)
+    keep_jobs: Seconds | None = None
     keep_audit: Seconds = Seconds(730 * 86_400)
     use_teams: bool = False
     teams: tuple[Team, ...] = ()

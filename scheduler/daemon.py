@@ -28,7 +28,9 @@ from trimfleet.scheduler.jobs.manager import Jobs
 from trimfleet.scheduler.jobs.quota_pauses import keep_to_quotas
 from trimfleet.scheduler.jobs.tuning.arbiter import Arbiter
 from trimfleet.scheduler.jobs.tuning.context import TuningContext
-from trimfleet.scheduler.maintenance.sweeping import keep_swept, take_inventories
+from trimfleet.scheduler.maintenance.retention import Retention
+from trimfleet.scheduler.maintenance.stocktaking import take_inventories
+from trimfleet.scheduler.maintenance.sweeping import Sweeper
 from trimfleet.scheduler.pages import report_of
 from trimfleet.scheduler.pages.live import Sources, serve_live
 from trimfleet.scheduler.pools.autoscaler import Autoscaler, require_slurm
@@ -94,9 +96,11 @@ class _Scheduler:
         jobs = Jobs(TuningContext(store, fleet, learner, arbiter, report_of), forecaster, quotas)
         bookkeeper = Bookkeeper(fleet, jobs, store)
         autoscaler = Autoscaler(store, fleet, self.orders, jobs.needs)
+        sweeper = Sweeper(blobs, store)
+        retention = Retention(store, sweeper)
         services = {
             scheduler_pb2_grpc: SchedulerService(
-                jobs, fleet, autoscaler, store, guard, blob_service
+                jobs, fleet, autoscaler, store, guard, blob_service, retention
             ),
             knowledge_pb2_grpc: KnowledgeService(store, learner, blobs, guard),
             history_pb2_grpc: HistoryService(store, fleet, guard),
@@ -112,12 +116,14 @@ class _Scheduler:
                 await take_inventories(blobs.folder, store)
             await autoscaler.adopt()
             await jobs.recover(resume=not self.embedded)
-            chores = [fleet.keep_time(), arbiter.keep_time(), keep_swept(blobs, store)]
+            chores = [fleet.keep_time(), arbiter.keep_time(), sweeper.keep_swept()]
             chores += [autoscaler.keep_sized(), bookkeeper.keep_booked()]
             if not self.embedded:  # It has no config, and may be on the state of one that has.
                 chores.append(keep_audit_pruned(store, config.keep_audit))
             if config.use_teams:
                 chores.append(keep_to_quotas(jobs, quotas))
+            if config.keep_jobs:
+                chores.append(retention.keep_deleting(config.keep_jobs))
             if listener:
                 find_job = enforcer.finder.with_id
                 sources = Sources(

@@ -65,6 +65,10 @@ class Client(ServingCalls, KnowledgeCalls, HistoryCalls):
     def cancel(self, job_id: str) -> Job:
         return parse(self._call(self._jobs.CancelJob, pb.CancelJobRequest(id=job_id)).job, Job)
 
+    def delete(self, job_id: str) -> Job:
+        """Deletes an ended job with its files, and returns it. Its usage and its trials stay."""
+        return parse(self._call(self._jobs.DeleteJob, pb.DeleteJobRequest(id=job_id)).job, Job)
+
     def watch(self, job_id: str, after_event: int = 0) -> Iterator[tuple[Job, list[Event]]]:
         """The job at each change, with the events since the last, until it is not running."""
         changes = None

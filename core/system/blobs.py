@@ -9,6 +9,7 @@ from pathlib import Path
 
 from trimfleet.core.errors import BadInputError, NotFoundError
 from trimfleet.core.system.files import PARTIAL, atomic_write, digest_of
+from trimfleet.core.system.holds import Holds
 
 CHUNK_BYTES = 2**20
 """What one message carries of a file."""
@@ -30,9 +31,13 @@ def verified_write(path: Path, digest: str) -> Iterator[Callable[[bytes], None]]
             raise BadInputError(f"the data does not match its digest {digest}. Send it again.")
 
 
+def is_digest(name: str) -> bool:
+    return _DIGEST.fullmatch(name) is not None
+
+
 def blobs_in(folder: Path) -> list[Path]:
     """The files in the folder that are named like a blob."""
-    return [path for path in folder.glob("*") if _DIGEST.fullmatch(path.name)]
+    return [path for path in folder.glob("*") if is_digest(path.name)]
 
 
 def is_sound_blob(path: Path) -> bool:
@@ -49,13 +54,13 @@ class Blobs:
     """
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
+        self.folder, self.holds = folder, Holds()
         folder.mkdir(parents=True, exist_ok=True)
         for leftover in folder.glob(f"{PARTIAL}*"):
             leftover.unlink()
 
     def path(self, digest: str) -> Path:
-        if not _DIGEST.fullmatch(digest):
+        if not is_digest(digest):
             raise BadInputError(f"{digest[:80]!r} is not a SHA-256 digest in lower-case hex")
         return self.folder / digest
 
@@ -83,8 +88,10 @@ class Blobs:
     def writing(self, digest: str) -> contextlib.AbstractContextManager[Callable[[bytes], None]]:
         return verified_write(self._destination(digest), digest)
 
-    def add(self, data: bytes) -> str:
+    def add(self, data: bytes, holder: str = "") -> str:
         digest = hashlib.sha256(data).hexdigest()
+        if holder:
+            self.holds.add(holder, digest)
         with self.writing(digest) as write:
             write(data)
         return digest

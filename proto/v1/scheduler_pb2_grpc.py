@@ -74,6 +74,11 @@ class SchedulerServiceStub:
                 request_serializer=trimfleet_dot_proto_dot_v1_dot_scheduler__pb2.CancelJobRequest.SerializeToString,
                 response_deserializer=trimfleet_dot_proto_dot_v1_dot_scheduler__pb2.CancelJobResponse.FromString,
                 _registered_method=True)
+        self.DeleteJob = channel.unary_unary(
+                '/trimfleet.proto.v1.SchedulerService/DeleteJob',
+                request_serializer=trimfleet_dot_proto_dot_v1_dot_scheduler__pb2.DeleteJobRequest.SerializeToString,
+                response_deserializer=trimfleet_dot_proto_dot_v1_dot_scheduler__pb2.DeleteJobResponse.FromString,
+                _registered_method=True)
         self.DownloadResult = channel.unary_stream(
                 '/trimfleet.proto.v1.SchedulerService/DownloadResult',
                 request_serializer=trimfleet_dot_proto_dot_v1_dot_scheduler__pb2.DownloadResultRequest.SerializeToString,
@@ -168,6 +173,14 @@ class SchedulerServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def DeleteJob(self, request, context):
+        """Deletes an ended job, its events and the blobs that nothing else needs. Its usage and its trials
+        stay. FAILED_PRECONDITION if it is running or paused. A repeat gets NOT_FOUND.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def DownloadResult(self, request, context):
         """Sends the tuned model's files, one after another. For its owner or an admin, a running job
         first builds its best so far, from its budget. FAILED_PRECONDITION if it has no model yet.
@@ -250,6 +263,11 @@ def add_SchedulerServiceServicer_to_server(servicer, server):
                     servicer.CancelJob,
                     request_deserializer=trimfleet_dot_proto_dot_v1_dot_scheduler__pb2.CancelJobRequest.FromString,
                     response_serializer=trimfleet_dot_proto_dot_v1_dot_scheduler__pb2.CancelJobResponse.SerializeToString,
+            ),
+            'DeleteJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteJob,
+                    request_deserializer=trimfleet_dot_proto_dot_v1_dot_scheduler__pb2.DeleteJobRequest.FromString,
+                    response_serializer=trimfleet_dot_proto_dot_v1_dot_scheduler__pb2.DeleteJobResponse.SerializeToString,
             ),
             'DownloadResult': grpc.unary_stream_rpc_method_handler(
                     servicer.DownloadResult,
@@ -476,6 +494,33 @@ class SchedulerService:
             '/trimfleet.proto.v1.SchedulerService/CancelJob',
             trimfleet_dot_proto_dot_v1_dot_scheduler__pb2.CancelJobRequest.SerializeToString,
             trimfleet_dot_proto_dot_v1_dot_scheduler__pb2.CancelJobResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/trimfleet.proto.v1.SchedulerService/DeleteJob',
+            trimfleet_dot_proto_dot_v1_dot_scheduler__pb2.DeleteJobRequest.SerializeToString,
+            trimfleet_dot_proto_dot_v1_dot_scheduler__pb2.DeleteJobResponse.FromString,
             options,
             channel_credentials,
             insecure,

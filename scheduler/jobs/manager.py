@@ -13,6 +13,7 @@ from trimfleet.core.errors import (
     BadInputError,
     DeniedError,
     LimitError,
+    NotFoundError,
     TrimfleetError,
     WrongStateError,
 )
@@ -37,6 +38,7 @@ from trimfleet.scheduler.policy.autoscaling.market import Need
 from trimfleet.scheduler.quotas.quotas import Quotas
 from trimfleet.scheduler.store import UNFINISHED
 from trimfleet.scheduler.store.inventories import Inventories
+from trimfleet.scheduler.store.tombstones import is_tombstone
 from trimfleet.transport.identity import Identity, Role
 
 _WATCH_EVERY_S, _WATCH_QUIET_S = 0.25, 5.0
@@ -120,7 +122,8 @@ class Jobs:
             after = f" after {counted(job.progress.trials, 'trial')}" if kind == "resumed" else ""
             await journal.note(kind, kind + after)
         if jobs and jobs[0].tune:
-            self._arbiter.open_budget(await self._store.group(jobs[0].group), jobs)
+            group = await self._store.group(jobs[0].group, tombstones=True)
+            self._arbiter.open_budget(group, jobs)
         for journal in journals:
             self._run(journal)
         return copy.deepcopy(list(jobs))
@@ -143,6 +146,7 @@ class Jobs:
             runner.leave()
             if self._running.get(journal.job.id) is running:
                 del self._running[journal.job.id]
+                self._fleet.blobs.holds.release(journal.job.id)
 
         running.task.add_done_callback(forget)
 
@@ -185,7 +189,6 @@ class Jobs:
         running = self._running.get(job.id)
         journal = running.journal if running else self._journal(await self._store.job(job.id))
         journal.job.tags = tags
-        await self._store.retag(job.id, tags)
         await journal.note("tagged", "tagged " + ", ".join(map("=".join, tags.items())))
 
     async def _submit(self, asked: Submission, caller: Identity) -> list[Job]:
@@ -194,6 +197,11 @@ class Jobs:
         async with self._changing:
             same_id = await self._store.jobs_of_request(owner, asked.request_id)
             if known := self._own(caller, same_id):
+                if deleted := next(filter(is_tombstone, known), None):
+                    raise NotFoundError(
+                        f"request id {asked.request_id!r} gave job {deleted.id}, which has been "
+                        "deleted. To run it again, give a new request id."
+                    )
                 if not submissions.is_repeat(asked, known):
                     raise BadInputError(f"request id {asked.request_id!r} was used for another job")
                 return known

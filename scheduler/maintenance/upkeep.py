@@ -18,11 +18,12 @@ from trimfleet.core.job import Job
 from trimfleet.core.system.blobs import blobs_in, is_sound_blob, verified_write
 from trimfleet.core.system.files import partial_name, try_lock
 from trimfleet.scheduler.config import SchedulerConfig
-from trimfleet.scheduler.maintenance.sweeping import Swept, needed_by, sweep
-from trimfleet.scheduler.store import Store, schema
+from trimfleet.scheduler.maintenance.sweeping import Swept, sweep
+from trimfleet.scheduler.store import UNFINISHED, Store, schema
 from trimfleet.scheduler.store.copying import copy_rows
 from trimfleet.scheduler.store.database import decoded
 from trimfleet.scheduler.store.engines import Location, engine_for, is_current, name_of, opening
+from trimfleet.scheduler.store.job_blobs import Use, uses_of
 from trimfleet.scheduler.store.places import Places
 from trimfleet.transport.transfer import chunks
 
@@ -142,11 +143,15 @@ def _copy_blobs(folder: Path, to: Path) -> tuple[dict[str, int], set[str]]:
 
 
 def _jobs_needing(connection: sa.Connection) -> dict[str, list[str]]:
-    """The ids of the jobs that need each blob, by its digest."""
+    """The ids of the jobs that need each blob, by its digest.
+
+    It reads their bodies, since the store may be of an older revision.
+    """
     needing = defaultdict(list)
     for row in connection.execute(sa.select(schema.jobs.c.number, schema.jobs.c.body)):
         if job := decoded(row.body, Job, row.number):
-            for digest in needed_by(job):
+            unfinished = job.state in UNFINISHED
+            for digest in {d for d, use in uses_of(job) if unfinished or use is not Use.SOURCE}:
                 needing[digest].append(job.id)
     return needing
 

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from trimfleet.core.errors import LimitError
 from trimfleet.core.system.blobs import Blobs, blobs_in
-from trimfleet.core.system.files import key_of
 from trimfleet.core.text.units import format_bytes
 from trimfleet.proto.v1.blobs_pb2 import PutBlobRequest
 from trimfleet.scheduler.data.teams import Teams
 from trimfleet.scheduler.store import Store
+from trimfleet.scheduler.store.receipts import team_marks
 
 # By then, the sweep has deleted an upload that no job needs.
 _SWEPT_WITHIN_S = 2 * 3600
@@ -83,7 +83,7 @@ class Storage:
         self._uploads: list[Upload] = []
 
     def _marks(self, team: str) -> Path:
-        return self._blobs.folder / "uploads" / key_of(team)
+        return team_marks(self._blobs.folder, team)
 
     def _sizes(self, digests: Iterable[str]) -> dict[str, int]:
         sizes = {}

@@ -4,7 +4,7 @@ A user may fetch, or name in a request, what they have uploaded, the sources of 
 what any job that they can see has delivered.
 """
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Collection, Iterable
 from typing import Any
 
 from trimfleet.core.errors import DeniedError, NotFoundError
@@ -14,15 +14,10 @@ from trimfleet.proto.v1 import blobs_pb2 as pb
 from trimfleet.scheduler.quotas.storage import Storage
 from trimfleet.scheduler.store import Store
 from trimfleet.scheduler.store.job_blobs import OUTPUTS, Use
-from trimfleet.scheduler.store.receipts import Receipts
+from trimfleet.scheduler.store.receipts import Receipts, uploader
 from trimfleet.transport.credentials import Guard
 from trimfleet.transport.identity import Identity, Role
 from trimfleet.transport.transfer import BlobService
-
-
-def _uploader(caller: Identity) -> str:
-    """The name on a receipt. It has the team, since two teams may have users of one name."""
-    return f"{caller.team}/{caller.name}" if caller.team else caller.name
 
 
 class GuardedBlobService(BlobService):
@@ -39,7 +34,10 @@ class GuardedBlobService(BlobService):
         if caller.role is Role.ADMIN:
             return set()
         names = (self._blobs.path(digest).name for digest in digests)  # Refuses all but digests.
-        uploaders = {_uploader(caller), caller.name}  # The latter from before they had a team.
+        uploaders = {
+            uploader(caller.name, caller.team),
+            caller.name,
+        }  # The latter from before they had a team.
         left = {d for d in names if not any(self._receipts.has(d, each) for each in uploaders)}
         job_blobs, visible = self._store.job_blobs, self._store.teams.visible_to(caller)
         if left:
@@ -57,9 +55,18 @@ class GuardedBlobService(BlobService):
                 f"the blob {digest} is another user's. If you have that file, upload it first."
             )
 
+    def _hold(self, digest: str, caller: Identity) -> None:
+        """Keeps a blob for the caller's next request, though a job that has it is deleted."""
+        self._blobs.holds.add(uploader(caller.name, caller.team), self._blobs.path(digest).name)
+
+    def release(self, digests: Collection[str], caller: Identity) -> None:
+        """The request for which the caller uploaded these has been carried out."""
+        self._blobs.holds.release(uploader(caller.name, caller.team), digests)
+
     async def HasBlob(self, request: pb.HasBlobRequest, context: Any) -> pb.HasBlobResponse:
         if await self._forbidden([request.digest], self._caller(context)):
             return pb.HasBlobResponse(present=False)
+        self._hold(request.digest, self._caller(context))
         return await super().HasBlob(request, context)
 
     async def PutBlob(
@@ -68,8 +75,9 @@ class GuardedBlobService(BlobService):
         caller = self._caller(context)
         async with self._storage.uploading(team_or_own(caller.team, caller.name)) as upload:
             digest = await self.receive(upload.counted(requests))
+            self._hold(digest, caller)
         if caller.role is not Role.ADMIN:
-            self._receipts.add(digest, _uploader(caller))
+            self._receipts.add(digest, uploader(caller.name, caller.team))
         return pb.PutBlobResponse()
 
     async def GetBlob(

@@ -17,6 +17,7 @@ from trimfleet.scheduler.data.paging import offset_of, page_of, page_size
 from trimfleet.scheduler.dispatch.exercise import MeasureCall, measure_model
 from trimfleet.scheduler.dispatch.fleet import Fleet
 from trimfleet.scheduler.jobs.manager import Jobs, asked_blobs
+from trimfleet.scheduler.maintenance.retention import Retention
 from trimfleet.scheduler.pools.autoscaler import Autoscaler
 from trimfleet.scheduler.services.blobs import GuardedBlobService
 from trimfleet.scheduler.store import Store
@@ -40,7 +41,9 @@ class SchedulerService(scheduler_pb2_grpc.SchedulerServiceServicer):
         store: Store,
         guard: Guard,
         blobs: GuardedBlobService,
+        retention: Retention,
     ) -> None:
+        self._retention, self._release = retention, blobs.release
         self._autoscaler, self._require_access = autoscaler, blobs.require_access
         self._jobs, self._fleet, self._store, self._caller = jobs, fleet, store, guard.caller
 
@@ -50,6 +53,7 @@ class SchedulerService(scheduler_pb2_grpc.SchedulerServiceServicer):
             await self._require_trusted([v.files for m in spec.models for v in m.variants], caller)
         await self._require_access(asked_blobs(asked), context)
         jobs = await self._jobs.submit(asked, caller)
+        self._release(asked_blobs(asked), caller)
         return message(pb.SubmitJobResponse, jobs=jobs)
 
     async def GetJob(self, request: pb.GetJobRequest, context: Any) -> pb.GetJobResponse:
@@ -82,6 +86,10 @@ class SchedulerService(scheduler_pb2_grpc.SchedulerServiceServicer):
     async def CancelJob(self, request: pb.CancelJobRequest, context: Any) -> pb.CancelJobResponse:
         job = await self._jobs.cancel(request.id, self._caller(context))
         return message(pb.CancelJobResponse, job=job)
+
+    async def DeleteJob(self, request: pb.DeleteJobRequest, context: Any) -> pb.DeleteJobResponse:
+        job = await self._retention.delete(request.id, self._caller(context))
+        return message(pb.DeleteJobResponse, job=self._jobs.shown(job))
 
     async def DownloadResult(
         self, request: pb.DownloadResultRequest, context: Any
@@ -127,6 +135,7 @@ class SchedulerService(scheduler_pb2_grpc.SchedulerServiceServicer):
         await self._require_trusted([call.files], self._caller(context))
         payer = self._fleet.bills.of_caller(self._caller(context), "measure")
         performance = await measure_model(self._fleet, call, payer)
+        self._release(call.files.values(), self._caller(context))
         return message(pb.MeasureModelResponse, performance=performance)
 
     async def _require_trusted(self, models: Sequence[Mapping[str, str]], caller: Identity) -> None:

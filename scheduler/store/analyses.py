@@ -13,8 +13,8 @@ from trimfleet.core.system.blobs import Blobs
 from trimfleet.core.trial import Trial
 
 
-def save_analysis(blobs: Blobs, analysis: Analysis) -> str:
-    return blobs.add(msgspec.json.encode(analysis))
+def save_analysis(blobs: Blobs, analysis: Analysis, job_id: str) -> str:
+    return blobs.add(msgspec.json.encode(analysis), holder=job_id)
 
 
 def load_analysis(blobs: Blobs, job: Job) -> Analysis:

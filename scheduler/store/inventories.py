@@ -6,6 +6,7 @@ and leaves their blobs alone.
 """
 
 import contextlib
+import os
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
@@ -33,13 +34,12 @@ class Inventory(Struct, frozen=True):
 
     @staticmethod
     def of(job: Job) -> "Inventory":
-        return Inventory.named(job.id, (*job.spec.blobs, *job_outputs(job)))
+        files = job.result.evaluation.files.values() if job.result else ()
+        return Inventory.named(job.id, (*job.spec.blobs, job.analysis, *files))
 
 
-def job_outputs(job: Job) -> list[str]:
-    """The digests of the job's analysis and of its result's files."""
-    files = job.result.evaluation.files.values() if job.result else ()
-    return [digest for digest in (job.analysis, *files) if digest]
+def job_id_of(inventory_name: str) -> str:
+    return inventory_name.rpartition("-")[0]
 
 
 class Inventories:
@@ -49,11 +49,15 @@ class Inventories:
         self.folder = blobs / FOLDER
 
     def names(self) -> set[str]:
-        return {path.name for path in self.folder.glob("*") if not path.name.startswith(PARTIAL)}
+        names = os.listdir(self.folder) if self.folder.exists() else []
+        return {name for name in names if not name.startswith(PARTIAL)}
 
-    def add(self, inventory: Inventory) -> None:
+    def has(self, inventory: Inventory) -> bool:
+        return (self.folder / inventory.name).exists()
+
+    def add(self, inventory: Inventory, *, durable: bool = True) -> None:
         self.folder.mkdir(0o700, parents=True, exist_ok=True)
-        with atomic_write(self.folder / inventory.name, durable=True) as file:
+        with atomic_write(self.folder / inventory.name, durable=durable) as file:
             file.write("".join(f"{digest}\n" for digest in inventory.digests).encode())
 
     def remove(self, name: str) -> None:

@@ -1,6 +1,6 @@
 """Which job has which blob. A deleted job has none."""
 
-from collections.abc import Collection
+from collections.abc import AsyncIterator, Collection
 from enum import StrEnum, auto
 from typing import Any
 
@@ -12,6 +12,7 @@ from trimfleet.scheduler.store import schema
 from trimfleet.scheduler.store.database import Database, jobs_in
 
 _BLOBS, _SUMMARIES = schema.job_blobs.c, schema.summaries.c
+_JOBS_A_STEP = 2000
 
 
 class Use(StrEnum):
@@ -20,12 +21,16 @@ class Use(StrEnum):
     SOURCE = auto()
     ANALYSIS = auto()
     RESULT = auto()
+    REPLACED = auto()
+    """The job had it, as a model that it delivered at a pause. Deleting the job deletes it too."""
 
 
 OUTPUTS = (Use.ANALYSIS, Use.RESULT)
 
 # An ended job needs its sources no longer.
-_KEPT = (_BLOBS.use != Use.SOURCE.value) | _SUMMARIES.ended_at.is_(None)
+_KEPT = _BLOBS.use.in_([use.value for use in OUTPUTS]) | (
+    (_BLOBS.use == Use.SOURCE.value) & _SUMMARIES.ended_at.is_(None)
+)
 
 
 def uses_of(job: Job) -> set[tuple[str, Use]]:
@@ -35,10 +40,16 @@ def uses_of(job: Job) -> set[tuple[str, Use]]:
     return {(digest, use) for digest, use in uses if digest}
 
 
-def replace(connection: sa.Connection, number: int, uses: Collection[tuple[str, Use]]) -> None:
-    connection.execute(schema.job_blobs.delete().where(_BLOBS.job_number == number))
-    if uses:
-        rows = [{"job_number": number, "digest": digest, "use": use.value} for digest, use in uses]
+def forget(connection: sa.Connection, number: int) -> set[str]:
+    """Deletes the job's rows, and returns their digests."""
+    its = schema.job_blobs.delete().where(_BLOBS.job_number == number)
+    return set(connection.scalars(its.returning(_BLOBS.digest)))
+
+
+def replace(connection: sa.Connection, number: int, uses: set[tuple[str, Use]]) -> None:
+    replaced = forget(connection, number) - {digest for digest, _ in uses}
+    if every := uses | {(digest, Use.REPLACED) for digest in replaced}:
+        rows = [{"job_number": number, "digest": digest, "use": use.value} for digest, use in every]
         connection.execute(schema.job_blobs.insert(), rows)
 
 
@@ -62,7 +73,7 @@ class JobBlobs:
     async def among(
         self,
         digests: Collection[str],
-        uses: Collection[Use] = tuple(Use),
+        uses: Collection[Use] = (Use.SOURCE, *OUTPUTS),
         teams: Visible = None,
         owner: str = "",
     ) -> set[str]:
@@ -79,6 +90,16 @@ class JobBlobs:
         """
         recent = _SUMMARIES.ended_at.is_(None) | (_SUMMARIES.created_at >= results_since)
         return await self._among(digests, _KEPT, recent | (_BLOBS.use != Use.RESULT.value))
+
+    async def inventories(self) -> AsyncIterator[tuple[str, bool]]:
+        """The name of each job's inventory, and whether that job has ended."""
+        number = _SUMMARIES.job_number
+        query = sa.select(number, _SUMMARIES.inventory, _SUMMARIES.ended_at)
+        query = step = query.where(~_SUMMARIES.deleted).order_by(number).limit(_JOBS_A_STEP)
+        while rows := await self._database.rows(step):
+            for _, name, ended_at in rows:
+                yield name, ended_at is not None
+            step = query.where(number > rows[-1].job_number)
 
     async def kept_by(self, team: str) -> set[str]:
         """The digests of the blobs that the team's jobs keep from being swept."""

@@ -1,17 +1,18 @@
 """Jobs, their requests and events, and drained agents; and the way to the other tables."""
 
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import sqlalchemy as sa
 from msgspec.structs import asdict
 
+from trimfleet.core.audit import AuditEntry
 from trimfleet.core.cost import Cost
 from trimfleet.core.errors import NotFoundError
 from trimfleet.core.job import Event, Job, JobState
 from trimfleet.scheduler.data.records import Record
 from trimfleet.scheduler.data.teams import NO_TEAMS, Teams, Visible
-from trimfleet.scheduler.store import schema, trials
+from trimfleet.scheduler.store import audit, schema, trials
 from trimfleet.scheduler.store.allocations import Allocations
 from trimfleet.scheduler.store.audit import Audit
 from trimfleet.scheduler.store.database import Database, decoded, encode, jobs_in
@@ -19,11 +20,12 @@ from trimfleet.scheduler.store.engines import Location
 from trimfleet.scheduler.store.filters import Filters
 from trimfleet.scheduler.store.job_blobs import JobBlobs
 from trimfleet.scheduler.store.lease import Term
-from trimfleet.scheduler.store.summaries import Summary, retag
+from trimfleet.scheduler.store.summaries import Summary
 from trimfleet.scheduler.store.timings import Timings
+from trimfleet.scheduler.store.tombstones import DELETED, bury
 from trimfleet.scheduler.store.usage import Usages
 
-_PAGE = 200
+_EXISTS = schema.jobs.c.state != DELETED
 _SUMMARIES = schema.summaries.c
 
 
@@ -53,24 +55,28 @@ class Store:
     def close(self) -> None:
         self._database.close()
 
-    async def _jobs(self, *conditions: Any) -> list[Job]:
+    async def _jobs(self, *conditions: Any, tombstones: bool = False) -> list[Job]:
+        """Oldest first. With `tombstones`, also what is left of deleted jobs."""
         query = sa.select(schema.jobs).where(*conditions).order_by(schema.jobs.c.number)
-        return jobs_in(await self._database.rows(query))
+        return jobs_in(await self._database.rows(query if tombstones else query.where(_EXISTS)))
 
     async def job(self, job_id: str) -> Job:
         if found := await self._jobs(schema.jobs.c.id == job_id):
             return found[0]
         raise NotFoundError(f"there is no job {job_id!r}")
 
-    async def jobs_among(self, ids: Collection[str]) -> list[Job]:
-        """Oldest first, without those that were deleted."""
-        return await self._jobs(schema.jobs.c.id.in_(ids))
+    async def jobs_among(self, ids: Collection[str], *, tombstones: bool = False) -> list[Job]:
+        return await self._jobs(schema.jobs.c.id.in_(ids), tombstones=tombstones)
+
+    async def deleted_among(self, ids: Collection[str]) -> set[str]:
+        query = sa.select(_SUMMARIES.id).where(_SUMMARIES.id.in_(ids), _SUMMARIES.deleted)
+        return {row.id for row in await self._database.rows(query)}
 
     async def jobs_in(self, *states: JobState) -> list[Job]:
         return await self._jobs(schema.jobs.c.state.in_([state.value for state in states]))
 
-    async def group(self, group: str) -> list[Job]:
-        return await self._jobs(schema.jobs.c.group_id == group)
+    async def group(self, group: str, *, tombstones: bool = False) -> list[Job]:
+        return await self._jobs(schema.jobs.c.group_id == group, tombstones=tombstones)
 
     async def _newest(self, count: int, *conditions: Any) -> Sequence[Any]:
         """The rows of the newest jobs whose summaries meet the conditions."""
@@ -107,18 +113,39 @@ class Store:
         rows = await self._newest(1, _SUMMARIES.owner == owner, names, fits, schema.of_teams(teams))
         return next(iter(jobs_in(rows)), None)
 
-    async def all_jobs(self, owner: str = "") -> AsyncIterator[Job]:
-        """Newest first."""
-        after = None
-        while after != 0:
-            jobs, after = await self.page(_PAGE, after, owner)
-            for job in jobs:
-                yield job
+    async def ended_before(self, moment: float, size: int, after: int) -> tuple[list[Job], int]:
+        """Jobs that ended before then, oldest first, and the next `after`; 0 if there are none."""
+        number, old = schema.jobs.c.number, _SUMMARIES.ended_at < moment
+        numbers = sa.select(_SUMMARIES.job_number).where(old, _SUMMARIES.job_number > after)
+        numbers = numbers.order_by(_SUMMARIES.job_number).limit(size)
+        query = sa.select(schema.jobs).where(number.in_(numbers)).order_by(number)
+        rows = await self._database.rows(query)
+        return jobs_in(rows), rows[-1].number if rows else 0
+
+    async def delete(self, entries: Sequence[AuditEntry]) -> dict[str, set[str]]:
+        """Deletes the ended jobs that the entries name, and adds those to the audit log.
+
+        Returns the digests that each job has had, by its id; without any that was deleted already.
+        """
+
+        def write(connection: sa.Connection) -> dict[str, set[str]]:
+            deleted = {}
+            for entry in entries:
+                if (digests := bury(connection, entry.job)) is not None:
+                    audit.insert(connection, entry)
+                    deleted[entry.job] = digests
+            return deleted
+
+        return await self._database.transact(write)
 
     async def jobs_of_request(self, owner: str, request_id: str) -> list[Job]:
+        """With the tombstones of those that were deleted."""
         asked = schema.requests.c
         return await self._jobs(
-            asked.owner == owner, asked.id == request_id, asked.job_id == schema.jobs.c.id
+            asked.owner == owner,
+            asked.id == request_id,
+            asked.job_id == schema.jobs.c.id,
+            tombstones=True,
         )
 
     async def add_request(
@@ -169,14 +196,15 @@ class Store:
         events: Sequence[Event] = (),
     ) -> None:
         """Commits the job as it is now, with new trials and new events, which it numbers."""
-        update = schema.jobs.update().where(schema.jobs.c.id == job.id)
+        update = schema.jobs.update().where(schema.jobs.c.id == job.id, _EXISTS)
         values = {"state": job.state.value, "body": encode(job)}
         replaces = job.state is JobState.DONE and job.tune and job.tune.search.retune
         summary = Summary(job)
 
         def write(connection: sa.Connection) -> None:
-            summary.write(connection)
-            connection.execute(update, values)
+            summary.write(connection, eventful=bool(events))
+            if not connection.execute(update, values).rowcount:
+                raise NotFoundError(f"job {job.id} has just been deleted")
             if records:
                 trials.insert(connection, records, job.id)
             if replaces:
@@ -191,10 +219,6 @@ class Store:
                 connection.execute(schema.events.insert(), rows)
 
         await self._database.transact(write)
-
-    async def retag(self, job_id: str, tags: Mapping[str, str]) -> None:
-        """Replaces the tags under which a job's usage counts. `save` does not."""
-        await self._database.transact(lambda connection: retag(connection, job_id, tags))
 
     async def add_cost(self, job_id: str, cost: Cost) -> None:
         """Adds to the usage of a job that does not run, even if it is deleted.

@@ -1,7 +1,7 @@
 """Writes what queries need to know of a job, so that none has to read the jobs' bodies.
 
 A job is saved for each of its trials, and most saves only update the figures in its summary. The
-other tables are written when its state, its blobs or the day has changed.
+other tables are written when its state, its blobs, its tags or the day has changed.
 """
 
 import time
@@ -66,14 +66,6 @@ def add_to_tallies(connection: sa.Connection, team: str, figures: Mapping[str, f
         _add_to(connection, schema.tallies, {"team": team, "figure": name}, {"amount": amount})
 
 
-def retag(connection: sa.Connection, job_id: str, tags: Mapping[str, str]) -> None:
-    number = connection.scalar(sa.select(_COLUMNS.job_number).where(_COLUMNS.id == job_id))
-    its = {"job_number": number, "kind": Grouping.TAG.value}
-    connection.execute(schema.job_pairs.delete().filter_by(**its))
-    for name, value in tags.items():
-        connection.execute(schema.job_pairs.insert(), its | {"name": name, "value": value})
-
-
 class Summary:
     """A job as it is at one moment, ready to be written on the store's thread."""
 
@@ -82,6 +74,11 @@ class Summary:
         self._state, self._day = job.state, int(self._now // DAY_S)
         self._inventory, self._blobs = Inventory.of(job).name, job_blobs.uses_of(job)
         self._tallied = {} if job.state in schema.UNFINISHED else figures_of(job)
+        self._pairs = {
+            (kind.value, name, value)
+            for kind, pairs in ((Grouping.LABEL, job.selector.labels), (Grouping.TAG, job.tags))
+            for name, value in pairs.items()
+        }
         self._figures = {
             "trials": job.progress.trials,
             "wall_s": usage.wall_s,
@@ -93,9 +90,14 @@ class Summary:
             **joules_by_source(usage.energy),
         }
 
-    def write(self, connection: sa.Connection, *, new: bool = False) -> None:
-        """Call this after a `new` job's body is inserted, and before any other's is replaced."""
-        if self._state is JobState.RUNNING and not new:
+    def write(
+        self, connection: sa.Connection, *, new: bool = False, eventful: bool = False
+    ) -> None:
+        """Call this after a `new` job's body is inserted, and before any other's is replaced.
+
+        A save with events is `eventful`. Only such a one changes a running job's tags.
+        """
+        if self._state is JobState.RUNNING and not (new or eventful):
             same = {"job": self._job.id, "same_inventory": self._inventory, "today": self._day}
             if connection.execute(_USUAL_UPDATE, same | self._figures).rowcount:
                 return
@@ -108,6 +110,7 @@ class Summary:
         changes: dict[str, Any] = {"state": self._state.value, "day": self._day, **self._figures}
         changes |= {f"settled_{name}": self._figures[name] or 0.0 for name in SPENT}
         if not before.deleted:
+            self._write_pairs(connection, before.job_number)
             changes["inventory"] = self._inventory
             if self._state not in schema.UNFINISHED:
                 changes["ended_at"] = before.ended_at or self._now
@@ -136,13 +139,17 @@ class Summary:
         zeros = ("trials", "wall_s", "device_s", "cpu_s", "unmetered_s")
         zeros_too = (f"settled_{name}" for name in SPENT)
         connection.execute(schema.summaries.insert(), row | dict.fromkeys([*zeros, *zeros_too], 0))
-        pairs = [
-            {"job_number": number, "kind": kind.value, "name": name, "value": value}
-            for kind, each in ((Grouping.LABEL, job.selector.labels), (Grouping.TAG, job.tags))
-            for name, value in each.items()
-        ]
-        if pairs:
-            connection.execute(schema.job_pairs.insert(), pairs)
+
+    def _write_pairs(self, connection: sa.Connection, number: int) -> None:
+        table = schema.job_pairs
+        its = table.c.job_number == number
+        stored = sa.select(table.c.kind, table.c.name, table.c.value).where(its)
+        if set(map(tuple, connection.execute(stored))) == self._pairs:
+            return
+        connection.execute(table.delete().where(its))
+        for kind, name, value in self._pairs:
+            row = {"job_number": number, "kind": kind, "name": name, "value": value}
+            connection.execute(table.insert(), row)
 
     def _settle(self, connection: sa.Connection, before: Any) -> None:
         """Books what earlier saves have left open on their day, and this save's part on today."""

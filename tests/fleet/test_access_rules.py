@@ -112,6 +112,7 @@ def requests_about(known, own_blob):
         "ResumeJob": [running],
         "PauseJob": [running],
         "CancelJob": [running],
+        "DeleteJob": [running, done],
     }
 
 

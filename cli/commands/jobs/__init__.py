@@ -1,1 +1,1 @@
-"""`jobs`, `watch`, `pause`, `resume`, `cancel`, `download` and `rank`: a scheduler's jobs."""
+"""The commands that list, follow, change, delete and download a scheduler's jobs."""

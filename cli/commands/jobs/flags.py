@@ -25,6 +25,7 @@ def add_jobs(commands: Any) -> None:
         ("pause", "change", "have jobs deliver their best model so far, and pause"),
         ("resume", "change", "continue paused jobs"),
         ("cancel", "change", "end jobs for good"),
+        ("delete", "delete", "delete ended jobs and their files; their usage and trials stay"),
     ):
         command = connected(name, run, summary)
         command.add_argument("jobs", nargs="+", metavar="JOB", help="an id, as `jobs` lists it")

@@ -1,4 +1,4 @@
-"""`trimfleet jobs`, `watch`, `pause`, `resume`, `cancel`, `download` and `rank`."""
+"""`trimfleet jobs`, `watch`, `pause`, `resume`, `cancel`, `delete`, `download` and `rank`."""
 
 import argparse
 import itertools
@@ -74,6 +74,18 @@ def jobs(args: argparse.Namespace) -> int:
 def change(args: argparse.Namespace) -> int:
     with connect(args) as client:
         return list_jobs(args, list(map(getattr(client, args.verb), args.jobs)))
+
+
+def delete(args: argparse.Namespace) -> int:
+    with connect(args) as client:
+        # A mistyped id is refused before any job is deleted.
+        for job in [client.get(job_id) for job_id in dict.fromkeys(args.jobs)]:
+            deleted = client.delete(job.id)
+            if args.json:
+                print_json(deleted)
+            else:
+                say(f"deleted job {job.id} ({job.title})")
+    return exit_status.DONE
 
 
 def watch(args: argparse.Namespace) -> int:

@@ -129,7 +129,7 @@ class Delivery:
         result = replace(result, notes=(*result.notes, *disturbance_notes(trials)))
         job.result, job.state = result, state_after(result.stop_reason)
         lines = b"".join(map(trial_line, numbered(trials, analysis.tasks)))
-        result.evaluation.files[TRIALS] = await asyncio.to_thread(self._blobs.add, lines)
+        result.evaluation.files[TRIALS] = await asyncio.to_thread(self._blobs.add, lines, job.id)
         try:
             page = await self._write_report(job, self._store, self._blobs, trials=trials)
             result.evaluation.files[REPORT] = await asyncio.to_thread(self._blobs.add, page)

@@ -64,7 +64,9 @@ class Preparation:
         whole = await self._model.analyze()
         analysis = sketches.without(whole, self._spec.search.exclude_sketches)
         await sketches.note_failures(self._journal, analysis)
-        self._job.analysis = await asyncio.to_thread(save_analysis, self._fleet.blobs, analysis)
+        self._job.analysis = await asyncio.to_thread(
+            save_analysis, self._fleet.blobs, analysis, self._job.id
+        )
         require_figures(self._job)
         # Subjects are stored for every job to use, so they have the excluded sketches too.
         return analysis, {task.workload: self._devices.subject_of(task) for task in whole.tasks}

@@ -142,6 +142,7 @@ class RemoteModel:
             response = await link.stub.Evaluate(request)
             self._job.usage.add(parse(response.cost, Cost))
             for digest in response.evaluation.files.values():
+                self._fleet.blobs.holds.add(self._job.id, digest)
                 await link.blobs.pull(self._fleet.blobs, digest)
             return parse(response.evaluation, Evaluation), response.run_s
 

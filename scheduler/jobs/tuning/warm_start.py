@@ -31,7 +31,7 @@ def _overruled(job: Job) -> dict[str, Overruling]:
 
 
 async def recall(store: Store, job: Job, workloads: Sequence[str]) -> Recalled:
-    spec, group = job.tuning, await store.group(job.group)
+    spec, group = job.tuning, await store.group(job.group, tombstones=True)
     # Racers keep their trials apart, and `retune` trusts only those of its own group.
     rivals = (
         {each.id for each in group if each.tuning.search.tuner != spec.search.tuner}
@@ -50,6 +50,8 @@ async def recall(store: Store, job: Job, workloads: Sequence[str]) -> Recalled:
             and trial.holds_under(spec.limits, spec.objective)
         )
     ]
-    earlier = await store.jobs_among({by for by, _ in usable if by and by != job.id})
+    earlier = await store.jobs_among(
+        {by for by, _ in usable if by and by != job.id}, tombstones=True
+    )
     overruled = dict(item for each in (*earlier, job) for item in _overruled(each).items())
     return Recalled([(trial, by == job.id) for by, trial in usable], overruled)

@@ -89,6 +89,7 @@ RULES = {
     "PauseJob": Rule(_USERS, Scope.JOB, Audited(Action.PAUSE)),
     "ResumeJob": Rule(_USERS, Scope.JOB, Audited(Action.RESUME)),
     "CancelJob": Rule(_USERS, Scope.JOB, Audited(Action.CANCEL)),
+    "DeleteJob": Rule(_USERS, Scope.JOB),  # The store audits it in the same transaction.
     "DownloadResult": Rule(_USERS, Scope.JOB, _download("model")),
     "ListRanking": Rule(_USERS, Scope.TEAMS),
     "MeasureModel": Rule(_USERS, Scope.BLOBS),
