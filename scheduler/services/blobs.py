@@ -34,10 +34,8 @@ class GuardedBlobService(BlobService):
         if caller.role is Role.ADMIN:
             return set()
         names = (self._blobs.path(digest).name for digest in digests)  # Refuses all but digests.
-        uploaders = {
-            uploader(caller.name, caller.team),
-            caller.name,
-        }  # The latter from before they had a team.
+        # The bare name is on the receipts from before they had a team.
+        uploaders = {uploader(caller.name, caller.team), caller.name}
         left = {d for d in names if not any(self._receipts.has(d, each) for each in uploaders)}
         job_blobs, visible = self._store.job_blobs, self._store.teams.visible_to(caller)
         if left:
