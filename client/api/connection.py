@@ -176,8 +176,8 @@ class SchedulerConnection:
             if not self._call(self._blobs.HasBlob, asked).present:
                 self._patiently(lambda: self._blobs.PutBlob(requests()))
         except LimitError as error:
-            raise LimitError(
-                f"{upload.what} is {format_bytes(upload.size)}: {error}. Raise it for the "
-                "scheduler and its agents."
-            ) from None
+            said = f"{upload.what} is {format_bytes(upload.size)}: {error}"
+            if "`max_upload`" in said:  # A team's quota names its own way out.
+                said += ". Raise it for the scheduler and its agents."
+            raise LimitError(said) from None
         return upload.digest

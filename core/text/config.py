@@ -145,23 +145,27 @@ def _syntax_advice(error: tomllib.TOMLDecodeError, text: str) -> str:
     return f": {line[:120]!r}" if line else ""
 
 
-def _keys_at(kind: type, place: str) -> list[str]:
-    """The keys that the table at a place such as `model[0]` may have."""
+def _fields_at(kind: type, place: str) -> dict[str, Any]:
+    """The keys that the table at a place such as `model[0]` may have, with their types."""
     table: Any = msgspec.inspect.type_info(kind)
     for key in re.findall(r"(?:^|\.)(\w+)", place):
         table = next(field.type for field in table.fields if field.encode_name == key)
         while not isinstance(table, msgspec.inspect.StructType):  # An array, or optional.
             table = table.item_type if hasattr(table, "item_type") else table.types[0]
-    return [field.encode_name for field in table.fields]
+    return {field.encode_name: field.type for field in table.fields}
 
 
 def _explained(error: msgspec.ValidationError, kind: type) -> str:
     text = str(error).replace("`$.", "`").replace("Object contains unknown field", "unknown key")
     text = text.replace("Object missing required field", "missing key")
     if unknown := re.fullmatch("unknown key `(.*?)`(?: - at `([^`]*)`)?", text, re.DOTALL):
-        known = _keys_at(kind, unknown[2] or "")
+        known = list(_fields_at(kind, unknown[2] or ""))
         close = difflib.get_close_matches(unknown[1].lower(), known, 1)
         text += f". Did you mean `{close[0]}`?" if close else f". The keys are {', '.join(known)}."
+    elif wrong := re.fullmatch(r"Invalid enum value .* - at `(?:(.*)\.)?(\w+)`", text, re.DOTALL):
+        wanted = _fields_at(kind, wrong[1] or "")[wrong[2]]
+        if isinstance(wanted, msgspec.inspect.LiteralType):
+            text += f". Give {' or '.join(map(repr, wanted.values))}."
     elif single := re.fullmatch(r"Expected `array`, got `object` - at `(\w+)`", text):
         text += f". Start each such table with [[{single[1]}]]."
     return text

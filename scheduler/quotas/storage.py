@@ -134,6 +134,8 @@ class Storage:
         try:
             if upload.limit is not None:
                 upload.stored = await self._stored(team)
+            elif self._teams.in_use:  # Only so that its marks do not pile up.
+                await asyncio.to_thread(self._uploaded, team)
             yield upload
             if self._teams.in_use:
                 self._marks(team).mkdir(0o700, parents=True, exist_ok=True)

@@ -71,7 +71,7 @@ def test_running_jobs_and_stored_bytes_are_limited_for_the_whole_team(site):
     ann.submit(model, **ENDLESS)
     with pytest.raises(LimitError, match="runs 1 job of at most 1"):
         amy.submit(model, **ENDLESS)
-    with pytest.raises(LimitError, match="no room for an upload"):
+    with pytest.raises(LimitError, match=r"no room for an upload.*its last use\.$"):
         amy.submit(site.model())
     (quota,) = amy.quotas()
     assert quota.running_jobs.used == 1

@@ -14,6 +14,7 @@ from trimfleet.core.cost import Component, Cost, Energy, EnergySource, Phase
 from trimfleet.core.errors import BadInputError, LimitError
 from trimfleet.core.job import JobState
 from trimfleet.core.system.blobs import Blobs
+from trimfleet.core.text.config import read_toml
 from trimfleet.proto.v1.blobs_pb2 import PutBlobRequest
 from trimfleet.scheduler.config import SchedulerConfig
 from trimfleet.scheduler.data.teams import Team, Teams
@@ -69,6 +70,12 @@ def test_a_spent_quota_refuses_its_team_alone_until_it_renews(tmp_path, limit, s
         assert not await quotas.why_spent("red")
 
     with_store(tmp_path / "db", check)
+
+
+def test_a_wrong_period_is_told_the_choices(tmp_path):
+    (path := tmp_path / "scheduler.toml").write_text('[[teams]]\nname = "a"\nperiod = "monthly"')
+    with pytest.raises(BadInputError, match="'monthly'.*Give 'day' or 'month' or 'week'"):
+        read_toml(SchedulerConfig, path)
 
 
 class Disk:
