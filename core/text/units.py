@@ -76,6 +76,10 @@ class Money(NamedTuple):
 def parse_price(text: str) -> Money:
     """Reads 0, 0.40, $0.40, 0,40 €, $1,200 or 5 CHF."""
     plain = text.strip().upper().replace("US$", "USD")
+    if re.fullmatch(r"[1-9][0-9]{0,2},[0-9]{3}[^0-9.,]*+", plain):
+        raise BadInputError(
+            f"{text!r} may have a decimal comma, or thousands. Write a point, or no comma."
+        )
     in_thousands = re.fullmatch(r"[^0-9.,]*+[1-9][0-9]{0,2}(?:,[0-9]{3})++(?![0-9])[^,]*+", plain)
     plain = plain.replace(",", "" if in_thousands else ".")
     found = re.fullmatch(rf"({_SIGN})?\s*+({_AMOUNT})\s*+({_SIGN})?", plain)
@@ -86,13 +90,11 @@ def parse_price(text: str) -> Money:
 
 def parse_money(text: str) -> Money:
     """Reads an amount above zero, as `parse_price` does."""
-    with contextlib.suppress(BadInputError):
-        if (money := parse_price(text)).amount > 0:
-            return money
-    raise BadInputError(
-        f"{text!r} is not an amount of money above zero, such as 5, '$0.50' or '2 EUR'. "
-        "In a shell, a $ needs single quotes."
-    )
+    if re.fullmatch(r"\S*sh\.[0-9]+", text):  # What a shell makes of $0.50.
+        raise BadInputError(f"{text!r} is not an amount of money. Put a $ in single quotes.")
+    if not (money := parse_price(text)).amount:
+        raise BadInputError(f"{text!r} is not an amount of money above zero")
+    return money
 
 
 def parse_ratio(text: str) -> float:

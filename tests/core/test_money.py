@@ -56,6 +56,11 @@ def test_what_is_no_amount_is_refused(text):
         parse_money(text)
 
 
+def test_a_comma_that_may_mean_either_is_refused():
+    with pytest.raises(BadInputError, match="decimal comma, or thousands"):
+        parse_money("1,200 €")
+
+
 def test_a_bare_dollar_sign_fits_any_dollar():
     assert stands_for("$", "CAD")
     assert not stands_for("$", "EUR")

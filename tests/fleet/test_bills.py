@@ -11,6 +11,7 @@ import pytest
 from msgspec.structs import replace
 
 from benchmarks.replay import ReplayAgent
+from support import teams
 from support.processes import Command, eventually
 from trimfleet.client import Budget, Search, StopRule
 from trimfleet.core.errors import BadInputError, WrongStateError
@@ -118,6 +119,16 @@ def test_tags_survive_a_resume_and_one_keys_rows_add_up(site):
             client.submit(model, tags=tags)
 
 
+def test_a_users_totals_cover_only_their_team(site):
+    teams.start(site)
+    ann, bob = teams.client_of(site, "ann", "vision"), teams.client_of(site, "bob", "speech")
+    teams.tuned(ann, site.model(), tags={"project": "secret"})
+    teams.tuned(bob, site.model())
+    assert [each.key for each in bob.usage(by="team")] == ["speech"]
+    assert [(each.key, each.jobs) for each in bob.usage(by="tag:project")] == [("", 1)]
+    assert [each.key for each in ann.usage(by="tag:project")] == ["project=secret"]
+
+
 def test_currencies_are_never_mixed(site):
     site.replay("plain", kind=Priced)
     site.replay("yen", currency="¥")
@@ -139,31 +150,36 @@ def test_currencies_are_never_mixed(site):
     assert [row.split()[-1] for row in rows] == ["€0.00004", "$0.00004"]
 
 
-def test_a_real_agents_work_is_billed_whole_after_a_cancel(site):
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        address = f"127.0.0.1:{spare.getsockname()[1]}"
-    client = site.start_scheduler()
-    site.agent("worker", config=f'metrics = "{address}"\nprice_per_hour = "$36"')
+class Worker:
+    """A real agent that charges a cent a second, and its metrics."""
 
-    def metric(name):
-        with urllib.request.urlopen(f"http://{address}/metrics") as answer:
+    def __init__(self, site):
+        with socket.create_server(("127.0.0.1", 0)) as spare:
+            self._address = f"127.0.0.1:{spare.getsockname()[1]}"
+        self._site = site
+        site.agent("worker", config=f'metrics = "{self._address}"\nprice_per_hour = "$36"')
+
+    def metric(self, name):
+        with urllib.request.urlopen(f"http://{self._address}/metrics") as answer:
             found = re.findall(rf"^trimfleet_agent_{name}\S* (\S+)", answer.read().decode(), re.M)
         return sum(map(float, found))
 
-    def all_is_billed():
-        billed_s = sum(each.device_s for each in client.usage())
-        return billed_s == pytest.approx(metric("work_device_seconds_total"))
+    def all_is_billed(self):
+        billed_s = sum(each.device_s for each in self._site.client.usage())
+        return billed_s == pytest.approx(self.metric("work_device_seconds_total"))
 
+
+def test_a_real_agents_work_is_billed_whole(site):
+    client, worker = site.start_scheduler(), Worker(site)
     (job,) = client.submit(site.model(), search=TO_THE_END, budget=Budget(trials=500))
-    eventually(lambda: client.get(job.id).progress.trials and metric("queued_attempts") > 2, 120)
-    at_cancel = client.cancel(job.id).usage.agents
-    eventually(lambda: device_s(client, job) > at_cancel.device_s and all_is_billed())
+    eventually(lambda: client.get(job.id).progress.trials, 120)
+    eventually(lambda: worker.metric("queued_attempts") > 2, 120)
+    client.cancel(job.id)
+    eventually(lambda: not worker.metric("queued_attempts") and worker.all_is_billed())
     spent = client.get(job.id).usage.agents
     assert spent.money == pytest.approx(spent.device_s / 100)
 
     client.reproduce(job.id, 1)
-    eventually(lambda: len(client.usage(by="model")) == 2 and all_is_billed())
-    assert {each.key: each.jobs for each in client.usage(by="model")} == {
-        "(reproduce)": 0,
-        job.name: 1,
-    }
+    eventually(lambda: len(client.usage(by="model")) == 2 and worker.all_is_billed())
+    jobs = {each.key: each.jobs for each in client.usage(by="model")}
+    assert jobs == {"(reproduce)": 0, job.name: 1}
