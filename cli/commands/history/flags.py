@@ -6,7 +6,7 @@ from typing import Any
 from trimfleet.cli.arguments.common import add_command, add_embedding
 from trimfleet.cli.arguments.values import checked, path, whole
 from trimfleet.core.audit import Action
-from trimfleet.core.history import parse_grouping
+from trimfleet.core.history import Grouping, parse_grouping
 from trimfleet.core.text import units
 from trimfleet.core.text.moments import parse_moment
 
@@ -19,6 +19,13 @@ def _add(commands: Any, name: str, summary: str, more: str = "") -> argparse.Arg
         )
     add_embedding(command)
     return command
+
+
+class _Groupings(tuple[str, ...]):
+    """The choices of `--by`, for completion. A key may follow one, as in tag:project."""
+
+    def __contains__(self, text: object) -> bool:
+        return super().__contains__(str(text).partition(":")[0])
 
 
 def _grouping(text: str) -> str:
@@ -67,6 +74,7 @@ def add_history(commands: Any) -> None:
     add(
         "--by",
         type=checked(_grouping),
+        choices=_Groupings(map(str, Grouping)),
         default="owner",
         metavar="WHAT",
         help="owner (the default), team, model, tag, label, or one key, as in tag:project",
