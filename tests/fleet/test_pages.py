@@ -115,7 +115,7 @@ def test_a_browser_shows_users_text_as_text_and_fetches_nothing(site, tmp_path):
 
 
 def test_work_is_counted_once_and_only_this_host_may_read(site):
-    _, waiting, agent = two_jobs(site)
+    done, waiting, agent = two_jobs(site)
     seen = samples(generate_latest(agent).decode())
     assert seen["trimfleet_agent_trials_total", "cpu0", "ok"] == 9
     assert seen["trimfleet_agent_trial_energy_joules_total", "cpu0", "measured"] == 24
@@ -131,6 +131,11 @@ def test_work_is_counted_once_and_only_this_host_may_read(site):
         assert seen["trimfleet_energy_joules_total", "measured"] == 24
         assert ("trimfleet_energy_joules_total", "estimated") not in seen
     assert waiting.id not in ask(url, "/?after=2")[1] and waiting.id in ask(url, "/")[1]
+    site.client.delete(done.id)
+    counters = {name: value for name, value in seen.items() if name[0].endswith("_total")}
+    now = samples(ask(url, "/metrics")[1])
+    assert [name for name, value in counters.items() if now[name] < value - 1e-9] == []
+    assert done.id not in ask(url, "/")[1] and ask(url, f"/jobs/{done.id}")[0] == 404
     assert ask(url, "/", Host="localhost.example.com")[0] == 403
     assert ask(url, "/", Host="localhost:9")[0] == 200
     assert ask(url, "/", "POST")[0] == 405
