@@ -27,7 +27,7 @@ from trimfleet.transport import authority
 from trimfleet.transport.identity import Identity, Role
 
 JOBS, TARGET_S = 200_000, 2.0
-_TEAMS, _USERS_A_TEAM, _MODELS_A_TEAM, _PROJECTS = 8, 5, 50, 30
+_TEAMS, _USERS_A_TEAM, _MODELS_A_TEAM, _PROJECTS = 8, 5, 100, 30
 _EVENTS_A_JOB, _YEAR_S = 8, 365 * 86_400
 _RELEASED = ROOT / "tests/compatibility/releases/0.1.0/state/scheduler/trimfleet.db"
 
@@ -100,7 +100,7 @@ def _start(scheduler: Daemon) -> None:
 
 
 def _certificates(folder: Path) -> dict[str, Path]:
-    authority.create(folder / "ca", 10)
+    authority.create(folder / "ca", 1000)
     holders = {
         "scheduler": Identity(Role.SCHEDULER, "head"),
         "admin": Identity(Role.ADMIN, "root"),
@@ -108,7 +108,7 @@ def _certificates(folder: Path) -> dict[str, Path]:
     }
     for name, holder in holders.items():
         hosts = ["localhost"] if holder.role is Role.SCHEDULER else []
-        authority.issue(folder / "ca", holder, hosts, 5, folder / f"tls-{name}")
+        authority.issue(folder / "ca", holder, hosts, 100, folder / f"tls-{name}")
     return {name: folder / f"tls-{name}" for name in holders}
 
 
@@ -133,7 +133,7 @@ def site_with(count: int, folder: Path) -> tuple[dict[str, float], dict[str, flo
 
     def command(caller: str, *words: str) -> float:
         line = [TRIMFLEET, *words, f"--scheduler={scheduler.address}", f"--tls={tls[caller]}"]
-        return _timed(lambda: subprocess.run(line, check=True, stdout=subprocess.DEVNULL))
+        return _timed(lambda: subprocess.run(line, check=True, capture_output=True))
 
     with contextlib.ExitStack() as stack:
         stack.callback(scheduler.signal_all, signal.SIGKILL)

@@ -82,7 +82,7 @@ class _Scheduler:
         config = self.config
         credentials = self.credentials
         guard = self.guard
-        blobs = Blobs(self.places.blobs)
+        blobs = Blobs(self.places.blobs, tidy=False)  # It may be huge, and the sweep does that.
         storage = Storage(store, blobs, store.teams)
         blob_service = GuardedBlobService(blobs, config.max_upload, store, guard, storage)
         enforcer = Enforcer(store, guard)

@@ -53,11 +53,13 @@ class Blobs:
     One daemon owns the folder. A damaged blob counts as missing, and the next write mends it.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, tidy: bool = True) -> None:
+        """`tidy` deletes what interrupted writes have left, which takes listing the folder."""
         self.folder, self.holds = folder, Holds()
         folder.mkdir(parents=True, exist_ok=True)
-        for leftover in folder.glob(f"{PARTIAL}*"):
-            leftover.unlink()
+        if tidy:
+            for leftover in folder.glob(f"{PARTIAL}*"):
+                leftover.unlink()
 
     def path(self, digest: str) -> Path:
         if not is_digest(digest):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trimfleet.core.system.blobs import is_digest
+from trimfleet.core.system.files import PARTIAL
 from trimfleet.scheduler.store import UNFINISHED, Store
 from trimfleet.scheduler.store.inventories import Inventories, Inventory, job_id_of
 
@@ -16,15 +17,16 @@ _AT_ONCE = 500
 _PAUSE_S = 0.01
 
 
-def _digests_in(folder: Path) -> Iterator[str]:
+def _names_in(folder: Path) -> Iterator[str]:
     with os.scandir(folder) as entries:
-        yield from (entry.name for entry in entries if is_digest(entry.name))
+        names = (entry.name for entry in entries)
+        yield from (name for name in names if is_digest(name) or name.startswith(PARTIAL))
 
 
 async def blobs_in_steps(folder: Path) -> AsyncIterator[set[str]]:
-    """The digests of the folder's blobs, a few hundred at a time."""
-    digests = _digests_in(folder)
-    while step := await asyncio.to_thread(set, itertools.islice(digests, _AT_ONCE)):
+    """The names of the folder's blobs, and of partly written ones, a few hundred at a time."""
+    names = _names_in(folder)
+    while step := await asyncio.to_thread(set, itertools.islice(names, _AT_ONCE)):
         yield step
         await asyncio.sleep(_PAUSE_S)
 
@@ -80,7 +82,8 @@ async def take_inventories(folder: Path, store: Store) -> None:
     inventories = Inventories(folder)
     if not await asyncio.to_thread(inventories.folder.exists):
         earlier = set[str]()
-        async for digests in blobs_in_steps(folder):
+        async for names in blobs_in_steps(folder):
+            digests = set(filter(is_digest, names))
             earlier |= digests - await store.job_blobs.among(digests)
         if earlier:
             await asyncio.to_thread(inventories.add, Inventory.named("earlier", earlier))

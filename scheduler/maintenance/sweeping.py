@@ -1,4 +1,4 @@
-"""Deletes blobs that no job needs: uploads never submitted, and results since replaced."""
+"""Deletes blobs that no job needs: uploads broken off or never submitted, and replaced results."""
 
 import asyncio
 import contextlib

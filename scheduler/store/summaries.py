@@ -79,7 +79,7 @@ class Summary:
             for kind, pairs in ((Grouping.LABEL, job.selector.labels), (Grouping.TAG, job.tags))
             for name, value in pairs.items()
         }
-        self._figures = {
+        self._figures: dict[str, Any] = {
             "trials": job.progress.trials,
             "wall_s": usage.wall_s,
             "device_s": usage.agents.device_s,

@@ -14,6 +14,7 @@ from trimfleet.core.history import Grouping
 from trimfleet.core.job import Event, JobState
 from trimfleet.core.space import Candidate
 from trimfleet.core.system.blobs import Blobs, blobs_in
+from trimfleet.core.system.files import partial_name
 from trimfleet.scheduler.jobs.tuning.warm_start import recall
 from trimfleet.scheduler.maintenance.retention import Retention
 from trimfleet.scheduler.maintenance.stocktaking import take_inventories
@@ -106,6 +107,8 @@ def test_the_start_and_the_sweep_write_missing_inventories(tmp_path):
     inventories = Inventories(blobs.folder)
     inventories.folder.mkdir()
     os.utime(orphan := blobs.path(blobs.add(b"never submitted")), (0, 0))
+    (broken_off := partial_name(blobs.folder)).touch()
+    os.utime(broken_off, (0, 0))
 
     async def check(store):
         paused = await added(store, "paused", state=JobState.PAUSED, analysis=blobs.add(b"1"))
@@ -114,7 +117,7 @@ def test_the_start_and_the_sweep_write_missing_inventories(tmp_path):
         assert inventories.names() == {Inventory.of(paused).name}
         sweeping = asyncio.create_task(Sweeper(blobs, store).keep_swept())
         async with asyncio.timeout(30):
-            while orphan.exists():
+            while orphan.exists() or broken_off.exists():
                 await asyncio.sleep(0.01)
         sweeping.cancel()
         assert inventories.has(Inventory.of(done)) and len(blobs_in(blobs.folder)) == 2

@@ -1,6 +1,7 @@
 """The gRPC service for what jobs have done."""
 
 import math
+import time
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 
 from trimfleet.core.cost import Payer
 from trimfleet.core.errors import BadInputError, NotFoundError
-from trimfleet.core.history import BY_KEY, Grouping, JobTrial
+from trimfleet.core.history import BY_KEY, Grouping, JobTrial, UsageTotal
 from trimfleet.core.job import Job
 from trimfleet.core.text.units import counted
 from trimfleet.core.trial import Limits
@@ -29,6 +30,7 @@ from trimfleet.transport.credentials import Guard
 from trimfleet.transport.identity import Role
 
 _TRIALS_AT_ONCE, _CHUNK_BYTES = 100, 2**20
+_PAGING_S = 30
 
 
 class _UsageRequest(msgspec.Struct):
@@ -46,6 +48,8 @@ class HistoryService(history_pb2_grpc.HistoryServiceServicer):
     def __init__(self, store: Store, fleet: Fleet, guard: Guard) -> None:
         self._caller = guard.caller
         self._store, self._fleet, self._blobs = store, fleet, fleet.blobs
+        self._last_usage: tuple[object, float, list[UsageTotal]] = (None, 0.0, [])
+        """The last query of usage, its time and its totals, from which its later pages come."""
 
     def _payer(self, context: Any, command: str) -> Payer:
         return self._fleet.bills.of_caller(self._caller(context), command)
@@ -60,9 +64,11 @@ class HistoryService(history_pb2_grpc.HistoryServiceServicer):
         if asked.only_key and not asked.only_key.isprintable():
             raise BadInputError(f"{asked.only_key!r} is no key")
         teams = self._store.teams.visible_to(self._caller(context))
-        by_key = await self._store.usage.totals(
-            asked.by, asked.since, asked.until, teams, asked.only_key, self._fleet.currency
-        )
+        query = (asked.by, asked.since, asked.until, teams, asked.only_key, self._fleet.currency)
+        last_query, at, by_key = self._last_usage
+        if not request.page_token or query != last_query or time.monotonic() > at + _PAGING_S:
+            by_key = await self._store.usage.totals(*query)
+            self._last_usage = (query, time.monotonic(), by_key)
         page, token = page_of(by_key, request.page_token, request.page_size)
         return message(
             pb.ListUsageResponse, totals=page, next_page_token=token, only_key=asked.only_key
