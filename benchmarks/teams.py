@@ -6,6 +6,7 @@ and the store kept as the jobs' usage, from the small team's submission until th
 
 import asyncio
 import contextlib
+import signal
 import tempfile
 import time
 from dataclasses import dataclass
@@ -49,8 +50,8 @@ CASES = {
     "1:3": Case((1, 3)),
     "3:1": Case((3, 1)),
     "off": Case(None),
-    "real-1:1": Case((1, 1), real_agent=True, seconds=50),
-    "real-off": Case(None, real_agent=True, seconds=30),
+    "real-1:1": Case((1, 1), real_agent=True, seconds=60),
+    "real-off": Case(None, real_agent=True, seconds=20),
 }
 
 
@@ -137,7 +138,8 @@ async def _start_agents(stack: contextlib.AsyncExitStack, folder: Path, case: Ca
     tls = _issue(folder, Role.AGENT, "worker")
     if case.real_agent:
         agent = Daemon(folder, "agent", "agent", f"--tls={tls}").start()
-        stack.callback(agent.stop)
+        stack.callback(agent.kill)
+        stack.callback(agent.signal_all, signal.SIGKILL)  # Its queue may take minutes to drain.
         return [agent.address]
     recording = Recording(Analysis(tuple(_task(f"task{n}") for n in range(_TASKS)), 0), {})
     addresses = [f"unix:{folder}/agent{number}" for number in range(_REPLAYING_AGENTS)]
