@@ -103,8 +103,12 @@ class JobBlobs:
 
     async def kept_by(self, team: str) -> set[str]:
         """The digests of the blobs that the team's jobs keep from being swept."""
-        query = _digests(frozenset({team}), _KEPT).distinct()
-        return {row.digest for row in await self._database.rows(query)}
+        its = sa.select(_SUMMARIES.job_number).where(_SUMMARIES.team == team, ~_SUMMARIES.deleted)
+        numbers, kept = [number for (number,) in await self._database.rows(its)], set[str]()
+        for at in range(0, len(numbers), _JOBS_A_STEP):  # Running jobs commit in between.
+            step = _digests(None, _BLOBS.job_number.in_(numbers[at : at + _JOBS_A_STEP]), _KEPT)
+            kept.update(digest for (digest,) in await self._database.rows(step))
+        return kept
 
     async def newest_of_each_team(self, digest: str, teams: Visible) -> list[tuple[str, str]]:
         """The id and the team of each team's newest job that has the digest."""

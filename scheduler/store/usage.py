@@ -31,7 +31,8 @@ def _jobs_by(by: Grouping, only_key: str) -> sa.Select[Any]:
     rows: sa.FromClause = schema.summaries
     key: sa.ColumnElement[Any]
     if by in _KEYS:
-        key = _SUMMARIES[_KEYS[by]]
+        # Given a bare column, SQLite goes by an index, which is slower than reading every row.
+        key = _SUMMARIES[_KEYS[by]] + sa.literal_column("''")
     else:
         its = (_PAIRS.job_number == _SUMMARIES.job_number) & (_PAIRS.kind == by.value)
         if only_key:
