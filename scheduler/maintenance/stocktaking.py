@@ -13,8 +13,6 @@ from trimfleet.scheduler.store import UNFINISHED, Store
 from trimfleet.scheduler.store.inventories import Inventories, Inventory, job_id_of
 
 _AT_ONCE = 500
-# Between steps, so that a large folder does not take the scheduler's one core from its jobs.
-_PAUSE_S = 0.01
 
 
 def _names_in(folder: Path) -> Iterator[str]:
@@ -28,7 +26,6 @@ async def blobs_in_steps(folder: Path) -> AsyncIterator[set[str]]:
     names = _names_in(folder)
     while step := await asyncio.to_thread(set, itertools.islice(names, _AT_ONCE)):
         yield step
-        await asyncio.sleep(_PAUSE_S)
 
 
 @dataclass(frozen=True)

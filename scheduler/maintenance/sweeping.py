@@ -22,6 +22,9 @@ from trimfleet.scheduler.store import Store
 from trimfleet.scheduler.store.inventories import Inventories, Inventory, job_id_of
 from trimfleet.scheduler.store.receipts import Receipts, team_marks, uploader
 
+# Between a scheduler's steps, so that a large folder does not take its one core from the jobs.
+_PAUSE_S = 0.05
+
 log = structlog.get_logger()
 
 
@@ -34,7 +37,13 @@ class Swept:
 
 
 async def _sweep_blobs(
-    folder: Path, store: Store, spared: set[str] | None, results_since: float, *, dry_run: bool
+    folder: Path,
+    store: Store,
+    spared: set[str] | None,
+    results_since: float,
+    *,
+    dry_run: bool,
+    pause_s: float = 0.0,
 ) -> Swept:
     """`spared` are the unknown jobs' blobs. If None, any blob that no job has may be one."""
     before, swept = time.time() - HELD_S, Swept()
@@ -55,6 +64,7 @@ async def _sweep_blobs(
         if unneeded := digests - await store.job_blobs.needed(digests, results_since):
             unknown = unneeded - await store.job_blobs.among(unneeded) if spared is None else spared
             await asyncio.to_thread(delete, unneeded, unknown)  # A shared folder may be slow.
+        await asyncio.sleep(pause_s)
     if not dry_run:
         await asyncio.to_thread(Receipts(folder).sweep)
     return swept
@@ -120,7 +130,9 @@ class Sweeper:
         spared = None
         if await asyncio.to_thread(self._inventories.folder.exists):
             spared = set[str]().union(*(await self._unknown_inventories(afresh=True)).values())
-        return await _sweep_blobs(self._blobs.folder, self._store, spared, 0.0, dry_run=False)
+        return await _sweep_blobs(
+            self._blobs.folder, self._store, spared, 0.0, dry_run=False, pause_s=_PAUSE_S
+        )
 
     async def keep_swept(self) -> None:
         told = 0

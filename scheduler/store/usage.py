@@ -33,12 +33,14 @@ def _jobs_by(by: Grouping, only_key: str) -> sa.Select[Any]:
     if by in _KEYS:
         # Given a bare column, SQLite goes by an index, which is slower than reading every row.
         key = _SUMMARIES[_KEYS[by]] + sa.literal_column("''")
+        parts = [key]
     else:
         its = (_PAIRS.job_number == _SUMMARIES.job_number) & (_PAIRS.kind == by.value)
         if only_key:
             its &= _PAIRS.name == only_key
         rows = rows.outerjoin(schema.job_pairs, its)
         key = _PAIRS.name + sa.literal_column("'='") + _PAIRS.value
+        parts = [_PAIRS.name, _PAIRS.value]
     query = sa.select(
         key.label("key"),
         _SUMMARIES.currency,
@@ -46,7 +48,7 @@ def _jobs_by(by: Grouping, only_key: str) -> sa.Select[Any]:
         sa.func.count().filter(_SUMMARIES.state == JobState.FAILED.value).label("failed"),
         *(sa.func.sum(_SUMMARIES[name]).label(name) for name in ("trials", *_COSTS)),
     )
-    return query.select_from(rows).group_by(key, _SUMMARIES.currency)
+    return query.select_from(rows).group_by(*parts, _SUMMARIES.currency)
 
 
 def _charges_by(by: Grouping) -> sa.Select[Any]:
