@@ -125,7 +125,8 @@ def test_python_blocks_compile_and_dotted_names_resolve(page):
 @every_page
 def test_make_targets_exist(page):
     targets = set(re.findall(r"^([a-z-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE))
-    targets |= {f"bench-{each.name}" for each in pkgutil.iter_modules([str(ROOT / "benchmarks")])}
+    modules = pkgutil.iter_modules([str(ROOT / "benchmarks")])
+    targets |= {f"bench-{each.name.replace('_', '-')}" for each in modules}
     lines = manual.shell_lines(page) + [span.split() for span in manual.spans(page)]
     assert {line[1] for line in lines if line[0] == "make" and line[1:]} <= targets
 
