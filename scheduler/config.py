@@ -10,7 +10,7 @@ from msgspec import Meta
 
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.teams import own_team
-from trimfleet.core.text.config import Currency, DaemonConfig, Seconds, require_prices_in
+from trimfleet.core.text.config import Age, Currency, DaemonConfig, Seconds, require_prices_in
 from trimfleet.core.text.currencies import DEFAULT_CURRENCY
 from trimfleet.scheduler.data.pool import Pool
 from trimfleet.scheduler.data.teams import Team, Teams, require_distinct_names
@@ -38,7 +38,7 @@ class SchedulerConfig(DaemonConfig, frozen=True):
     pool_ca: Path | None = None
     usual_deadline: Seconds = Seconds(600)
     ask_slurm_every: Seconds = Seconds(10)
-    keep_jobs: Seconds | None = None
+    keep_jobs: Age | None = None
     keep_audit: Seconds = Seconds(730 * 86_400)
     use_teams: bool = False
     teams: tuple[Team, ...] = ()

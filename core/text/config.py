@@ -25,6 +25,16 @@ class Seconds(float):
     """A duration, which a file writes with a unit, as "90s"."""
 
 
+class Age(float):
+    """A duration after which data is deleted. It refuses "3m", whose writer may mean months."""
+
+    @staticmethod
+    def read(text: str) -> float:
+        if re.search(r"[0-9]\s*m\s*$", text.lower()):
+            raise BadInputError(f"{text!r} may be minutes or months. Write it as 90d, or as 5min")
+        return units.parse_seconds(text)
+
+
 class Bytes(int):
     """A size, which a file writes with a unit, as "4GiB"."""
 
@@ -122,6 +132,7 @@ S = TypeVar("S", bound=Struct)
 Parsers = Mapping[type, Callable[[str], object]]
 _PARSERS: Parsers = {
     Seconds: units.parse_seconds,
+    Age: Age.read,
     Bytes: units.parse_bytes,
     Joules: units.parse_joules,
     Cores: units.parse_cores,

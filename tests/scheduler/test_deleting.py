@@ -9,12 +9,14 @@ from msgspec.structs import replace
 
 from support.stores import added, behind_its_back, records_of, with_store
 from trimfleet.core.cost import Cost
-from trimfleet.core.errors import NotFoundError
+from trimfleet.core.errors import BadInputError, NotFoundError
 from trimfleet.core.history import Grouping
 from trimfleet.core.job import Event, JobState
 from trimfleet.core.space import Candidate
 from trimfleet.core.system.blobs import Blobs, blobs_in
 from trimfleet.core.system.files import partial_name
+from trimfleet.core.text.config import read_config
+from trimfleet.scheduler.config import SchedulerConfig
 from trimfleet.scheduler.jobs.tuning.warm_start import recall
 from trimfleet.scheduler.maintenance.retention import Retention
 from trimfleet.scheduler.maintenance.stocktaking import take_inventories
@@ -123,3 +125,9 @@ def test_the_start_and_the_sweep_write_missing_inventories(tmp_path):
         assert inventories.has(Inventory.of(done)) and len(blobs_in(blobs.folder)) == 2
 
     with_store(tmp_path / "db", check)
+
+
+def test_an_age_that_may_mean_months_is_refused(tmp_path):
+    (path := tmp_path / "scheduler.toml").write_text('keep_jobs = "3m"')
+    with pytest.raises(BadInputError, match="minutes or months"):
+        read_config(SchedulerConfig, path, {})
