@@ -52,6 +52,7 @@ from trimfleet.scheduler.store.places import Places
 from trimfleet.transport.credentials import Credentials, Guard
 from trimfleet.transport.identity import Role
 
+_LAST_BILLS_S = 3.0
 _USUAL_HTTP = "127.0.0.1:7480"
 
 log = structlog.get_logger()
@@ -137,7 +138,9 @@ class _Scheduler:
             await jobs.close()
             await learner.close()
             await fleet.close()
-            await bookkeeper.book_all()
+            # A deposed leader's store does not answer until it is closed.
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(bookkeeper.book_all(), _LAST_BILLS_S)
 
     async def lead(self, term: Term | None = None) -> None:
         with (
