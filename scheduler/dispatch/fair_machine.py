@@ -87,7 +87,7 @@ class FairDispatch(Dispatch):
     def seat(self, device: str, device_class: str, cores: int) -> None:
         """Describes a device, before its `device_up`."""
         self._seats[device] = _Seat(self._shares[device_class], cores)
-        self._shares[device_class].devices += 1
+        self._shares[device_class].add_device(device)
 
     def set_mode(self, device: str, mode: Mode) -> list[Command]:
         turned_away = [] if mode in _TAKING_WORK else self._turn_away(self._seats[device])
@@ -95,8 +95,9 @@ class FairDispatch(Dispatch):
 
     def device_down(self, *devices: str, orderly: bool, revocable: bool = False) -> list[Command]:
         commands: list[Command] = []
-        for seat in map(self._seats.pop, devices):
-            seat.shares.devices -= 1
+        for device in devices:
+            seat = self._seats.pop(device)
+            seat.shares.remove_device(device)
             commands += self._turn_away(seat)
         return [*commands, *super().device_down(*devices, orderly=orderly, revocable=revocable)]
 
@@ -110,7 +111,16 @@ class FairDispatch(Dispatch):
     def charge(self, device: str, team: str, device_s: float) -> None:
         """What a piece of work has cost. It takes the place of the team's advance there."""
         if seat := self._seats.get(device):
-            seat.shares.charge(team, device_s - seat.advanced_s.pop(team, 0.0), self._now)
+            seat.shares.charge(team, device, device_s - seat.advanced_s.pop(team, 0.0), self._now)
+
+    def keep_advance(self, call: Call) -> float:
+        """For a running call whose cost nobody will tell: its part of the advance stands."""
+        seat = self._seats.get(call.device)
+        if seat is None or call.name not in seat.running or call.team not in seat.advanced_s:
+            return 0.0
+        part_s = seat.advanced_s[call.team] / self._held(self._devices[call.device])[call.team]
+        seat.advanced_s[call.team] -= part_s
+        return part_s
 
     def ask(self, call: Call) -> list[Command]:
         """The call gets one `Admit` or one `TurnAway`, unless it ends before that."""
@@ -146,7 +156,7 @@ class FairDispatch(Dispatch):
         for team, count in held.items():
             part_s = seconds * count / held.total()
             seat.advanced_s[team] += part_s
-            seat.shares.charge(team, part_s, self._now)
+            seat.shares.charge(team, device.name, part_s, self._now)
 
     def _stop_waiting(self, seat: _Seat, call: Call) -> None:
         if call.name in (calls := seat.waiting.get(call.team, {})):
@@ -183,7 +193,7 @@ class FairDispatch(Dispatch):
         seat, now = self._seats[device.name], self._now
         held, asking = self._held(device), self._teams_asking(device, seat)
         for team in (*asking, *held):
-            seat.shares.has_work(team, now)
+            seat.shares.has_work(team, device.name, now)
         since = seat.passed_over_since = {
             team: now if held[team] else seat.passed_over_since.get(team, now) for team in asking
         }
@@ -193,10 +203,12 @@ class FairDispatch(Dispatch):
                 its_turn = len(order) == 1 or held[team] < 2 * seat.cores
             else:
                 its_turn = held.total() < seat.cores
-            if (its_turn or now - since[team] > STARVED_S) and self._begin(team, device, batch):
-                if its_turn:
-                    seat.shares.began(team)
-                return True
+            if its_turn or now - since[team] > STARVED_S:
+                # If it must wait for room, so must the rest, or the device would never empty.
+                has_begun = self._begin(team, device, batch)
+                if has_begun and its_turn:
+                    seat.shares.began(team, device.name)
+                return has_begun
         return False
 
     def _begin(self, team: str, device: Device, batch: list[str]) -> bool:

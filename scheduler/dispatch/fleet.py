@@ -206,6 +206,8 @@ class Fleet:
         if self.require_quota:
             await self.require_quota(payer.team)
         async with self.dispatcher.turn(link, payer.team, _USER_WAITS):
+            if self.require_quota:  # Calls that were ahead of this one may have used it up.
+                await self.require_quota(payer.team)
             with link.calling():
                 yield
 

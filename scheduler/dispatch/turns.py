@@ -19,7 +19,7 @@ class Turn:
     """A call's turn at a device.
 
     `held_up_s` is the part of its wait that other teams caused. The caller sets `device_s` if the
-    agent has said what the call took. Otherwise the whole turn counts.
+    agent has said what the call took. Otherwise its share of the device's time meanwhile counts.
     """
 
     held_up_s: float = 0.0
@@ -62,9 +62,12 @@ class Turns:
             try:
                 yield turn
             finally:
-                took_s = time.monotonic() - began
-                turn.device_s = min(turn.device_s, took_s) or took_s
-                self.charge(link, team, turn.device_s)
+                if turn.device_s:
+                    turn.device_s = min(turn.device_s, time.monotonic() - began)
+                    self.charge(link, team, turn.device_s)
+                else:
+                    turn.device_s = self._dispatch.keep_advance(call)
+                    self._used_ms[link.device_class][team] += round(1e3 * turn.device_s)
         finally:
             self._obey(self._dispatch.call_ended(call))
             del self._answers[call.name]

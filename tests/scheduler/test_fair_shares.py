@@ -14,7 +14,7 @@ STEP_S, WINDOW = 0.1, 8
 
 def shares_of(**weights):
     shares = FairShares(lambda team: weights.get(team, 1))
-    shares.devices = 1
+    shares.add_device("d")
     return shares
 
 
@@ -23,10 +23,10 @@ def turns(shares, teams, count, now=0.0):
     served = []
     for _ in range(count):
         for team in teams:
-            shares.has_work(team, now)
+            shares.has_work(team, "d", now)
         served.append(first := next(team for team in shares.order(now) if team in teams))
-        shares.began(first)
-        shares.charge(first, 1, now)
+        shares.began(first, "d")
+        shares.charge(first, "d", 1, now)
     return "".join(served)
 
 
@@ -55,9 +55,19 @@ def test_a_team_that_cannot_use_its_share_makes_up_only_a_little():
 def test_a_pause_clears_no_debt():
     shares, later = shares_of(), 2 * IDLE_S
     turns(shares, "ab", 2)
-    shares.charge("a", 20, 0)
+    shares.charge("a", "d", 20, 0)
     shares.forget_idle(later)
     assert turns(shares, "ab", 19, later) == "b" * 19
+
+
+def test_weights_hold_on_one_device_while_another_team_has_the_rest():
+    shares, served = shares_of(a=3), ""
+    shares.add_device("other")
+    for _ in range(400):
+        served += turns(shares, "ab", 1)
+        shares.charge("c", "other", 3, 0)
+        shares.began("c", "other")
+    assert Counter(served[-100:]) == {"a": 75, "b": 25}
 
 
 class Fleet:
@@ -187,6 +197,36 @@ def test_calls_do_not_wait_for_a_device_that_takes_no_more_work(event):
     assert event(machine) == [TurnAway("y")]
     assert machine.ask(calls[3]) == [TurnAway("z")]
     assert machine.call_ended(calls[0]) == []
+
+
+def test_a_device_empties_for_the_suspect_of_the_team_whose_turn_it_is():
+    machine = FairDispatch(lambda _: 1)
+    for device in ("lost", "d"):
+        machine.seat(device, "class", 2)
+        machine.device_up(device, [device], WINDOW, Mode.ACTIVE if device == "lost" else Mode.OFF)
+    machine.submit("suspect", [], ["s"], team="a")
+    machine.device_down("lost", orderly=False)
+    for team in "bc":
+        machine.submit(team, [], [f"{team}{number}" for number in range(50)], team=team)
+    machine.charge("d", "a", 1)  # So that the others fill the device first.
+    queue, done = deque(), []
+    commands = machine.set_mode("d", Mode.ACTIVE)
+    for _ in range(20):
+        queue += (name for each in commands if isinstance(each, Send) for name in each.attempts)
+        done.append(name := queue.popleft())
+        machine.charge("d", name[0].replace("s", "a"), 1)
+        commands = machine.finished("d", name)
+    assert "s" in done[1:]
+
+
+def test_calls_that_overlap_and_give_no_cost_are_charged_the_time_once():
+    machine, calls = one_device(), [Call(name, "a", "d") for name in "xy"]
+    for call in calls:
+        machine.ask(call)
+    machine.tick(60)
+    for call in calls:
+        assert machine.keep_advance(call) == 30
+        machine.call_ended(call)
 
 
 def test_long_calls_count_while_they_run():
