@@ -20,6 +20,7 @@ from trimfleet.proto.v1 import (
     site_pb2_grpc,
 )
 from trimfleet.scheduler.config import SchedulerConfig
+from trimfleet.scheduler.data.teams import Teams
 from trimfleet.scheduler.dispatch.fleet import Fleet
 from trimfleet.scheduler.filter_training.learner import Learner
 from trimfleet.scheduler.jobs.booking import Bookkeeper
@@ -49,6 +50,7 @@ from trimfleet.scheduler.services.standby import stand_by
 from trimfleet.scheduler.store import Store
 from trimfleet.scheduler.store.lease import Claim, DeposedError, Term
 from trimfleet.scheduler.store.places import Places
+from trimfleet.scheduler.store.sharing import read_sharing, write_sharing
 from trimfleet.transport.credentials import Credentials, Guard
 from trimfleet.transport.identity import Role
 
@@ -142,12 +144,18 @@ class _Scheduler:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(bookkeeper.book_all(), _LAST_BILLS_S)
 
+    def _teams(self) -> Teams:
+        """An embedded scheduler has no config, so the site's leaves word of who shares trials."""
+        if self.embedded:
+            return read_sharing(self.folder)
+        with contextlib.suppress(OSError):  # On a full disk, it still answers.
+            write_sharing(self.folder, self.config.teams)
+        return self.config.site_teams()
+
     async def lead(self, term: Term | None = None) -> None:
         with (
             _http(self.config, embedded=self.embedded) as listener,
-            contextlib.closing(
-                Store(self.places.store, term, teams=self.config.site_teams())
-            ) as store,
+            contextlib.closing(Store(self.places.store, term, teams=self._teams())) as store,
         ):
             leading = asyncio.create_task(store.keep_lead())
             working = asyncio.create_task(self._work(store, listener))

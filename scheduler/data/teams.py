@@ -98,7 +98,11 @@ class Teams:
 
     def is_owner(self, caller: Identity, job: Job) -> bool:
         """Whether the caller submitted the job, and not a namesake in another team."""
-        return job.owner == caller.name and (not self.in_use or job.team == caller.team)
+        is_in_their_team = not self.in_use or job.team_or_own in teams_of(caller)
+        return job.owner == caller.name and is_in_their_team
+
+    def may_change(self, caller: Identity, job: Job) -> bool:
+        return caller.role is Role.ADMIN or self.is_owner(caller, job)
 
     def shares_trials(self, team: str) -> bool:
         """Imported trials, whose team is "", are always shared."""

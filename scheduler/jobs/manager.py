@@ -175,8 +175,10 @@ class Jobs:
         unfinished = self._own(owner, await self._store.jobs_in(*UNFINISHED))
         groups = (job.group for job in unfinished if any(w.describes(job) for w in wanted))
         for group in dict.fromkeys(groups):
-            jobs = await self._store.group(group)
-            if submissions.describe(wanted, jobs) and not any(map(self._why_currency_stops, jobs)):
+            members = await self._store.group(group, tombstones=True)
+            jobs = [job for job in members if not is_tombstone(job)]
+            is_equal = submissions.describe(wanted, jobs, deleted=len(members) - len(jobs))
+            if is_equal and not any(map(self._why_currency_stops, jobs)):
                 return jobs
         return []
 
@@ -210,16 +212,18 @@ class Jobs:
             wanted = submissions.wanted_jobs(asked, self._fleet)
             earlier = await self._unfinished_group(caller, wanted) if asked.resume else []
             group, jobs, fresh = earlier[0].group if earlier else secrets.token_hex(6), [], []
+            # A group stays in its team, even if its owner has joined one since.
+            named_team = earlier[0].team if earlier else caller.team
             kept = [job for job in earlier if job.state in (*UNFINISHED, JobState.DONE)]
             for each in wanted:
                 if (job := next(filter(each.describes, kept), None)) is None:
                     fresh.append(job := each.job(secrets.token_hex(6), time.time(), owner, group))
-                    job.team, job.currency = caller.team, self._fleet.currency
+                    job.team, job.currency = named_team, self._fleet.currency
                     job.tags = dict(asked.tags_for(job.name))
                 jobs.append(job)
             idle = [job for job in jobs if job in fresh or job.state is JobState.PAUSED]
             self._require_room(caller, len(idle))
-            team = team_or_own(caller.team, owner)
+            team = team_or_own(named_team, owner)
             if idle:
                 await self._quotas.require_room(team, self.running(), len(idle))
             if fresh:
@@ -265,7 +269,7 @@ class Jobs:
         get the last that was built.
         """
         if (running := self._running.get(job_id)) and isinstance(tuning := running.runner, Tuning):
-            if caller.role is Role.ADMIN or running.journal.job.owner == caller.name:
+            if self._teams.may_change(caller, running.journal.job):
                 await tuning.snapshot()
             if tuning.delivers_soon:
                 await asyncio.wait([running.task])
@@ -275,7 +279,7 @@ class Jobs:
         async with self._changing:
             job, running = await self.get(job_id), self._running.get(job_id)
             job.forecast = None  # It may be stored again.
-            if caller.role is not Role.ADMIN and job.owner != caller.name:
+            if not self._teams.may_change(caller, job):
                 raise DeniedError(f"job {job_id} belongs to {job.owner}. Ask them, or an admin.")
             if running and (
                 to is JobState.CANCELLED or running.journal.job.state is not JobState.RUNNING

@@ -171,7 +171,11 @@ def is_repeat(asked: Submission, known: Sequence[Job]) -> bool:
     return tagged and describe(wanted, known)
 
 
-def describe(wanted: Sequence[Wanted], jobs: Sequence[Job]) -> bool:
-    """Whether `jobs` are the wanted ones. A group may hold a failed job beside its second try."""
+def describe(wanted: Sequence[Wanted], jobs: Sequence[Job], deleted: int = 0) -> bool:
+    """Whether `jobs` are the wanted ones, but for so many that were `deleted`.
+
+    A group may hold a failed job beside its second try.
+    """
     matches = [[each.describes(job) for job in jobs] for each in wanted]
-    return all(map(any, matches)) and all(map(any, zip(*matches, strict=True)))
+    missing = sum(not any(row) for row in matches)
+    return missing <= deleted and all(map(any, zip(*matches, strict=True)))

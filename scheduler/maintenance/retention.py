@@ -12,7 +12,7 @@ from trimfleet.core.job import Job
 from trimfleet.scheduler.data.teams import audit_entry
 from trimfleet.scheduler.maintenance.sweeping import Sweeper
 from trimfleet.scheduler.store import UNFINISHED, Store
-from trimfleet.transport.identity import Identity, Role
+from trimfleet.transport.identity import Identity
 
 _JOBS_AT_ONCE = 50
 _SOONEST_S, _LATEST_S = 1.0, 3600.0
@@ -40,7 +40,7 @@ class Retention:
     async def delete(self, job_id: str, caller: Identity) -> Job:
         """Returns the job as it was."""
         job = await self._store.job(job_id)
-        if caller.role is not Role.ADMIN and job.owner != caller.name:
+        if not self._store.teams.may_change(caller, job):
             raise DeniedError(f"job {job_id} belongs to {job.owner}. Ask them, or an admin.")
         if job.state in UNFINISHED:
             raise WrongStateError(

@@ -4,6 +4,7 @@ import asyncio
 import functools
 import logging
 import socket
+import time
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
@@ -26,7 +27,7 @@ from trimfleet.scheduler.pages.tally import tally
 from trimfleet.scheduler.pages.visits import Door, Rule, Visit
 from trimfleet.transport.identity import Identity
 
-_JOBS_A_PAGE, _REFRESH_S = 50, 5
+_JOBS_A_PAGE, _REFRESH_S, _HOUR_S = 50, 5, 3600
 _STATUSES = {BadInputError: 400, DeniedError: 403, NotFoundError: 404}
 _HEADERS = {
     "Content-Security-Policy": f"{POLICY}; frame-ancestors 'none'",
@@ -58,6 +59,7 @@ class Server:
         self._registry = daemon_registry(sources.state, sources.credentials)
         # One report at a time, so that visitors cannot take the threads that jobs need.
         self._reporting = asyncio.Lock()
+        self._hour, self._readings = 0, set[tuple[str, str, str]]()
         self._routes = {
             "/": _Route(Rule.OWN_TEAM, self._front),
             "/jobs/{job}": _Route(Rule.ONE_JOB, self._report),
@@ -69,7 +71,7 @@ class Server:
         return Snapshot(
             await tally(self._store, sources.fleet.currency, teams),
             sources.fleet.statuses(),
-            [each for each in sources.jobs.places() if teams is None or each.team in teams],
+            sources.jobs.places(teams),
             sources.autoscaler.statuses(),
         )
 
@@ -91,12 +93,20 @@ class Server:
         return _html(page)
 
     async def _record_reading(self, caller: Identity, job: Job) -> None:
-        """Raises if it cannot be recorded, so that no report leaves without its entry."""
+        """Raises if it cannot be recorded, so that no report leaves without its entry.
+
+        A running job's page refreshes itself, so a reader gets one entry for a job in each hour.
+        """
+        if (hour := int(time.time() // _HOUR_S)) != self._hour:
+            self._hour, self._readings = hour, set()
+        if (reading := (caller.team, caller.name, job.id)) in self._readings:
+            return
         detail = "report, on the live page"
         if not self._config.page_has_login():
             detail += ", which has no login"
         entry = audit_entry(caller, Action.DOWNLOAD, job.id, job.team_or_own, detail=detail)
         await self._store.audit.add(entry)
+        self._readings.add(reading)
 
     async def _report(self, visit: Visit) -> web.Response:
         assert visit.job

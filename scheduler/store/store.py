@@ -46,7 +46,7 @@ class Store:
     ) -> None:
         self.teams = teams
         self._database = database = Database(location, term, reader=reader)
-        self.trials, self.filters = trials.Trials(database), Filters(database)
+        self.trials, self.filters = trials.Trials(database, teams), Filters(database)
         self.allocations, self.timings = Allocations(database), Timings(database)
         self.job_blobs, self.usage = JobBlobs(database), Usages(database)
         self.audit = Audit(database)

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -12,7 +12,7 @@ from trimfleet.core.job import Job
 from trimfleet.core.subject import Subject
 from trimfleet.core.trial import Outcome, Trial
 from trimfleet.scheduler.data.records import Record
-from trimfleet.scheduler.data.teams import TeamFilter
+from trimfleet.scheduler.data.teams import TeamFilter, Teams
 from trimfleet.scheduler.store import schema
 from trimfleet.scheduler.store.database import Database, decoded, encode
 
@@ -23,12 +23,16 @@ _SAME_SUBJECT = sa.and_(
 _COUNTS = _TRIALS.superseded_by.is_(None)
 # The store has one thread, so long work goes in steps that let running jobs commit in between.
 _STEP, _SUBJECTS_A_STEP = 2000, 400
-_TEAM = sa.func.coalesce(
-    sa.select(schema.summaries.c.team)
-    .where(schema.summaries.c.id == _TRIALS.job_id)
-    .scalar_subquery(),
-    "",
-).label("team")
+
+
+def _team_of(job_id: Any) -> Any:
+    summaries = schema.summaries.c
+    team = sa.select(summaries.team).where(summaries.id == job_id).scalar_subquery()
+    return sa.func.coalesce(team, "")
+
+
+_TEAM = _team_of(_TRIALS.job_id).label("team")
+_SUPERSEDING_TEAM = _team_of(_TRIALS.superseded_by).label("superseding_team")
 
 
 def _any_team(_: str) -> bool:
@@ -116,14 +120,19 @@ def _records(rows: Iterable[Any]) -> list[Record]:
 class Trials:
     """The store's tables of trials and subjects."""
 
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, teams: Teams) -> None:
+        self._database, self._teams = database, teams
+
+    def _counts(self, row: Any) -> bool:
+        """Superseding is void once either of the two teams has stopped sharing its trials."""
+        is_superseded = row.superseded_by is not None
+        return not (is_superseded and self._teams.pooled_with(row.team)(row.superseding_team))
 
     async def _where(
-        self, *conditions: Any, teams: TeamFilter = _any_team
+        self, *conditions: Any, wanted: Callable[[Any], bool] = lambda _: True
     ) -> list[tuple[str | None, Trial]]:
-        query = sa.select(schema.trials, _TEAM).where(*conditions).order_by(_TRIALS.number)
-        rows = [row for row in await self._database.rows(query) if teams(row.team)]
+        query = sa.select(schema.trials, _TEAM, _SUPERSEDING_TEAM).where(*conditions)
+        rows = list(filter(wanted, await self._database.rows(query.order_by(_TRIALS.number))))
         found = ((row.job_id, decoded(row.body, Trial, row.number)) for row in rows)
         # Off the event loop: a job may have thousands.
         return await asyncio.to_thread(list, ((job, trial) for job, trial in found if trial))
@@ -142,8 +151,7 @@ class Trials:
         return await self._where(
             _TRIALS.device_class == device_class,
             _TRIALS.workload.in_(workloads),
-            _COUNTS | (_TRIALS.job_id == job_id),
-            teams=teams,
+            wanted=lambda row: teams(row.team) and (row.job_id == job_id or self._counts(row)),
         )
 
     async def by(self, job_id: str) -> list[Trial]:
@@ -166,11 +174,11 @@ class Trials:
 
     async def _pages(self, teams: TeamFilter, *, newest_first: bool) -> AsyncIterator[list[Record]]:
         number, last = _TRIALS.number, await self.last_number()
-        query = sa.select(schema.trials, _TEAM, _SUBJECTS.body.label("subject"))
-        query = query.join(schema.subjects, _SAME_SUBJECT).where(_COUNTS, number <= last)
+        query = sa.select(schema.trials, _TEAM, _SUPERSEDING_TEAM, _SUBJECTS.body.label("subject"))
+        query = query.join(schema.subjects, _SAME_SUBJECT).where(number <= last)
         query = page = query.order_by(number.desc() if newest_first else number).limit(_STEP)
         while rows := await self._database.rows(page):
-            yield _records(row for row in rows if teams(row.team))
+            yield _records(row for row in rows if teams(row.team) and self._counts(row))
             end = rows[-1].number
             page = query.where(number < end if newest_first else number > end)
 

@@ -1,6 +1,7 @@
 """Shares and quotas on a scheduler with certificates."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from msgspec.structs import replace
@@ -110,3 +111,25 @@ def test_another_teams_flood_of_imports_holds_no_job_up(site, monkeypatch):
     for job in jobs[:3]:  # Two that import, and one that waits to.
         ann.cancel(job.id)
     eventually(lambda: digest_of(flood[4]) in importing)
+
+
+def test_commands_that_wait_side_by_side_do_not_get_past_a_quota(site, monkeypatch):
+    exercise = teams.Delivering.Exercise
+
+    async def costly(agent, request, context):
+        await asyncio.sleep(0.2)
+        answer = await exercise(agent, request, context)
+        answer.cost.device_s = 10
+        return answer
+
+    monkeypatch.setattr(teams.Delivering, "Exercise", costly)
+    teams.start(site, config(max_device_time="15s"))
+    ann = teams.client_of(site, "ann", "red")
+    files = teams.tuned(ann, site.model()).result.evaluation.files
+
+    def is_refused(_):
+        request = scheduler_pb2.MeasureModelRequest(files=files)
+        return bool(teams.error_of(lambda: ann._call(ann._jobs.MeasureModel, request)))
+
+    with ThreadPoolExecutor(30) as pool:
+        assert 15 <= sum(pool.map(is_refused, range(30))) < 30

@@ -8,7 +8,7 @@ import pytest
 
 from support import teams
 from support.processes import Command, eventually
-from trimfleet.client import Search
+from trimfleet.client import Budget, Entry, Search
 from trimfleet.core import errors
 from trimfleet.core.manifest import WEIGHTS
 from trimfleet.proto.status import translated
@@ -147,3 +147,32 @@ def test_the_audit_log_through_the_commands(site):
     ]
     table = Command("jobs", "--team", "vision", *flags).finish().stdout.splitlines()
     assert [line.split()[2:4] for line in table] == [["OWNER", "TEAM"], ["ann", "vision"]]
+
+
+def test_a_later_opt_out_undoes_a_retune_and_holds_for_commands_on_the_state(site):
+    teams.start(site)
+    ann, model = teams.client_of(site, "ann", "vision"), site.model()
+    teams.tuned(ann, model)
+    before = exported(ann, site)
+    teams.tuned(teams.client_of(site, "sam", "secret"), model, search=Search(retune=True))
+    assert before and not exported(ann, site)
+    teams.restart(site, PRIVATE)
+    assert exported(site.client, site) == before
+    site.scheduler.stop()
+    file = site.folder / "from-state.jsonl"
+    assert Command("records", "export", file, "--state", site.scheduler.state).finish().status == 0
+    assert {json.loads(line)["id"] for line in file.read_text().splitlines()} == before
+
+
+def test_a_paused_job_goes_on_after_its_owner_joins_a_team_and_its_sibling_is_deleted(site):
+    teams.start(site)
+    alone, entries = teams.client_of(site, "ann"), [Entry(site.model()), Entry(site.model())]
+    settings = {"budget": Budget(trials=12), "resume": True}
+    site.client.drain("a")
+    gone, paused = alone.submit_group(entries, **settings)
+    alone.cancel(gone.id)
+    alone.delete(gone.id)
+    alone.pause(paused.id)
+    assert alone.wait(paused.id).state == "paused"
+    again, resumed = teams.client_of(site, "ann", "vision").submit_group(entries, **settings)
+    assert (resumed.id, again.group, again.team) == (paused.id, paused.group, "")
