@@ -90,7 +90,7 @@ def test_the_example_config_fits_the_unit(role):
 
 def test_the_example_s_commented_keys_are_valid(role, tmp_path):
     path = tmp_path / "all.toml"
-    path.write_text(re.sub(r"(?m)^#(?=\w)", "", (FOLDER / f"{role}.toml").read_text()))
+    path.write_text(re.sub(r"(?m)^#(?=[\w\[])", "", (FOLDER / f"{role}.toml").read_text()))
     assert read_config(CONFIGS[role], path, {}).tls.deny == tmp_path / "deny.txt"
 
 
