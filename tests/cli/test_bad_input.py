@@ -54,7 +54,7 @@ def test_missing_external_weights_are_named(good, tmp_path):
     [
         *("--time=soon", "--time=90", "--time=0s", "--goal=-1ms", "--trials=-1", "--trials=1.5"),
         *("--threads=0", "--seed=x", "--shape=x", "--shape=x=1x0", "--trial-memory=lots"),
-        *("--energy=5", "--money=$5", "--inferences=0", "--priority=nan"),
+        *("--energy=5", "--money=lots", "--inferences=0", "--priority=nan"),
         *("--dim=batch", "--require-speedup=0"),
     ],
 )

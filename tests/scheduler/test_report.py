@@ -17,6 +17,7 @@ from trimfleet.core.space import Candidate, Space, Task
 from trimfleet.core.system.blobs import Blobs
 from trimfleet.core.trial import Conditions, Limits, Measurement, Outcome, Purpose, Trial
 from trimfleet.core.tune_spec import TuneSpec
+from trimfleet.scheduler.data.teams import NO_TEAMS
 from trimfleet.scheduler.jobs.tuning.delivery import Delivery
 from trimfleet.scheduler.pages import report_of
 from trimfleet.scheduler.pages.operators import operators_of
@@ -103,8 +104,8 @@ def test_a_report_that_fails_does_not_lose_the_model(tmp_path):
 
 def test_a_task_is_explained_after_its_model_was_deleted(tmp_path, monkeypatch):
     monkeypatch.setattr(kernels, "_code", AsyncMock(return_value=None))
-    store = SimpleNamespace(trials=SimpleNamespace(of=AsyncMock(return_value=[])))
+    store = SimpleNamespace(trials=SimpleNamespace(of=AsyncMock(return_value=[])), teams=NO_TEAMS)
     done = job(evaluation=Evaluation(files={MANIFEST: "0" * 64}))
     fleet = SimpleNamespace(blobs=Blobs(tmp_path))
-    found = asyncio.run(kernels.explain(fleet, store, done, task("w")))
+    found = asyncio.run(kernels.explain(fleet, store, done, task("w"), payer=None))
     assert (found.winner.sketch, found.problem) == ("plain", "")

@@ -93,7 +93,7 @@ def test_every_class_leaves_out_the_gpus_that_lack_the_type(precision, archs, mo
 
     links = {arch: link(arch) for arch in ("sm_90", "sm_75")}
     fleet = SimpleNamespace(
-        links=links, classes=lambda *_: list(links), require_meter=lambda *_: None
+        links=links, classes=lambda *_: list(links), require_meter=lambda *_: None, currency="USD"
     )
     asked = Submission("r", name="m", tune=spec_of(on_gpu(precision)), every_class=True)
     wanted = submissions.wanted_jobs(asked, fleet)

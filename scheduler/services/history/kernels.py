@@ -73,7 +73,7 @@ async def _code(
 async def explain(fleet: Fleet, store: Store, job: Job, task: Task, payer: Payer) -> Explanation:
     pooled = store.teams.pooled_with(job.team_or_own)
     stored = await store.trials.of(job.device_class, [task.workload], job.id, pooled)
-    usable = (t for by, t in stored if by == job.id or not t.flags)
+    usable = (t for by, t in stored if by == job.id or not t.is_doubtful)
     trials = [t for t in usable if t.conditions.objective is job.tuning.objective]
     standings = Standings.of(t for t in trials if task.space.sketch_of(t.candidate))
     winner = next(iter(delivered(fleet.blobs, job, [task])), standings.best)
