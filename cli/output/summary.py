@@ -7,13 +7,14 @@ from pathlib import Path
 from msgspec.structs import asdict
 from rich.text import Text
 
+from trimfleet.cli.output.deploying import deploying_rows, inputs_in_words
 from trimfleet.cli.output.json_lines import print_json
 from trimfleet.cli.output.progress import console
 from trimfleet.client.delivery.destination import DELIVERED, delivered_as
 from trimfleet.core.comparison import Verdict, compare
 from trimfleet.core.cost import Component, EnergySource
 from trimfleet.core.job import Filtering, Job, StopReason
-from trimfleet.core.manifest import DROP_IN, REPORT
+from trimfleet.core.manifest import DROP_IN, REPORT, read_manifest
 from trimfleet.core.model import Evaluation, SizeTiming
 from trimfleet.core.ranges import Range, format_sizes
 from trimfleet.core.space import SketchFailure
@@ -164,6 +165,7 @@ def as_text(job: Job, out: Path | None) -> Text:
     )
     max_error, ranges = job.tuning.options.max_error, job.tuning.source.ranges
     latency = f"{found.latency_ms:.3g} ms (spread {found.spread_ms:.2g} ms) on {device}"
+    precision = layers_in_words(found.layers) or ("float32" if found.layers else "")
     measured = [
         ("ranges", ranges_in_words(ranges)),
         ("latency", f"{latency}, as {MEAN}{missed}" if ranges else f"{latency}{missed}"),
@@ -172,17 +174,18 @@ def as_text(job: Job, out: Path | None) -> Text:
         *_by_size(found, ranges),
         ("check", f"{found.verdict}; largest error {found.max_error:.1e}"),
         ("checked at", _checked_at(found.checked_sizes)),
-        ("precision", layers_in_words(found.layers)),
+        ("precision", precision),
         ("accuracy", accuracy_in_words(found.accuracy, max_error) if found.accuracy else ""),
         ("versions", str(found.versions or "")),
         *_placed(found),
     ]
     unchecked = [
         ("check", f"UNCHECKED: built for {job.tuning.options.target}, and never run"),
-        ("precision", layers_in_words(found.layers)),
+        ("precision", precision),
     ]
     rows = [
         ("model", f"{job.title}, {where}"),
+        ("inputs", inputs_in_words(read_manifest(out)) if out else ""),
         *(unchecked if found.unchecked else measured),
         ("cost", cost_in_words(job)),
         ("payback", _payback(job)),
@@ -197,6 +200,7 @@ def as_text(job: Job, out: Path | None) -> Text:
         *(("note", note) for note in (*result.notes, *_renamed(out))),
         ("job", job.id),
         ("report", _report_in(out) and shlex.quote(_report_in(out))),
+        *(deploying_rows(out) if out else ()),
     ]
     return aligned(rows)
 

@@ -1,7 +1,9 @@
 """The real commands and agents, on models with ranges."""
 
+import contextlib
 import functools
 import itertools
+import re
 import signal
 
 import numpy as np
@@ -9,6 +11,7 @@ import onnx
 import onnxruntime
 import pytest
 
+import trimfleet
 from support import quantised, ranged_models
 from support.partitioned import drop_in
 from support.processes import trials_in, tune, with_plugin
@@ -66,6 +69,27 @@ def test_each_size_is_reported_beside_onnx_runtime(decoder):
     assert {"new=1,past=0", "new=8,past=0", "new=1,past=32"} <= set(job["checked_sizes"])
     for text in (command.stderr, (folder / "out/report.html").read_text()):
         assert "new=1,past=20" in text and "weighted mean" in text
+
+
+def test_the_summary_has_the_inputs_and_lines_that_deploy_the_model(decoder):
+    folder, _, command = decoder
+    (inputs,) = re.findall(r"^inputs +(.*)", command.stderr, re.MULTILINE)
+    assert inputs.startswith(
+        "ids: int64[1,new], mask: float32[1,total], past_keys: float32[1,2,past,16]"
+    )
+    assert re.search(r"^precision +float32$", command.stderr, re.MULTILINE)
+    (alone,) = re.findall(r"^to run it +(.*)", command.stderr, re.MULTILINE)
+    (register, session), *_ = re.findall(r"^  or +(.*); (.*)", command.stderr, re.MULTILINE)
+    feed, options = decoder_feed(3, 17), onnxruntime.SessionOptions()
+    names = {"trimfleet": trimfleet, "onnxruntime": onnxruntime, "options": options}
+    with contextlib.chdir(folder):
+        eval(register, names)
+        runs = (
+            lambda inputs: eval(alone, names, {"inputs": inputs}),
+            functools.partial(eval(session, names).run, None),
+        )
+        for run in runs:
+            assert_right(run, folder / "m.onnx", [feed])
 
 
 @pytest.mark.sweep
