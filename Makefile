@@ -7,7 +7,7 @@ PROTOC = $(BIN)/python -m grpc_tools.protoc -I .src --python_out=$1 --pyi_out=$1
 BASELINE := tests/compatibility/api.binpb
 BREAKING = $(BIN)/buf breaking --against $(BASELINE)
 
-.PHONY: demo test test-sweeps test-slurm lint stubs baseline fixtures go-client gpu-check pretrained-filter
+.PHONY: demo test test-sweeps test-slurm lint stubs baseline reference fixtures go-client gpu-check pretrained-filter
 
 # Tunes ResNet-18 from an empty store, then loads and runs the result.
 demo: $(VENV)/with-bench build/models/resnet18.onnx
@@ -49,6 +49,10 @@ baseline: $(VENV)/with-lint $(VENV)/with-test
 	$(BREAKING)
 	PYTHONPATH=tests $(BIN)/python -P -m compatibility.public_names
 	$(BIN)/buf build --exclude-source-info --output $(BASELINE)
+
+# docs/commands.md and docs/config.md.
+reference: $(VENV)/with-test
+	PYTHONPATH=tests $(BIN)/python -P -m support.reference
 
 # Once for each release: files that later ones must open.
 fixtures: $(VENV)/with-test

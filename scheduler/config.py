@@ -1,4 +1,4 @@
-"""A scheduler's settings. docs/fleet.md and docs/site.md describe each key."""
+"""A scheduler's settings. `make reference` copies the keys' docstrings to docs/config.md."""
 
 import re
 import socket
@@ -22,27 +22,57 @@ _SHORTEST_LEASE_S = 2
 
 class SchedulerConfig(DaemonConfig, frozen=True):
     agents: tuple[str, ...] = ()
+    """The addresses of agents to dial, beside those that register."""
     wait_for_agent: Seconds = Seconds(3600)
+    """How long a job waits with no suitable agent before it fails."""
     calibrate_every: Seconds = Seconds(30)
+    """How often a working device's speed is checked. See docs/fleet.md#dispatch."""
     max_jobs_per_user: Annotated[int, Meta(ge=1)] = 500
+    """The most jobs that one user may have running."""
     retrain_every: Annotated[int, Meta(ge=0)] = 500
+    """The new trials after which the network is retrained, or 0 for never. See
+    docs/search.md#versions."""
     http: str = ""
+    """The address of the live page and the metrics, or `off`. See docs/monitoring.md. Default:
+    `127.0.0.1:7480`."""
     expose_http: bool = False
+    """Whether that address may be beyond loopback without a login."""
     http_login: bool | None = None
+    """Whether the page is served over HTTPS, with certificates as its login. See
+    docs/monitoring.md#logging-in. Default: as `use_teams`."""
     metrics_teams: tuple[str, ...] = ()
+    """With teams, those whose users may read `/metrics`, besides admins."""
     store: str = ""
+    """PostgreSQL's URL, as libpq takes it. Keep the password in `~/.pgpass` or `PGPASSWORD`, since
+    the flag `--store` shows in `ps`. See docs/site.md. Default: SQLite, in `state`."""
     blobs: Path | None = None
+    """The folder for models and results. `store` needs one that every scheduler reaches. Default:
+    in `state`."""
     lease: Seconds = Seconds(8)
+    """How long a standby waits for a silent leader."""
     schedulers: tuple[str, ...] = ()
+    """The addresses that pools' agents register with. On PostgreSQL, list every scheduler. Default:
+    its own."""
     pools: tuple[Pool, ...] = ()
+    """A `[[pools]]` table for each kind of Slurm allocation. See docs/config.md#a-pool."""
     pool_ca: Path | None = None
+    """The CA that signs pools' agents. Pools need it with TLS."""
     usual_deadline: Seconds = Seconds(600)
+    """The deadline that pools assume for a job without `--deadline`."""
     ask_slurm_every: Seconds = Seconds(10)
+    """How often it looks at Slurm's queue, and plans again."""
     keep_jobs: Age | None = None
+    """How long after its end a job is deleted, such as `"90d"`. See docs/site.md#deleting-jobs.
+    Default: jobs stay."""
     keep_audit: Seconds = Seconds(730 * 86_400)
+    """The age at which entries of the audit log are deleted."""
     use_teams: bool = False
+    """Whether users see only their own team's jobs. It needs `[tls]`, and is `true` in the shipped
+    file. See docs/teams.md."""
     teams: tuple[Team, ...] = ()
+    """A `[[teams]]` table for each team that has settings. See docs/config.md#a-team."""
     currency: Currency = Currency(DEFAULT_CURRENCY)
+    """The ISO code of all prices and money. See docs/energy.md#money."""
 
     def site_teams(self) -> Teams:
         return Teams(self.teams, in_use=self.use_teams)

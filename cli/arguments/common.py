@@ -40,7 +40,8 @@ def add_connection(command: argparse.ArgumentParser, otherwise: str = "") -> Non
         "--scheduler",
         default=variables.get("TRIMFLEET_SCHEDULER"),
         metavar="ADDRESS",
-        help=f"HOST:PORT or unix:PATH, or A,B; default: $TRIMFLEET_SCHEDULER{otherwise}",
+        help="HOST:PORT or unix:PATH, or several with commas; "
+        f"default: $TRIMFLEET_SCHEDULER{otherwise}",
     )
     add(
         "--tls",
@@ -54,16 +55,19 @@ def add_connection(command: argparse.ArgumentParser, otherwise: str = "") -> Non
 
 def add_state(command: argparse.ArgumentParser) -> None:
     command.add_argument(
-        "--state", type=path, metavar="DIR", help="trials and caches; default: the XDG state folder"
+        "--state",
+        type=path,
+        metavar="DIR",
+        help="the folder for trials and caches; default: $XDG_STATE_HOME/trimfleet",
     )
 
 
 def add_daemon_settings(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("--config", type=path, metavar="FILE", help="TOML")
+    add("--config", type=path, metavar="FILE", help="its settings, in TOML")
     add("--tls", type=path, metavar="DIR", help="holds ca.pem, cert.pem and key.pem")
     add("--insecure", action="store_true", help="listen beyond this host without TLS")
-    add("--log-level", choices=("debug", "info", "warning", "error"))
+    add("--log-level", choices=("debug", "info", "warning", "error"), help="default: info")
 
 
 def add_embedding(command: argparse.ArgumentParser) -> None:
@@ -72,7 +76,7 @@ def add_embedding(command: argparse.ArgumentParser) -> None:
         "--agent-config",
         type=path,
         metavar="FILE",
-        help="for the embedded agent: cores, watts, prices",
+        help="a config for the embedded agent, with keys such as cores, watts and prices",
     )
     add_connection(command, ", else an embedded one")
 

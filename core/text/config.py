@@ -92,15 +92,16 @@ class Section(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Tls(Section, frozen=True):
-    """The paths of one party's PEM files.
-
-    `deny` lists identities to refuse, one a line. All are read again when they change.
-    """
+    """The paths of one party's files. All are read again when they change."""
 
     ca: Path
+    """The certificate of the authority that signs the other parties'."""
     cert: Path
+    """This party's certificate."""
     key: Path
+    """Its private key."""
     deny: Path | None = None
+    """A list of identities to refuse, one a line. See docs/security.md#certificates."""
 
     @staticmethod
     def in_folder(folder: Path) -> "Tls":
@@ -113,18 +114,26 @@ class ListenerConfig(Section, frozen=True):
     """The settings that the scheduler, the agent and the server all have."""
 
     version: Literal[1] = 1
+    """The version of this file's format."""
     listen: str = ""
+    """The address to serve on, as `HOST:PORT` or `unix:PATH`. Default: required."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+    """`debug`, `info`, `warning` or `error`."""
     tls: Tls | None = None
+    """A `[tls]` table, with the files for mutual TLS. See docs/config.md#tls."""
     insecure: bool = False
+    """Whether to listen beyond this host without TLS."""
     drain_time: Seconds = Seconds(30)
+    """How long SIGTERM waits for work in progress."""
 
 
 class DaemonConfig(ListenerConfig, frozen=True):
     """The settings that the scheduler and the agent both have."""
 
     state: Path | None = None
+    """The folder for the store and caches. Default: `$XDG_STATE_HOME/trimfleet`."""
     max_upload: Bytes = Bytes(2**31)
+    """The largest blob that it accepts."""
 
 
 C = TypeVar("C", bound=ListenerConfig)

@@ -15,31 +15,49 @@ _SHORTEST_IDLE_S = 10
 
 
 class Pool(Section, frozen=True):
-    """One `[[pools]]` table.
-
-    `start_up` and `lifetime` are guesses, which give way to what is observed.
-    `python`, `agent_config` and `logs` are paths on the nodes.
-    """
+    """One `[[pools]]` table."""
 
     name: str
+    """The pool's name, which is also its agents' label `pool`."""
     partition: str = ""
+    """The partition to submit to. Default: Slurm's."""
     gres: str = ""
+    """Slurm's generic resources. A pool with GPUs is started only for GPU jobs."""
     cores: Count = 0
+    """The cores of each agent. Sharing a node disturbs timings and RAPL. Default: a whole node,
+    exclusively."""
     options: tuple[str, ...] = ()
+    """More flags for `sbatch`. Keep a pool to one kind of machine, since a job uses one device
+    class."""
     min_agents: Count = 0
+    """The agents that stay when there is no work."""
     max_agents: Count = 8
+    """The most agents at once."""
     price_per_hour: Price = Price(0)
+    """The price of one agent."""
     revocable: bool = False
+    """Whether its machines may be taken back."""
     labels: dict[str, str] = {}
+    """Keys and values by which jobs select its agents."""
     time: Seconds = Seconds(4 * 3600)
+    """Slurm's time limit for an allocation."""
     queue_time: Seconds = Seconds(3600)
+    """How long a request may wait in the queue before it is made again."""
     idle: Seconds = Seconds(120)
+    """How long an agent stays without work; at least `10s`."""
     start_up: Seconds = Seconds(60)
+    """A guess at an agent's time to start, until that is observed."""
     lifetime: Seconds = Seconds(2 * 3600)
+    """A guess at the mean time to a revocation, until that is observed."""
     python: str = sys.executable
+    """The path, on the nodes, of a Python that has trimfleet. Default: the scheduler's own."""
     agent_config: str = ""
+    """The path, on the nodes, of an agent's config, for watts, `isa` and the like."""
     logs: str = ""
+    """A folder on the nodes for the agents' logs. Default: none are kept."""
     memory: Bytes | None = None
+    """The memory of each agent; at least `1GiB`. See docs/pools.md#memory. Default: the whole
+    node's; with `cores`, 4 GiB and 512 MiB a core."""
 
     @property
     def has_memory_option(self) -> bool:

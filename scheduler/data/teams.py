@@ -28,20 +28,26 @@ Period = Literal["day", "week", "month"]
 
 
 class Team(Struct, frozen=True, forbid_unknown_fields=True):
-    """One team's settings, as a `[[teams]]` table of the scheduler's config has them.
-
-    The limits on device time, energy and money are for each `period`.
-    """
+    """One team's settings, as a `[[teams]]` table of the scheduler's config has them."""
 
     name: str
+    """The team, as certificates name it. `"*"` is each team that has no table of its own."""
     weight: Annotated[float, Meta(ge=1e-6, le=1e6)] = 1.0
+    """Its share of contended devices. See docs/teams.md#fair-shares."""
     share_trials: bool = True
+    """Whether it gives and takes trials. See docs/teams.md#shared-trials."""
     max_stored: Bytes | None = None
+    """The most that its uploads and its jobs' files may take. See docs/teams.md#quotas."""
     max_running_jobs: Annotated[int, Meta(ge=0)] | None = None
+    """The most jobs that it may have running."""
     max_device_time: Seconds | None = None
+    """The device time that it may spend in a period."""
     max_energy: Joules | None = None
+    """The energy that it may spend in a period."""
     max_money: Price | None = None
+    """The money that it may spend in a period."""
     period: Period = "month"
+    """`day`, `week` (from Monday) or `month`, in UTC."""
 
 
 def require_distinct_names(teams: Sequence[Team]) -> None:

@@ -14,24 +14,37 @@ from trimfleet.transport import channels
 
 
 class ModelConfig(Section, frozen=True):
-    """A model to serve. Its `name` is by default its folder's, and its `slo` the server's."""
+    """A model to serve."""
 
     folder: Path
+    """The folder that `trimfleet tune` wrote."""
     name: str = ""
+    """What clients call it. Default: its folder's name."""
     slo: Seconds | None = None
+    """Its latency target. Default: the server's."""
 
 
 class ServerConfig(ListenerConfig, frozen=True):
-    """The settings of `trimfleet serve`. docs/server.md describes each."""
+    """The settings of `trimfleet serve`. `make reference` copies them to docs/config.md."""
 
     listen: str = "127.0.0.1:8001"
+    """The address for gRPC: `HOST:PORT`, `unix:PATH` or `off`."""
     http: str = "127.0.0.1:8000"
+    """The address for REST and the metrics, likewise."""
     model: tuple[ModelConfig, ...] = ()
+    """A `[[model]]` table for each model to serve. See docs/config.md#a-served-model."""
     slo: Seconds | None = None
+    """The latency target of models that have none of their own. It counts from a request's arrival.
+    Default: ten times a model's latency, and at least 100 ms."""
     cores: Cores | None = None
+    """The cores to run on, by number, as `"0-3,8"`. `"2"` is one core. Default: all."""
     block_calls: int = Rules.block_calls
+    """The kernel calls in a block. 0 adapts that to the load, which may gain on many cores. See
+    docs/engine.md#blocks."""
     max_request: Bytes = Bytes(64 * 2**20)
+    """The largest request, also once it is decompressed."""
     max_in_flight: Bytes = Bytes(2**30)
+    """The bytes that all requests may hold together."""
 
     def validate(self) -> None:
         addresses = [address for address in (self.listen, self.http) if address != OFF]

@@ -9,7 +9,7 @@ import tomllib
 
 import pytest
 
-from support import manual
+from support import manual, reference
 from support.manual import PAGES, ROOT
 from trimfleet.agent.config import AgentConfig
 from trimfleet.cli.arguments.common import every_parser
@@ -17,7 +17,6 @@ from trimfleet.cli.commands.tuning.job_file import read_job_file
 from trimfleet.cli.parser import parser
 from trimfleet.core.text.config import read_toml
 from trimfleet.scheduler.config import SchedulerConfig
-from trimfleet.scheduler.data.pool import Pool
 from trimfleet.server.daemon.config import ServerConfig
 
 COMMANDS = {each.prog: each for each in every_parser(parser())}
@@ -65,11 +64,21 @@ def test_commands_and_flags_in_text_exist(page):
             assert flags_in(span) <= FLAGS, span
 
 
-def test_every_command_and_flag_is_on_a_page():
-    text = "".join((ROOT / page).read_text("utf-8") for page in PAGES)
-    names = [prog.removeprefix("trimfleet ") for prog in COMMANDS]
-    assert [name for name in names if not re.search(rf"(`|trimfleet ){name}\b", text)] == []
-    assert FLAGS - flags_in(text) - {"-h"} == set()
+@pytest.mark.parametrize("page", reference.PAGES)
+def test_the_reference_is_current(page):
+    assert (ROOT / page).read_text("utf-8") == reference.PAGES[page](), "Run: make reference"
+
+
+def test_the_reference_has_every_command_and_flag():
+    text = reference.commands_page()
+    assert [prog for prog in COMMANDS if f"## {prog}\n" not in text] == []
+    assert FLAGS - flags_in(text) == {"-h"}
+
+
+def test_every_argument_has_help():
+    groups = {prog: reference.argument_groups(command) for prog, command in COMMANDS.items()}
+    rows = ((prog, row) for prog in groups for *_, rows in groups[prog] for row in rows)
+    assert [(prog, written) for prog, (written, meaning) in rows if not meaning] == []
 
 
 @every_page
@@ -87,20 +96,10 @@ def test_toml_blocks_load(page, tmp_path):
             read_toml(kind, path).validate()
 
 
-@pytest.mark.parametrize(
-    ("kind", "heading"), [(AgentConfig, "agent"), (SchedulerConfig, "scheduler"), (Pool, "pool")]
-)
-def test_the_tables_of_keys_are_the_config_s(kind, heading):
-    spans = [span for page in PAGES for span in manual.first_column(page, f"{heading} key")]
-    if kind is not Pool:
-        spans += manual.first_column("docs/fleet.md", "key, for both")
-    keys = {span.strip("[]") for span in spans if not span.startswith("--")}
-    assert keys == set(kind.__struct_fields__)
-
-
-def test_the_server_s_keys_are_listed():
-    keys = {span.strip("[]") for span in manual.first_column("docs/server.md", "key")}
-    assert keys == set(ServerConfig.__struct_fields__)
+def test_the_reference_has_every_config_key():
+    kinds = reference.TABLES.values()
+    keys = {key for kind in kinds for key in kind.__struct_fields__}
+    assert set(manual.first_column("docs/config.md", "key")) == keys
 
 
 @every_page

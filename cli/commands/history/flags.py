@@ -58,9 +58,14 @@ def add_history(commands: Any) -> None:
         "--trial-timeout",
         type=checked(units.parse_seconds),
         metavar="30s",
-        help="default: as it had",
+        help="default: the trial's own",
     )
-    add("--trial-memory", type=checked(units.parse_bytes), metavar="4GiB", help="likewise")
+    add(
+        "--trial-memory",
+        type=checked(units.parse_bytes),
+        metavar="4GiB",
+        help="default: the trial's own",
+    )
 
     more = "Jobs count by when they were submitted, failed ones too."
     add = _add(commands, "usage", "total the time, energy and money of jobs", more).add_argument

@@ -38,10 +38,15 @@ def add_hosts(commands: Any) -> None:
     add("--metrics", metavar="ADDRESS|off", help="serve Prometheus metrics; default: off")
     add("--name", help="default: the host's name and the port")
     add("--label", **LABELS, help="for jobs to select by; repeat for several")
-    add("--cores", type=checked(units.parse_cores), metavar="0-3,8", help="default: all")
+    add(
+        "--cores",
+        type=checked(units.parse_cores),
+        metavar="0-3,8",
+        help="the cores to use; default: all",
+    )
     summary = "undo the changes of clocks that a killed agent has left"
     restore = add_command(commands, "restore-clocks", "hosts.daemons:restore_clocks", summary)
-    restore.add_argument("--config", type=path, metavar="FILE", help="that agent's")
+    restore.add_argument("--config", type=path, metavar="FILE", help="that agent's config")
     add_state(restore)
     doctor = add_command(
         commands,
@@ -49,7 +54,7 @@ def add_hosts(commands: Any) -> None:
         "hosts.doctor:run",
         "say what this host can build, run, meter and isolate",
     )
-    doctor.add_argument("--config", type=path, metavar="FILE", help="an agent's")
+    doctor.add_argument("--config", type=path, metavar="FILE", help="an agent's config")
     add_state(doctor)
     doctor.add_argument("--json", action="store_true", help="print one JSON object a line")
 
@@ -99,16 +104,20 @@ def add_certs(commands: Any) -> None:
     certs = add_command(commands, "certs", "", "make a CA and certificates for mutual TLS")
     steps = certs.add_subparsers(required=True, metavar="STEP")
     add = add_command(steps, "init", "hosts.certs:init", "make a CA").add_argument
-    add("ca", type=path, metavar="CA_DIR")
-    add("--days", type=whole(1, 36_500), default=3650, help="default: 3650")
+    add("ca", type=path, metavar="CA_DIR", help="the folder of the CA's certificate and key")
+    add("--days", type=whole(1, 36_500), default=3650, help="how long it lasts; default: 3650")
     issue = add_command(steps, "issue", "hosts.certs:issue", "issue or renew a certificate")
     add = issue.add_argument
-    add("ca", type=path, metavar="CA_DIR")
-    add("role", choices=("agent", "scheduler", "server", "user", "admin"))
-    add("name", metavar="NAME")
+    add("ca", type=path, metavar="CA_DIR", help="the folder of the CA's certificate and key")
+    add(
+        "role",
+        choices=("agent", "scheduler", "server", "user", "admin"),
+        help="what its holder may do",
+    )
+    add("name", metavar="NAME", help="its holder")
     add("--host", action="append", default=[], help="a name or IP at which a daemon is reached")
     add("--out", type=path, required=True, metavar="DIR", help="the folder for the three files")
-    add("--days", type=whole(1, 36_500), default=365, help="default: 365")
+    add("--days", type=whole(1, 36_500), default=365, help="how long it lasts; default: 365")
     add = issue.add_mutually_exclusive_group().add_argument
     add("--team", action="append", default=[], help="a user's team. A renewal keeps the last one")
     add("--no-team", action="store_true", help="renew without the team that the holder had")

@@ -41,21 +41,27 @@ def _add_shared(command: argparse.ArgumentParser, examples: str) -> None:
         type=checked(units.parse_percentile),
         default=99.0,
         metavar="99",
-        help="that the SLO bounds; default: 99",
+        help="the percentile of latency that the SLO bounds; default: 99",
     )
     add(
         "--sample-time",
         type=seconds,
         default=2.0,
         metavar="2s",
-        help="of one measurement; default: 2s",
+        help="the length of one measurement; default: 2s",
     )
     add("--time", type=seconds, metavar="5m", help="a limit on the job's wall time")
     add("--energy", type=checked(units.parse_joules), metavar="20kJ", help="a limit on its energy")
     add("--money", type=checked(units.parse_money), metavar="0.50", help="a limit on its price")
     add("--label", **LABELS, help="only agents with this label; repeat for several")
     add("--tag", **TAGS)
-    add("--seed", type=whole(0, 2**63 - 1), default=0, metavar="N", help="default: 0")
+    add(
+        "--seed",
+        type=whole(0, 2**63 - 1),
+        default=0,
+        metavar="N",
+        help="seeds its random choices; default: 0",
+    )
     add("--report", type=path, metavar="FILE", help="also write the report, as HTML")
     add_embedding(command)
     add_epilog(command, f"{examples}\n\n{_EXIT_STATUS}")
@@ -78,9 +84,13 @@ def add_serving(commands: Any) -> None:
         type=checked(units.parse_seconds),
         required=True,
         metavar="20ms",
-        help="on a call's tail latency",
+        help="the bound on a call's tail latency",
     )
-    add("--sizes", **SIZES, help="of a model with ranges; default: its heaviest usual size")
+    add(
+        "--sizes",
+        **SIZES,
+        help="the sizes of a model with ranges; default: its heaviest usual size",
+    )
     add("--batch", default="", metavar="NAME", help="the range to search; default: the first axis")
     add("--samples", type=whole(1, 200), metavar="N", help="settings to measure; default: 15")
     add(
@@ -103,7 +113,7 @@ def add_serving(commands: Any) -> None:
             action="append",
             default=[],
             metavar=f"[NAME=]{metavar}",
-            help=said,
+            help=f"{said}; for all models, or with NAME= for one",
         )
 
     add(
@@ -113,24 +123,25 @@ def add_serving(commands: Any) -> None:
         metavar="DIR",
         help="tuned models; each goes by its folder's name",
     )
-    for_each("--slo", units.parse_seconds, "50ms", "on the tail latency, for all models or for one")
-    for_each("--rate", units.parse_rate, "100", "calls a second, or as 600/min; likewise")
-    for_each("--trace", path, "FILE", "moments of arrival, in place of Poisson ones; likewise")
-    for_each("--trace-column", str, "COLUMN", "the heading or the number of their column; likewise")
-    for_each("--trace-unit", parse_trace_unit, "ms", f"{', '.join(TRACE_UNITS)}; likewise")
+    for_each("--slo", units.parse_seconds, "50ms", "the bound on the tail latency")
+    for_each("--rate", units.parse_rate, "100", "calls a second, or as 600/min")
+    for_each("--trace", path, "FILE", "a CSV file of arrival times, in place of Poisson ones")
+    for_each("--trace-column", str, "COLUMN", "the heading or the number of the trace's column")
+    for_each("--trace-unit", parse_trace_unit, "ms", f"the trace's unit: {', '.join(TRACE_UNITS)}")
     add(
         "--sizes",
         type=checked(_model_and_sizes),
         action="append",
         default=[],
         metavar="[NAME=]SIZE=N,...",
-        help="of the calls of models with ranges; likewise; default: the heaviest usual size",
+        help="the sizes at which models with ranges are called, or with NAME= one model; default: "
+        "the heaviest usual size",
     )
     add(
         "--device-class",
         action="append",
         default=[],
         metavar="CLASS",
-        help="repeat; default: every connected one",
+        help="a class to measure on; repeat for several; default: every connected one",
     )
     _add_shared(colocate, _COLOCATE)

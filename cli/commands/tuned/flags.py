@@ -22,7 +22,11 @@ def _add_timing(commands: Any, name: str, summary: str) -> None:
     add("--threads", type=whole(1), metavar="N", help="default: those it was tuned for")
     add("--label", **LABELS, help="only agents with this label; repeat for several")
     add("--device-class", default="", metavar="CLASS", help="default: its own, if connected")
-    add("--sizes", **SIZES, help="of a model with ranges; default: its heaviest usual size")
+    add(
+        "--sizes",
+        **SIZES,
+        help="the sizes of a model with ranges; default: its heaviest usual size",
+    )
     add_embedding(measure)
 
 

@@ -68,8 +68,18 @@ def _add_job_flags(command: argparse.ArgumentParser) -> None:
     ).add_argument
     add("--time", type=seconds, metavar="90s", help="wall time, the final build included")
     add("--trials", type=whole(0), metavar="N", help="candidates to measure; 0 only builds")
-    add("--energy", type=checked(units.parse_joules), metavar="20kJ", help="measured or estimated")
-    add("--money", type=checked(units.parse_money), metavar="0.50", help="at the agents' prices")
+    add(
+        "--energy",
+        type=checked(units.parse_joules),
+        metavar="20kJ",
+        help="energy, measured or estimated",
+    )
+    add(
+        "--money",
+        type=checked(units.parse_money),
+        metavar="0.50",
+        help="the cost at the agents' prices",
+    )
     add("--goal", type=seconds, metavar="12ms", help="a latency that is good enough")
     add(
         "--inferences",
@@ -82,13 +92,14 @@ def _add_job_flags(command: argparse.ArgumentParser) -> None:
         "--stop",
         choices=("auto", "published", "budget"),
         default="auto",
-        help="when gains count as ended: by our rule, by the paper's, or never",
+        help="when gains count as ended: by our rule (the default), by the Trimmer paper's, or "
+        "never",
     )
     add(
         "--plateau",
         type=whole(1),
         metavar="N",
-        help="flat epochs that end a competing job; default: 3",
+        help="epochs without a gain that end a job which competes for devices; default: 3",
     )
     add = command.add_argument_group("what to tune for").add_argument
     add(
@@ -96,15 +107,20 @@ def _add_job_flags(command: argparse.ArgumentParser) -> None:
         type=checked(units.parse_target),
         default="cpu",
         metavar="cpu|cuda|cuda:sm_90",
-        help="default: cpu; with --trials 0 the GPU may be absent",
+        help="the kind of device; with --trials 0, a named GPU may be absent; default: cpu",
     )
     add(
         "--objective",
         choices=("latency", "energy", "edp"),
         default="latency",
-        help="what to minimise; edp is energy times latency",
+        help="what to minimise; edp is energy times latency; default: latency",
     )
-    add("--threads", type=whole(1), metavar="N", help="default: every core of the device")
+    add(
+        "--threads",
+        type=whole(1),
+        metavar="N",
+        help="the threads that the model will run on; default: every core of the device",
+    )
     add(
         "--versions",
         type=whole(1, MOST_VERSIONS),
@@ -146,11 +162,22 @@ def _add_job_flags(command: argparse.ArgumentParser) -> None:
     )
     add("--label", **LABELS, help="only agents with this label; repeat for several")
     add("--tag", **TAGS)
-    add("--device-class", action="append", default=[], metavar="CLASS", help="repeat to fan out")
-    add("--every-class", action="store_true", help="fan out to every connected class")
+    add(
+        "--device-class",
+        action="append",
+        default=[],
+        metavar="CLASS",
+        help="only this class, as `agents` names it; repeat for a job on each",
+    )
+    add("--every-class", action="store_true", help="a job for each connected class")
     _add_precision_flags(command)
     add = command.add_argument_group("the search").add_argument
-    add("--space", choices=("own", "metaschedule"), default="own", help="whose sketches to search")
+    add(
+        "--space",
+        choices=("own", "metaschedule"),
+        default="own",
+        help="whose sketches to search: ours (the default), or those of TVM's MetaSchedule",
+    )
     add(
         "--exclude-sketch",
         action="append",
@@ -162,30 +189,51 @@ def _add_job_flags(command: argparse.ArgumentParser) -> None:
         "--tuner",
         action="append",
         metavar="NAME",
-        help="auto (the default), random, grid, genetic or annealing; several race",
+        help="auto (the default), random, grid, genetic or annealing; give several to race them",
     )
-    add("--strategy", choices=("survey", "sequential"), default="survey", help="default: survey")
+    add(
+        "--strategy",
+        choices=("survey", "sequential"),
+        default="survey",
+        help="give trials to the tasks that may gain most (the default), or tune one at a time",
+    )
     add(
         "--patience",
         type=whole(1),
         metavar="N",
-        help="sequential: trials without a gain that end a task",
+        help="with --strategy sequential, the trials without a gain that end a task",
     )
     add(
         "--priority",
         type=checked(units.parse_number),
         metavar="X",
-        help="weight in the ranking; default: 1",
+        help="the job's weight when it competes for devices; default: 1",
     )
-    add("--filter", choices=("on", "off", "published"), default="on", help="drops cold candidates")
-    add("--retune", action="store_true", help="measure afresh, and replace what is known")
-    add("--seed", type=whole(0, 2**63 - 1), default=0, metavar="N", help="default: 0")
-    add("--trial-timeout", type=seconds, metavar="30s", help="limit on one build or one run")
+    add(
+        "--filter",
+        choices=("on", "off", "published"),
+        default="on",
+        help="whether a network drops candidates that look slow; default: on",
+    )
+    add("--retune", action="store_true", help="ignore earlier trials, and replace them")
+    add(
+        "--seed",
+        type=whole(0, 2**63 - 1),
+        default=0,
+        metavar="N",
+        help="seeds the order of the search; default: 0",
+    )
+    add(
+        "--trial-timeout",
+        type=seconds,
+        metavar="30s",
+        help="the time that one candidate's build or run may take; default: 30s",
+    )
     add(
         "--trial-memory",
         type=checked(units.parse_bytes),
         metavar="4GiB",
-        help="the same for memory",
+        help="the memory that one candidate's build or run may take; default: 4GiB",
     )
 
 
@@ -195,7 +243,11 @@ def add_tune(commands: Any) -> None:
         commands, "tune", "tuning.tune:run", "tune models, and write them to a folder", more
     )
     tune.add_argument(
-        "--out", type=path, required=True, metavar="DIR", help="for several models, DIR/NAME each"
+        "--out",
+        type=path,
+        required=True,
+        metavar="DIR",
+        help="the folder for the model; several go to DIR/NAME each",
     )
     add_requirement(tune, _EXAMPLES)
     add_embedding(tune)
@@ -206,7 +258,11 @@ def add_submit(commands: Any) -> None:
     summary = "start jobs on a scheduler, and return at once"
     submit = add_command(commands, "submit", "tuning.submit:run", summary)
     add_connection(submit)
-    submit.add_argument("--request-id", metavar="ID", help="given again, it returns the same jobs")
+    submit.add_argument(
+        "--request-id",
+        metavar="ID",
+        help="a submission with an id that was used before returns the same jobs",
+    )
     submit.set_defaults(require_speedup=None)
     _add_job_flags(submit)
 
