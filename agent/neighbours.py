@@ -29,26 +29,49 @@ class BackOff:
             self.backed_off, self._streak = not self.backed_off, 0
 
 
-def _foreign_seconds(cores: Sequence[int]) -> float:
+class Family:
+    """Finds this process and its descendants.
+
+    It reads each process's parent only once. Reading thousands at every look would hold up the
+    event loop, even from a thread.
+    """
+
+    def __init__(self) -> None:
+        self._parents: dict[int, int] = {}
+
+    def pids(self) -> set[int]:
+        known, self._parents = self._parents, {}
+        for pid in psutil.pids():
+            with contextlib.suppress(psutil.Error):
+                self._parents[pid] = known[pid] if pid in known else psutil.Process(pid).ppid()
+        family, generation = set[int](), {os.getpid()}
+        while generation:
+            family |= generation
+            children = {pid for pid, parent in self._parents.items() if parent in generation}
+            generation = children - family
+        return family
+
+
+def _foreign_seconds(cores: Sequence[int], family: Family) -> float:
     """The cores' busy time, less that of the agent and all its descendants, living or dead."""
     with open("/proc/stat") as file:  # By number: psutil's list skips cores that are offline.
         rows = {name: values for name, *values in map(str.split, file)}
     user, nice, system = (sum(int(rows[f"cpu{core}"][i]) for core in cores) for i in range(3))
-    own, agent = 0.0, psutil.Process()
-    for process in (agent, *agent.children(recursive=True)):
+    own = 0.0
+    for pid in family.pids():
         with contextlib.suppress(psutil.Error):
-            own += sum(process.cpu_times()[:4])
+            own += sum(psutil.Process(pid).cpu_times()[:4])
     return (user + nice + system) / os.sysconf("SC_CLK_TCK") - own
 
 
 async def watch_neighbours(cores: Sequence[int], tell: Callable[[str], None]) -> None:
     """Tells why the agent should take no work whenever that changes; "" when it may again."""
-    # In a thread, since finding the agent's descendants reads all of /proc.
-    before = await asyncio.to_thread(_foreign_seconds, cores)
+    family = Family()
+    before = await asyncio.to_thread(_foreign_seconds, cores, family)
     back_off, then = BackOff(), time.monotonic()
     while True:
         await asyncio.sleep(_LOOK_EVERY_S)
-        foreign = await asyncio.to_thread(_foreign_seconds, cores)
+        foreign = await asyncio.to_thread(_foreign_seconds, cores, family)
         now, was = time.monotonic(), back_off.backed_off
         load = (foreign - before) / (now - then)
         back_off.see(load)

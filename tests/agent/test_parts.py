@@ -1,11 +1,13 @@
 import gc
+import os
+import subprocess
 import time
 
 import psutil
 import pytest
 
 from trimfleet.agent.devices import discover_cpu
-from trimfleet.agent.neighbours import BackOff
+from trimfleet.agent.neighbours import BackOff, Family
 from trimfleet.agent.workers import protocol, steps, timing
 from trimfleet.agent.workers.child import Child
 from trimfleet.agent.workers.resident import ResidentChild
@@ -74,3 +76,15 @@ def test_courtesy_ignores_a_blip_and_returns_only_once_it_is_quiet():
         courtesy.see(load)
         states.append(int(courtesy.backed_off))
     assert states == [0, 0, 0, 1, 1, 1, 1, 0]
+
+
+def test_an_agent_s_family_follows_births_and_deaths():
+    family = Family()
+    before = family.pids()
+    assert os.getpid() in before and os.getppid() not in before
+    script = "(echo $BASHPID; read line); :"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(["bash", "-c", script], **pipes) as child:
+        born = {child.pid, int(child.stdout.readline())}
+        assert len(born) == 2 and born <= family.pids()
+    assert not born & family.pids()
