@@ -3,15 +3,20 @@
 from pathlib import Path
 
 from trimfleet.client.delivery.destination import delivered_as
-from trimfleet.core.manifest import DROP_IN, LIBRARY, NO_TENSOR, Manifest, Port
+from trimfleet.core.errors import BadInputError
+from trimfleet.core.manifest import DROP_IN, LIBRARY, NO_TENSOR, Port, read_manifest
 from trimfleet.core.ranges import Axis
 from trimfleet.core.text.user_text import listed
 
 _MAX_INPUTS = 6
 
 
-def inputs_in_words(manifest: Manifest) -> str:
+def inputs_in_words(folder: Path) -> str:
     """Each input's name, type and shape. An axis with a range has the range's name."""
+    try:
+        manifest = read_manifest(folder)
+    except BadInputError:  # A newer fleet's format. The model is still good on a newer host.
+        return ""
     ranged = {axis: each.name for each in manifest.ranges for axis in each.axes}
 
     def in_words(port: Port) -> str:

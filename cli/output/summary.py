@@ -14,7 +14,7 @@ from trimfleet.client.delivery.destination import DELIVERED, delivered_as
 from trimfleet.core.comparison import Verdict, compare
 from trimfleet.core.cost import Component, EnergySource
 from trimfleet.core.job import Filtering, Job, StopReason
-from trimfleet.core.manifest import DROP_IN, REPORT, read_manifest
+from trimfleet.core.manifest import DROP_IN, REPORT
 from trimfleet.core.model import Evaluation, SizeTiming
 from trimfleet.core.ranges import Range, format_sizes
 from trimfleet.core.space import SketchFailure
@@ -185,7 +185,7 @@ def as_text(job: Job, out: Path | None) -> Text:
     ]
     rows = [
         ("model", f"{job.title}, {where}"),
-        ("inputs", inputs_in_words(read_manifest(out)) if out else ""),
+        ("inputs", inputs_in_words(out) if out else ""),
         *(unchecked if found.unchecked else measured),
         ("cost", cost_in_words(job)),
         ("payback", _payback(job)),
