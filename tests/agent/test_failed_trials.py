@@ -63,6 +63,7 @@ def test_unknown_knobs_and_versions_are_invalid(agent):
     assert [trial.outcome for trial in trials] == ["invalid"] * 3
 
 
+@pytest.mark.sweep
 def test_waiting_does_not_count_against_the_limit(agent):
     hangs = agent.faulty("run_hangs")
     agent.measure([agent.good])  # Built already, it still queues behind what hangs.

@@ -18,6 +18,7 @@ def measure(folder, out, *flags):
     return Command("measure", out, "--state", folder / "state", *flags).finish()
 
 
+@pytest.mark.sweep
 def test_an_energy_objective_runs_on_a_meter_that_moves_and_wraps(tmp_path):
     flags = config(tmp_path, 'powercap = "tree"\nprice_per_kwh = 3600000')
     with powercap.live_tree(tmp_path / "tree") as (package, dram):
@@ -65,6 +66,7 @@ def test_an_energy_objective_is_refused_without_a_real_meter(tmp_path, why):
     assert (command.finish().status, why in command.stderr) == (2, True)
 
 
+@pytest.mark.sweep
 def test_measure_without_a_meter_says_why_and_bad_input_is_named(tuned, tmp_path):
     said = measure(tmp_path, tuned[0] / "out", *config(tmp_path, 'powercap = "none"')).stdout
     assert "99th percentile" in said

@@ -18,6 +18,7 @@ def advise(folder, config, *args):
     ).finish()
 
 
+@pytest.mark.sweep
 def test_a_model_is_throttled_over_clocks_that_end_up_restored(tuned, tmp_path):
     limits = powercap.cpufreq_tree(tmp_path / "cpufreq", os.sched_getaffinity(0))
     config, before = 'allow_clocks = true\ncpufreq = "cpufreq"\npowercap = "powercap"', limits()

@@ -45,6 +45,7 @@ def test_any_candidate_is_right(family, data):
     assert expected.mismatch(got) == ""
 
 
+@pytest.mark.sweep
 @settings(max_examples=40)
 @given(workload=dense_windows(), data=st.data())
 def test_any_winograd_candidate_is_right(workload, data):

@@ -88,6 +88,7 @@ class WithEngine(Modelled):
         return answer
 
 
+@pytest.mark.sweep
 def test_throttling_survives_a_pause_a_restart_and_a_lost_agent(site):
     agent, client = site.replay("a", 0.15, Modelled), site.start_scheduler("a", "b")
     for batch in (1, 2, 4):

@@ -31,6 +31,7 @@ def test_a_damaged_job_is_skipped(site):
     assert "damaged job skipped" in site.scheduler.log.read_text()
 
 
+@pytest.mark.sweep
 def test_an_attempt_that_makes_agents_raise_is_given_up(site):
     class Raising(ReplayAgent):
         async def measure(self, attempt):

@@ -113,6 +113,7 @@ def test_what_a_retune_replaced_comes_back_by_an_import_or_a_prune(site):
     assert tuned(client, model).progress.trials == 0
 
 
+@pytest.mark.sweep
 def test_a_filter_is_trained_in_the_background_and_outlives_a_restart(site):
     client, path = start(site, "retrain_every = 800"), site.folder / "f.safetensors"
     with pytest.raises(WrongStateError, match="no trials"):

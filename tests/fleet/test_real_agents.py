@@ -47,6 +47,7 @@ def test_a_session_at_the_terminal(site):
     assert "no job 'nope'" in run("watch", "nope", status=2).stderr
 
 
+@pytest.mark.sweep
 def test_tune_rides_out_a_scheduler_restart_and_an_agents_sigterm(site):
     site.start_scheduler()
     agent = site.agent("worker")
@@ -72,6 +73,7 @@ def test_tune_rides_out_a_scheduler_restart_and_an_agents_sigterm(site):
     assert (command.status, line["trials"], line["outcomes"].get("runtime_error")) == (0, 20, None)
 
 
+@pytest.mark.sweep
 @pytest.mark.skipif(len(CORES) < 2, reason="needs two cores")
 def test_an_agent_splits_its_cores_and_both_devices_work(site):
     client = site.start_scheduler()

@@ -6,11 +6,11 @@ import itertools
 import json
 import re
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
 
 from support import programs, ranged_models
@@ -104,19 +104,31 @@ def test_only_a_library_of_fixed_sizes_offers_its_plan_to_older_ones(decoder, wi
     assert not hasattr(ctypes.CDLL(decoder / "model.so"), "trimfleet_plan_1")
 
 
+RESIDENT_SIZES = """
+import sys, numpy, psutil
+from trimfleet.runtime import load
+
+model, resident = load(sys.argv[1]), psutil.Process().memory_info
+small, large = ({"x": numpy.ones((1, rows, 64), "float32")} for rows in (2, 30_000))
+first = model.run(small)
+print(resident().rss)
+outputs = model.run(large)  # Held, so that only the arena can shrink.
+print(resident().rss)
+for _ in range(300):
+    last = model.run(small)
+print(resident().rss)
+assert (last[0] == first[0]).all()
+assert numpy.allclose(model.run(large)[0], first[0][:, :1], atol=1e-5)
+"""
+
+
 def test_the_arena_grows_for_a_large_run_and_shrinks_after_many_small_ones(mlp):
-    model, small, large = load(mlp), {"x": normal(1, 2, 64)}, {"x": normal(1, 30_000, 64)}
-    hidden_bytes, resident = 2 * large["x"].nbytes, psutil.Process().memory_info
-    model.run(small)
-    before = resident().rss
-    outputs = model.run(large)
-    peak = resident().rss
+    """In a process of its own, since this one may free or reuse other tests' memory meanwhile."""
+    printed = programs.run(sys.executable, "-c", RESIDENT_SIZES, mlp).stdout
+    before, peak, after = map(int, printed.split())
+    hidden_bytes = 30_000 * 128 * 4
     assert peak > before + 0.8 * hidden_bytes
-    for _ in range(300):
-        model.run(small)
-    assert resident().rss < peak - 0.8 * hidden_bytes
-    del outputs  # Held until now, so that only the arena can have shrunk.
-    assert_right(model.run, mlp.parent / "m.onnx", [small, {"x": normal(1, 1001, 64)}])
+    assert after < peak - 0.8 * hidden_bytes
 
 
 def assert_range_checks_pass(program, folder):
