@@ -7,17 +7,13 @@ from msgspec import Meta, field
 
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.text import size_text, units
-from trimfleet.core.text.config import Price, Seconds, Section, read_toml
+from trimfleet.core.text.config import Joules, Price, Seconds, Section, read_toml
 from trimfleet.core.versions import MOST_VERSIONS
 
 # Not tuple[int, int]: beside a constrained int, that crashes msgspec.
 _Ends = Annotated[tuple[int, ...], Meta(min_length=2, max_length=2)]
 Dim = Annotated[int, Meta(gt=0)] | str | _Ends
 """Written as 8, "1..256", [1, 256] or "past+length"."""
-
-
-class Joules(float):
-    """An energy, written with a unit, as "20kJ"."""
 
 
 class Count(int):
@@ -90,7 +86,6 @@ class JobFile(Section, frozen=True):
 
 
 _PARSERS = {
-    Joules: units.parse_joules,
     Count: units.parse_count,
     Number: units.parse_number,
     Ratio: units.parse_ratio,
