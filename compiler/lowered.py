@@ -12,10 +12,11 @@ import numpy as np
 from trimfleet.compiler.check import checking
 from trimfleet.compiler.live.inputs import Live
 from trimfleet.compiler.live.size_tensors import Measures
+from trimfleet.compiler.narrow_floats import NARROW_FLOATS
 from trimfleet.compiler.plan.execution_plan import ExecutionPlan
 from trimfleet.compiler.spaces import task_of
 from trimfleet.compiler.target import Target
-from trimfleet.compiler.workload import NARROW_FLOATS, Workload
+from trimfleet.compiler.workload import Workload
 from trimfleet.core.manifest import Port
 from trimfleet.core.model import Analysis, SpaceKind
 from trimfleet.core.precision import Precision

@@ -8,9 +8,8 @@ formula, whose symbols the kernel gets at run time.
 import hashlib
 import math
 from collections.abc import Sequence
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
-import ml_dtypes
 import msgspec
 import numpy as np
 from msgspec import UNSET, Struct, UnsetType
@@ -18,6 +17,7 @@ from msgspec import UNSET, Struct, UnsetType
 from trimfleet.compiler import pointwise
 from trimfleet.compiler.live.formulas import Extent, Shape, Symbol, shape_at, symbols_in, value_at
 from trimfleet.compiler.live.inputs import Point
+from trimfleet.compiler.narrow_floats import NARROW_FLOATS
 from trimfleet.core.precision import Precision
 from trimfleet.runtime.tensors import Array
 
@@ -26,21 +26,6 @@ FLOAT_BYTES = 4
 SEVEN_BIT_LIMIT = 64
 """Two products of such a weight and a uint8 add up within an int16."""
 _FLAGS = {Precision.FLOAT16: "reduced", Precision.BFLOAT16: "bfloat16", Precision.TF32: "tf32"}
-NARROW_FLOATS: dict[str, Any] = {"float16": np.float16, "bfloat16": ml_dtypes.bfloat16}
-"""The types in which a GPU's kernels may pass floats to each other, with numpy's for each."""
-_TF32_DROPPED_BITS = 13
-
-
-def rounded(values: Array, precision: str) -> Array:
-    """Each float32 as the nearest value of a narrower float type. They stay float32."""
-    if precision in NARROW_FLOATS:
-        with np.errstate(over="ignore"):
-            return values.astype(NARROW_FLOATS[precision]).astype(np.float32)
-    if precision != Precision.TF32:
-        return values
-    half = 1 << _TF32_DROPPED_BITS - 1
-    bits = (values.view(np.uint32) + half) >> _TF32_DROPPED_BITS << _TF32_DROPPED_BITS
-    return np.where(np.isnan(values), values, bits.view(np.float32))
 
 
 def dense_strides(shape: Ints, order: Sequence[int] | None = None) -> Ints:

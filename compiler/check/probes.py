@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from trimfleet.compiler import workload as w
+from trimfleet.compiler.narrow_floats import NARROW_FLOATS, rounded
 from trimfleet.compiler.pointwise import SATURATE
 from trimfleet.runtime.tensors import Array
 
@@ -96,7 +97,7 @@ def _patch_product(workload: w.Workload, x: Array, weights: Array) -> None:
 
 
 def _is_float(arg: w.Arg) -> bool:
-    return arg.dtype == "float32" or arg.dtype in w.NARROW_FLOATS
+    return arg.dtype == "float32" or arg.dtype in NARROW_FLOATS
 
 
 def _noise(random: np.random.Generator, arg: w.Arg, *, is_quantised: bool) -> Array:
@@ -224,8 +225,8 @@ def inputs_of(workload: w.Workload) -> list[Array]:
     inputs = _values_of(workload)
     if not workload.multiplies_integers:  # Kernels that round then give what the others do.
         count = w.operands_of(workload.core)
-        inputs[:count] = (w.rounded(x, workload.precision) for x in inputs[:count])
+        inputs[:count] = (rounded(x, workload.precision) for x in inputs[:count])
     for number, arg in enumerate(workload.args):
-        if arg.dtype in w.NARROW_FLOATS:
+        if arg.dtype in NARROW_FLOATS:
             inputs[number] = inputs[number].astype(arg.dtype).view(arg.storage)
     return inputs

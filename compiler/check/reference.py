@@ -12,6 +12,7 @@ import tvm
 
 from trimfleet.compiler import workload as w
 from trimfleet.compiler.check.probes import inputs_of
+from trimfleet.compiler.narrow_floats import NARROW_FLOATS
 from trimfleet.compiler.pointwise import ALL_OPS, CASTS, COMPARISONS, OPS, SATURATE
 from trimfleet.core.precision import Precision
 from trimfleet.runtime.tensors import Array
@@ -117,7 +118,7 @@ def _lookup(core: w.Lookup, table: Array, indices: Array, *weights: Array) -> Ar
 
 
 def _widened(x: Array) -> Array:
-    is_float = x.dtype == np.float32 or x.dtype.name in w.NARROW_FLOATS
+    is_float = x.dtype == np.float32 or x.dtype.name in NARROW_FLOATS
     return np.asarray(x, float) if is_float else np.asarray(x)
 
 
@@ -253,7 +254,7 @@ class ReferenceData:
 
     def mismatch(self, got: Array) -> str:
         """Empty if `got` is right."""
-        if self.dtype in w.NARROW_FLOATS:
+        if self.dtype in NARROW_FLOATS:
             expected, got = (x.view(self.dtype).astype(np.float32) for x in (self.expected, got))
             return ReferenceData([], expected, self.allowed).mismatch(got)
         if got.dtype == np.float32:
@@ -281,7 +282,7 @@ def _allowed(workload: w.Workload, result: Array, error: Array, given: Sequence[
     if result.dtype != float:
         return error
     allowed, stored = _TOLERANCE * abs(result) + error, ml_dtypes.finfo(workload.out.dtype)
-    if workload.out.dtype in w.NARROW_FLOATS:  # The two may be rounded to neighbouring values.
+    if workload.out.dtype in NARROW_FLOATS:  # The two may be rounded to neighbouring values.
         allowed += float(stored.eps) * (abs(result) + allowed) + float(stored.smallest_subnormal)
     allowed = np.where(abs(result) < float(stored.max), allowed, np.inf)
     # A NaN that an input brought must be kept. One that arose on the way may be by rounding.
@@ -322,7 +323,7 @@ def reference(workload: w.Workload) -> ReferenceData:
         core = _core(workload.core, args, workload.out.shape)
         result, error = _epilogue(workload.epilogue, _bounded(workload, core, args[0]), args)
         given = [core, *args[workload.arity :]]
-        is_narrow = workload.out.dtype in w.NARROW_FLOATS
+        is_narrow = workload.out.dtype in NARROW_FLOATS
         workload.out.view(expected.view(workload.out.dtype) if is_narrow else expected)[...] = (
             result
         )

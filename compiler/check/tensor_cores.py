@@ -9,6 +9,7 @@ import onnx
 
 from trimfleet.compiler.graph.draft import Draft
 from trimfleet.compiler.graph.source import is_float16
+from trimfleet.compiler.narrow_floats import TF32_DROPPED_BITS
 from trimfleet.core.precision import Precision
 from trimfleet.runtime.tensors import Array
 
@@ -20,7 +21,6 @@ _OPERANDS = {
     **dict.fromkeys(("FusedConv", "FusedGemm", "FusedMatMul"), 2),
     **dict.fromkeys(("Attention", "MultiHeadAttention"), 3),
 }
-_TF32_DROPPED_BITS = 13
 _FLOAT16_OVERFLOW = 65520
 """The least number that rounds to infinity."""
 
@@ -58,7 +58,7 @@ def _operand_types(model: onnx.ModelProto) -> dict[str, int]:
 
 def _rounded_to_tf32(draft: Draft, name: str) -> str:
     """By Veltkamp's splitting, since ONNX has no such type."""
-    factor = draft.constant("tf32_split", np.array(2**_TF32_DROPPED_BITS + 1, np.float32))
+    factor = draft.constant("tf32_split", np.array(2**TF32_DROPPED_BITS + 1, np.float32))
     scaled = draft.add("Mul", [name, factor], f"{name}_scaled")
     excess = draft.add("Sub", [scaled, name], f"{name}_excess")
     return draft.add("Sub", [scaled, excess], f"{name}_rounded")

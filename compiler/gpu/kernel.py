@@ -20,8 +20,9 @@ from trimfleet.compiler.kernel.base import (
     Packing,
 )
 from trimfleet.compiler.kernel.builder import Buffer, Expr, Register, ceil_div
+from trimfleet.compiler.narrow_floats import NARROW_FLOATS
 from trimfleet.compiler.target import Target
-from trimfleet.compiler.workload import NARROW_FLOATS, Ints, Step, Workload
+from trimfleet.compiler.workload import Ints, Step, Workload
 from trimfleet.core.device import Gpu
 from trimfleet.core.gpu.banks import WORD_BYTES
 from trimfleet.core.gpu.multiprocessor import WARP, capability_of, most_registers, multiprocessor_of

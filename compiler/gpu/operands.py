@@ -13,7 +13,8 @@ from trimfleet.compiler.gpu.kernel import WIDE, is_aligned
 from trimfleet.compiler.kernel import builder as ir
 from trimfleet.compiler.kernel.base import Packing
 from trimfleet.compiler.kernel.builder import Expr, Walk, ceil_div
-from trimfleet.compiler.workload import NARROW_FLOATS, Arg, Conv, Workload, rounded
+from trimfleet.compiler.narrow_floats import NARROW_FLOATS, rounded
+from trimfleet.compiler.workload import Arg, Conv, Workload
 from trimfleet.core.gpu.banks import CHUNK_BYTES
 from trimfleet.core.precision import Precision
 from trimfleet.runtime.tensors import Array

@@ -8,7 +8,7 @@ from trimfleet.compiler.gpu.kernel import WIDE, GpuKernel, address_of
 from trimfleet.compiler.gpu.operands import Operand, chunk_size
 from trimfleet.compiler.kernel import builder as ir
 from trimfleet.compiler.kernel.builder import Buffer, Expr, ceil_div
-from trimfleet.compiler.workload import NARROW_FLOATS
+from trimfleet.compiler.narrow_floats import NARROW_FLOATS
 from trimfleet.core.gpu.banks import CHUNK_WORDS, SWIZZLE_LINES, swizzled
 from trimfleet.core.precision import Precision
 

@@ -19,6 +19,7 @@ from trimfleet.compiler.graph.zeros import needing_direct_kernels
 from trimfleet.compiler.live.formulas import shape_at
 from trimfleet.compiler.live.inputs import Live, Point, Requirement, Values
 from trimfleet.compiler.loop_nests.default_schedule import scheduled
+from trimfleet.compiler.narrow_floats import NARROW_FLOATS
 from trimfleet.compiler.patterns import apply_gpu_patterns, apply_patterns
 from trimfleet.compiler.patterns.rewriting import Graph
 from trimfleet.compiler.plan import foreign, vm
@@ -31,7 +32,6 @@ from trimfleet.compiler.plan.program import Program
 from trimfleet.compiler.plan.top_k import LOW_LEVEL
 from trimfleet.compiler.plan.vm_program import VmProgram
 from trimfleet.compiler.target import Target
-from trimfleet.compiler.workload import NARROW_FLOATS
 from trimfleet.core.manifest import WHOLE, Port
 from trimfleet.core.model import SpaceKind
 from trimfleet.core.precision import Precision

@@ -19,13 +19,13 @@ from support.gpu_workloads import (
 )
 from support.kernels import CPU, link_model
 from support.workloads import near_a_start, settings_of
-from trimfleet.compiler import workload as w
 from trimfleet.compiler.build import RESOURCES, build_kernel, member_of, resolve
 from trimfleet.compiler.gpu import GPU_SKETCHES, inspecting, nvrtc, packaging
 from trimfleet.compiler.gpu.kernel import GpuKernel, load_run
 from trimfleet.compiler.kernel.base import InvalidCandidateError
 from trimfleet.compiler.lowered import Lowered
 from trimfleet.compiler.lowering import lower
+from trimfleet.compiler.narrow_floats import rounded
 from trimfleet.compiler.spaces import space_of
 from trimfleet.compiler.target import Target
 from trimfleet.core.device import Gpu, absent_gpu
@@ -243,7 +243,7 @@ def test_the_widest_head_has_starts_on_the_smallest_gpu(precision):
 def test_tf32_has_ten_bits_of_fraction():
     values = np.array([1 + 2**-11, 1 + 2**-12, -3 - 2**-9, np.inf, np.nan], np.float32)
     want = [1 + 2**-10, 1, -3 - 2**-9, np.inf, np.nan]
-    np.testing.assert_array_equal(w.rounded(values, Precision.TF32), want)
+    np.testing.assert_array_equal(rounded(values, Precision.TF32), want)
 
 
 def test_spills_are_reported():

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from support.narrow_workloads import NARROW_FAMILIES
 from support.workloads import FAMILIES
 from trimfleet.compiler import workload as w
+from trimfleet.compiler.narrow_floats import NARROW_FLOATS
 from trimfleet.core.precision import Precision
 
 TENSOR_PRECISIONS = (Precision.TF32, Precision.FLOAT16, Precision.BFLOAT16)
@@ -13,7 +14,7 @@ GPU_FAMILIES = FAMILIES | {name: NARROW_FAMILIES[name] for name in ("attention",
 
 
 def stored_as(arg, precision):
-    is_narrow = precision in w.NARROW_FLOATS and not arg.constant
+    is_narrow = precision in NARROW_FLOATS and not arg.constant
     return replace(arg, other_dtype=str(precision)) if is_narrow else arg
 
 
