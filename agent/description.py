@@ -22,10 +22,8 @@ class Describer:
     """Answers `Describe`. A child probes the sketches and the isolation for it."""
 
     def __init__(self, executors: Executors, workers: Workers, state_file: Path) -> None:
-        config, devices = (
-            executors.hardware.config,
-            tuple(executor.device for executor in executors.all),
-        )
+        config = executors.hardware.config
+        devices = tuple(executor.device for executor in executors.all)
         self._config, self._devices, self._workers = config, devices, workers
         key = str(config.tls.key) if config.tls else ""
         cpu, extensions = devices[0].cpu, devices[0].extensions

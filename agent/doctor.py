@@ -142,9 +142,8 @@ def _state(config: AgentConfig) -> tuple[Finding, Path | None]:
     writable = nearest.is_dir() and os.access(nearest, os.W_OK)
     detail = f"{state}, with {format_bytes(shutil.disk_usage(nearest).free)} free"
     fix = "" if writable else "give a --state that this user can write to"
-    return Finding(
-        "serve", "state folder", writable, detail, fix, required=True
-    ), nearest if writable else None
+    finding = Finding("serve", "state folder", writable, detail, fix, required=True)
+    return finding, nearest if writable else None
 
 
 async def examine(config: AgentConfig) -> list[Finding]:

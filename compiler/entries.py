@@ -91,10 +91,8 @@ class Compiler:
         if run is not None and not _passes(made, run):
             require_supported(simpler := model)
         typed = takes_any_workload(self.target, self.space)
-        ports, folders = (
-            with_shapes(inputs, live.inputs) if live else inputs,
-            (self.scratch, self.blobs),
-        )
+        ports = with_shapes(inputs, live.inputs) if live else inputs
+        folders = (self.scratch, self.blobs)
         seen = [tuple(each.sizes.values()) for each in made.sizes]
         return Importing(simpler, ports, folders, None, typed, self.bfloat16, seen), made
 

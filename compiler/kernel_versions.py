@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from trimfleet.compiler.build import packings_of, resolve
+from trimfleet.compiler.build import packings_of, resolve, symbol_of
+from trimfleet.compiler.lowered import Lowered
 from trimfleet.compiler.plan.execution_plan import ExecutionPlan
 from trimfleet.compiler.target import Target
 from trimfleet.compiler.workload import Workload
@@ -31,7 +32,7 @@ def can_stand_in(workload: Workload, other: Candidate, chosen: Candidate, target
     return ours == theirs
 
 
-def by_workload(kernels: Iterable[OtherKernel]) -> dict[str, list[OtherKernel]]:
+def _by_workload(kernels: Iterable[OtherKernel]) -> dict[str, list[OtherKernel]]:
     """Each workload's, in their order. The first of a list is version 1."""
     grouped = defaultdict(list)
     for kernel in kernels:
@@ -68,14 +69,27 @@ kernel_function *trimfleet_version_1(size_t call, int version) {{
 
 
 def files_to_link(
-    plan: ExecutionPlan, kernels: Mapping[str, Sequence[OtherKernel]], scratch: Path
+    lowered: Lowered,
+    chosen: Mapping[str, Candidate],
+    kernels: Sequence[OtherKernel],
+    target: Target,
+    scratch: Path,
 ) -> list[Path]:
-    """Writes what a library needs for these kernels, which are by their workloads' symbols."""
-    objects = [
-        _renamed(kernel.path, symbol, version, scratch)
-        for symbol, others in kernels.items()
-        for version, kernel in enumerate(others, 1)
-    ]
+    """Writes what a library needs for these kernels, beside each workload's `chosen` one."""
+    if not kernels:
+        return []
+    if lowered.plan is None:
+        raise ValueError("only a plan of the whole model can have versions")
+    objects: list[Path] = []
+    counts: dict[str, int] = {}
+    for digest, others in _by_workload(kernels).items():
+        workload, own = lowered.workloads[digest], chosen[digest]
+        symbol = symbol_of(workload)
+        counts[symbol] = len(others)
+        for version, other in enumerate(others, 1):
+            if not can_stand_in(workload, other.candidate, own, target):
+                raise ValueError(f"{other.candidate.key} needs other weights than {own.key}")
+            objects.append(_renamed(other.path, symbol, version, scratch))
     table = scratch / "versions.c"
-    table.write_text(_table_source(plan, {symbol: len(each) for symbol, each in kernels.items()}))
+    table.write_text(_table_source(lowered.plan, counts))
     return [*objects, table]

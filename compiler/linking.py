@@ -186,7 +186,7 @@ class Linker:
                 precision = Precision.INT8 if reads_bytes else self._precision(workload, chosen)
                 flops = round(calls[digest] * workload.flops * scales.get(digest, 1))
                 own = Layer(task_name(number, workload), precision, calls[digest], 0)
-                key = msgspec.structs.replace(workload, sizes=()).digest, precision
+                key = workload.digest_at_any_size, precision
                 layer = layers.get(key, own)
                 layers[key] = msgspec.structs.replace(layer, flops=layer.flops + flops)
         return tuple(layers.values())
@@ -259,10 +259,8 @@ class Linker:
     def _plans(self, chosen: Chosen) -> dict[str, str]:
         """Each as C."""
         weights, plans = self._weights(chosen), {}
-        (offsets, size), needs = (
-            self._layout(chosen),
-            (self.target.threads, self._cpu_flags(chosen)),
-        )
+        offsets, size = self._layout(chosen)
+        threads, cpu_flags = self.target.threads, self._cpu_flags(chosen)
         for entry in self.entries:
             if entry.plan:
                 places = [offsets[weight] for weight in weights[entry.name]]
@@ -272,24 +270,11 @@ class Linker:
                     (entry.inputs, entry.outputs),
                     places,
                     size,
-                    *needs,
+                    threads,
+                    cpu_flags,
                     entry.live,
                 )
         return plans
-
-    def _version_files(self, chosen: Chosen, scratch: Path) -> list[Path]:
-        if not self.versions:
-            return []
-        whole, kernels = self.lowered.whole, {}
-        if not (whole and whole.plan):
-            raise ValueError("only a plan of the whole model can have versions")
-        for digest, others in kernel_versions.by_workload(self.versions).items():
-            workload, own = self.lowered.workloads[digest], chosen[digest]
-            for other in (each.candidate for each in others):
-                if not kernel_versions.can_stand_in(workload, other, own, self.target):
-                    raise ValueError(f"{other.key} needs other weights than {own.key}")
-            kernels[symbol_of(workload)] = others
-        return kernel_versions.files_to_link(whole.plan, kernels, scratch)
 
     def link(self, chosen: Chosen, kernels: list[Path], out: Path) -> None:
         """Writes only the library into `out`. `kernels` are the built candidates."""
@@ -302,7 +287,9 @@ class Linker:
                 plans, domain = self._plans(chosen), self._domain(chosen)
                 ranged = bool(self.lowered.ranges)
                 source.write_text(packaging.library_source(plans, domain, ranged=ranged))
-                versions = self._version_files(chosen, Path(scratch))
+                versions = kernel_versions.files_to_link(
+                    self.lowered, chosen, self.versions, self.target, Path(scratch)
+                )
                 link_native([*program, *kernels, source, *versions], library)
 
     def _block(self, chosen: Chosen) -> Array:

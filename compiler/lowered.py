@@ -27,11 +27,6 @@ _INDEX = "lowered.json"
 INTERFACE = "interface.onnx"
 
 
-def _at_any_size(workload: Workload) -> str:
-    """The same for all of its versions."""
-    return msgspec.structs.replace(workload, sizes=()).digest
-
-
 @dataclass(frozen=True)
 class Slot:
     """A weight of `size` bytes, unpacked; see `program.WeightArg`."""
@@ -154,7 +149,8 @@ class Lowered:
 
     def analysis(self, target: Target, kind: SpaceKind) -> Analysis:
         counts = Counter(workload.digest for workload in self.calls)
-        scales, versions = self.scales, Counter(map(_at_any_size, self.workloads.values()))
+        scales = self.scales
+        versions = Counter(each.digest_at_any_size for each in self.workloads.values())
         tasks = (
             task_of(
                 number,
@@ -163,7 +159,7 @@ class Lowered:
                 target,
                 kind,
                 scales.get(digest),
-                versions[_at_any_size(workload)],
+                versions[workload.digest_at_any_size],
             )
             for number, (digest, workload) in enumerate(self.workloads.items(), 1)
         )

@@ -306,6 +306,11 @@ class Workload(Struct, frozen=True, omit_defaults=True):
         return hashlib.sha256(self.encode()).hexdigest()
 
     @property
+    def digest_at_any_size(self) -> str:
+        """The same for all of a live workload's versions."""
+        return msgspec.structs.replace(self, sizes=()).digest
+
+    @property
     def arity(self) -> int:
         return core_arity(self.core)
 

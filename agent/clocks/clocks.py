@@ -126,7 +126,7 @@ class Clocks:
             str(self._note),
             str(self._config.cpufreq),
             device.cores,
-            device.id * bool(device.gpu),
+            device.id if device.gpu else "",
             clocks,
         )
         await self._turn.acquire()

@@ -1,5 +1,7 @@
 """Builds a candidate's kernel: into the cache, as a blob for another host, or as text to read."""
 
+import asyncio
+from collections.abc import Awaitable, Iterable
 from pathlib import Path
 from types import NoneType
 
@@ -45,6 +47,15 @@ async def build(
 
     await hold.make(path, compile_kernel)
     return built
+
+
+async def all_built(builds: Iterable[Awaitable[Built | None]]) -> list[Built]:
+    """Their kernels. A failure is raised only once every build has ended, and so is on the bill."""
+    results = await asyncio.gather(*builds, return_exceptions=True)
+    for result in results:
+        if isinstance(result, BaseException):
+            raise result
+    return [result for result in results if isinstance(result, Built)]
 
 
 async def build_blob(executor: Executor, attempt: Attempt, cpu: Cpu, gpu: Gpu | None) -> str:

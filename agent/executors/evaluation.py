@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from trimfleet.agent.cache import DamageError, Hold
 from trimfleet.agent.executors.analysis import ModelCall, gpu_of, imported
-from trimfleet.agent.executors.builds import build
+from trimfleet.agent.executors.builds import all_built, build
 from trimfleet.agent.executors.executor import Answer, Bill, Executor, StepFailedError, lenient
 from trimfleet.agent.executors.model_files import limits_for, weights_of
 from trimfleet.agent.executors.versions import VersionFinder
@@ -168,20 +168,13 @@ async def _build_all(
 ) -> tuple[Built, ...]:
     if sorted(c.workload for c in selection.candidates) != sorted(definitions):
         raise BadInputError("a selection needs exactly one candidate for each of the tasks")
-    threads, limits, gpu = (
-        executor.threads(call.threads),
-        lenient(call.limits),
-        gpu_of(executor, call),
-    )
+    threads, limits = executor.threads(call.threads), lenient(call.limits)
+    gpu = gpu_of(executor, call)
     builds = (
         build(executor, hold, definitions[c.workload], c, threads, limits, bill, gpu=gpu)
         for c in selection.candidates
     )
-    results = await asyncio.gather(*builds, return_exceptions=True)
-    for result in results:
-        if isinstance(result, BaseException):
-            raise result
-    return tuple(result for result in results if isinstance(result, Built))
+    return tuple(await all_built(builds))
 
 
 async def _built_model(

@@ -79,7 +79,10 @@ class GpuExecutor(Executor):
 
     def _update(self) -> None:
         reason = _SILENT if self._gpu.is_silent else self._occupied or self._fault
-        self._usable.clear() if reason else self._usable.set()
+        if reason:
+            self._usable.clear()
+        else:
+            self._usable.set()
         if reason != self._told:
             self._told = reason
             self._tell(reason)

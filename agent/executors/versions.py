@@ -1,6 +1,5 @@
 """Builds, times and checks the candidates that are offered as versions of a model's kernels."""
 
-import asyncio
 import dataclasses
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from msgspec.structs import replace
 
 from trimfleet.agent.cache import Hold
 from trimfleet.agent.executors.analysis import ModelCall
-from trimfleet.agent.executors.builds import build
+from trimfleet.agent.executors.builds import all_built, build
 from trimfleet.agent.executors.executor import Bill, Executor, StepFailedError, lenient
 from trimfleet.agent.executors.model_files import limits_for
 from trimfleet.agent.workers import steps
@@ -55,11 +54,7 @@ class VersionFinder:
 
     async def _build_all(self, offer: VersionOffer) -> list[Built]:
         distinct = {(each.workload, each.key): each for each in offer.candidates}
-        results = await asyncio.gather(*map(self._built, distinct.values()), return_exceptions=True)
-        for result in results:
-            if isinstance(result, BaseException):
-                raise result
-        return [result for result in results if isinstance(result, Built)]
+        return await all_built(map(self._built, distinct.values()))
 
     async def _is_sound(self, kernel: Built) -> bool:
         """By the check that every trial has, in a child of its own."""

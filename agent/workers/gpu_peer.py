@@ -51,9 +51,7 @@ def in_float16(source: Path, out: Path) -> Path:
 
     model = onnx.shape_inference.infer_shapes(onnx.load_model_from_string(source.read_bytes()))
     for tensor in weights.external(model):
-        tensor.raw_data = weights.bytes_of(tensor, source.parent).tobytes()
-        tensor.ClearField("external_data")
-        tensor.ClearField("data_location")
+        weights.embed(tensor, weights.bytes_of(tensor, source.parent))
     model = convert_float_to_float16(model, keep_io_types=True, disable_shape_infer=True)
     onnx.save(model, out, save_as_external_data=True, location=f"{out.name}.data")
     return out

@@ -9,6 +9,8 @@ from trimfleet.compiler.graph.draft import Draft
 
 
 def write_bfloat16(draft: Draft, layers: Collection[str]) -> None:
+    """Makes these float layers round both their operands."""
+
     @functools.cache
     def rounded(name: str) -> str:
         narrow = draft.add("Cast", [name], f"{name}_bfloat16", to=onnx.TensorProto.BFLOAT16)
@@ -20,10 +22,3 @@ def write_bfloat16(draft: Draft, layers: Collection[str]) -> None:
         if chosen.intersection(node.output):
             inputs[:2] = map(rounded, inputs[:2])
         draft.keep(node, inputs)
-
-
-def with_bfloat16(model: onnx.ModelProto, layers: Collection[str]) -> onnx.ModelProto:
-    """A `prepared` or `quantised` model in which these float layers round both their operands."""
-    draft = Draft(model)
-    write_bfloat16(draft, layers)
-    return draft.model()

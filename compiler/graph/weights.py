@@ -44,6 +44,13 @@ def bytes_of(tensor: onnx.TensorProto, folder: Path) -> Array:
     return np.asarray(np.memmap(folder / info.location, mode="r"))[info.offset :][: info.length]
 
 
+def embed(tensor: onnx.TensorProto, data: Array) -> None:
+    """Makes an external tensor hold its own bytes."""
+    tensor.raw_data = data.tobytes()
+    tensor.ClearField("external_data")
+    tensor.ClearField("data_location")
+
+
 def array_of(tensor: onnx.TensorProto, *folders: Path) -> Array:
     """External data is mapped, from the first folder that has its file."""
     if not uses_external_data(tensor):

@@ -79,9 +79,7 @@ def _embed(model: onnx.ModelProto, blobs: Path, scratch: Path) -> None:
             "onnxruntime.quantization and tune the result."
         )
     for tensor, data in loose:
-        tensor.raw_data = data.tobytes()
-        tensor.ClearField("external_data")
-        tensor.ClearField("data_location")
+        weights.embed(tensor, data)
 
 
 def _upgraded(model: onnx.ModelProto) -> onnx.ModelProto:

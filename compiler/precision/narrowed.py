@@ -12,7 +12,8 @@ from trimfleet.compiler.check import checking, runtimes
 from trimfleet.compiler.check.samples import Sample, numeric, save_sample
 from trimfleet.compiler.precision import accuracy, choosing, layers, quantising
 from trimfleet.compiler.precision.accuracy import Feed
-from trimfleet.core.errors import BadInputError, brief
+from trimfleet.compiler.precision.running import blaming_the_sample
+from trimfleet.core.errors import BadInputError
 from trimfleet.core.manifest import Port
 from trimfleet.core.precision import Accuracy, Narrowing, Offer, Precision
 from trimfleet.core.ranges import Range
@@ -80,14 +81,8 @@ class FloatModel:
         """With its int8 layers quantised. The held-out samples go into the lowered `folder`."""
         (calibrating, held_out), blobs = self._samples, self.path.parent
         for number, feed in enumerate(held_out):
-            try:
+            with blaming_the_sample():
                 outputs = self._reference.run(feed, may_turn=False)
-            except MemoryError:
-                raise
-            except Exception as error:  # Its errors share no base.
-                raise BadInputError(
-                    f"ONNX Runtime cannot run the model on one of the samples: {brief(error)}"
-                ) from None
             save_sample(folder, number, feed, numeric(outputs), _ENTRY)
         generated = not (self.calibration or self.sample)
         index = _HeldOut(len(held_out), generated, ranged=bool(self.ranges))

@@ -1,7 +1,8 @@
 """Runs many drafts of one model in ONNX Runtime, node by node as they are written."""
 
+import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import onnx
@@ -14,6 +15,19 @@ from trimfleet.core.errors import BadInputError, brief
 from trimfleet.runtime.tensors import Array
 
 _LARGE = 1024
+
+
+@contextlib.contextmanager
+def blaming_the_sample() -> Iterator[None]:
+    """Around a run in ONNX Runtime, whose failure on a user's sample is the user's to mend."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:  # Its errors share no base.
+        raise BadInputError(
+            f"ONNX Runtime cannot run the model on one of the samples: {brief(error)}"
+        ) from None
 
 
 class DraftRunner:
@@ -46,13 +60,7 @@ class DraftRunner:
         )
 
         def run(feed: Feed) -> list[Array]:
-            try:
+            with blaming_the_sample():
                 return list(session.run(None, feed | fed))
-            except MemoryError:
-                raise
-            except Exception as error:  # Its errors share no base.
-                raise BadInputError(
-                    f"ONNX Runtime cannot run the model on one of the samples: {brief(error)}"
-                ) from None
 
         return run

@@ -10,8 +10,9 @@ import onnx.parser
 import onnx.reference
 import pytest
 
-from trimfleet.compiler.check.bfloat16 import with_bfloat16
+from trimfleet.compiler.check.bfloat16 import write_bfloat16
 from trimfleet.compiler.graph import source, weights
+from trimfleet.compiler.graph.draft import Draft
 from trimfleet.compiler.precision.accuracy import accuracy_of, error_of, split
 from trimfleet.compiler.precision.choosing import offers_of
 from trimfleet.compiler.precision.layers import layers_of, prepared
@@ -36,6 +37,12 @@ def model_of(graph, opset=17, **shapes):
 def feeds_for(model, count=16, seed=1):
     shape = [dim.dim_value for dim in model.graph.input[0].type.tensor_type.shape.dim]
     return [{"x": x} for x in np.random.default_rng(seed).standard_normal([count, *shape], "f")]
+
+
+def with_bfloat16(model, layers):
+    draft = Draft(model)
+    write_bfloat16(draft, layers)
+    return draft.model()
 
 
 def outputs_of(model, feeds, folder, optimised=False):
