@@ -47,7 +47,7 @@ def _back_to_back(call: Call, until: float) -> Results:
     return results
 
 
-class _Start:
+class _CommonStart:
     """The moment at which all lanes begin together, once each is warm."""
 
     def __init__(self, lanes: int) -> None:
@@ -58,7 +58,7 @@ class _Start:
 
 
 def _lane(
-    lane: Lane, calls: Sequence[Call], cores: Sequence[int], seconds: float, start: _Start
+    lane: Lane, calls: Sequence[Call], cores: Sequence[int], seconds: float, start: _CommonStart
 ) -> list[Results]:
     try:
         os.sched_setaffinity(0, cores)  # This thread's, which the pool's workers follow.
@@ -95,7 +95,7 @@ def _summary(results: Results, seconds: float, share: float) -> Served:
 
 def serve_load(step: Serve) -> ServedAll:
     load, cores, names = step.load, sorted(os.sched_getaffinity(0)), itertools.count()
-    start = _Start(len(load.lanes))
+    start = _CommonStart(len(load.lanes))
     firsts = itertools.accumulate((x.threads for x in load.lanes), initial=0)
     lanes = []
     for lane, first in zip(load.lanes, firsts, strict=False):

@@ -86,7 +86,7 @@ def first_sample(
     for positive in (False,) if given else (False, True):
         feed = given_inputs(given, inputs) if given else sample_inputs(inputs, positive=positive)
         try:
-            outputs = reference.run(feed, may_turn=True)
+            outputs = reference.run(feed, may_fall_back=True)
         except MemoryError:
             raise
         except Exception as error:
@@ -120,7 +120,7 @@ def varied_runs(
     """Each variation that the model takes: its description, its inputs and its outputs."""
     for description, varied in variations(feed, table_sizes(model.graph), given=given):
         try:
-            outputs = reference.run(varied, may_turn=False)
+            outputs = reference.run(varied, may_fall_back=False)
         except Exception:  # The model does not take such inputs.
             continue
         yield description, varied, outputs
@@ -228,7 +228,7 @@ class Check:
         (probe := onnx.ModelProto()).CopyFrom(model)
         del probe.graph.output[:]
         probe.graph.output.extend(onnx.ValueInfoProto(name=name) for name in labels)
-        values = Reference(probe, self._path.parent).run(self.first.feed, may_turn=True)
+        values = Reference(probe, self._path.parent).run(self.first.feed, may_fall_back=True)
         named = zip(labels.items(), values, strict=True)
         return {name: (label, x) for (name, label), x in named if x.dtype.kind in "iu"}
 
@@ -249,7 +249,7 @@ class Check:
             for sample in map(self.sample, range(len(allowed), 1 + len(self._origin.variations))):
                 fewest = min(want.size for _, want in sample.expected) or 1
                 count = min(_MOST_NOISE_RUNS, -(-_NOISE_VALUES // fewest)) if moved else 1
-                runs = [numeric(twin.run(sample.feed, may_turn=True)) for _ in range(count)]
+                runs = [numeric(twin.run(sample.feed, may_fall_back=True)) for _ in range(count)]
                 outputs = zip(zip(*runs, strict=True), sample.expected, strict=True)
                 allowed.append(
                     tuple(
@@ -274,7 +274,7 @@ class Check:
             return
         reference = Reference(twin.model, self._path.parent)
         for sample in map(self.sample, range(1 + len(self._origin.variations))):
-            outputs, overflow = twin.split(reference.run(sample.feed, may_turn=False))
+            outputs, overflow = twin.split(reference.run(sample.feed, may_fall_back=False))
             pairs = zip(numeric(outputs), sample.expected, strict=True)
             allowed = (noise.allowed([x], want, has_bfloat16=True) for x, (_, want) in pairs)
             yield tuple(None if overflow else each for each in allowed), overflow

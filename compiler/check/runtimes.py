@@ -52,7 +52,7 @@ def _evaluator(model: onnx.ModelProto, blobs: Path) -> Run:
 
 
 class Reference:
-    """Runs a model. It turns to `onnx.reference` once ONNX Runtime is found to lack something."""
+    """Runs a model. It falls back to `onnx.reference` if ONNX Runtime lacks something."""
 
     def __init__(self, model: Path | onnx.ModelProto, blobs: Path) -> None:
         self._given, self._blobs = model, blobs
@@ -74,13 +74,13 @@ class Reference:
         loadable = str(given) if isinstance(given, Path) else given.SerializeToString()
         return cpu_session(loadable, self._blobs)
 
-    def run(self, feed: dict[str, Array], *, may_turn: bool) -> Sequence[Array]:
+    def run(self, feed: dict[str, Array], *, may_fall_back: bool) -> Sequence[Array]:
         try:
             if self._run is None:
                 self._run = functools.partial(self._session().run, None)
             return self._run(feed)
         except Exception as error:
-            if not may_turn or self.name == ONNX_REFERENCE or not runtime_lacks(error):
+            if not may_fall_back or self.name == ONNX_REFERENCE or not runtime_lacks(error):
                 raise
         self._run = _evaluator(self._model(), self._blobs)
         self.name = ONNX_REFERENCE

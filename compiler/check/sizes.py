@@ -45,7 +45,7 @@ class SizeSamples:
         )
         feed = resized(self._feed, shapes, list(zip(self._first, values, strict=True)))
         try:
-            outputs = self._reference.run(feed, may_turn=False)
+            outputs = self._reference.run(feed, may_fall_back=False)
         except MemoryError:
             raise
         except Exception as error:  # Its errors share no base.

@@ -87,7 +87,7 @@ class Folding(CpuSketch):
         kept, folded, along = kept_and_folded(k.workload)
         if along:
             with k.shared_loop(total_extent(kept), "row", knobs["shares"]) as row:
-                _Row(k, advance(k.origin, kept, row), folded, None, lanes).emit()
+                _VectorRow(k, advance(k.origin, kept, row), folded, None, lanes).emit()
             return
         outer, inner = split_innermost(k.workload, kept)
         whole, tail = divmod(inner.extent, lanes)
@@ -98,10 +98,10 @@ class Folding(CpuSketch):
             line = advance(k.origin, outer, ir.div(item, steps))
             if whole:
                 with k.when(not tail or step < whole):
-                    _Row(k, advance(line, [inner], step * lanes), folded, inner, lanes).emit()
+                    _VectorRow(k, advance(line, [inner], step * lanes), folded, inner, lanes).emit()
             with k.when(step >= whole):
                 for start, count in k.tail(inner.extent, lanes):
-                    _Row(k, advance(line, [inner], start), folded, inner, count).emit()
+                    _VectorRow(k, advance(line, [inner], start), folded, inner, count).emit()
 
 
 def _in_powers_of_two(b: Builder, extent: int) -> Iterator[tuple[Expr, int]]:
@@ -114,7 +114,7 @@ def _in_powers_of_two(b: Builder, extent: int) -> Iterator[tuple[Expr, int]]:
             done += runs * count
 
 
-class _Row(Row):
+class _VectorRow(Row):
     """One row, or `lanes` rows side by side along the kept axis `across`."""
 
     k: Kernel

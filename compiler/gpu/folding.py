@@ -66,10 +66,10 @@ class GpuFolding(GpuSketch):
         rows = total_extent(kept_and_folded(kernel.workload)[0])
         blocks, threads = ceil_div(rows, knobs["rows"]), knobs["team"] * knobs["rows"]
         with kernel.launch(blocks, threads) as (block, thread):
-            _Team(kernel, knobs, block, thread).emit()
+            _TeamRow(kernel, knobs, block, thread).emit()
 
 
-class _Team(Row):
+class _TeamRow(Row):
     """A row that a team of threads folds together."""
 
     k: GpuKernel

@@ -74,10 +74,10 @@ class GpuSliding(GpuSketch):
             item = k.let(indices[0] * knobs["threads"] + indices[1])
             with k.when(item < math.prod(grid)):
                 *place, tile, group = map(k.let, ir.unravel(item, grid))
-                _Tile(k, pixels, vector, place, tile * pixels, group * vector).emit()
+                _ThreadOutputs(k, pixels, vector, place, tile * pixels, group * vector).emit()
 
 
-class _Tile:
+class _ThreadOutputs:
     """The outputs that one thread computes: `pixels` in a row, by `vector` channels."""
 
     def __init__(

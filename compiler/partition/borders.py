@@ -34,7 +34,7 @@ def _runs(
     reference = runtimes.Reference(scratch / "probe.onnx", model.path.parent)
 
     def values(feed: dict[str, Array]) -> dict[str, Array]:
-        return feed | dict(zip(names, reference.run(feed, may_turn=True), strict=True))
+        return feed | dict(zip(names, reference.run(feed, may_fall_back=True), strict=True))
 
     yield "", sizes[0] if sizes else None, values(feed)
     # Small inputs keep their values, since one may set the length of all that follows.

@@ -50,7 +50,7 @@ def _observed(
     shapes = [onnx.helper.make_node("Shape", [name], [f"{name} shape"]) for name in names]
     outputs = [onnx.ValueInfoProto(name=node.output[0]) for node in shapes]
     reference = Reference(graph.extract(graph.model.graph.input, outputs, shapes), blobs)
-    runs = [reference.run(feed, may_turn=True) for feed in feeds]
+    runs = [reference.run(feed, may_fall_back=True) for feed in feeds]
     return {name: [run[number] for run in runs] for number, name in enumerate(names)}
 
 

@@ -20,7 +20,7 @@ from trimfleet.compiler.live.sizing import FIRST_SYMBOL, Sizing, StepWriter
 from trimfleet.compiler.live.text import text_of
 from trimfleet.compiler.plan.execution_plan import KernelCall, Operand, lives_of, place_in_arena
 from trimfleet.compiler.plan.program import WeightArg
-from trimfleet.compiler.plan.versions import Parts
+from trimfleet.compiler.plan.versions import RangeParts
 from trimfleet.compiler.workload import Conv, Lookup, Pool, Workload
 from trimfleet.runtime.tensors import aligned_size
 
@@ -130,7 +130,9 @@ class LiveAddressing(Addressing):
 
     def __init__(self, pending: Sequence[Pending], ranged: Ranged) -> None:
         self._ranged, self._steps = ranged, StepWriter(len(ranged.live.symbols))
-        self._parts = Parts([each.workload for each in pending if each.workload], ranged.points)
+        self._parts = RangeParts(
+            [each.workload for each in pending if each.workload], ranged.points
+        )
         self._rows: dict[Shape, int] = {(): 0}
         super().__init__(pending)
         self._starts, self._ends = self._stacked()

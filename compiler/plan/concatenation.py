@@ -11,7 +11,7 @@ from trimfleet.compiler.live.formulas import high
 
 
 @dataclass(frozen=True)
-class Part:
+class ConcatPart:
     """A value's place in the concatenation `whole`: it begins at `start` along `axis`."""
 
     whole: n.Node
@@ -30,8 +30,8 @@ def _parts_of(
     whole: n.Node,
     axis: int,
     users: Mapping[n.Node, set[n.Node | None]],
-    taken: Mapping[n.Node, Part],
-) -> dict[n.Node, Part]:
+    taken: Mapping[n.Node, ConcatPart],
+) -> dict[n.Node, ConcatPart]:
     parts, start = {}, 0
     for value in whole.inputs:
         is_free = isinstance(value, n.Node) and value not in taken and value not in parts
@@ -40,20 +40,20 @@ def _parts_of(
             and is_free
             and all(map(_takes_strides, (value, *users[value])))
         ):
-            parts[value] = Part(whole, axis, start)
+            parts[value] = ConcatPart(whole, axis, start)
         start += n.shape_of(value)[axis]
     return parts
 
 
 def parts_in_place(
     groups: Sequence[Sequence[n.Node]], outputs: Sequence[n.Value]
-) -> dict[n.Node, Part]:
+) -> dict[n.Node, ConcatPart]:
     """Only where that is most of the result, since each other part takes a call to copy it.
 
     A concatenation with steps fused after it has to make a pass over its parts anyway.
     """
     users = users_of((node for group in groups for node in group), outputs)
-    chosen: dict[n.Node, Part] = {}
+    chosen: dict[n.Node, ConcatPart] = {}
     for whole, *fused in groups:
         if isinstance(whole.op, w.Concat) and not fused:
             parts = _parts_of(whole, whole.op.axis, users, chosen)

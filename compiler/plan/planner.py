@@ -23,7 +23,7 @@ from trimfleet.compiler.plan.addressing import (
     Pending,
     Ranged,
 )
-from trimfleet.compiler.plan.concatenation import Part
+from trimfleet.compiler.plan.concatenation import ConcatPart
 from trimfleet.compiler.plan.execution_plan import Checkpoint, ExecutionPlan, KernelCall
 from trimfleet.compiler.plan.foreign import bindings_of
 from trimfleet.compiler.plan.program import Program, Stored, WeightArg
@@ -65,7 +65,7 @@ class Planner(Program):
         self,
         module: Any,
         functions: Mapping[n.Node, Any],
-        parts: Mapping[n.Node, Part],
+        parts: Mapping[n.Node, ConcatPart],
         direct: Container[n.Node],
         entry: str,
     ) -> None:

@@ -22,7 +22,7 @@ _UNUSUAL_SHARE = 0.05
 
 
 @dataclass(frozen=True)
-class Version:
+class RangeVersion:
     """A live workload, tuned for one part of the ranges.
 
     `unless` is zero at the sizes that it runs at. `scale` is as in `Task`.
@@ -37,7 +37,7 @@ def _cost(workload: Workload) -> int:
     return workload.flops + workload.moved_bytes
 
 
-class Parts:
+class RangeParts:
     """An entry's ranges, cut into a few parts by the work of a run.
 
     `workloads` are those of one run.
@@ -87,12 +87,12 @@ class Parts:
         is_product = isinstance(workload.core, Conv | Matmul | Attention)
         return is_product and max(works) >= _APART * min(works) > 0 and max(shares) >= _LEAST_SHARE
 
-    def versions(self, workload: Workload) -> list[Version]:
+    def versions(self, workload: Workload) -> list[RangeVersion]:
         if not workload.symbols:
-            return [Version(workload, 0, 1.0)]
+            return [RangeVersion(workload, 0, 1.0)]
         if not self._has_versions(workload):
             timed, scale = self._version(workload, self.median, self._points)
-            return [Version(timed, 0, scale)]
+            return [RangeVersion(timed, 0, scale)]
         if workload.arity > 1 and workload.args[1].constant:
             used = (point for point in self._points if point.weight)
             typical = (Point(self._filled(workload, each.values), each.weight) for each in used)
@@ -106,5 +106,5 @@ class Parts:
             ]
             timed, scale = self._version(workload, point.values, own)
             scale = max(scale, _UNUSUAL_SHARE * min(1, self._mean / self._work_at(point)))
-            versions.append(Version(timed, 1 - reached[number] + reached[number + 1], scale))
+            versions.append(RangeVersion(timed, 1 - reached[number] + reached[number + 1], scale))
         return versions

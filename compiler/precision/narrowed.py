@@ -82,7 +82,7 @@ class FloatModel:
         (calibrating, held_out), blobs = self._samples, self.path.parent
         for number, feed in enumerate(held_out):
             with blaming_the_sample():
-                outputs = self._reference.run(feed, may_turn=False)
+                outputs = self._reference.run(feed, may_fall_back=False)
             save_sample(folder, number, feed, numeric(outputs), _ENTRY)
         generated = not (self.calibration or self.sample)
         index = _HeldOut(len(held_out), generated, ranged=bool(self.ranges))

@@ -139,7 +139,7 @@ def test_where_onnx_runtime_saturates_the_reference_does_not(make, form, tmp_pat
     operators = {node.op_type for node in with_float_products(onnx.load(path)).graph.node}
     assert operators.isdisjoint({"QLinearConv", "QGemm", "MatMulInteger"})
     monkeypatch.setattr(runtimes, "runtime_saturates", lambda: True)
-    (got,) = runtimes.Reference(path, tmp_path).run(feed, may_turn=False)
+    (got,) = runtimes.Reference(path, tmp_path).run(feed, may_fall_back=False)
     (want,) = cpu_session(str(source), tmp_path).run(None, feed)
     assert 0 < distance(got, want) < 0.05 * want.std()
 

@@ -56,7 +56,7 @@ def test_the_twin_rounds_as_the_type_does(precision, tmp_path):
     model = source.open_model(models.save(tmp_path / "m.onnx", text, w=WEIGHTS), 10)
     feed = {"x": np.random.default_rng(1).standard_normal((20, 64), np.float32)}
     twin = twin_of(model, precision)
-    (got,), overflow = twin.split(Reference(twin.model, tmp_path).run(feed, may_turn=False))
+    (got,), overflow = twin.split(Reference(twin.model, tmp_path).run(feed, may_fall_back=False))
     (want,) = kernel(precision)(feed)
     assert np.linalg.norm(got - want) < 0.1 * np.linalg.norm(feed["x"] @ WEIGHTS - want)
     assert not overflow

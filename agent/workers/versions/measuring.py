@@ -9,7 +9,7 @@ from trimfleet.agent.workers.linking import link_selections
 from trimfleet.agent.workers.steps import Built, TimedVersions, TimeVersions
 from trimfleet.agent.workers.versions import choice
 from trimfleet.agent.workers.versions.checks import wrong_versions
-from trimfleet.agent.workers.versions.turns import PRESSURES, Turns
+from trimfleet.agent.workers.versions.turns import PRESSURES, VersionTimer
 from trimfleet.compiler.build import symbol_of
 from trimfleet.compiler.kernel_versions import can_stand_in
 from trimfleet.compiler.lowered import Lowered
@@ -54,19 +54,19 @@ def time_versions(step: TimeVersions, target: Target) -> TimedVersions:
     model, check = linked.load_entries()[WHOLE], linked.checks[WHOLE]
     assert isinstance(model, NativeModel)
     cores = sorted(os.sched_getaffinity(0))[: step.cores]
-    turns = Turns(model, check, step.threads, cores, step.cpu.l3_bytes)
+    timer = VersionTimer(model, check, step.threads, cores, step.cpu.l3_bytes)
 
     everyone = {symbol: range(len(each)) for symbol, each in kernels.items()}
-    screened = turns.of(everyone, _SCREEN_ROUNDS, _SCREEN_S)
+    screened = timer.turns(everyone, _SCREEN_ROUNDS, _SCREEN_S)
     best = {s: choice.winners(t, step.most, choice.SCREEN_ERRORS) for s, t in screened.items()}
     wrong = wrong_versions(model, check, step.threads, best)
     finalists = {s: [n for n in each if (s, n) not in wrong] for s, each in best.items()}
     confirm_s = _CONFIRM_S if any(len(each) > 1 for each in finalists.values()) else 0.0
     profiles = {
         symbol: _profile(
-            confirmed, [kernels[symbol][n] for n in finalists[symbol]], step.most, turns.counts
+            confirmed, [kernels[symbol][n] for n in finalists[symbol]], step.most, timer.counts
         )
-        for symbol, confirmed in turns.of(finalists, _CONFIRM_ROUNDS, confirm_s).items()
+        for symbol, confirmed in timer.turns(finalists, _CONFIRM_ROUNDS, confirm_s).items()
     }
     built = {(s, each.candidate.key): each for s in kernels for each in kernels[s]}
     kept = {s: [built[s, each.candidate] for each in p.kept[1:]] for s, p in profiles.items()}

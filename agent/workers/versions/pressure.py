@@ -33,7 +33,7 @@ def buffer_for(cache_bytes: int) -> Array:
     return np.ones((size // _CHUNK_BYTES, _CHUNK_BYTES // 8), np.int64)
 
 
-class _Stream:
+class _MemoryStream:
     """Reads and writes a buffer's chunks, round and round. numpy does that without the GIL."""
 
     def __init__(self, buffer: Array) -> None:
@@ -63,7 +63,7 @@ class Neighbour:
 
     def __init__(self, buffer: Array, spare: Sequence[int]) -> None:
         self._cores = spare[-_MOST_STREAMS:]
-        self._streams = list(map(_Stream, np.array_split(buffer, len(self._cores) or 1)))
+        self._streams = list(map(_MemoryStream, np.array_split(buffer, len(self._cores) or 1)))
         self._cache_chunks, self._chunks_before_run = len(buffer) // 2, 0
         self._fastest_chunk_s = self._calibrated() if spare else 0.0
 

@@ -31,7 +31,7 @@ def lineups(entrants: Entrants) -> list[dict[str, int]]:
     return [{s: each[n] for s, each in entrants.items() if n < len(each)} for n in range(runs)]
 
 
-class Turns:
+class VersionTimer:
     """Times a model's calls on the first of the device's `cores`, with a neighbour on the rest."""
 
     def __init__(
@@ -66,7 +66,7 @@ class Turns:
                             found[symbol][number, row, column] = took
         return found
 
-    def of(self, entrants: Entrants, least_rounds: int, seconds: float) -> dict[str, Array]:
+    def turns(self, entrants: Entrants, least_rounds: int, seconds: float) -> dict[str, Array]:
         """The turns of each kernel that ran: by round, entrant, pressure and count of cores.
 
         Each round begins with another entrant, since going first matters.
