@@ -30,7 +30,7 @@ _WAYS_OUT = {
     101: _CHECK_VISIBLE,
     304: _CHECK_DEVICE_FILES,
     802: "A host with NVSwitch needs nvidia-fabricmanager running, in the driver's version.",
-    803: "libcuda and the kernel's module differ in version. Reboot after updating the driver.",
+    803: "libcuda and NVIDIA's kernel module differ in version. Reboot after updating the driver.",
     804: "Take CUDA's `compat` folder off the library path, and install driver 580 or later.",
     999: _CHECK_DEVICE_FILES,
 }
@@ -100,7 +100,8 @@ def require_arch(device: Any, arch: str) -> None:
     wanted = divmod(int(arch.removeprefix("sm_")), 10)
     if major != wanted[0] or minor < wanted[1]:
         raise UnsuitableHostError(
-            f"the model is for {arch}, and this GPU is sm_{major}{minor}. Tune it for that."
+            f"the model is for {arch}, and this GPU is sm_{major}{minor}. Tune it on this kind "
+            "of GPU."
         )
 
 

@@ -53,7 +53,10 @@ def load(
     """
     cores = len(os.sched_getaffinity(0))
     if threads is not None and not (isinstance(threads, int) and 1 <= threads <= cores):
-        raise BadInputError(f"threads must be from 1 to this process's {cores}, not {threads!r}")
+        raise BadInputError(
+            f"threads must be from 1 to {cores} (the cores in this process's affinity), "
+            f"not {threads!r}"
+        )
     folder, manifest = choose(Path(folder), threads or host.usable_threads(), gpu)
     threads = threads or max(1, min(manifest.threads, host.usable_threads()))
     library = _mapped(manifest, folder / LIBRARY)

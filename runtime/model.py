@@ -36,9 +36,7 @@ class Model(ABC):
     def _in_order(self, inputs: Mapping[str, Any]) -> list[Any]:
         ports = self.manifest.inputs
         if not isinstance(inputs, Mapping) or inputs.keys() != self._names:
-            given = list(inputs) if isinstance(inputs, Mapping) else type(inputs).__name__
-            names = [port.name for port in ports]
-            raise BadInputError(f"run() takes a dict with the inputs {names}, but got {given}")
+            raise wrong_inputs(ports, inputs)
         return [inputs[port.name] for port in ports]
 
     @abstractmethod
@@ -46,6 +44,15 @@ class Model(ABC):
 
     @abstractmethod
     def _timed(self, values: Sequence[Any]) -> list[tuple[str, float]]: ...
+
+
+def wrong_inputs(ports: Sequence[Port], inputs: object) -> BadInputError:
+    """The error for `inputs` that are not a dict with exactly the ports' names."""
+    names = [port.name for port in ports]
+    if isinstance(inputs, Mapping):
+        return BadInputError(f"the model takes the inputs {names}, but got {list(inputs)}")
+    kind = type(inputs).__name__
+    return BadInputError(f"the model takes a dict with the inputs {names}, but got {kind}")
 
 
 def validated(port: Port, tensor: Any, ranges: Sequence[Range] = ()) -> Any:

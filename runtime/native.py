@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trimfleet.core.errors import BadInputError, TrimfleetError, UnsuitableHostError
-from trimfleet.core.manifest import ELEMENT_TYPES, MANIFEST, WEIGHTS, WHOLE, Manifest
+from trimfleet.core.manifest import ELEMENT_TYPES, LIBRARY, MANIFEST, WEIGHTS, WHOLE, Manifest
 from trimfleet.runtime.model import Model, validated
 from trimfleet.runtime.tensors import Array
 
@@ -109,7 +109,7 @@ def _plan_of(library: ctypes.CDLL, entry: str, manifest: Manifest, weights: Arra
     built = [(port.name.decode(), port.type, port.shape[: port.rank]) for port in ports]
     if described != built or len(manifest.inputs) != plan.input_count:
         raise BadInputError(
-            f"{MANIFEST} is damaged: its inputs and outputs are not the library's. "
+            f"{MANIFEST} is damaged: its inputs and outputs differ from those of {LIBRARY}. "
             "Copy or tune the model again."
         )
     if weights.nbytes < plan.weight_bytes:

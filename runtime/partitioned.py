@@ -49,7 +49,8 @@ class PartitionedModel(Model):
         except Exception as error:
             raise UnsuitableHostError(
                 f"ONNX Runtime {onnxruntime.__version__} cannot load {path}: {brief(error)}. "
-                "Use a version that runs the model's source, and files that are not links."
+                "Use a version of ONNX Runtime that can run the original ONNX model. If the folder "
+                "holds symbolic links, replace them with the files (`cp -rL`)."
             ) from None
         self._plans = plans_of(library)
         self._fitting: set[object] = set()

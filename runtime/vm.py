@@ -145,12 +145,13 @@ class GpuModel(_VmModel):
             tensor = cuda.borrowed(value)
         except (RuntimeError, BufferError, ValueError) as error:
             raise BadInputError(
-                f"input {port.name!r} cannot be used where it is ({error}). Give a contiguous "
-                "tensor that starts its memory, such as a clone."
+                f"input {port.name!r} cannot be shared through DLPack ({error}). Give a contiguous "
+                "tensor with no storage offset, such as `x.contiguous().clone()` in torch."
             ) from None
         if tensor.device != self._device:
             raise BadInputError(
-                f"input {port.name!r} is on {tensor.device}, and the model on {self._device}"
+                f"input {port.name!r} is on {tensor.device}, and the model on {self._device}. Move "
+                "the tensor there, or choose the model's GPU with `load(..., gpu=N)`."
             )
         return validated(port, tensor)
 

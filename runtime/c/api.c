@@ -39,13 +39,16 @@ static const char *open_model(trimfleet_model *model, const char *path, int thre
                               unsigned flags) {
     if (!path) return fail("the folder is NULL");
     if (threads < 0) return fail("threads is %d. Give 0 for the default, or a count.", threads);
-    if (flags & ~TRIMFLEET_TRUST_WEIGHTS) return fail("the flags %#x are unknown", flags);
+    if (flags & ~TRIMFLEET_TRUST_WEIGHTS)
+        return fail("the flags %#x are unknown. Give 0 or TRIMFLEET_TRUST_WEIGHTS.", flags);
     const char *problem = open_folder(&model->folder, path, !(flags & TRIMFLEET_TRUST_WEIGHTS));
     if (problem) return problem;
     void *library = model->folder.library;
     plan_function *current = dlsym(library, "trimfleet_plan_2");
     plan_function *plan = current ? current : dlsym(library, "trimfleet_plan_1");
-    if (!plan) return fail("%s is from a later trimfleet. Link with its own model.so.", path);
+    if (!plan)
+        return fail("%s is from a later trimfleet than the model.so that this program is linked "
+                    "with. Link with that folder's model.so.", path);
     attach_function *attach = dlsym(library, "trimfleet_attach");
     if (!(model->plan = plan()))
         return fail("parts of the model in %s stay ONNX. Run its model.onnx in ONNX Runtime, with "
@@ -84,14 +87,16 @@ size_t trimfleet_output_count(const trimfleet_model *model) {
 
 const trimfleet_tensor *trimfleet_input(const trimfleet_model *model, size_t index) {
     if (index < trimfleet_input_count(model)) return &model->plan->ports[index];
-    fail("the model has no input %zu", index);
+    fail("the model has no input %zu: it has %zu, numbered from 0", index,
+         trimfleet_input_count(model));
     return NULL;
 }
 
 const trimfleet_tensor *trimfleet_output(const trimfleet_model *model, size_t index) {
     if (index < trimfleet_output_count(model))
         return &model->plan->ports[model->plan->input_count + index];
-    fail("the model has no output %zu", index);
+    fail("the model has no output %zu: it has %zu, numbered from 0", index,
+         trimfleet_output_count(model));
     return NULL;
 }
 
@@ -100,7 +105,7 @@ int trimfleet_input_range(const trimfleet_model *model, size_t index, int axis, 
     const trimfleet_tensor *port = trimfleet_input(model, index);
     if (!port) return -1;
     if (axis < 0 || axis >= port->rank)
-        return fail("input '%s' has no axis %d", port->name, axis), -1;
+        return fail("input '%s' has no axis %d: its rank is %d", port->name, axis, port->rank), -1;
     const struct plan *plan = model->plan;
     struct axis found = {NULL, port->shape[axis], port->shape[axis]};
     if (plan->sizing) found = plan->sizing->axes[axes_before(plan, index) + axis];
@@ -122,7 +127,8 @@ static const char *check_kind(const char *kind, const trimfleet_tensor *port,
     const char *name = port->name;
     struct element_type type = element_type(port->type);
     if (given->name && given->name != name && strcmp(given->name, name))
-        return fail("%s '%s' was given in the place of '%s'", kind, given->name, name);
+        return fail("%s '%s' was given in the place of '%s'. Give the %ss in the model's order.",
+                    kind, given->name, name, kind);
     if (given->type != port->type)
         return fail("%s '%s' is %s, but must be %s", kind, name, element_type(given->type).name,
                     type.name);
@@ -159,9 +165,10 @@ int trimfleet_output_for(const trimfleet_model *model, const trimfleet_tensor *i
     if (!trimfleet_output(model, index)) return -1;
     const struct plan *plan = model->plan;
     if ((inputs ? input_count : 0) != plan->input_count)
-        return fail("the model takes %zu inputs", plan->input_count), -1;
+        return fail("the model takes %zu inputs, but was given %zu", plan->input_count,
+                    inputs ? input_count : 0), -1;
     if (!output || (!shape && trimfleet_output(model, index)->rank))
-        return fail("the shape or the output is NULL"), -1;
+        return fail("the argument `shape` or `output` is NULL"), -1;
     int64_t values[value_count(plan)];
     if (measure_inputs(plan, inputs, values)) return -1;
     *output = port_at(plan, values, plan->input_count + index);
@@ -183,7 +190,7 @@ static const char *check_data(const char *kind, const trimfleet_tensor *port,
     struct element_type type = element_type(port->type);
     if (given->bytes < port->bytes)
         return fail("%s '%s' has %zu bytes, but needs %zu", kind, name, given->bytes, port->bytes);
-    if (port->bytes && !given->data) return fail("%s '%s' has no data", kind, name);
+    if (port->bytes && !given->data) return fail("%s '%s' has no data (NULL)", kind, name);
     if ((uintptr_t)given->data % type.bytes)
         return fail("%s '%s' must be aligned to %zu bytes", kind, name, type.bytes);
     return NULL;

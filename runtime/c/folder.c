@@ -45,7 +45,8 @@ static const char *map_file(int folder, const char *path, const char *name, void
                             size_t *bytes) {
     int file = openat(folder, name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (file < 0)
-        return fail("cannot read %s/%s: %s. Give the folder that `trimfleet tune --out` wrote.",
+        return fail("cannot read %s/%s: %s. Give the folder that `trimfleet tune --out` wrote, or "
+                    "one of its subfolders if it has one for each device class.",
                     path, name, strerror(errno));
     off_t end = lseek(file, 0, SEEK_END);
     void *mapped = end > 0 ? mmap(NULL, end, PROT_READ, MAP_SHARED, file, 0) : MAP_FAILED;
@@ -62,12 +63,13 @@ static const char *check_library(const char *path, const uint8_t *image, size_t 
     if (bytes >= sizeof(Elf64_Ehdr) + sizeof *trailer)
         memcpy(trailer, image + bytes - sizeof *trailer, sizeof *trailer);
     if (memcmp(trailer->magic, trailer_magic, sizeof trailer_magic))
-        return fail("%s/model.so is damaged, or is of format 1, which only Python can run. "
-                    COPY_AGAIN, path);
+        return fail("%s/model.so is damaged, or is of format 1 (for a GPU, or from trimfleet 0.1), "
+                    "which only Python can run. " COPY_AGAIN, path);
     if (crc32_of(image, bytes - sizeof trailer->library_crc) != trailer->library_crc)
         return fail("%s/model.so is damaged. " COPY_AGAIN, path);
     if (((const Elf64_Ehdr *)image)->e_machine != OWN_MACHINE)
-        return fail("%s is for another kind of processor. Tune the model on this kind.", path);
+        return fail("%s is for another kind of processor. Tune the model on this kind of machine.",
+                    path);
     return NULL;
 }
 

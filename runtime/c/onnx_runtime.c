@@ -89,6 +89,20 @@ void trimfleet_record_times(double *const *seconds) { recorded_times = seconds; 
         if (status) return status;      \
     } while (0)
 
+#define WRONG_SHAPE "'%s' is not of the shape that was tuned for: "
+
+/* A `live` tensor's sizes are left to trimfleet_measure. */
+static const char *check_tuned_shape(const trimfleet_tensor *port, bool live, size_t rank,
+                                     const int64_t *sizes) {
+    if (rank != (size_t)port->rank)
+        return fail(WRONG_SHAPE "its rank is %zu, not %d", port->name, rank, port->rank);
+    for (size_t axis = 0; axis < rank && !live; axis++)
+        if (sizes[axis] != port->shape[axis])
+            return fail(WRONG_SHAPE "axis %zu has size %lld, not %lld", port->name, axis,
+                        (long long)sizes[axis], (long long)port->shape[axis]);
+    return NULL;
+}
+
 /* A tensor's sizes and data, if it has the rank of `port`, and unless it is `live` the same sizes.
  * ONNX Runtime has checked its type. */
 static ort_status *data_of(const union ort_function *api, void *value, const trimfleet_tensor *port,
@@ -100,9 +114,8 @@ static ort_status *data_of(const union ort_function *api, void *value, const tri
     if (!failed) failed = api[GetDimensions].get_dimensions(info, sizes, port->rank);
     api[ReleaseTensorTypeAndShapeInfo].release(info);
     OR_RETURN(failed);
-    if (rank != (size_t)port->rank || (!live && memcmp(sizes, port->shape, rank * sizeof *sizes)))
-        return api[CreateStatus].create_status(
-            ORT_INVALID_ARGUMENT, fail("'%s' is not of the shape that was tuned for", port->name));
+    const char *problem = check_tuned_shape(port, live, rank, sizes);
+    if (problem) return api[CreateStatus].create_status(ORT_INVALID_ARGUMENT, problem);
     return api[GetTensorMutableData].get(value, data);
 }
 

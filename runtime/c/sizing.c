@@ -76,7 +76,8 @@ const char *trimfleet_measure(const struct plan *plan, const int64_t *sizes, int
         *next++ = sizes[sizing->symbols[i]];
     }
     for (const struct step *step = sizing->steps; next < values + sizing->value_count; step++)
-        if (!take_step(*step, values, next++)) return fail("these sizes are too large");
+        if (!take_step(*step, values, next++))
+            return fail("these sizes are too large: a tensor's size overflows 64 bits");
     if ((problem = check_sizes(plan, sizes, values))) return problem;
     for (const struct requirement *each = sizing->requirements; each->text; each++)
         if (values[each->value])

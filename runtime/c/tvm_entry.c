@@ -56,14 +56,17 @@ static int launch_for_tvm(loop_body *body, void *captured) {
  * and each call brings its weights. */
 int trimfleet_run_for_tvm(const struct plan *plan, _Atomic(struct engine *) *kept,
                           const struct any *args) {
-    if (plan->sizing) return raise_in_tvm("TVM cannot run a model with ranges");
+    if (plan->sizing)
+        return raise_in_tvm("TVM cannot run a model with ranges. Use trimfleet.runtime.load, the C "
+                            "API or ONNX Runtime.");
     size_t ports = plan->input_count + plan->output_count;
     void *data[ports];
     for (size_t i = 0; i < ports; i++)
         data[i] = tensor_of(&args[i + (i >= plan->input_count)])->data;
     const struct dl_tensor *weights = tensor_of(&args[plan->input_count]);
     if (weights->rank != 1 || weights->bits != 8 || (size_t)*weights->shape < plan->weight_bytes)
-        return raise_in_tvm("these are not the weights of this model");
+        return raise_in_tvm("these are not the weights of this model. Pass those in the "
+                            "weights.npz beside its model.so.");
     struct engine *engine = *kept;
     const char *problem = engine ? NULL : trimfleet_attach(plan, NULL, 1, &engine);
     if (problem) return raise_in_tvm(problem);

@@ -49,7 +49,7 @@ class ServerConfig(ListenerConfig, frozen=True):
     def validate(self) -> None:
         addresses = [address for address in (self.listen, self.http) if address != OFF]
         if not addresses:
-            raise BadInputError("--listen and --http are both off. Give an address for either.")
+            raise BadInputError("--listen and --http are both off. Give one of them an address.")
         if self.listen == self.http:
             raise BadInputError(f"--listen and --http are both {self.http}. Give each its own.")
         for address in addresses:
@@ -71,13 +71,13 @@ class ServerConfig(ListenerConfig, frozen=True):
             name = each.name or os.fsencode(last_part).decode(errors="replace")
             if not name:
                 raise BadInputError(
-                    f"a model cannot be named after {each.folder}. Give a link to that "
-                    "folder, or a `name` in --config."
+                    f"a model cannot be named after {each.folder}. Give it a `name` in --config, "
+                    "or serve a symbolic link to it."
                 )
             if name in found:
                 raise BadInputError(
-                    f"{found[name].folder} and {each.folder} would both be named {name!r}. Give a "
-                    "link of another name to one of them, or a `name` in --config."
+                    f"{found[name].folder} and {each.folder} would both be named {name!r}. Give "
+                    "one of them a `name` in --config, or serve a symbolic link with another name."
                 )
             slo = slos.get(name) or each.slo or self.slo
             found[name] = replace(each, folder=each.folder.absolute(), name=name, slo=slo)

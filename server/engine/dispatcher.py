@@ -69,7 +69,7 @@ def compiled(source: Path) -> ctypes.CDLL:
         except (OSError, subprocess.CalledProcessError) as error:
             said = getattr(error, "stderr", b"").decode(errors="replace")
             raise UnsuitableHostError(
-                f"the server builds its dispatcher when it starts, and could not: "
+                "the server compiles its C dispatcher when it starts, and that failed: "
                 f"{said.strip() or brief(error)}. Install a C compiler, for example with "
                 "`apt install gcc libc6-dev`, or name one in the CC variable."
             ) from None

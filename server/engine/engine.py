@@ -89,7 +89,10 @@ class Engine:
     ) -> None:
         most = min(len(os.sched_getaffinity(0)), MOST_CORES)
         if cores is not None and not (isinstance(cores, int) and 1 <= cores <= most):
-            raise BadInputError(f"cores must be from 1 to this process's {most}, not {cores!r}")
+            raise BadInputError(
+                f"cores must be from 1 to {most} (the most that this process can use), "
+                f"not {cores!r}"
+            )
         self.cores = cores or min(usable_threads(), most)
         self._models: dict[str, LoadedModel] = {}
         self._jobs: dict[int, Job] = {}
@@ -132,7 +135,10 @@ class Engine:
         Without a target, it gets ten times its latency, and at least 100 ms.
         """
         if target_s is not None and not 0 < target_s < math.inf:
-            raise BadInputError(f"the target of {name!r} must be some seconds, not {target_s!r}")
+            raise BadInputError(
+                f"the latency target of {name!r} must be a positive number of seconds, "
+                f"not {target_s!r}"
+            )
         self._require_other_thread("add")
         runnable = self._load(Path(folder), gpu)
         manifest = runnable.manifest
@@ -142,7 +148,10 @@ class Engine:
         measure = functools.partial(self._measure, runnable, choice)
         costs = measure_costs(runnable, self.cores, measure, choice)
         if costs.problem and name in self._models and not self._models[name].costs.problem:
-            raise TrimfleetError(f"{folder} fails on sample inputs, unlike before: {costs.problem}")
+            raise TrimfleetError(
+                f"{folder} fails on sample inputs, so it does not replace the working model "
+                f"{name!r}: {costs.problem}"
+            )
         latency_s = costs.least_s(elements_at(manifest, usual_sizes(manifest)))
         target_s = target_s or max(_DEFAULT_LATENCIES * latency_s, _LEAST_DEFAULT_S)
         most_rows = 0 if runnable.exact_cores else batching.most_rows(manifest, measure, self.cores)
@@ -216,8 +225,8 @@ class Engine:
     def _require_other_thread(self, method: str) -> None:
         if threading.current_thread() is self._collector:
             raise WrongStateError(
-                f"`{method}` waits for answers, so it cannot run on the thread that gives them. "
-                "Call it from another."
+                f"`{method}` would deadlock here: it waits for requests to finish, and this is the "
+                "thread that completes their futures. Call it from another thread."
             )
 
     def _activity(self) -> Activity:
@@ -335,5 +344,7 @@ class Engine:
     def _finished(self, ticket: int, had_memory: bool) -> None:
         with self._lock:
             self._forget(job := self._jobs[ticket])
-        lacking = None if had_memory else TrimfleetError("the host has no memory for this request")
-        job.answer(job.run.error or lacking)
+        error = job.run.error
+        if not (error or had_memory):
+            error = TrimfleetError("the host ran out of memory while it ran this request")
+        job.answer(error)

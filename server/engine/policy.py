@@ -10,6 +10,8 @@ from trimfleet.core.errors import BadInputError
 from trimfleet.core.manifest import Versions
 from trimfleet.runtime.tensors import Array
 
+_MOST_BLOCK_CALLS = 2**20 - 1
+
 
 @dataclass(frozen=True)
 class Rules:
@@ -29,8 +31,11 @@ class Rules:
     picks_versions: bool = True
 
     def __post_init__(self) -> None:
-        if not 0 <= self.block_calls < 2**20:
-            raise BadInputError(f"block_calls is {self.block_calls}. Give a count of calls, or 0.")
+        if not 0 <= self.block_calls <= _MOST_BLOCK_CALLS:
+            raise BadInputError(
+                f"block_calls is {self.block_calls}. Give the kernel calls in a block, from 1 to "
+                f"{_MOST_BLOCK_CALLS}, or 0 to adapt that to the load."
+            )
 
     def as_c(self) -> ctypes.Structure:
         return _Rules(*astuple(self))

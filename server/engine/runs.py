@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from trimfleet.core.errors import BadInputError
 from trimfleet.core.ranges import require_within
-from trimfleet.runtime.model import Model, validated
+from trimfleet.runtime.model import Model, validated, wrong_inputs
 from trimfleet.runtime.native import Internals, NativeModel
 from trimfleet.runtime.tensors import Array
 from trimfleet.server.engine.dispatcher import Runner, RunWhole
@@ -87,8 +86,7 @@ class OneBlock(Runnable):
 
     def prepare(self, inputs: Feed) -> Run:
         if not isinstance(inputs, Mapping) or inputs.keys() != set(self._names):
-            given = list(inputs) if isinstance(inputs, Mapping) else type(inputs).__name__
-            raise BadInputError(f"the model takes the inputs {self._names}, but got {given}")
+            raise wrong_inputs(self.manifest.inputs, inputs)
         ports, ranges = self.manifest.inputs, self.manifest.ranges
         feed = {port.name: validated(port, np.asarray(inputs[port.name]), ranges) for port in ports}
         require_within(ranges, {name: array.shape for name, array in feed.items()})

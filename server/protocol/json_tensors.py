@@ -33,7 +33,9 @@ def _strings(port: Port, shape: Sequence[int], text: memoryview) -> Array:
     except msgspec.ValidationError:
         strings = np.array(msgspec.json.decode(text, type=nested), object)
         if strings.shape != tuple(shape):
-            raise BadInputError(f"the `data` of input {port.name!r} is not of its shape") from None
+            raise BadInputError(
+                f"the nested `data` of input {port.name!r} is not of its shape, {list(shape)}"
+            ) from None
     return strings
 
 
@@ -45,13 +47,18 @@ async def _numbers(port: Port, count: int, text: memoryview) -> Array:
         if not is_last:
             piece = piece.rpartition(b",")[0]
             if not piece:
-                raise BadInputError(f"the `data` of input {port.name!r} has an overlong value")
+                raise BadInputError(
+                    f"the `data` of input {port.name!r} has an overlong value: there is no comma "
+                    f"in {_PIECE_BYTES} bytes"
+                )
         flat = piece.translate(None, b"[]" if count else b"[],")
         pieces.append(from_numbers(port, decode(b"[%b]" % flat)))
         if is_last:
             return np.concatenate(pieces) if found else pieces[-1]
         if (found := found + len(pieces[-1])) > count:
-            raise BadInputError(f"input {port.name!r} has more values than its shape's {count}")
+            raise BadInputError(
+                f"input {port.name!r} has more values than the {count} that its shape needs"
+            )
         text = text[len(piece) + 1 :]
         await asyncio.sleep(0)
 

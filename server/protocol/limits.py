@@ -27,7 +27,10 @@ class Limits:
 
     def __init__(self, max_request: int, max_in_flight: int) -> None:
         if not max_request <= min(max_in_flight, 2**31 - 1):
-            raise BadInputError("`max_request` must be under 2GiB, and at most `max_in_flight`")
+            raise BadInputError(
+                f"`max_request` is {format_bytes(max_request)}, but must be under 2GiB, and at "
+                f"most `max_in_flight` ({format_bytes(max_in_flight)})"
+            )
         self.max_request, self._max_in_flight, self.in_flight = max_request, max_in_flight, 0
         self._transfers: dict[asyncio.Timeout, float] = {}
 
@@ -41,14 +44,14 @@ class Limits:
         if size > (most := ALWAYS_ALLOWED + for_values):
             raise TooLargeError(
                 f"the request is over {format_bytes(most)}, which is more than this model's inputs "
-                "can need"
+                "can need at their largest shapes. Check the model's name and the inputs' shapes."
             )
 
     def require_room(self, size: int) -> None:
         if self.in_flight + size > self._max_in_flight:
             raise OverloadedError(
-                f"the server is overloaded: requests hold {format_bytes(self.in_flight)}. Try "
-                "again later, or raise its `max_in_flight`."
+                "the server is overloaded: the requests in flight hold "
+                f"{format_bytes(self.in_flight)}. Try again later, or raise its `max_in_flight`."
             )
 
     @contextlib.asynccontextmanager

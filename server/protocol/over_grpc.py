@@ -32,7 +32,7 @@ def _parsed(kind: type[M], message: bytes) -> M:
     try:
         return kind.FromString(message)
     except DecodeError:
-        raise BadInputError("the request is not a valid message of this call") from None
+        raise BadInputError("the request is not a valid protobuf message for this RPC") from None
 
 
 def _from_contents(port: Port, shape: tuple[int, ...], contents: wire.InferTensorContents) -> Array:
@@ -80,7 +80,7 @@ class _Handlers:
         async with self._limits.transfer():
             message = await context.read()
         if not isinstance(message, bytes):
-            raise BadInputError("the call ended without a request that could be read")
+            raise BadInputError("the RPC ended without a request message that could be read")
         return message
 
     def _choose(self, call: Call, message: bytes) -> tuple[wire.ModelInferRequest, Signature]:

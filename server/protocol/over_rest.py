@@ -80,7 +80,10 @@ def _json_length(request: web.BaseRequest, body: bytes) -> int:
     with contextlib.suppress(ValueError):
         if 0 < int(text) <= len(body):
             return int(text)
-    raise BadInputError(f"{JSON_LENGTH} must be from 1 to the body's {len(body)} bytes")
+    raise BadInputError(
+        f"the header {JSON_LENGTH} is {quoted(text)}, but must be the length of the body's JSON "
+        f"part: from 1 to {len(body)} bytes"
+    )
 
 
 class _Routes:
@@ -119,7 +122,8 @@ class _Routes:
     def _got(self, request: web.BaseRequest, response: web.Response | None) -> web.Response:
         if response is None:
             raise NotFoundError(
-                f"there is nothing at {quoted(request.path)}. Try /v2/models/NAME/infer."
+                f"there is no endpoint {quoted(request.path)}. For inference, POST to "
+                "/v2/models/NAME/infer."
             )
         if request.method not in ("GET", "HEAD"):
             raise _WrongMethodError(f"{quoted(request.path)} takes only GET")
@@ -186,14 +190,16 @@ class _Routes:
                     call.hold(len(piece))
                     pieces.append(piece)
         except (HttpProcessingError, web.RequestPayloadError):
-            raise BadInputError("the body's chunks or length are not valid HTTP") from None
+            raise BadInputError(
+                "the body is not valid HTTP: its chunked encoding or its Content-Length is wrong"
+            ) from None
         return b"".join(pieces)
 
     async def _inflated(self, body: bytes, encoding: str, call: Call, for_values: float) -> bytes:
         """Not left to aiohttp, which goes on inflating a body that has been refused."""
         if encoding not in ("gzip", "deflate"):
             raise BadInputError(
-                f"cannot read the encoding {quoted(encoding)}. Use gzip or deflate."
+                f"cannot read the Content-Encoding {quoted(encoding)}. Use gzip or deflate."
             )
         inflater, pieces, size = zlib.decompressobj(_GZIP_OR_DEFLATE), [], 0
         with contextlib.suppress(zlib.error):

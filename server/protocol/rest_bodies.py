@@ -51,7 +51,7 @@ def _parsed(text: memoryview) -> _Request:
     except RecursionError:
         raise BadInputError("the request's JSON is nested too deeply") from None
     except msgspec.ValidationError as error:
-        raise BadInputError(f"the JSON is not a request for inference: {error}") from None
+        raise BadInputError(f"the JSON is not a valid inference request: {error}") from None
     except ValueError as error:
         raise BadInputError(
             f"cannot read the request: {error}. JSON has no NaN or Infinity, and binary tensors "
@@ -65,7 +65,10 @@ async def _feed_of(request: _Request, binary: memoryview, signature: Signature) 
         port = signature.input(tensor.name, tensor.datatype, tensor.shape, feed)
         size = (tensor.parameters or {}).get("binary_data_size")
         if (size is None) != bool(tensor.data):
-            raise BadInputError(f"input {port.name!r} needs either `data` or `binary_data_size`")
+            raise BadInputError(
+                f"input {port.name!r} needs either `data` or the parameter `binary_data_size`, "
+                "and not both"
+            )
         if size is None:
             feed[port.name] = await json_tensors.from_json(port, tensor.shape, tensor.data)
         elif type(size) is int and 0 <= size <= len(binary):
@@ -77,7 +80,10 @@ async def _feed_of(request: _Request, binary: memoryview, signature: Signature) 
                 f"{len(binary)} bytes that are left in the body"
             )
     if binary:
-        raise BadInputError(f"the body has {len(binary)} bytes that belong to no input")
+        raise BadInputError(
+            f"the body ends with {len(binary)} bytes that belong to no input. Check each input's "
+            f"`binary_data_size`, and the header {JSON_LENGTH}."
+        )
     return feed
 
 

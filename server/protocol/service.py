@@ -48,7 +48,8 @@ class Service:
             raise NotFoundError(f"there is no model {quoted(name)}. The models are: {names}.")
         if version and version != MODEL_VERSION:
             raise NotFoundError(
-                f"model {name!r} has no version {quoted(version)}. Give {MODEL_VERSION}, or none."
+                f"model {name!r} has no version {quoted(version)}. Ask for version "
+                f"{MODEL_VERSION}, or leave the version out."
             )
         return served
 
@@ -75,7 +76,9 @@ class Call:
 
     def __enter__(self) -> Self:
         if not self._service.ready:
-            error = UnavailableError("the server is stopping. Try another, or again later.")
+            error = UnavailableError(
+                "the server is stopping. Try another server, or try again later."
+            )
             self._service.tally.refused(NO_MODEL, error)
             raise error
         self._service.open_calls += 1

@@ -38,7 +38,8 @@ def refuse_extensions(*parts: Any) -> None:
 def _require_tensor(port: Port, side: str, advice: str) -> None:
     if port.dtype not in DATATYPES:
         raise BadInputError(
-            f"{side} {port.name!r} is a sequence or a map, which the protocol lacks. {advice}"
+            f"{side} {port.name!r} is a sequence or a map, which the Open Inference Protocol "
+            f"cannot carry. {advice}"
         )
 
 
@@ -75,7 +76,7 @@ class Signature:
             raise BadInputError(f"there is no input {quoted(name)}. The inputs are: {names}.")
         if name in seen:
             raise BadInputError(f"input {name!r} is given twice")
-        _require_tensor(port, "input", "Run this model with trimfleet.runtime.")
+        _require_tensor(port, "input", "Run this model with trimfleet.runtime.load instead.")
         if datatype != DATATYPES[port.dtype]:
             raise BadInputError(
                 f"input {name!r} is {quoted(datatype)}, but the model takes {DATATYPES[port.dtype]}"
@@ -104,5 +105,5 @@ class Signature:
             if name in chosen:
                 raise BadInputError(f"output {name!r} is asked for twice")
             chosen[name] = self._outputs[name]
-            _require_tensor(chosen[name][1], "output", "Name the others in `outputs`.")
+            _require_tensor(chosen[name][1], "output", "List only the other outputs in `outputs`.")
         return list(chosen.values())

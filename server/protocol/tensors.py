@@ -57,7 +57,8 @@ def _strings_in(port: Port, count: int, raw: Buffer) -> list[Buffer]:
         strings.append(raw[start:end])
     if end != len(raw):
         raise BadInputError(
-            f"input {port.name!r} is not {count} strings, each after its length in four bytes"
+            f"the bytes of input {port.name!r} are not {count} strings. Send each BYTES element "
+            "as its length (4 bytes, little-endian), followed by its UTF-8 text."
         )
     return strings
 

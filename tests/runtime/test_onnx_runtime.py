@@ -121,5 +121,6 @@ def test_a_wrong_shape_is_refused_even_if_the_file_allows_it(wide, tmp_path):
     model = onnx.load(out / "model.onnx", load_external_data=False)
     model.graph.input[0].type.tensor_type.shape.dim[3].dim_param = "width"
     (out / "model.onnx").write_bytes(model.SerializeToString())
-    with pytest.raises(Exception, match="'x' is not of the shape that was tuned for"):
+    said = "'x' is not of the shape that was tuned for: axis 3 has size 5, not 24"
+    with pytest.raises(Exception, match=said):
         session_of(out).run(None, {"x": X[..., :5]})

@@ -42,7 +42,7 @@ C_REFUSALS = [
     "output 'logits' has size 3 on axis 1, but these inputs make it 2",
     "input 'ids' has 8 bytes, but needs 16",
     "the model takes 4 inputs",
-    "the shape or the output is NULL",
+    "the argument `shape` or `output` is NULL",
     "the model has no output 3",
     "input 'ids' has no axis 2",
 ]

@@ -162,7 +162,7 @@ def test_a_model_that_cannot_run_does_not_replace_one_that_can(wide, monkeypatch
     with Engine() as engine:
         working = engine.add("m", wide)
         monkeypatch.setattr(engine, "_measure", fail)
-        with pytest.raises(TrimfleetError, match="unlike before: no memory"):
+        with pytest.raises(TrimfleetError, match="not replace the working model 'm': no memory"):
             engine.add("m", wide)
         assert engine.model("m") is working
 

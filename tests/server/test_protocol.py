@@ -208,7 +208,7 @@ BAD_TENSORS = [
     ([TENSOR | {"name": ODD * 5000}], r"\x1b\n"),
     ([TENSOR, TENSOR], "given twice"),
     ([TENSOR] * 100, "has 100 inputs"),
-    ([], "['x']"),
+    ([], "the model takes the inputs ['x'], but got []"),
 ]
 
 
