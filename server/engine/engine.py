@@ -17,13 +17,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from trimfleet.core.errors import (
-    BadInputError,
-    NotFoundError,
-    TrimfleetError,
-    UnavailableError,
-    WrongStateError,
-)
+from trimfleet.core.errors import BadInputError, TrimfleetError, UnavailableError, WrongStateError
+from trimfleet.core.run_sizes import sizes_for
 from trimfleet.core.system.host import usable_threads
 from trimfleet.runtime import load
 from trimfleet.runtime.choosing import choose
@@ -32,9 +27,9 @@ from trimfleet.runtime.tensors import Array
 from trimfleet.server.engine import batching
 from trimfleet.server.engine.dispatcher import MOST_CORES, Dispatcher, RunWhole, Submission
 from trimfleet.server.engine.policy import Profile, Rules, VersionChoice, choose_versions
-from trimfleet.server.engine.profiling import elements_at, measure_costs, usual_sizes
+from trimfleet.server.engine.profiling import elements_at, measure_costs
 from trimfleet.server.engine.runs import CallByCall, Feed, OneBlock, Run, Runnable
-from trimfleet.server.engine.served import Job, LoadedModel
+from trimfleet.server.engine.served import Batch, LoadedModel, no_such_model
 
 # Without a target, a model gets this many times its latency, and at least so many seconds.
 _DEFAULT_LATENCIES, _LEAST_DEFAULT_S = 10, 0.1
@@ -95,7 +90,7 @@ class Engine:
             )
         self.cores = cores or min(usable_threads(), most)
         self._models: dict[str, LoadedModel] = {}
-        self._jobs: dict[int, Job] = {}
+        self._batches: dict[int, Batch] = {}
         self._tickets, self._batched = itertools.count(1), 0
         self._lock, self._closing = threading.Lock(), threading.Lock()
         self._drained = threading.Condition(self._lock)
@@ -152,10 +147,10 @@ class Engine:
                 f"{folder} fails on sample inputs, so it does not replace the working model "
                 f"{name!r}: {costs.problem}"
             )
-        latency_s = costs.least_s(elements_at(manifest, usual_sizes(manifest)))
+        latency_s = costs.least_s(elements_at(manifest, sizes_for(manifest, None)))
         target_s = target_s or max(_DEFAULT_LATENCIES * latency_s, _LEAST_DEFAULT_S)
         most_rows = 0 if runnable.exact_cores else batching.most_rows(manifest, measure, self.cores)
-        served = LoadedModel(name, Path(folder), target_s, latency_s, most_rows, runnable, costs)
+        served = LoadedModel(name, target_s, latency_s, most_rows, runnable, costs)
         with self._lock:
             self._require_open()
             self._models = self._models | {name: served}
@@ -171,8 +166,7 @@ class Engine:
         try:
             return self._models[name]
         except KeyError:
-            names = ", ".join(map(repr, self._models)) or "none"
-            raise NotFoundError(f"there is no model {name!r}. The models are: {names}.") from None
+            raise no_such_model(repr(name), self._models) from None
 
     def submit(self, name: str, inputs: Feed, *, arrived: float | None = None) -> Future[list[Any]]:
         """As `Model.run`, but returns at once. Leave the inputs unchanged until the future is done.
@@ -186,11 +180,11 @@ class Engine:
         answer.withdraw = self._withdraw
         rows = len(run.inputs[0]) if served.most_rows else 0
         deadline = (now if arrived is None else arrived) + served.target_s
-        job = Job(served.runnable, run, deadline, [(answer, rows)], served)
+        batch = Batch(served.runnable, run, deadline, [(answer, rows)], served)
         with self._lock:
             self._require_open()
             served.require_room(self.cores)
-            self._dispatch(self._with_batch(served, job, now) if rows else job)
+            self._dispatch(self._joined(served, batch, now) if rows else batch)
         return answer
 
     def activity(self) -> Activity:
@@ -208,10 +202,10 @@ class Engine:
                 self._closed = True
             if self._loop:
                 self._loop.remove_reader(self._dispatcher.pipe)
-                while self._jobs:
+                while self._batches:
                     self._dispatcher.collect()
             with self._lock:
-                self._drained.wait_for(lambda: not self._jobs)
+                self._drained.wait_for(lambda: not self._batches)
                 self._last_activity, self._models = self._activity(), {}
             self._dispatcher.stop()
             if not self._loop:
@@ -239,6 +233,7 @@ class Engine:
             raise UnavailableError("the engine is closed")
 
     def _load(self, folder: Path, gpu: int) -> Runnable:
+        """`load` would choose the model and its threads for the process's cores, not for ours."""
         chosen, manifest = choose(folder, self.cores, gpu)
         threads = max(1, min(manifest.threads, self.cores))
         model = load(chosen, threads=threads, gpu=gpu)
@@ -254,97 +249,98 @@ class Engine:
         run, deadline = runnable.prepare(inputs), time.monotonic() + _MEASURING_S
         with self._lock:
             self._require_open()
-            job = Job(runnable, run, deadline, [(answer, 0)], seconds=seconds)
-            self._hand_over(job, blank, 1.0, _MEASURING_S, cores)
+            batch = Batch(runnable, run, deadline, [(answer, 0)], seconds=seconds)
+            self._hand_over(batch, blank, 1.0, _MEASURING_S, cores)
         return answer.result(), seconds + run.seconds
 
     def _hand_over(
-        self, job: Job, profile: Profile, scale: float, target_s: float, exact_cores: int
+        self, batch: Batch, profile: Profile, scale: float, target_s: float, exact_cores: int
     ) -> None:
-        job.ticket, job.profile, run = next(self._tickets), profile, job.run
+        batch.ticket, batch.profile, run = next(self._tickets), profile, batch.run
         submission = Submission(
-            ctypes.addressof(job.runnable.runner),
+            ctypes.addressof(batch.runnable.runner),
             profile.address,
             run.addresses and ctypes.addressof(run.addresses),
             run.values and ctypes.addressof(run.values),
-            None if job.seconds is None else job.seconds.ctypes.data,
-            *(job.ticket, scale, job.deadline, target_s, exact_cores),
+            None if batch.seconds is None else batch.seconds.ctypes.data,
+            *(batch.ticket, scale, batch.deadline, target_s, exact_cores),
         )
-        self._jobs[job.ticket] = job
+        self._batches[batch.ticket] = batch
         try:
             self._dispatcher.submit(submission)
         except MemoryError:
-            del self._jobs[job.ticket]
+            del self._batches[batch.ticket]
             raise
 
-    def _dispatch(self, job: Job) -> None:
-        served = job.served
+    def _dispatch(self, batch: Batch) -> None:
+        served = batch.served
         assert served
-        profile, scale = served.costs.of(job.elements)
-        exact_cores = job.runnable.exact_cores
-        self._hand_over(job, profile, scale, served.target_s, exact_cores)
-        held = self.cores if job.runnable.runner.one_at_a_time else max(1, exact_cores)
-        job.cost_s = profile.on_one_core_s * scale * held
-        served.pending += len(job.answers)
-        served.backlog_s += job.cost_s
-        if job.row_shapes:
-            served.joinable[job.row_shapes] = job
+        profile, scale = served.costs.of(batch.elements)
+        exact_cores = batch.runnable.exact_cores
+        self._hand_over(batch, profile, scale, served.target_s, exact_cores)
+        held = self.cores if batch.runnable.runner.one_at_a_time else max(1, exact_cores)
+        batch.cost_s = profile.on_one_core_s * scale * held
+        served.pending += len(batch.answers)
+        served.backlog_s += batch.cost_s
+        if batch.row_shapes:
+            served.joinable[batch.row_shapes] = batch
 
-    def _forget(self, job: Job) -> None:
-        del self._jobs[job.ticket]
-        if served := job.served:
-            served.pending -= len(job.answers)
-            served.backlog_s -= job.cost_s
-            if served.joinable.get(job.row_shapes) is job:
-                del served.joinable[job.row_shapes]
+    def _forget(self, batch: Batch) -> None:
+        del self._batches[batch.ticket]
+        if served := batch.served:
+            served.pending -= len(batch.answers)
+            served.backlog_s -= batch.cost_s
+            if served.joinable.get(batch.row_shapes) is batch:
+                del served.joinable[batch.row_shapes]
         if self._closed:
             self._drained.notify_all()
 
-    def _with_batch(self, served: LoadedModel, job: Job, now: float) -> Job:
-        """The job, or one that also holds the requests of a job that was waiting."""
-        job.row_shapes = tuple(array.shape[1:] for array in job.run.inputs)
-        waiting = served.joinable.get(job.row_shapes)
-        if not waiting or len(waiting.run.inputs[0]) + len(job.run.inputs[0]) > served.most_rows:
-            return job
-        deadline = min(waiting.deadline, job.deadline)
-        sizes = waiting.elements, job.elements
+    def _joined(self, served: LoadedModel, batch: Batch, now: float) -> Batch:
+        """The new batch, with the requests of a waiting one if it is worth joining them."""
+        batch.row_shapes = tuple(array.shape[1:] for array in batch.run.inputs)
+        waiting = served.joinable.get(batch.row_shapes)
+        if not waiting or len(waiting.run.inputs[0]) + len(batch.run.inputs[0]) > served.most_rows:
+            return batch
+        deadline = min(waiting.deadline, batch.deadline)
+        sizes = waiting.elements, batch.elements
         if not batching.should_join(served.costs, *sizes, deadline - now, served.target_s):
-            return job
+            return batch
         names = (port.name for port in served.manifest.inputs)
-        arrays = batching.joined(waiting.run.inputs, job.run.inputs)
+        arrays = batching.joined(waiting.run.inputs, batch.run.inputs)
         try:
             run: Run = served.runnable.prepare(dict(zip(names, arrays, strict=True)))
         except BadInputError:  # The model does not take every size in its range.
-            return job
+            return batch
         if not self._dispatcher.withdraw(waiting.ticket):
-            return job
+            return batch
         self._forget(waiting)
         self._batched += 1
-        job.run, job.deadline, job.answers = run, deadline, waiting.answers + job.answers
-        return job
+        batch.run, batch.deadline = run, deadline
+        batch.answers = waiting.answers + batch.answers
+        return batch
 
     def _withdraw(self, answer: Future[Any]) -> None:
         """A batch stays until all of its requests are cancelled."""
         with self._lock:
             if self._closed:  # `close` may be waiting for its ticket.
                 return
-            job = next((job for job in self._jobs.values() if answer in job.futures), None)
-            if not job or not all(future.cancelled() for future in job.futures):
+            batch = next((each for each in self._batches.values() if answer in each.futures), None)
+            if not batch or not all(future.cancelled() for future in batch.futures):
                 return
-            if not self._dispatcher.withdraw(job.ticket):
+            if not self._dispatcher.withdraw(batch.ticket):
                 return
-            self._forget(job)
-        job.answer(None)
+            self._forget(batch)
+        batch.answer(None)
 
     def _perform_one_block(self, ticket: int) -> None:
-        job = self._jobs[ticket]
-        assert isinstance(job.runnable, OneBlock)
-        job.runnable.perform(job.run)
+        batch = self._batches[ticket]
+        assert isinstance(batch.runnable, OneBlock)
+        batch.runnable.perform(batch.run)
 
     def _finished(self, ticket: int, had_memory: bool) -> None:
         with self._lock:
-            self._forget(job := self._jobs[ticket])
-        error = job.run.error
+            self._forget(batch := self._batches[ticket])
+        error = batch.run.error
         if not (error or had_memory):
             error = TrimfleetError("the host ran out of memory while it ran this request")
-        job.answer(error)
+        batch.answer(error)

@@ -8,7 +8,8 @@ import numpy as np
 
 from trimfleet.core.errors import TrimfleetError
 from trimfleet.core.manifest import STRING, Manifest
-from trimfleet.core.ranges import Usual, free, shapes_at, sizes_of
+from trimfleet.core.ranges import free, shapes_at
+from trimfleet.core.run_sizes import shapes_of
 from trimfleet.runtime.tensors import Array
 from trimfleet.server.engine.policy import Profile, VersionChoice
 from trimfleet.server.engine.runs import Feed, Runnable
@@ -24,25 +25,20 @@ _NO_GAIN = 0.9
 _UNKNOWN_S = 1e-3
 
 
-def _shapes_at(manifest: Manifest, sizes: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
-    return shapes_at(manifest.ranges, {port.name: port.shape for port in manifest.inputs}, sizes)
+def input_shapes_at(manifest: Manifest, sizes: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
+    """A range that is not among `sizes` has the sample's size."""
+    return shapes_at(manifest.ranges, shapes_of(manifest), sizes)
 
 
 def elements_at(manifest: Manifest, sizes: Mapping[str, int]) -> int:
-    """Of all the inputs. A range that is not among `sizes` has the sample's size."""
-    return sum(map(math.prod, _shapes_at(manifest, sizes).values()))
-
-
-def usual_sizes(manifest: Manifest) -> dict[str, int]:
-    """The most common ones, or else the sample's."""
-    commonest = max(manifest.usual, key=lambda each: each.weight, default=Usual({}))
-    return sizes_of(manifest.ranges, _shapes_at(manifest, commonest.sizes))
+    """The number of elements in all the inputs together."""
+    return sum(map(math.prod, input_shapes_at(manifest, sizes).values()))
 
 
 def sample(manifest: Manifest, sizes: Mapping[str, int], seed: int = 0) -> dict[str, Array]:
     """Inputs that suit most models: positive numbers, and integers that serve as ids or masks."""
     random, feed = np.random.default_rng(seed), {}
-    shapes = _shapes_at(manifest, sizes)
+    shapes = input_shapes_at(manifest, sizes)
     for port in manifest.inputs:
         shape = shapes[port.name]
         if port.name in manifest.small_inputs and shape == port.shape:

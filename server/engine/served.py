@@ -1,11 +1,11 @@
-"""A model as the engine serves it, and the jobs that wait for it."""
+"""A model as the engine serves it, and the batches of requests that wait for it."""
 
+from collections.abc import Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-from trimfleet.core.errors import LimitError
+from trimfleet.core.errors import LimitError, NotFoundError
 from trimfleet.core.manifest import Manifest
 from trimfleet.runtime.tensors import Array
 from trimfleet.server.engine.policy import Profile
@@ -21,17 +21,21 @@ class OverloadedError(LimitError):
     """The model's queue is full. The same request may be taken later."""
 
 
+def no_such_model(quoted_name: str, names: Iterable[str]) -> NotFoundError:
+    known = ", ".join(map(repr, names)) or "none"
+    return NotFoundError(f"there is no model {quoted_name}. The models are: {known}.")
+
+
 @dataclass(eq=False)
 class LoadedModel:
     """A model that an engine has loaded and measured.
 
     `latency_s` is what it takes alone, at its usual size. `most_rows` is the largest batch that its
     requests are joined into, or 0. `pending` counts the requests that have no answer yet, and
-    `backlog_s` their work on one core. `joinable` has the last job of each shape of rows.
+    `backlog_s` their work on one core. `joinable` has the last batch of each shape of rows.
     """
 
     name: str
-    folder: Path
     target_s: float
     latency_s: float
     most_rows: int
@@ -39,7 +43,7 @@ class LoadedModel:
     costs: Costs = field(repr=False)
     pending: int = 0
     backlog_s: float = 0.0
-    joinable: "dict[object, Job]" = field(default_factory=dict, repr=False)
+    joinable: "dict[object, Batch]" = field(default_factory=dict, repr=False)
 
     @property
     def manifest(self) -> Manifest:
@@ -56,11 +60,12 @@ class LoadedModel:
 
 
 @dataclass(eq=False, slots=True)
-class Job:
-    """One run that the dispatcher holds, for one request or a batch of them.
+class Batch:
+    """The requests that share one run in the dispatcher. Most batches have only one.
 
-    `answers` has each request's future and its rows. A job that measures has no `served` yet, and
-    gets the `seconds` of its calls. The dispatcher reads the `profile`, so the job keeps it alive.
+    `answers` has each request's future and its rows. A batch that measures a model has no `served`
+    yet, and gets the `seconds` of its calls. The dispatcher reads the `profile`, so the batch keeps
+    it alive.
     """
 
     runnable: Runnable
@@ -83,7 +88,7 @@ class Job:
         return sum(array.size for array in self.run.inputs)
 
     def answer(self, error: Exception | None) -> None:
-        """Completes the futures. Each request of a batch gets a copy of its own rows."""
+        """Completes the futures. Each of several requests gets a copy of its own rows."""
         first = 0
         for future, rows in self.answers:
             own = slice(first, first := first + rows)

@@ -8,8 +8,8 @@ import numpy as np
 
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.manifest import Port
-from trimfleet.core.ranges import free, shapes_at
-from trimfleet.core.run_sizes import shapes_of
+from trimfleet.core.ranges import free
+from trimfleet.server.engine.profiling import input_shapes_at
 from trimfleet.server.engine.runs import CallByCall
 from trimfleet.server.engine.served import LoadedModel
 from trimfleet.server.protocol.signature import Signature
@@ -36,7 +36,7 @@ def _inputs(served: LoadedModel) -> Shaped:
 def _output_shapes_at(served: LoadedModel, sizes: dict[str, int]) -> list[tuple[int, ...]]:
     """A native model works them out without running, so no page of these arrays is touched."""
     manifest = served.manifest
-    shapes = shapes_at(manifest.ranges, shapes_of(manifest), sizes)
+    shapes = input_shapes_at(manifest, sizes)
     feed = {port.name: np.empty(shapes[port.name], port.dtype) for port in manifest.inputs}
     return [array.shape for array in served.runnable.prepare(feed).outputs]
 

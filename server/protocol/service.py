@@ -14,7 +14,7 @@ from trimfleet.core.manifest import Port
 from trimfleet.runtime.tensors import Array
 from trimfleet.server.engine.engine import Engine
 from trimfleet.server.engine.runs import Feed
-from trimfleet.server.engine.served import LoadedModel
+from trimfleet.server.engine.served import LoadedModel, no_such_model
 from trimfleet.server.protocol.limits import Limits
 from trimfleet.server.protocol.metadata import MODEL_VERSION
 from trimfleet.server.protocol.signature import Signature, quoted
@@ -44,8 +44,7 @@ class Service:
 
     def model(self, name: str, version: str) -> LoadedModel:
         if (served := self.engine.models.get(name)) is None:
-            names = ", ".join(map(repr, self.engine.models))
-            raise NotFoundError(f"there is no model {quoted(name)}. The models are: {names}.")
+            raise no_such_model(quoted(name), self.engine.models)
         if version and version != MODEL_VERSION:
             raise NotFoundError(
                 f"model {name!r} has no version {quoted(version)}. Ask for version "
