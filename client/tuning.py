@@ -53,6 +53,10 @@ def _finished(client: Client, jobs: Sequence[Job], check: Callable[[], None]) ->
     (job,) = winners(jobs)
     if job.failure:
         raise error_for(job.failure.reason, job.failure.message)
+    if job.state is JobState.PAUSED and job.pause_reason:
+        raise TrimfleetError(
+            f"job {job.id} was paused: {job.pause_reason}. The same call then resumes it."
+        )
     if job.state is not JobState.DONE:
         raise TrimfleetError(f"job {job.id} was {job.state} by another command")
     return job
