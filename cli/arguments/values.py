@@ -57,6 +57,8 @@ SIZES: dict[str, Any] = {
     "type": checked(size_text.parse_named_sizes),
     "action": _Merging,
     "metavar": "NAME=N,...",
+    "help": "the sizes to run a model with ranges at; default: its --usual size with the highest "
+    "weight",
 }
 LABELS: dict[str, Any] = {
     "type": checked(units.parse_label),

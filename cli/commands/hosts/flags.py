@@ -14,13 +14,16 @@ def _add_places(add: Any) -> None:
         help="postgresql://USER@HOST/DATABASE; default: SQLite, in --state",
     )
     add(
-        "--blobs", type=path, metavar="DIR", help="for models; all schedulers of a --store share it"
+        "--blobs",
+        type=path,
+        metavar="DIR",
+        help="the folder for models and results, which all schedulers of a --store share",
     )
 
 
 def add_hosts(commands: Any) -> None:
     def daemon(name: str, summary: str) -> Any:
-        more = "Flags replace the config file's values. SIGTERM drains."
+        more = "Flags replace the config file's values. SIGTERM waits for work in progress."
         command = add_command(commands, name, f"hosts.daemons:{name}", summary, more)
         add = command.add_argument
         add("--listen", metavar="ADDRESS", help="HOST:PORT or unix:PATH")
@@ -44,7 +47,7 @@ def add_hosts(commands: Any) -> None:
         metavar="0-3,8",
         help="the cores to use; default: all",
     )
-    summary = "undo the changes of clocks that a killed agent has left"
+    summary = "restore the CPU and GPU clocks that a killed agent left changed"
     restore = add_command(commands, "restore-clocks", "hosts.daemons:restore_clocks", summary)
     restore.add_argument("--config", type=path, metavar="FILE", help="that agent's config")
     add_state(restore)
@@ -69,13 +72,23 @@ def add_store(commands: Any) -> None:
         command = add_command(steps, name, f"hosts.store:{name}", summary, more)
         add_state(command)
         _add_places(add := command.add_argument)
-        add("--config", type=path, metavar="FILE", help="the scheduler's, in place of those three")
+        add(
+            "--config",
+            type=path,
+            metavar="FILE",
+            help="the scheduler's config, in place of --state, --store and --blobs",
+        )
         add("--json", action="store_true", help="print one JSON object")
         return add
 
-    add = step("backup", "copy the store and its blobs to a new folder", "Schedulers may go on.")
+    add = step(
+        "backup", "copy the store and its blobs to a new folder", "Schedulers may keep running."
+    )
     add(
-        "folder", type=path, metavar="DIR", help="it can serve as a --state, to run or to copy from"
+        "folder",
+        type=path,
+        metavar="DIR",
+        help="the new folder; give it as --state to run a scheduler on it, or to copy from it",
     )
     add = step("copy", "copy the store and its blobs to PostgreSQL", "Stop its schedulers first.")
     add(
@@ -85,7 +98,7 @@ def add_store(commands: Any) -> None:
         help="an empty database, as postgresql://USER@HOST/NAME",
     )
     add("--to-blobs", type=path, required=True, metavar="DIR", help="the new schedulers' --blobs")
-    add = step("gc", "delete the blobs that no job needs", "Schedulers may go on.")
+    add = step("gc", "delete the blobs that no job needs", "Schedulers may keep running.")
     add(
         "--older-than",
         type=checked(units.parse_seconds),

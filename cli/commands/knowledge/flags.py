@@ -36,10 +36,12 @@ def add_records(commands: Any) -> None:
 
 
 def add_filter(commands: Any) -> None:
-    step = _steps(commands, "filter", "train, judge and move the filter of cold candidates")
+    step = _steps(
+        commands, "filter", "train, evaluate and move the filter that drops slow candidates"
+    )
     step("list", "list_filters", "list its versions")
     train = step("train", "train_filter", "train a version from the latest trials")
-    train("--fresh", action="store_true", help="from nothing, instead of the version in use")
+    train("--fresh", action="store_true", help="train from scratch, not from the version in use")
     evaluate = step("evaluate", "evaluate_filter", "compare its verdicts with the latest trials")
     export = step("export", "export_filter", "write it as safetensors")
     for add in (train, evaluate, export):

@@ -20,10 +20,16 @@ def _target(text: str) -> tuple[str, float]:
 
 def add_serve(commands: Any) -> None:
     summary = "serve tuned models over the Open Inference Protocol"
-    more = "Flags replace the config file's values. SIGTERM drains."
+    more = "Flags replace the config file's values. SIGTERM waits for requests in progress."
     command = add_command(commands, "serve", "server.run:run", summary, more)
     add = command.add_argument
-    add("folders", type=path, nargs="*", metavar="DIR", help="a tuned model, named after it")
+    add(
+        "folders",
+        type=path,
+        nargs="*",
+        metavar="DIR",
+        help="a tuned model, served under its folder's name",
+    )
     add(
         "--listen",
         metavar="ADDRESS|off",
@@ -39,6 +45,11 @@ def add_serve(commands: Any) -> None:
         help="the latency target of all models or of one; default: ten times its latency, and at "
         "least 100ms",
     )
-    add("--cores", type=checked(units.parse_cores), metavar="0-3,8", help="by number; default: all")
+    add(
+        "--cores",
+        type=checked(units.parse_cores),
+        metavar="0-3,8",
+        help="the cores to use; default: all",
+    )
     add_daemon_settings(command)
     add_epilog(command, _EXAMPLES)

@@ -77,7 +77,7 @@ def add_serving(commands: Any) -> None:
         nargs="+",
         type=path,
         metavar="DIR",
-        help="one model, tuned for a range of batch sizes or for each one to try",
+        help="one model: a folder tuned for a range of batch sizes, or a folder for each size",
     )
     add(
         "--slo",
@@ -86,12 +86,13 @@ def add_serving(commands: Any) -> None:
         metavar="20ms",
         help="the bound on a call's tail latency",
     )
+    add("--sizes", **SIZES)
     add(
-        "--sizes",
-        **SIZES,
-        help="the sizes of a model with ranges; default: its heaviest usual size",
+        "--batch",
+        default="",
+        metavar="NAME",
+        help="the range that is the batch size; default: that of the first axis",
     )
-    add("--batch", default="", metavar="NAME", help="the range to search; default: the first axis")
     add("--samples", type=whole(1, 200), metavar="N", help="settings to measure; default: 15")
     add(
         "--device-class", default="", metavar="CLASS", help="default: the model's own, if connected"
@@ -135,7 +136,7 @@ def add_serving(commands: Any) -> None:
         default=[],
         metavar="[NAME=]SIZE=N,...",
         help="the sizes at which models with ranges are called, or with NAME= one model; default: "
-        "the heaviest usual size",
+        "the --usual size with the highest weight",
     )
     add(
         "--device-class",

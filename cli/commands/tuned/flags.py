@@ -22,11 +22,7 @@ def _add_timing(commands: Any, name: str, summary: str) -> None:
     add("--threads", type=whole(1), metavar="N", help="default: those it was tuned for")
     add("--label", **LABELS, help="only agents with this label; repeat for several")
     add("--device-class", default="", metavar="CLASS", help="default: its own, if connected")
-    add(
-        "--sizes",
-        **SIZES,
-        help="the sizes of a model with ranges; default: its heaviest usual size",
-    )
+    add("--sizes", **SIZES)
     add_embedding(measure)
 
 
@@ -45,7 +41,7 @@ def add_export(commands: Any) -> None:
     add = command.add_argument
     add("folder", type=path, metavar="DIR", help="a model that was tuned for a CPU")
     add("--triton", type=path, required=True, metavar="DIR", help="the model repository")
-    add("--name", metavar="NAME", help="the model's, in Triton; default: that of its folder")
+    add("--name", metavar="NAME", help="the model's name in Triton; default: its folder's")
     add(
         "--mounted-at",
         metavar="PATH",

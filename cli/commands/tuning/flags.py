@@ -35,7 +35,8 @@ def _add_precision_flags(command: argparse.ArgumentParser) -> None:
         "--precision",
         type=checked(units.parse_precision),
         choices=("float32", "tf32", "float16", "bfloat16", "int8", "auto"),
-        help="on a CPU, auto takes the fastest within --max-error; default: the model's own types",
+        help="auto, on a CPU, takes the fastest type within --max-error; default: the model's own "
+        "types",
     )
     add("--reduced-precision", action="store_true", help="another name for --precision float16")
     add(
@@ -64,7 +65,8 @@ def _add_job_flags(command: argparse.ArgumentParser) -> None:
     )
     add = command.add_argument_group(
         "when to stop",
-        "At the first of these, or when gains end. Several models share the first four.",
+        "Tuning stops at the first limit that it reaches, or when more gains are unlikely. Several "
+        "models share one --time, --trials, --energy and --money.",
     ).add_argument
     add("--time", type=seconds, metavar="90s", help="wall time, the final build included")
     add("--trials", type=whole(0), metavar="N", help="candidates to measure; 0 only builds")
@@ -85,21 +87,26 @@ def _add_job_flags(command: argparse.ArgumentParser) -> None:
         "--inferences",
         type=checked(units.parse_count),
         metavar="20M",
-        help="a model's lifetime use: stop when tuning costs more than it saves",
+        help="how often the model will run in all: stop when tuning costs more than it saves",
     )
-    add("--deadline", type=seconds, metavar="2h", help="stops nothing: pools grow to meet it")
+    add(
+        "--deadline",
+        type=seconds,
+        metavar="2h",
+        help="not a limit: Slurm pools add agents so that tuning ends within this time",
+    )
     add(
         "--stop",
         choices=("auto", "published", "budget"),
         default="auto",
-        help="when gains count as ended: by our rule (the default), by the Trimmer paper's, or "
-        "never",
+        help="auto (the default) stops when more gains are unlikely, published also by the Trimmer "
+        "paper's rule, and budget only at a limit",
     )
     add(
         "--plateau",
         type=whole(1),
         metavar="N",
-        help="epochs without a gain that end a job which competes for devices; default: 3",
+        help="end a job that competes for devices after N epochs without a gain; default: 3",
     )
     add = command.add_argument_group("what to tune for").add_argument
     add(
@@ -151,7 +158,8 @@ def _add_job_flags(command: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="batch=1,length=24:5",
-        help="sizes within the ranges that tuning favours, and their weight; repeat for several",
+        help="the sizes that most calls have, which tuning favours, with an optional weight after "
+        "the colon; repeat for several",
     )
     add(
         "--inputs",
@@ -201,7 +209,7 @@ def _add_job_flags(command: argparse.ArgumentParser) -> None:
         "--patience",
         type=whole(1),
         metavar="N",
-        help="with --strategy sequential, the trials without a gain that end a task",
+        help="with --strategy sequential, end a task after N trials without a gain",
     )
     add(
         "--priority",
@@ -213,7 +221,8 @@ def _add_job_flags(command: argparse.ArgumentParser) -> None:
         "--filter",
         choices=("on", "off", "published"),
         default="on",
-        help="whether a network drops candidates that look slow; default: on",
+        help="whether a network drops candidates that it predicts to be slow; published is the "
+        "Trimmer paper's filter; default: on",
     )
     add("--retune", action="store_true", help="ignore earlier trials, and replace them")
     add(
