@@ -228,7 +228,7 @@ class Evaluation(Struct, frozen=True):
         tuned = [part.share for part in self.parts if part.tuned]
         if tuned:
             return f"{sum(tuned):.1%} of its time is in our kernels"
-        return "nothing gains, so it has only the source's own nodes" if self.parts else ""
+        return "nothing gains from our kernels, so all its nodes stay ONNX" if self.parts else ""
 
     @property
     def saved_ms(self) -> float:

@@ -124,7 +124,9 @@ class TuneSpec(Struct, frozen=True):
         }
         for flag, given in surveyed.items():
             if given and sequential:
-                raise BadInputError(f"{flag} needs epochs, which --strategy sequential lacks")
+                raise BadInputError(
+                    f"{flag} needs epochs, which --strategy sequential lacks. Drop one of the two."
+                )
 
     def validate(self) -> None:
         self._validate_search()

@@ -34,10 +34,11 @@ class VersionsKept(Struct, frozen=True):
     def __str__(self) -> str:
         wrong = f"; {self.wrong} failed the check" if self.wrong else ""
         if not self.timed:
-            return "no other candidate could be built for the same packed weights"
+            return "none kept: no other candidate could be built for the same packed weights"
         if not self.kept:
-            return f"none of the {self.timed} that were timed wins by more than the noise{wrong}"
+            return f"none kept: of {self.timed} timed, none is faster by more than the noise{wrong}"
         return (
-            f"{self.kept} more for {self.with_versions} of {counted(self.kernels, 'kernel')}; "
-            f"the best saves {self.greatest_gain:.0%} of its kernel's time where it wins{wrong}"
+            f"kept {counted(self.kept, 'extra version')}, for {self.with_versions} of "
+            f"{counted(self.kernels, 'kernel')}; at best, one saves {self.greatest_gain:.0%} of "
+            f"its kernel's time{wrong}"
         )

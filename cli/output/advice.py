@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from rich.console import RenderableType
 
-from trimfleet.cli.output.listing import print_table
+from trimfleet.cli.output.listing import aligned, print_table
 from trimfleet.cli.output.progress import console
-from trimfleet.cli.output.summary import aligned, cost_in_words
+from trimfleet.cli.output.summary import cost_in_words
 from trimfleet.core.job import Job
 from trimfleet.core.load import THREADS
 from trimfleet.core.serving import (
@@ -98,7 +98,7 @@ def _figures(run: Run, currency: str) -> list[str]:
 def _placed(placed: Placed) -> str:
     arrangement, run, devices = placed.arrangement, placed.confirmation, placed.devices
     said = f"{devices} × {arrangement.device_class}: {shares_in_words(arrangement.shares)}; "
-    said += f"room for {devices * arrangement.scale:.2f} times the rates"
+    said += f"room for {devices * arrangement.scale:.2f} times the given rates"
     said += f" (measured: {devices * placed.measured_scale:.2f})" if placed.measured_scale else ""
     return said + (
         f"; confirmed over {sum(s.calls for s in run.served):,} calls, with tails of {_tails(run)}"
@@ -113,7 +113,10 @@ def _part(placed: Placed) -> list[tuple[str, str]]:
         return lines
     if placed.arrangement.engine:
         return [*lines, ("to serve", placed.command)]
-    caution = "the figures above are for first-come queues, not for the server. To try that anyway:"
+    caution = (
+        "the figures above were measured with first-come queues, not with `trimfleet serve`. To "
+        "try the server anyway:"
+    )
     return [*lines, ("note", caution), ("NOT MEASURED", placed.command)]
 
 

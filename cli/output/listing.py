@@ -39,6 +39,14 @@ def tell(args: argparse.Namespace, figures: object, text: str) -> None:
         console(stderr=False).print(printable_lines(text), soft_wrap=True)
 
 
+def aligned(rows: Sequence[tuple[str, str]]) -> Text:
+    """Labels and their texts, in two columns. Rows with no text are left out."""
+    rows = [(label, text) for label, text in rows if text]
+    width = max(len(label) for label, _ in rows) + 2
+    lines = (Text.assemble((label.ljust(width), "bold"), printable(text)) for label, text in rows)
+    return Text("\n").join(lines)
+
+
 def print_table(head: str, rows: Iterable[Sequence[str]], *, stderr: bool = False) -> None:
     table, out = Table(box=None, pad_edge=False), console(stderr=stderr)
     for title in head.split():

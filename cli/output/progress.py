@@ -16,9 +16,8 @@ from trimfleet.core.text.user_text import printable
 
 _NOTABLE_WAIT_S = 4
 _SAID = (
-    *("resumed", "upgraded", "sketch_failed", "left_out", "checked", "epoch", "stopped"),
-    "compared",
-    *("precision", "sampled", "arranged", "confirmed"),
+    *("resumed", "upgraded", "sketch_failed", "left_out", "precision", "checked", "epoch"),
+    *("compared", "stopped", "sampled", "arranged", "confirmed"),
 )
 _WITH_FORECAST = ("checked", "epoch", "arranged")
 
@@ -37,7 +36,7 @@ def _status(job: Job) -> str:
     made = job.progress
     parts = [printable(job.activity) or job.state.value]
     if made.latency_ms is not None:
-        parts += [f"{made.latency_ms:.3g} ms", f"{counted(made.trials, 'trial')}"]
+        parts += [f"{made.latency_ms:.3g} ms", counted(made.trials, "trial")]
         parts.append(f"{made.active_tasks}/{made.tasks} tasks active")
     return " · ".join(parts + ([time_left(job.forecast)] if job.forecast else []))
 

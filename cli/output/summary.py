@@ -9,6 +9,7 @@ from rich.text import Text
 
 from trimfleet.cli.output.deploying import deploying_rows, inputs_in_words
 from trimfleet.cli.output.json_lines import print_json
+from trimfleet.cli.output.listing import aligned
 from trimfleet.cli.output.progress import console
 from trimfleet.client.delivery.destination import DELIVERED, delivered_as
 from trimfleet.core.comparison import Verdict, compare
@@ -19,23 +20,23 @@ from trimfleet.core.model import Evaluation, SizeTiming
 from trimfleet.core.ranges import Range, format_sizes
 from trimfleet.core.space import SketchFailure
 from trimfleet.core.text.units import counted, format_money, format_share
-from trimfleet.core.text.user_text import listed, printable
+from trimfleet.core.text.user_text import listed
 from trimfleet.core.wording.layers import accuracy_in_words, layers_in_words, main_precision
 from trimfleet.core.wording.ranges import MEAN, ranges_in_words
 
 _REASONS = {
-    StopReason.TIME: "the time was spent",
-    StopReason.TRIALS: "the trials were spent",
+    StopReason.TIME: "the time budget was reached",
+    StopReason.TRIALS: "the trial budget was reached",
     StopReason.GOAL: "the latency goal was met",
-    StopReason.CONVERGED: "gains ended",
+    StopReason.CONVERGED: "converged: more trials were unlikely to make it faster",
     StopReason.NOTHING_TO_TUNE: "nothing to tune: no kernel of ours could make it faster",
     StopReason.INTERRUPTED: "interrupted",
-    StopReason.ENERGY: "the energy was spent",
-    StopReason.MONEY: "the money was spent",
+    StopReason.ENERGY: "the energy budget was reached",
+    StopReason.MONEY: "the money budget was reached",
     StopReason.BREAK_EVEN: "more tuning would cost more than it saves",
-    StopReason.PUBLISHED_RULE: "the rate of gain fell by a quarter",
-    StopReason.PLATEAU: "it had plateaued",
-    StopReason.OUTRACED: "another tuner was ahead",
+    StopReason.PUBLISHED_RULE: "the rate of gain fell by a quarter, the rule of --stop published",
+    StopReason.PLATEAU: "it had plateaued, so it left the devices to other jobs",
+    StopReason.OUTRACED: "another tuner was ahead in the race",
     StopReason.UNFINISHED: "not yet: this is the best so far",
 }
 _MAX_NAMES, _MAX_SIZES = 8, 4
@@ -43,6 +44,10 @@ _MAX_NAMES, _MAX_SIZES = 8, 4
 
 def _listed(names: Sequence[str]) -> str:
     return listed(names, _MAX_NAMES)
+
+
+def _explained(names: Sequence[str], why: str) -> str:
+    return f"{_listed(names)} ({why})" if names else ""
 
 
 def _failures(failures: Sequence[SketchFailure]) -> list[str]:
@@ -61,6 +66,13 @@ def _versus(found: Evaluation) -> str:
         between = f"{1 / comparison.high:.2f} to {1 / comparison.low:.2f}"
         return f"{takes} {between} times that (too noisy to tell: measure on a quieter host)"
     return f"{takes} {1 / comparison.speedup:.2f} times that ({comparison.verdict})"
+
+
+def _check(found: Evaluation) -> str:
+    """Says why the difference is accepted: a narrow type's may be large, and still be right."""
+    narrow = sorted({layer.precision for layer in found.layers if layer.precision.narrows})
+    allowed = f"the rounding noise of {' and '.join(narrow)}" if narrow else "tolerance"
+    return f"{found.verdict} within {allowed}; largest absolute difference {found.max_error:.1e}"
 
 
 def _placed(found: Evaluation) -> list[tuple[str, str]]:
@@ -129,10 +141,12 @@ def _payback(job: Job) -> str:
 
 
 def _filtered(did: Filtering) -> str:
-    said = f"dropped {did.dropped} candidates" if did.dropped or did.audited else ""
+    if not (did.dropped or did.audited):
+        return ""
+    said = f"dropped {counted(did.dropped, 'candidate')} predicted to be slow"
     if did.audited:
-        said += f"; of {did.audited} let through as a check, {did.audited_cold} were cold"
-    return f"{said}, so it stepped back" if did.stepped_back else said
+        said += f"; an audit measured {did.audited} more, and confirmed {did.audited_cold}"
+    return f"{said}, so the filter stopped dropping" if did.stepped_back else said
 
 
 def _report_in(out: Path | None) -> str:
@@ -172,7 +186,7 @@ def as_text(job: Job, out: Path | None) -> Text:
         ("energy", per_inference(found.energy_mj, found.energy_source)),
         ("ONNX Runtime", _versus(found)),
         *_by_size(found, ranges),
-        ("check", f"{found.verdict}; largest error {found.max_error:.1e}"),
+        ("check", _check(found)),
         ("checked at", _checked_at(found.checked_sizes)),
         ("precision", precision),
         ("accuracy", accuracy_in_words(found.accuracy, max_error) if found.accuracy else ""),
@@ -192,9 +206,9 @@ def as_text(job: Job, out: Path | None) -> Text:
         ("trials", f"{job.progress.trials}{f' ({outcomes})' if outcomes else ''}"),
         ("filter", _filtered(job.progress.filtering)),
         ("stopped", _REASONS[result.stop_reason]),
-        ("not measured", _listed(result.untuned)),
-        ("fell back to plain code", _listed(result.fallbacks)),
-        ("without a sketch", _listed(result.plain_operators)),
+        ("not measured", _explained(result.untuned, "no trial ran, so they are untuned")),
+        ("fell back to plain code", _explained(result.fallbacks, "no candidate worked")),
+        ("without a sketch", _explained(result.plain_operators, "compiled, but not tuned")),
         ("excluded sketches", _listed(job.tuning.search.exclude_sketches)),
         *(("failed sketch", text) for text in _failures(result.sketch_failures)),
         *(("note", note) for note in (*result.notes, *_renamed(out))),
@@ -203,14 +217,6 @@ def as_text(job: Job, out: Path | None) -> Text:
         *(deploying_rows(out) if out else ()),
     ]
     return aligned(rows)
-
-
-def aligned(rows: Sequence[tuple[str, str]]) -> Text:
-    """Rows with no text are left out."""
-    rows = [(label, text) for label, text in rows if text]
-    width = max(len(label) for label, _ in rows) + 2
-    lines = (Text.assemble((label.ljust(width), "bold"), printable(text)) for label, text in rows)
-    return Text("\n").join(lines)
 
 
 def speedup_figures(job: Job, required: float | None) -> dict[str, object]:

@@ -20,7 +20,8 @@ def connect_or_embed(
     if args.scheduler:
         if args.agent_config:
             raise BadInputError(
-                "--agent-config is for an embedded agent, and --scheduler has its own"
+                "--agent-config is for an embedded agent, and --scheduler has its own agents. Drop "
+                "--agent-config, or --scheduler and $TRIMFLEET_SCHEDULER."
             )
         return stack.enter_context(connect(args)), None
     fleet = stack.enter_context(

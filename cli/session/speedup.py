@@ -73,13 +73,13 @@ def measured_again(client: Client, job: Job, required: float | None) -> Job:
     say(f"{job.title}: measuring again beside ONNX Runtime, to judge the required speedup")
     timings, problem = _timings(client, job, required)
     if not timings:
-        note = f"the speedup is the delivery's, since it could not be measured again: {problem}"
+        note = f"the speedup is the job's own figure, as it could not be measured again: {problem}"
         return replace(job, result=replace(result, notes=(*result.notes, note)))
     found = _pooled(result.evaluation, timings)
     note = (
         f"measured again for the required speedup: these figures are from "
-        f"{counted(len(timings), 'new timing')}. The report has the delivery's, in which the "
-        f"model was {before.speedup:.2f} times as fast as ONNX Runtime"
+        f"{counted(len(timings), 'new timing')}. The report has the job's own timing, in which "
+        f"the model was {before.speedup:.2f} times as fast as ONNX Runtime"
     )
     result = replace(
         result,
@@ -96,7 +96,7 @@ def judge(job: Job, required: float | None) -> int:
         return exit_status.DONE
     misses = f"{job.title} misses the required speedup of {required:g}"
     if (found := _comparison(job)) is None:
-        say(f"{misses}: ONNX Runtime was not timed, so none is known")
+        say(f"{misses}: ONNX Runtime was not timed, so the speedup is unknown")
         return exit_status.TOO_SLOW
     # Rounded down, so that a near miss does not read as a hit.
     figure = f"{math.floor(found.speedup * 100) / 100:.2f}"

@@ -201,7 +201,7 @@ def export(
             kept = str(_replace_config(target, old, config))
     except OSError as error:
         raise BadInputError(
-            f"cannot write to {target}: {error.strerror}. Mend that and export again, or give "
+            f"cannot write to {target}: {error.strerror}. Fix that and export again, or give "
             "another --triton or --name."
         ) from None
     return Exported(name, str(target), version, str(library), config != old, kept)

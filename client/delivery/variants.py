@@ -61,15 +61,16 @@ def manifests_in(folders: Sequence[Folder], *, batches: bool) -> dict[Path, Mani
 
     if not found:
         raise BadInputError("give the folder of a tuned model")
-    (first, usual), seen = next(iter(found.items())), dict[tuple[int, str], Path]()
-    highest = {each.name: each.high for each in free(usual.ranges)}
+    first, expected = next(iter(found.items()))
+    seen: dict[tuple[int, str], Path] = {}
+    highest = {each.name: each.high for each in free(expected.ranges)}
     for path, manifest in found.items():
-        if set(manifest.ranges) != set(usual.ranges):
+        if set(manifest.ranges) != set(expected.ranges):
             raise BadInputError(
                 f"{first} and {path} were not tuned for the same ranges. Give one of them."
             )
         largest = _at(manifest, highest)
-        if interface(largest) != interface(_at(usual, highest)):
+        if interface(largest) != interface(_at(expected, highest)):
             apart = " in more than the first size, which is the batch" if batches else ""
             raise BadInputError(
                 f"the inputs or outputs of {first} and {path} differ{apart}. Give one model's "

@@ -155,7 +155,7 @@ def _require_finite(samples: Sequence[Arrays]) -> None:
             if values.dtype.kind == "f" and not np.isfinite(values).all():
                 raise BadInputError(
                     f"calibration sample {number} (counting from 0) has a NaN or an infinity in "
-                    f"{name!r}, so it has no range to calibrate with. Remove or mend that sample."
+                    f"{name!r}, so it has no range to calibrate with. Remove or fix that sample."
                 )
 
 

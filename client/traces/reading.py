@@ -46,7 +46,7 @@ def _unit_by_size(column: Column, cells: Sequence[Cell], values: list[float], wa
             return unit
     if high - low > _CENTURY_S[0]:
         raise cells[values.index(low)].refused(
-            f"is decades before line {cells[values.index(high)].line}, if both are seconds. Mend "
+            f"is decades before line {cells[values.index(high)].line}, if both are seconds. Fix "
             "that line, or give --trace-unit."
         )
     if high > _NEVER_SECONDS:

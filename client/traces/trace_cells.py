@@ -40,7 +40,7 @@ class Cell(NamedTuple):
 
     def no_moment(self) -> BadInputError:
         return self.refused(
-            "is no moment. Write a number, as 12.5, or a date and time, as "
+            "is not a time of arrival. Write a number, as 12.5, or a date and time, as "
             "2026-03-01T12:00:00.125; or name another column with --trace-column."
         )
 

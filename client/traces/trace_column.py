@@ -21,6 +21,7 @@ _DURATION_WORDS = {
     *("wait", "idle", "run", "cpu", "total", "inference", "zone"),
 }
 _INDEX_WORDS = {"index", "idx", "id", "i", "n", "no", "nr", "number", "row", "seq", "unnamed"}
+_CHOOSE = "Give --trace-column to choose."
 _WHOLE_SECONDS = re.compile(r"-?\d+|.*\d:\d\d:\d\d")
 _FRACTION = re.compile(r"\d+(?:Z|[+-]\d\d:?\d\d)?(?= |$)")
 _TOTAL = re.compile(r"(grand )?(totals?|sum)\b", re.IGNORECASE)
@@ -116,7 +117,7 @@ def _is_split_date(columns: Sequence[Column], index: int) -> bool:
 
 def _in_doubt(columns: Sequence[Column]) -> BadInputError:
     return BadInputError(
-        f"the moments may be in any of the columns {listed(columns, 20)}. Name one with "
+        f"the arrival times may be in any of the columns {listed(columns, 20)}. Name one with "
         "--trace-column."
     )
 
@@ -133,7 +134,7 @@ def _likeliest(table: Table, columns: Sequence[Column], warn: Warn) -> Column:
     named_as_index = headed and (not first.words or bool(_INDEX_WORDS & {*first.words}))
     is_index = first.counts or (named_as_index and first.is_whole)
     if times and first.rises and not is_index and not _DURATION_WORDS & {*first.words}:
-        warn(f"column {first} is read, and not {times[0]}. --trace-column chooses.")
+        warn(f"column {first} is read, and not {times[0]}. {_CHOOSE}")
         return first
     if len(times) > 1:
         raise _in_doubt(times)
@@ -145,7 +146,7 @@ def _likeliest(table: Table, columns: Sequence[Column], warn: Warn) -> Column:
         if first.is_whole and (
             finer := [each for each in rest if each.rises and not each.is_whole]
         ):
-            warn(f"column {first} is read, and not {finer[0]}. --trace-column chooses.")
+            warn(f"column {first} is read, and not {finer[0]}. {_CHOOSE}")
         return first
     # Its cells are no moments, and the error should name one of them.
     if unread := [each for each in rest if each.is_named_as_time]:
@@ -157,7 +158,7 @@ def _likeliest(table: Table, columns: Sequence[Column], warn: Warn) -> Column:
     if rising or (others and named_as_index and first.counts):
         raise _in_doubt([first, *(rising or others)] if is_index else rising)
     if is_index and (named_as_index or (headed and not all(each.is_whole for each in others))):
-        warn(f"column {first} is read, though it looks like an index. --trace-column chooses.")
+        warn(f"column {first} is read, though it looks like an index. {_CHOOSE}")
     return first
 
 

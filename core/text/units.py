@@ -115,7 +115,7 @@ def parse_precision(text: str) -> str:
     if found := _PRECISIONS.get(str(text).strip().lower()):
         return found
     raise BadInputError(
-        f"{text!r} is no precision. Give float32, tf32, float16, bfloat16, int8 or auto."
+        f"{text!r} is not a precision. Give float32, tf32, float16, bfloat16, int8 or auto."
     )
 
 
@@ -212,7 +212,7 @@ OLDEST_ARCH = 75
 def parse_target(text: str) -> str:
     match = re.fullmatch(r"cpu|cuda(?::sm_?([0-9]{2,3}))?", "".join(text.lower().split()))
     if not match:
-        raise BadInputError(f"{text!r} is no target. Give cpu, cuda, or one such as cuda:sm_90.")
+        raise BadInputError(f"{text!r} is not a target. Give cpu, cuda, or one such as cuda:sm_90.")
     if match[1] and int(match[1]) < OLDEST_ARCH:
         raise BadInputError(
             f"{text!r} is too old for CUDA 13, which needs sm_{OLDEST_ARCH} or later"

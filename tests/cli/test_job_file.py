@@ -214,7 +214,7 @@ def test_a_gpus_precision_is_sent_under_one_name(read, keys, flags, expected):
         ("", "--target=cuda --precision=float16 --space=metaschedule", "Drop --space"),
         ('precision = "bf16"', "--target=cuda:sm_75", "needs sm_80.*Use --precision float16"),
         ("max_error = 0.1", "", "--max-error is for --precision"),
-        ('precision = "int4"', "", "'int4' is no precision.*model\\[0\\].precision"),
+        ('precision = "int4"', "", "'int4' is not a precision.*model\\[0\\].precision"),
         ('precision = "auto"\nmax_error = nan', "", "not a share above zero"),
         ('precision = "auto"\nmax_error = "0,02"', "", "such as 0.02 or 2%"),
     ],

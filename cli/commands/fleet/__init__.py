@@ -1,1 +1,1 @@
-"""`agents`, `drain` and `pools`: a scheduler's machines."""
+"""`agents`, `drain`, `pools` and `quota`: a scheduler's machines, and a team's share of them."""

@@ -1,1 +1,1 @@
-"""`report`, `trials`, `explain`, `reproduce` and `usage`: what jobs have done."""
+"""`report`, `trials`, `explain`, `reproduce`, `usage` and `audit`: what jobs have done."""

@@ -12,9 +12,8 @@ from collections.abc import Callable
 import msgspec
 
 from trimfleet.cli.exit_status import DONE, FAILED
-from trimfleet.cli.output import summary
 from trimfleet.cli.output.json_lines import print_encoded, print_json
-from trimfleet.cli.output.listing import listing, tell, write_csv
+from trimfleet.cli.output.listing import aligned, listing, tell, write_csv
 from trimfleet.cli.output.progress import console, say
 from trimfleet.cli.session.connecting import connect_or_embed
 from trimfleet.client import Client
@@ -115,10 +114,10 @@ def explain(client: Client, args: Args) -> int:
         ("operator", ", ".join(f"{k}={v}" for k, v in sorted(found.arguments.items()))),
         ("sketch", f"{found.winner.sketch}, version {found.winner.version}"),
         ("knobs", ", ".join(f"{k}={v}" for k, v in sorted(found.winner.knobs.items())) or "none"),
-        ("time", f"{timed}; {found.trials} trials are known"),
+        ("time", f"{timed}; the task has {counted(found.trials, 'trial')}"),
         ("no code", found.problem if args.code != "none" else ""),
     ]
-    console(stderr=False).print(summary.aligned(rows), soft_wrap=True)
+    console(stderr=False).print(aligned(rows), soft_wrap=True)
     if code := getattr(found.code, args.code, ""):
         print(f"\n{printable_lines(code.expandtabs())}")
     return DONE
@@ -138,7 +137,7 @@ def reproduce(client: Client, args: Args) -> int:
             ("now", f"{_in_words(now)}, on {now.agent}"),
             ("error", now.error),
         ]
-        console(stderr=False).print(summary.aligned(rows), soft_wrap=True)
+        console(stderr=False).print(aligned(rows), soft_wrap=True)
     return DONE if now.outcome is Outcome.OK else FAILED
 
 

@@ -50,7 +50,7 @@ def issue(args: argparse.Namespace) -> int:
     team = f" in the team {who.team}" if who.team else ""
     print(printable(f"issued {who}{team} for {args.days} days. Use it with --tls {args.out}"))
     if before and before != who.team:
-        print(f"copies of the old certificate still open the team {before}, until they expire")
+        print(f"copies of the old certificate keep access to the team {before} until they expire")
     return DONE
 
 

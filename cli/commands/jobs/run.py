@@ -30,7 +30,7 @@ def _place_row(place: Place) -> list[str]:
         place.job,
         place.name,
         place.stage,
-        f"{place.score:.2g}" if ranked else "on trial",
+        f"{place.score:.2g}" if ranked else "warm-up",
         f"{form.gain:.1%} in {form.cost_s:.3g} s" if form.intervals else "",
         f"{place.weight:.3g}",
         str(form.plateaus),

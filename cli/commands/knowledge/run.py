@@ -7,8 +7,7 @@ import functools
 from collections.abc import Callable, Sequence
 
 from trimfleet.cli.exit_status import DONE
-from trimfleet.cli.output import summary
-from trimfleet.cli.output.listing import listing, tell
+from trimfleet.cli.output.listing import aligned, listing, tell
 from trimfleet.cli.output.progress import say
 from trimfleet.cli.session.connecting import connect_or_embed
 from trimfleet.client import Client
@@ -41,7 +40,7 @@ def import_records(client: Client, args: Args) -> None:
         say(f"{args.file}: skipped {problem}")
     if unnamed := found.damaged - len(found.problems):
         say(f"{args.file}: skipped {counted(unnamed, 'more line')}")
-    said = f"added {found.added} records; {found.known} were known, and {found.damaged} damaged"
+    said = f"added {found.added} records; skipped {found.known} known and {found.damaged} damaged"
     tell(args, found, said)
 
 
@@ -108,4 +107,4 @@ def evaluate_filter(client: Client, args: Args) -> None:
         ("trials", f"{found.trials}, of {found.workloads} workloads"),
         *((name, f"{share:.0%}") for name, share in shares.items() if share is not None),
     ]
-    tell(args, found, summary.aligned(rows).plain)
+    tell(args, found, aligned(rows).plain)

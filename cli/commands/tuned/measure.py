@@ -8,6 +8,7 @@ import msgspec
 from trimfleet.cli.exit_status import DONE
 from trimfleet.cli.output import summary
 from trimfleet.cli.output.json_lines import print_json
+from trimfleet.cli.output.listing import aligned
 from trimfleet.cli.output.progress import console
 from trimfleet.cli.session.connecting import connect_or_embed
 from trimfleet.core.manifest import read_manifest
@@ -63,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
         rows.append(("roofline", f"{peak.gflops:.0f} GFLOP/s{narrow}; {reading}"))
     if found.kernels:
         rows.append(("in kernels", f"{_total_us(found) / 1e3:.3g} ms, timed one by one"))
-    console(stderr=False).print(summary.aligned(rows), soft_wrap=True)
+    console(stderr=False).print(aligned(rows), soft_wrap=True)
     if found.kernels:
         console(stderr=False).print(f"\n{_kernel_table(found)}", markup=False, soft_wrap=True)
     return DONE

@@ -97,7 +97,7 @@ def _search(args: argparse.Namespace) -> Search:
 
 
 def _settings(args: argparse.Namespace, table: BudgetTable) -> Settings:
-    budget, search, usual = _budget(args, table), _search(args), Limits()
+    budget, search, default = _budget(args, table), _search(args), Limits()
     TuneSpec(Source(""), budget, search=search).validate()
     return {
         "budget": budget,
@@ -107,7 +107,7 @@ def _settings(args: argparse.Namespace, table: BudgetTable) -> Settings:
         "threads": args.threads or 0,
         "seed": args.seed,
         "limits": Limits(
-            args.trial_timeout or usual.timeout_s, args.trial_memory or usual.memory_bytes
+            args.trial_timeout or default.timeout_s, args.trial_memory or default.memory_bytes
         ),
         "device_classes": args.device_class,
         "every_class": args.every_class,
@@ -238,10 +238,8 @@ def _entry(
 def read_submission(args: argparse.Namespace, stack: contextlib.ExitStack) -> PreparedSubmission:
     """Models that had to be converted last as long as `stack`."""
     jobs, folders = _job_file(args.models)
-    submission, options = (
-        PreparedSubmission([], _settings(args, jobs.budget), {}, {}),
-        _options(args),
-    )
+    submission = PreparedSubmission([], _settings(args, jobs.budget), {}, {})
+    options = _options(args)
     shapes, dims = [name for name, _ in args.shape], [name for name, _ in args.dim]
     _require_unique("--shape names", shapes)
     _require_unique("--dim names", dims)

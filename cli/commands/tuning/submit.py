@@ -13,7 +13,10 @@ def run(args: argparse.Namespace) -> int:
     with contextlib.ExitStack() as stack:
         submission = read_submission(args, stack)
         if any(submission.required_speedups.values()):
-            say("submit does not judge `require_speedup`: give --require-speedup to download")
+            say(
+                "submit does not wait for the result, so it ignores `require_speedup`. Give "
+                "--require-speedup to `download` or `watch`."
+            )
         client = stack.enter_context(connect(args))
         jobs = client.submit_group(
             submission.models, request_id=args.request_id, **submission.settings
