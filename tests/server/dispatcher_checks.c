@@ -5,7 +5,7 @@
 
 enum { CORES = 5, CALLS = 7, JOBS = 600, TASKS = 9 };
 
-/* What each job's calls did. Plain memory, so that a missing barrier shows as a race. */
+/* What each batch's calls did. Plain memory, so that a missing barrier shows as a race. */
 static struct tally {
     int calls, runs[TASKS];
     bool begun, ended;
@@ -23,7 +23,7 @@ static const char *begin(struct engine *engine, const int64_t *values, struct wo
     return NULL;
 }
 
-/* Every thirteenth job runs out of memory. */
+/* Every thirteenth batch runs out of memory. */
 static const char *perform(struct engine *engine, struct workspace *workspace, void *const *ports,
                            const int64_t *values, const struct turn *turn) {
     (void)engine, (void)values;

@@ -30,7 +30,8 @@ struct runner {
     bool one_at_a_time;
 };
 
-struct job {
+/* The requests that Python has joined into one run. To the policy they are one `request`. */
+struct batch {
     struct request request;
     const struct runner *runner;
     int64_t ticket;
@@ -44,7 +45,7 @@ struct job {
 struct core {
     struct worker worker;
     struct patience patience;
-    struct job *job; /* The one that it leads. */
+    struct batch *batch; /* The one that it leads. */
     struct core *helpers[MOST_THREADS];
     int helping;
 };
@@ -75,7 +76,7 @@ static void block_parallel_for(void **session, int tasks, task_function *functio
 
 static void block_finish(void *session) { (void)session; }
 
-/* An offer without a loop makes the thread look at its `job`. */
+/* An offer without a loop makes the thread look at its `batch`. */
 static void wake(struct core *core) {
     core->worker.loop.function = NULL;
     announce(&core->worker, OFFERED, &core->worker.asleep);
@@ -95,7 +96,7 @@ static void hand_out_blocks(struct dispatcher *dispatcher, struct core *own) {
     double now = now_s();
     for (struct request *request; (request = policy_next(&dispatcher->policy, now));) {
         struct core *leader = take_core(dispatcher);
-        leader->job = (struct job *)request;
+        leader->batch = (struct batch *)request;
         leader->helping = request->block.cores - 1;
         for (int i = 0; i < leader->helping; i++) leader->helpers[i] = take_core(dispatcher);
         if (leader == own) continue;
@@ -108,13 +109,13 @@ static void hand_out_blocks(struct dispatcher *dispatcher, struct core *own) {
 /* Returns the call that it reached, and counts the calls that ran another version than the plan's. */
 static int perform_calls(const struct policy *policy, struct core *leader, int64_t *other_versions) {
     static const struct pool pool = {block_parallel_for, block_finish};
-    struct job *job = leader->job;
-    const struct runner *runner = job->runner;
-    struct request *request = &job->request;
+    struct batch *batch = leader->batch;
+    const struct runner *runner = batch->runner;
+    struct request *request = &batch->request;
     int call = request->next_call, calls = request->profile->calls;
-    if (!runner->engine) return runner->run_whole(job->ticket), calls;
-    if (!job->workspace && runner->begin(runner->engine, job->values, &job->workspace))
-        return job->failed = true, calls;
+    if (!runner->engine) return runner->run_whole(batch->ticket), calls;
+    if (!batch->workspace && runner->begin(runner->engine, batch->values, &batch->workspace))
+        return batch->failed = true, calls;
     for (int i = 0; i < leader->helping; i++) {
         leader->helpers[i]->patience.callers = 1;
         leader->helpers[i]->worker.caller_core = sched_getcpu();
@@ -123,10 +124,10 @@ static int perform_calls(const struct policy *policy, struct core *leader, int64
         int version = policy_version(policy, request, call);
         kernel_function *kernel = version ? runner->version(call, version) : NULL;
         struct turn turn = {call, kernel, &pool, leader, request->block.cores};
-        double began = job->seconds ? now_s() : 0;
-        if (runner->perform(runner->engine, job->workspace, job->data, job->values, &turn))
-            return job->failed = true, calls;
-        if (job->seconds) job->seconds[call] = now_s() - began;
+        double began = batch->seconds ? now_s() : 0;
+        if (runner->perform(runner->engine, batch->workspace, batch->data, batch->values, &turn))
+            return batch->failed = true, calls;
+        if (batch->seconds) batch->seconds[call] = now_s() - began;
         if (kernel) ++*other_versions;
         call++;
         if (atomic_load_explicit(&request->block.should_end, memory_order_relaxed)) break;
@@ -134,30 +135,32 @@ static int perform_calls(const struct policy *policy, struct core *leader, int64
     return call;
 }
 
-/* A failed job's ticket is written as its negative. */
-static void report_finished(struct dispatcher *dispatcher, struct job *job) {
-    int64_t ticket = job->failed ? -job->ticket : job->ticket;
-    free(job);
+/* A failed batch's ticket is written as its negative. */
+static void report_finished(struct dispatcher *dispatcher, struct batch *batch) {
+    int64_t ticket = batch->failed ? -batch->ticket : batch->ticket;
+    free(batch);
     while (write(dispatcher->finished_pipe, &ticket, sizeof ticket) < 0 && errno == EINTR) {}
 }
 
 /* Entered and left with the lock held. */
 static void lead_block(struct dispatcher *dispatcher, struct core *core) {
-    struct job *job = core->job;
+    struct batch *batch = core->batch;
     pthread_mutex_unlock(&dispatcher->lock);
     int64_t other_versions = 0;
     double began = now_s();
     int reached = perform_calls(&dispatcher->policy, core, &other_versions);
     double ended = now_s();
-    if (job->workspace && reached == job->request.profile->calls) job->runner->end(job->workspace);
+    if (batch->workspace && reached == batch->request.profile->calls)
+        batch->runner->end(batch->workspace);
 
     pthread_mutex_lock(&dispatcher->lock);
     struct counts *counts = &dispatcher->counts;
     counts->blocks++;
-    counts->blocks_ended_early += reached < job->request.block.end;
+    counts->blocks_ended_early += reached < batch->request.block.end;
     counts->other_versions += other_versions;
-    bool finished = policy_block_ended(&dispatcher->policy, &job->request, reached, ended - began);
-    core->job = NULL;
+    bool finished =
+        policy_block_ended(&dispatcher->policy, &batch->request, reached, ended - began);
+    core->batch = NULL;
     core->worker.state = IDLE;
     while (core->helping) free_core(dispatcher, core->helpers[--core->helping]);
     free_core(dispatcher, core);
@@ -165,7 +168,7 @@ static void lead_block(struct dispatcher *dispatcher, struct core *core) {
     counts->deciding_s += now_s() - ended;
     if (!finished) return;
     pthread_mutex_unlock(&dispatcher->lock);
-    report_finished(dispatcher, job);
+    report_finished(dispatcher, batch);
     pthread_mutex_lock(&dispatcher->lock);
 }
 
@@ -175,7 +178,7 @@ void dispatcher_work(struct dispatcher *dispatcher, int number) {
     pthread_setname_np(pthread_self(), "trimfleet serve");
     pthread_mutex_lock(&dispatcher->lock);
     while (!dispatcher->closing) {
-        if (core->job) {
+        if (core->batch) {
             core->worker.state = RUNNING; /* It may have been woken before it began to wait. */
             lead_block(dispatcher, core);
             continue;
@@ -221,9 +224,9 @@ struct submission {
 
 /* False if there is no memory for it. */
 bool dispatcher_submit(struct dispatcher *dispatcher, const struct submission *given) {
-    struct job *job = malloc(sizeof *job);
-    if (!job) return false;
-    *job = (struct job){
+    struct batch *batch = malloc(sizeof *batch);
+    if (!batch) return false;
+    *batch = (struct batch){
         .request = {given->profile, given->scale, given->deadline, given->target,
                     given->exact_cores, .measures = given->seconds != NULL,
                     .device = given->runner->one_at_a_time ? given->runner : NULL},
@@ -234,7 +237,7 @@ bool dispatcher_submit(struct dispatcher *dispatcher, const struct submission *g
         .seconds = given->seconds,
     };
     pthread_mutex_lock(&dispatcher->lock);
-    policy_arrive(&dispatcher->policy, &job->request);
+    policy_arrive(&dispatcher->policy, &batch->request);
     hand_out_blocks(dispatcher, NULL);
     pthread_mutex_unlock(&dispatcher->lock);
     return true;
@@ -244,7 +247,7 @@ bool dispatcher_submit(struct dispatcher *dispatcher, const struct submission *g
 bool dispatcher_withdraw(struct dispatcher *dispatcher, int64_t ticket) {
     pthread_mutex_lock(&dispatcher->lock);
     struct request *request = dispatcher->policy.waiting;
-    while (request && ((struct job *)request)->ticket != ticket) request = request->next;
+    while (request && ((struct batch *)request)->ticket != ticket) request = request->next;
     bool withdrawn = request && !request->next_call;
     if (withdrawn) {
         policy_withdraw(&dispatcher->policy, request);
