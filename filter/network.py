@@ -168,12 +168,12 @@ class Network:
 
     @staticmethod
     def from_bytes(data: bytes) -> "Network":
-        refusal = "this is no filter ({}). Give a file that `trimfleet filter export` wrote."
+        refusal = "this is not a filter ({}). Give a file that `trimfleet filter export` wrote."
         try:
             weights = safetensors.numpy.load(data)
             text = weights.pop("about").tobytes()
             if msgspec.json.decode(text, type=_Format).format > FORMAT:
-                raise BadInputError("a newer trimfleet wrote this filter. Upgrade this one.")
+                raise BadInputError("a newer trimfleet wrote this filter. Upgrade trimfleet.")
             about, width = msgspec.json.decode(text, type=_About), weights["cost"].size
         except KeyError as error:
             raise BadInputError(refusal.format(f"it lacks {error}")) from None

@@ -236,8 +236,8 @@ def train(
     trials = sum(len(history) for _, history in examples)
     if trials < FEWEST_TRIALS:
         raise WrongStateError(
-            f"there are {trials} trials to learn from, and it takes {FEWEST_TRIALS}. Tune a model "
-            "first, or import records."
+            f"there are {trials} trials to learn from, and training needs {FEWEST_TRIALS}. Tune a "
+            "model first, or import records."
         )
     torch.set_num_threads(1)
     torch.manual_seed(0)

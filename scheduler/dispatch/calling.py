@@ -102,6 +102,7 @@ class Caller:
                     losses[progress()] += 1
                 if losses[progress()] >= _MAX_LOSSES:
                     raise TrimfleetError(
-                        f"agents were lost {_MAX_LOSSES} times while they held this job's model"
+                        f"agents were lost {_MAX_LOSSES} times while they held this job's model. "
+                        "Their logs may say why, such as a lack of memory."
                     ) from None
             await asyncio.sleep(_RETRY_PAUSE_S)

@@ -249,7 +249,7 @@ class Fleet:
         if stale and not reason:
             # Users of every team read this, so with teams it names no job.
             jobs = "a running job" if self.config.use_teams else f"job {', '.join(stale[:3])}"
-            reason = f"its {link.sketches_tag} do not fit {jobs}"
+            reason = f"its {link.sketches_tag} do not fit {jobs}, which began with other versions"
         queued = self.load_of(link)
         return DeviceStatus(link.device.id, link.device_class, state, reason, queued, link.trials)
 

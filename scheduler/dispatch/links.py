@@ -103,7 +103,9 @@ class Link:
 
     @property
     def why_unmetered(self) -> str:
-        return "NVML has none for the GPU" if self.device.gpu else self.description.energy_note
+        if self.device.gpu:
+            return "NVML reports no energy for the GPU"
+        return self.description.energy_note
 
     @property
     def condition(self) -> tuple[DeviceState, str]:

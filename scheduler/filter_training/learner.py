@@ -94,7 +94,9 @@ class Learner:
         """The number and the weights of version `number`, or without one of the version in use."""
         number = await self._in_use(mode) if number is None else number
         if number is None:
-            raise WrongStateError("no such filter is trained yet. See `trimfleet filter train`.")
+            raise WrongStateError(
+                "no filter of that kind has been trained yet. See `trimfleet filter train`."
+            )
         if number == PRETRAINED.number:
             return number, _SHIPPED.read_bytes()
         return number, await self._store.filters.weights(number)

@@ -160,7 +160,8 @@ class Jobs:
         if running + more > self._max_per_user:
             raise LimitError(
                 f"{owner.name} would have over {self._max_per_user} running jobs, which "
-                "`max_jobs_per_user` in the scheduler's config forbids. Wait for some, or cancel."
+                "`max_jobs_per_user` in the scheduler's config forbids. Wait for some to end, or "
+                "pause or cancel them."
             )
 
     async def submit(self, asked: Submission, caller: Identity) -> list[Job]:
@@ -205,7 +206,9 @@ class Jobs:
                         "deleted. To run it again, give a new request id."
                     )
                 if not submissions.is_repeat(asked, known):
-                    raise BadInputError(f"request id {asked.request_id!r} was used for another job")
+                    raise BadInputError(
+                        f"request id {asked.request_id!r} was used for another job. Give a new one."
+                    )
                 return known
             for digest in asked_blobs(asked):
                 await asyncio.to_thread(self._fleet.blobs.existing, digest)

@@ -90,7 +90,7 @@ def _validate_member(member: Member, asked: Submission) -> None:
     if spec.budget.limits != asked.spec.budget.limits:
         raise BadInputError(
             "the models of a submission share its time, trials, energy and money. Give each the "
-            "same, or submit them apart."
+            "same, or submit them separately."
         )
     spec.validate()
 
@@ -101,7 +101,7 @@ async def validate(asked: Submission) -> None:
     if asked.every_class and asked.device_classes:
         raise BadInputError("name device classes or ask for every class, not both")
     if not 0 <= asked.spent_s < 2**31:
-        raise BadInputError("spent_s must be a number of seconds, from 0")
+        raise BadInputError("spent_s must be a number of seconds, 0 or more")
     for tags in (asked.tags, *(member.tags for member in asked.others)):
         validate_tags(tags)
     for name, count in Counter(member.name for member in asked.members).items():
@@ -157,7 +157,10 @@ def wanted_jobs(asked: Submission, fleet: Fleet) -> list[Wanted]:
         if asked.every_class:
             classes = _classes_for(member.tune, asked_tags(*needs), fleet)
             if not classes:
-                raise WrongStateError("no connected agent fits, so there is no class to fan out to")
+                raise WrongStateError(
+                    "no connected agent fits this job, so there is no device class to tune for. "
+                    "See `trimfleet agents`."
+                )
         wanted += _wanted(member, classes)
     return wanted
 

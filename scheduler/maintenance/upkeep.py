@@ -241,7 +241,8 @@ def collect(
     with _reading(places) as connection:
         if not is_current(connection, places.store):
             raise WrongStateError(
-                f"{name_of(places.store)} is not yet of this release. Start a scheduler on it once."
+                f"{name_of(places.store)} is from an older release. To upgrade it, "
+                "start a scheduler on it once."
             )
     found, store_bytes = asyncio.run(swept()), 0
     if isinstance(places.store, Path) and not dry_run:

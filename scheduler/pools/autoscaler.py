@@ -20,6 +20,7 @@ from trimfleet.core.errors import (
 )
 from trimfleet.core.fleet import PoolStatus
 from trimfleet.core.system.files import key_of
+from trimfleet.core.text.units import counted
 from trimfleet.scheduler.config import SchedulerConfig
 from trimfleet.scheduler.data.allocation import Allocation, Ending, past_of
 from trimfleet.scheduler.data.pool import Pool
@@ -273,7 +274,8 @@ class Autoscaler:
     def _summary(self) -> list[str]:
         """What the pools are doing, in words for a job that waits."""
         return [
-            f"pool {pool.name} is starting {pool.starting}{pool.reason and f': {pool.reason}'}"
+            f"pool {pool.name} is starting {counted(pool.starting, 'agent')}"
+            + (f": {pool.reason}" if pool.reason else "")
             for pool in self.statuses()
             if pool.starting or pool.reason
         ]

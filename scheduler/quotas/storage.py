@@ -67,7 +67,7 @@ def _full(team: str, used: int, limit: int, what: str) -> LimitError:
     return LimitError(
         f"team {team} stores {format_bytes(used)} of its {format_bytes(limit)} (`max_stored`), "
         f"which leaves no room for {what}. `trimfleet delete JOB` frees a job's files, and an "
-        "upload that no job needs goes within two hours of its last use."
+        "upload that no job needs is deleted within two hours of its last use."
     )
 
 

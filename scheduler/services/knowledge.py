@@ -85,7 +85,7 @@ class KnowledgeService(knowledge_pb2_grpc.KnowledgeServiceServicer):
         if age_s is None and not request.agent:
             raise BadInputError("say what to prune, with --older-than or --agent")
         if age_s is not None and not age_s >= 0:
-            raise BadInputError("older_than_s must be a number of seconds, from 0")
+            raise BadInputError("older_than_s must be a number of seconds, 0 or more")
         trials = await self._store.trials.prune(age_s, request.agent, dry_run=request.dry_run)
         return pb.PruneRecordsResponse(trials=trials)
 
@@ -120,7 +120,8 @@ class KnowledgeService(knowledge_pb2_grpc.KnowledgeServiceServicer):
         path = await asyncio.to_thread(self._blobs.existing, request.blob)
         if path.stat().st_size > _LARGEST_FILTER:
             raise LimitError(
-                "no filter is over 2 MiB. Give a file that `trimfleet filter export` wrote."
+                "this is not a filter (it is over 2 MiB). Give a file that "
+                "`trimfleet filter export` wrote."
             )
         return message(
             pb.ImportFilterResponse, version=await self._learner.adopt(path.read_bytes())

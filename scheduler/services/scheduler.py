@@ -97,12 +97,13 @@ class SchedulerService(scheduler_pb2_grpc.SchedulerServiceServicer):
         job = await self._jobs.best_so_far(request.id, self._caller(context))
         if not job.tune:
             raise WrongStateError(
-                f"job {job.id} gives advice, and no model. See `trimfleet watch` or `report`."
+                f"job {job.id} gives advice on serving, and builds no model. "
+                "See `trimfleet watch` or `report`."
             )
         if job.result is None:
             said = f"job {job.id} is {job.state} and has no model."
             if job.state is JobState.RUNNING:
-                said += " Its owner can have one once it is first built."
+                said += " Its owner can download one after its first build."
             raise WrongStateError(said)
         files = job.result.evaluation.files
         blobs = self._fleet.blobs

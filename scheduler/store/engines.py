@@ -127,7 +127,7 @@ def revision_of(connection: sa.Connection, location: Location) -> str | None:
     revision = MigrationContext.configure(connection).get_current_revision()
     known = (each.revision for each in ScriptDirectory.from_config(_config()).walk_revisions())
     if revision and revision not in known:
-        raise BadInputError(f"a newer trimfleet wrote {name_of(location)}. Upgrade this one.")
+        raise BadInputError(f"a newer trimfleet wrote {name_of(location)}. Upgrade trimfleet.")
     return revision
 
 

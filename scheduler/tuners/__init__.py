@@ -33,8 +33,8 @@ def tuner_named(name: str) -> type[Tuner]:
         kind = entry.load()
     except Exception as error:
         raise BadInputError(
-            f"the scheduler cannot load the tuner {name!r}: {error}. Mend its install there."
+            f"the scheduler cannot load the tuner {name!r}: {error}. Reinstall it there."
         ) from None
     if not (isinstance(kind, type) and issubclass(kind, Tuner)):
-        raise BadInputError(f"{entry.value} is no subclass of {__name__}.Tuner")
+        raise BadInputError(f"{entry.value} is not a subclass of {__name__}.Tuner")
     return kind

@@ -154,6 +154,6 @@ def test_the_commands_work_on_an_embedded_store(tmp_path):
     assert "in use" in run("filter", "train", "--published").stdout
     assert run("filter", "evaluate", "--published", "--json").lines[0]["trials"] == 160
     assert "wrote version 1" in run("filter", "export", "f", "--published").stdout
-    assert "no filter" in run("filter", "import", "in", status=2).stderr
+    assert "not a filter" in run("filter", "import", "in", status=2).stderr
     assert "cannot write" in run("records", "export", "no/such/folder", status=2).stderr
     assert run("records", "prune", "--older-than", "90d", "--json").lines == [{"trials": 160}]

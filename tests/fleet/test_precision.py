@@ -152,7 +152,7 @@ def test_a_build_beyond_the_bound_is_never_delivered(site, agent):
     agent.recording, agent.spoils = Sloped(agent.recording.analysis, {}), is_tuned
     result = tuned(site, "int8", trials=30, search=Search(stop="budget")).result
     assert result.evaluation.accuracy.relative_error < 0.02
-    assert "passed over: it had an error of 30%, above the bound of 2%" in result.notes[0]
+    assert "rejected: it had an error of 30%, above the bound of 2%" in result.notes[0]
 
     agent.spoils = lambda selection: True
     job = tuned(site, "int8")

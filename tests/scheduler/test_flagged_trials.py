@@ -64,4 +64,4 @@ def test_the_filter_does_not_learn_from_a_flagged_trial():
 def test_the_user_is_told_how_many_trials_were_flagged():
     assert disturbance_notes([trial(FIRST)]) == []
     (note,) = disturbance_notes([trial(FIRST), LUCKY, LUCKY])
-    assert note.startswith("2 of 3 trials ran on a GPU that other processes held")
+    assert note.startswith("2 of 3 trials ran on a GPU that other processes were using")

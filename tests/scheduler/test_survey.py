@@ -98,7 +98,7 @@ def test_trials_go_by_share_and_a_suspended_task_is_woken_when_its_share_grows()
     survey = Survey([task("light"), task("heavy")], Budget(), 0)
     epoch(survey, cost=costs)
     (change,) = survey.task_changes()
-    assert change.message == "light is suspended: it takes only 0.1% of the time"
+    assert change.message == "light is suspended: it takes only 0.1% of the model's time"
     assert change.figures["share"] == pytest.approx(1 / 1001)
     assert set(counts(epoch(survey, cost=costs))) == {"heavy"}
     assert [change.suspended for change in survey.task_changes()] == [False]

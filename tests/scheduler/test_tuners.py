@@ -124,6 +124,6 @@ def test_another_package_adds_a_tuner(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     assert tuner_names() == [*NAMES, "broken", "odd", "stubborn"]
     assert play(search("stubborn"), 10) == [landscape.task().space.starts[1]]
-    for name, said in (("broken", "cannot load"), ("odd", "no subclass"), ("x", "auto, random")):
+    for name, said in (("broken", "cannot load"), ("odd", "not a subclass"), ("x", "auto, random")):
         with pytest.raises(BadInputError, match=said):
             tuner_named(name)

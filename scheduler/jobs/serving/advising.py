@@ -124,7 +124,7 @@ class AdviceJob(Runner):
 
         def require_hope(_: float) -> None:
             if fleet.closed and not fleet.connecting and not fleet.stopping:
-                raise UnsuitableHostError(f"this host is not an agent{kind} ({fleet.summary()})")
+                raise UnsuitableHostError(f"this host has no device{kind} ({fleet.summary()})")
 
         self._caller.renew_patience()
         links = await self._caller.wait(DeviceQuery(find, require_hope, lambda: kind))

@@ -127,7 +127,9 @@ class Colocating(LoadTestingJob):
             return
         self._keep(found)
         await self._journal.note(
-            "arranged", f"{words}: {found.scale:.3g} times the rates", {"scale": found.scale}
+            "arranged",
+            f"{words}: sustains {found.scale:.3g} times the given rates",
+            {"scale": found.scale},
         )
 
     async def _alone(self) -> None:
@@ -147,7 +149,8 @@ class Colocating(LoadTestingJob):
         prices = {each.device_class: each.price_per_hour for each in self._found.arrangements}
         if len(prices) > 1 and (unpriced := [name for name, price in prices.items() if not price]):
             self._note(
-                f"the agents of {unpriced[0]} have no price, so every device counts the same"
+                f"the agents of {unpriced[0]} have no price, so all devices are taken to "
+                "cost the same"
             )
 
     def _guess_on(self, device_class: str, alone: Sequence[Arrangement]) -> None:
@@ -276,7 +279,7 @@ class Colocating(LoadTestingJob):
             self._note(f"the {spent} was spent before every arrangement was measured")
         measured = {name for each in self._found.arrangements for name in each.models}
         if unmeasured := [name for name in self._names if name not in measured]:
-            why = "; ".join(self._found.notes) or "no connected device is of its kind"
+            why = "; ".join(self._found.notes) or "no connected device can run it"
             raise BadInputError(f"{unmeasured[0]} was not measured: {why}")
         with contextlib.suppress(SpentError):
             await self._confirm()

@@ -41,7 +41,8 @@ def read_trace(blobs: Blobs, digest: str) -> Floats:
     gaps = np.fromfile(blobs.existing(digest), "<f8", count=_LONGEST_TRACE + 1)
     if not (0 < len(gaps) <= _LONGEST_TRACE and gaps.min() >= 0 and abs(gaps.mean() - 1) < 0.01):
         raise BadInputError(
-            f"a trace must have up to {_LONGEST_TRACE:,} gaps, from 0 and with a mean of 1"
+            f"a trace must have 1 to {_LONGEST_TRACE:,} gaps between arrivals, none negative, "
+            "scaled to a mean of 1"
         )
     return gaps
 
@@ -117,7 +118,7 @@ class LoadTestingJob(AdviceJob):
             return loaded
 
         await self._journal.doing(
-            f"{'confirming' if long else 'loading'} {shares_in_words(layout.shares)}"
+            f"{'confirming' if long else 'load-testing'} {shares_in_words(layout.shares)}"
         )
         loaded = await self._caller.call(least_busy, once)
         met = all(

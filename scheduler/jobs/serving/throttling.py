@@ -102,7 +102,7 @@ class Throttling(AdviceJob):
         if offered.energy_source is EnergySource.ESTIMATED:
             left_out |= dict.fromkeys(
                 (c.name for c in clocks),
-                "energy is only estimated here, and the estimate knows nothing of clocks",
+                "energy is only estimated here, and the estimate ignores clock speeds",
             )
             clocks = ()
         threads = min(smallest.threads, link.device.threads)
@@ -113,7 +113,7 @@ class Throttling(AdviceJob):
         )
         if link.device.threads == 1:
             left_out[THREADS] = (
-                "the model is for a GPU" if link.device.gpu else "the device has one"
+                "the model is for a GPU" if link.device.gpu else "the device has only one thread"
             )
         if len(self._variants) == 1:
             left_out[BATCH] = (
@@ -218,7 +218,9 @@ class Throttling(AdviceJob):
             if self._points:
                 await self._confirm()
         if not self._points:
-            raise BadInputError("the budget does not cover one sample. Give more.")
+            raise BadInputError(
+                "the budget does not cover one sample. Raise it, or lower --sample-time."
+            )
 
     async def _advise(self) -> str:
         await self._caller.call(self._best_link, self._try, progress=lambda: len(self._points))

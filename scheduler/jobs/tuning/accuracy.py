@@ -67,8 +67,8 @@ def caveats(delivered: Evaluation) -> list[str]:
         )
     elif found and found.samples < _FEW_SAMPLES:
         notes.append(
-            f"the error rests on only {counted(found.samples, 'sample')}, so other inputs may "
-            f"break the bound. Give {4 * _FEW_SAMPLES} or more with --calibration"
+            f"the error was measured on only {counted(found.samples, 'sample')}, so other inputs "
+            f"may break the bound. Give {4 * _FEW_SAMPLES} or more with --calibration"
         )
     return notes
 

@@ -21,5 +21,7 @@ async def challenge(
     progress.overruled = progress.overruled | {e.loser.workload: e.loser.key for e in losers}
     progress.upheld = progress.upheld | {e.loser.workload: e.upheld.key for e in losers}
     progress.latency_ms = survey.incumbent.latency_ms
-    lost = f"; {counted(len(losers), 'new kernel')} lost inside the model" if losers else ""
-    return f"{progress.latency_ms:.3g} ms{lost}", progress.latency_ms
+    said = f"{progress.latency_ms:.3g} ms"
+    if losers:
+        said += f"; {counted(len(losers), 'new kernel')} gained nothing inside the model"
+    return said, progress.latency_ms

@@ -40,7 +40,7 @@ async def _leave_out_wrong(journal: Journal, model: RemoteModel, problem: str) -
     before = model.left_out.wrong_nodes
     found = await _first_difference(model) if len(before) < _MOST_WRONG_NODES else None
     new = [node for node in found.left_out.wrong_nodes if node not in before] if found else []
-    advice = "No single node was found to differ. Please report the model as a fault."
+    advice = "No single node was found to differ. Please report this as a bug, with the model."
     if found:
         first = found.problem.partition(": ")[2]
         advice = f"The first node that differs: {first}. Export the model without it."
@@ -79,10 +79,16 @@ async def check_model(
     evaluation = await model.assess(survey.selection())
     stop = _nothing_gains(evaluation)  # The fallbacks, below, say nothing of what may be gained.
     if evaluation.problem and survey.doubt_network():
-        notes.append(f"the network's choices gave way to the starts, after a {evaluation.problem}")
+        notes.append(
+            "the first build failed with the kernels that the network chose, and was retried with "
+            f"the sketches' default kernels ({evaluation.problem})"
+        )
         evaluation = await model.assess(survey.selection())
     if evaluation.problem:
-        notes.append(f"the starts gave way to plain code, after a {evaluation.problem}")
+        notes.append(
+            "the first build failed with the sketches' default kernels, and was retried with plain "
+            f"code ({evaluation.problem})"
+        )
         survey.distrust_starts()
         evaluation = await model.assess(survey.selection())
     if evaluation.wrong:
@@ -102,7 +108,7 @@ async def check_model(
         return None
     if slow := model.leave_out_slow(evaluation):
         await journal.note(
-            "left_out", f"the plain code of {', '.join(slow)} is slow; cutting it out"
+            "left_out", f"the plain code of {', '.join(slow)} is slow; leaving it to ONNX Runtime"
         )
         return None
     survey.measured(survey.selection(), evaluation.latency_ms)

@@ -27,8 +27,8 @@ from trimfleet.scheduler.store.analyses import numbered
 # Delivery compares two selections, writes and loads one, and times ONNX Runtime beside it.
 _EVALUATIONS, _EXTRA_S = 5, 3.0
 _DISTURBANCES = {
-    THROTTLED: "a GPU that heat or its power brake had slowed",
-    SHARED: "a GPU that other processes held",
+    THROTTLED: "a GPU that was throttled by heat or by its power brake",
+    SHARED: "a GPU that other processes were using",
 }
 
 log = structlog.get_logger()
@@ -87,12 +87,12 @@ class Delivery:
                         f"the tuned model has {had}; {accuracy.way_out(error)}. Or give more "
                         "calibration samples, or a wider --precision. The trials are kept."
                     )
-                notes.append(f"a build was passed over: it had {had}")
+                notes.append(f"a build was rejected: it had {had}")
                 del selections[evaluation.chosen]
             elif refusal := tensor_cores.refusal(evaluation, self._job.tuning.options):
                 if len(selections) == 1:
                     raise TrimfleetError(f"{refusal} The trials are kept.")
-                notes.append(f"a build was passed over: its error was above the bound of {bound}")
+                notes.append(f"a build was rejected: its error was above the bound of {bound}")
                 del selections[evaluation.chosen]
             else:
                 return evaluation
@@ -103,7 +103,7 @@ class Delivery:
         selections, model, notes = survey.finalists(), self._model, list[str]()
         evaluation = await self._best_sound(selections, 2 if survey.changed else 1, notes)
         if evaluation.chosen and not notes:
-            notes.append("an earlier build is delivered: it beats the last as a whole")
+            notes.append("an earlier build is delivered: the whole model ran faster with it")
         if evaluation.reference_note:
             notes.append(evaluation.reference_note)
         if model.narrowing:

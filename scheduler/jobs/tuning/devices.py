@@ -140,7 +140,9 @@ class JobDevices:
         if METER_TAG in self._tags - link.tags:
             return no_meter(link.why_unmetered)
         if not self._threads_on(link, selector.device_class):
-            return BadInputError(f"this host is {link.device_class}, and does not have {selector}")
+            return BadInputError(
+                f"this host's device class is {link.device_class}, which does not match {selector}"
+            )
         if link.device.gpu and link.backed_off and waited_s > _GPU_PATIENCE_S:
             return UnsuitableHostError(f"{link.device.id}: {link.backed_off}")
         return None

@@ -70,9 +70,9 @@ class Epochs:
         if survey.needs_roofline:
             survey.record_roofline(await self._roofline())
         elif not allotment:
-            await share.stand_by("letting another job measure the workloads that they share")
+            await share.stand_by("waiting for another job, which is tuning the same operators")
         elif room == 0:
-            await share.stand_by("sparing the budget for the group's other models")
+            await share.stand_by("waiting: the rest of the budget is reserved for other models")
         elif not share.has_turn:
             await share.await_turn()
         else:
@@ -154,7 +154,7 @@ class Epochs:
         if due and not self._share.overdrawn:
             return await challenge(self._journal, self._model, survey)
         if survey.changed:
-            return "to be measured later", None
+            return "faster kernels found, model not yet timed", None
         return "no new best", survey.incumbent.latency_ms
 
     async def _end(self, *, whole: bool) -> None:

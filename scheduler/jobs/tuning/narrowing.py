@@ -100,7 +100,7 @@ class Narrower:
         analysis, precision = await self._model.calibrate(), self._spec.options.precision
         if analysis.tasks or not (analysis.offers or precision is Precision.AUTO):
             raise UnsuitableHostError(
-                f"the agent is too old for --precision {precision}. Upgrade it, or leave that out."
+                f"the agent is too old for --precision {precision}. Upgrade it, or drop the flag."
             )
         return list(map(accuracy.storable, analysis.offers))
 
@@ -129,7 +129,7 @@ class Narrower:
             if offer is None or error is None:
                 return _Contender(offer, found.latency_ms)
             offer = await self._widened(offer, error)
-        return _Contender(offer, why_not="kept the error bound in no layer")
+        return _Contender(offer, why_not="exceeded --max-error with any narrow layer")
 
     async def _compare(self, offers: Sequence[Offer]) -> Narrowed:
         notes = []

@@ -110,10 +110,10 @@ class JobShare:
         form, scores = self._ranking.form_of(self._id), self._ranking.scores()
         figures = {"gain": form.gain, "cost_s": form.cost_s, "plateaus": form.plateaus}
         figures["weight"] = self._ranking.weights()[self._id]
-        why = "a job that needs only its build goes first"
+        why = "a job that needs only its final build goes first"
         if (score := scores[self._id]) is not None:
             figures["score"] = score
-            why = f"others go first; it last gained {form.gain:.1%} in {form.cost_s:.3g} s"
+            why = f"other jobs go first; it last gained {form.gain:.1%} in {form.cost_s:.3g} s"
         self._note_form(suspended=True)
         self._job.activity = "suspended for other jobs"
         await self._journal.note("suspended", f"suspended: {why}", figures)
@@ -127,7 +127,7 @@ class JobShare:
         self._has_turn, was_suspended = True, self._job.progress.form.suspended
         self._note_form()
         if was_suspended:
-            await self._journal.note("woken", "woken: it is its turn")
+            await self._journal.note("woken", "woken: it is this job's turn at the devices")
 
     def end_turn(self, interval: Interval) -> None:
         """It keeps its slot until it asks again, so that it competes for that slot too."""

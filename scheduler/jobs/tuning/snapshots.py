@@ -33,7 +33,9 @@ class Snapshots:
             self._job.result = await self._delivery.describe(built, self._prepared.analysis)
             self._built = selection
             latency_ms = self._job.result.evaluation.latency_ms
-            await self._journal.note("snapshot", f"built the best so far, at {latency_ms:.3g} ms")
+            await self._journal.note(
+                "snapshot", f"built the best model so far: {latency_ms:.3g} ms"
+            )
 
     async def take(self) -> None:
         """Makes the best model so far the job's result."""

@@ -49,7 +49,7 @@ def caveats(delivered: Evaluation, options: Options) -> list[str]:
     notes = [_RANDOM] if found.generated else []
     if found.relative_error > options.max_error:
         notes.append(
-            "the error is above the default bound, but every value keeps float16's tolerance. "
-            "Any other --max-error is enforced"
+            "the error is above the default --max-error, but was accepted since every output is "
+            "within float16's tolerance. Give another --max-error to have it enforced"
         )
     return notes

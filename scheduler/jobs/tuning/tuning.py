@@ -69,7 +69,9 @@ class Tuning(Runner):
                 with self._journal.phase(DELIVERING):
                     self._job.result = await self._deliver(prepared, stop)
             except UpgradedError:
-                await self._journal.note("upgraded", "its agents were upgraded; importing again")
+                await self._journal.note(
+                    "upgraded", "the agents were upgraded; importing the model again"
+                )
                 continue
             found, reason = self._job.result.evaluation, self._job.result.stop_reason
             await self._journal.reach(ModelDelivered(reason))
@@ -107,7 +109,7 @@ class Tuning(Runner):
         said = f"the budget left no room for a trial, so this is {which}"
         if reason is not StopReason.TRIALS:
             spent = amount_in_words(self._share.spent(reason), reason, self._job.currency)
-            said += f". With its build and check, {spent} are spent: give more"
+            said += f". Building and checking have cost {spent}. Raise --{reason} to tune it"
         return (said,)
 
     async def _last_challenge(self, prepared: PreparedJob) -> None:
@@ -115,7 +117,9 @@ class Tuning(Runner):
             said, latency_ms = await challenge(self._journal, self._model, prepared.survey)
             figures = {"latency_ms": latency_ms} if latency_ms else {}
             await self._journal.note(
-                "compared", f"with the last kernels: {said}", figures | self._journal.totals
+                "compared",
+                f"the model with the latest kernels: {said}",
+                figures | self._journal.totals,
             )
 
     async def _with_versions(
@@ -127,7 +131,7 @@ class Tuning(Runner):
         share.account()
         if not self._job.pausing and share.time_left_s > _WORTH_BEGINNING * versioning.expected_s:
             if not share.affords_delivery(0.0):
-                return without_versions(result, "--money or --energy ran out. Give more")
+                return without_versions(result, "--money or --energy ran out. Raise that budget")
             await self._journal.doing("timing versions of the kernels")
             adding = versioning.add(prepared, selection, result)
             if added := await self._unless_stopped(adding, lambda: share.time_left_s):
@@ -136,7 +140,7 @@ class Tuning(Runner):
             paused = replace(result, stop_reason=StopReason.INTERRUPTED)
             return without_versions(paused, "they are timed once the job is resumed")
         needed = f"they take about {versioning.expected_s:.0f} s"
-        return without_versions(result, f"--time ran out, and {needed}. Give more")
+        return without_versions(result, f"--time ran out, and {needed}. Raise --time")
 
     async def _deliver(self, prepared: PreparedJob, stop: Stop) -> Result:
         self._share.begin_delivery()

@@ -142,7 +142,7 @@ class Ranking:
             return None
         figures = {"plateaus": form.plateaus, "intervals": form.intervals, "noise": _NOISE}
         if behind:
-            why = f"it trails by {behind:.1%}, and gains too slowly to catch up"
+            why = f"it trails the race's leader by {behind:.1%}, and gains too slowly to catch up"
             return Stop(StopReason.OUTRACED, why, figures | {"behind": behind})
         why = f"{form.plateaus} intervals in a row each gained under {_NOISE:.1%}"
         return Stop(StopReason.PLATEAU, why, figures)

@@ -87,9 +87,9 @@ def why_suspended(prospect: Prospect, tasks: int, inferences: int | None) -> str
     if pays(prospect, inferences) < 0:
         return "another trial would cost more than it is likely to save"
     if search.worn_out:
-        return "it has had the most trials that a task gets"
+        return "it has reached the limit on trials for one task"
     if prospect.share * tasks < _MINOR:
-        return f"it takes only {prospect.share:.1%} of the time"
+        return f"it takes only {prospect.share:.1%} of the model's time"
     if prospect.headroom <= NEAR_ROOFLINE:
         return f"it is within {NEAR_ROOFLINE:.0%} of the roofline"
     if search.chances:

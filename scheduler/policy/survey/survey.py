@@ -214,7 +214,7 @@ class Survey:
                 why = strategies.why_suspended(
                     prospect, len(self._searches), self._budget.inferences
                 )
-                said = f"woken: it takes {prospect.share:.1%} of the time now"
+                said = f"woken: it now takes {prospect.share:.1%} of the model's time"
                 said = said if woken else f"suspended: {why}"
                 changes.append(TaskChange(not woken, f"{task.name} is {said}", prospect.figures))
         return changes
@@ -264,7 +264,7 @@ class Survey:
         """
         goal_ms, inferences = self._budget.goal_ms, self._budget.inferences
         if not self._searches:
-            return Stop(StopReason.NOTHING_TO_TUNE, "no operator that we compile has a sketch")
+            return Stop(StopReason.NOTHING_TO_TUNE, "no compiled operator has a sketch to tune")
         if goal_ms is not None and self._incumbent and self._incumbent.measured_ms <= goal_ms:
             why = f"{self._incumbent.measured_ms:.3g} ms meets the goal of {goal_ms:g} ms"
             return Stop(StopReason.GOAL, why, {"goal_ms": goal_ms})
@@ -274,8 +274,10 @@ class Survey:
             if self._sequential and strategies.one_by_one(
                 self._prospects(), patience, None, tireless=False
             ):
-                return Stop(StopReason.TRIALS, "each task has had its part of the trials", figures)
-            return Stop(StopReason.CONVERGED, "no task is likely to gain enough", figures)
+                return Stop(StopReason.TRIALS, "each task has had its share of --trials", figures)
+            return Stop(
+                StopReason.CONVERGED, "no task is likely to gain enough from more trials", figures
+            )
         if self._options.stop is StopRule.PUBLISHED and (stop := self._pace.published_stop()):
             return stop
         return self._break_even(inferences, measuring_s) if inferences else None

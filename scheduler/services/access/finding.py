@@ -52,7 +52,9 @@ class JobFinder:
             ]
             if len(alike) > 1:
                 listed = ", ".join(f"{j.id} ({j.title} on {j.device_class})" for j in alike)
-                raise BadInputError(f"{wanted!r} has several jobs. Give one's id: {listed}")
+                raise BadInputError(
+                    f"several jobs are named {wanted!r}. Give one of their ids: {listed}"
+                )
             return job
         newest, _ = await self._store.page(_HINTED, None, teams=visible)
         listed = ", ".join(f"{each.id} ({each.title})" for each in newest)

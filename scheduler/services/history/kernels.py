@@ -115,4 +115,4 @@ async def repeat(
                         return now
             finally:
                 call.cancel()
-    raise TrimfleetError(f"the agent {link.agent.name} was lost while it held the candidate")
+    raise TrimfleetError(f"the agent {link.agent.name} was lost while it ran the candidate")

@@ -62,7 +62,7 @@ class HistoryService(history_pb2_grpc.HistoryServiceServicer):
         if asked.only_key and asked.by not in BY_KEY:
             raise BadInputError("`only_key` is for totals by tag or by label")
         if asked.only_key and not asked.only_key.isprintable():
-            raise BadInputError(f"{asked.only_key!r} is no key")
+            raise BadInputError(f"the key {asked.only_key!r} has a character that is not printable")
         teams = self._store.teams.visible_to(self._caller(context))
         query = (asked.by, asked.since, asked.until, teams, asked.only_key, self._fleet.currency)
         last_query, at, by_key = self._last_usage
@@ -106,7 +106,9 @@ class HistoryService(history_pb2_grpc.HistoryServiceServicer):
         )
         replace(job.tuning, limits=limits).validate()
         if (task := tasks_of(self._blobs, job).get(before.trial.candidate.workload)) is None:
-            raise BadInputError("that trial is from before an upgrade, and its workload is gone")
+            raise BadInputError(
+                "that trial cannot be repeated: after an upgrade, the job no longer has its task"
+            )
         now = await kernels.repeat(
             self._fleet, job, task, before.trial, limits, self._payer(context, "reproduce")
         )
