@@ -49,7 +49,8 @@ def _compiler_fingerprint() -> str:
     spec = importlib.util.find_spec("trimfleet.compiler")
     assert spec is not None and spec.origin is not None
     digest = hashlib.sha256(os.environ.get(PLUGINS_VARIABLE, "").encode())
-    for path in sorted(Path(spec.origin).parent.rglob("*.py")):
+    folder = Path(spec.origin).parent
+    for path in sorted([*folder.rglob("*.py"), *folder.rglob("*.cuh")]):
         digest.update(path.read_bytes())
     return digest.hexdigest()
 
@@ -198,7 +199,9 @@ class Cache:
             except (DamageError, FileNotFoundError) as error:
                 log.warning("repeating work after damage to the cache", cause=repr(error))
             except OSError as error:
-                unusable = UnsuitableHostError(f"cannot use {self.derived.parent}: {error}")
+                unusable = UnsuitableHostError(
+                    f"cannot use {self.derived.parent}: {error}. Check its disk and its owner."
+                )
                 raise as_expected(error) or unusable from None
         raise UnsuitableHostError(
             f"files in {self.derived.parent} keep being damaged or deleted. Check its disk, and "
