@@ -70,9 +70,9 @@ class Epochs:
         if survey.needs_roofline:
             survey.record_roofline(await self._roofline())
         elif not allotment:
-            await share.stand_by("waiting for another job, which is tuning the same operators")
+            await share.stand_by("idle while another job tunes the same operators")
         elif room == 0:
-            await share.stand_by("waiting: the rest of the budget is reserved for other models")
+            await share.stand_by("idle: the rest of the budget is reserved for other models")
         elif not share.has_turn:
             await share.await_turn()
         else:
