@@ -9,6 +9,7 @@ from pathlib import Path
 
 from trimfleet.core.errors import LimitError
 from trimfleet.core.system.blobs import Blobs, blobs_in
+from trimfleet.core.system.holds import HELD_S
 from trimfleet.core.text.units import format_bytes
 from trimfleet.proto.v1.blobs_pb2 import PutBlobRequest
 from trimfleet.scheduler.data.teams import Teams
@@ -16,7 +17,7 @@ from trimfleet.scheduler.store import Store
 from trimfleet.scheduler.store.receipts import team_marks
 
 # By then, the sweep has deleted an upload that no job needs.
-_SWEPT_WITHIN_S = 2 * 3600
+_SWEPT_WITHIN_S = 2 * HELD_S
 
 
 @dataclass(eq=False)
@@ -75,7 +76,7 @@ class Storage:
     """The teams' bytes: the blobs that their jobs keep, and their uploads that are still on disk.
 
     An empty file in the blobs' subfolder `uploads` marks each upload as a team's, so the count
-    outlives a restart, and a standby sees it.
+    outlives a restart, and a standby sees it. The sweep deletes a mark once its blob is gone.
     """
 
     def __init__(self, store: Store, blobs: Blobs, teams: Teams) -> None:
@@ -93,15 +94,13 @@ class Storage:
         return sizes
 
     def _uploaded(self, team: str) -> tuple[set[str], set[str]]:
-        """The team's uploads, and the old ones among them. Deletes the marks of swept blobs."""
+        """The team's uploads, and the old ones among them."""
         uploaded, old, before = set[str](), set[str](), time.time() - _SWEPT_WITHIN_S
         for mark in blobs_in(self._marks(team)):
             with contextlib.suppress(FileNotFoundError):
                 uploaded.add(mark.name)
                 if mark.stat().st_mtime < before:
                     old.add(mark.name)
-                    if not self._blobs.path(mark.name).exists():
-                        mark.unlink()
         return uploaded, old
 
     async def _stored(self, team: str, more: Collection[str] = ()) -> dict[str, int]:
@@ -134,8 +133,6 @@ class Storage:
         try:
             if upload.limit is not None:
                 upload.stored = await self._stored(team)
-            elif self._teams.in_use:  # Only so that its marks do not pile up.
-                await asyncio.to_thread(self._uploaded, team)
             yield upload
             if self._teams.in_use:
                 self._marks(team).mkdir(0o700, parents=True, exist_ok=True)

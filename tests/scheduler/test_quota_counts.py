@@ -19,6 +19,7 @@ from trimfleet.proto.v1.blobs_pb2 import PutBlobRequest
 from trimfleet.scheduler.config import SchedulerConfig
 from trimfleet.scheduler.data.teams import Team, Teams
 from trimfleet.scheduler.dispatch.fleet import Fleet
+from trimfleet.scheduler.maintenance.sweeping import sweep
 from trimfleet.scheduler.policy.periods import period_around
 from trimfleet.scheduler.quotas.quotas import Quotas
 from trimfleet.scheduler.quotas.storage import Storage
@@ -147,5 +148,16 @@ def test_what_jobs_keep_counts_but_not_an_old_upload_that_another_team_keeps(tmp
         for mark in (disk.blobs.folder / "uploads").glob("*/*"):
             os.utime(mark, (0, 0))
         assert await disk.storage.used("red") == 0
+
+    on_disk(tmp_path, check)
+
+
+def test_the_sweep_deletes_an_upload_s_mark_with_its_blob(tmp_path):
+    async def check(store, disk):
+        old, new = [await disk.upload("red", letter * 10) for letter in (b"a", b"b")]
+        os.utime(disk.blobs.path(old), (0, 0))
+        await sweep(disk.blobs.folder, store, unknown_too=True)
+        assert [mark.name for mark in (disk.blobs.folder / "uploads").glob("*/*")] == [new]
+        assert await disk.storage.used("red") == 10
 
     on_disk(tmp_path, check)
