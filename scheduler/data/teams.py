@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from trimfleet.core.audit import Action, AuditEntry
-from trimfleet.core.errors import BadInputError
+from trimfleet.core.errors import BadInputError, DeniedError
 from trimfleet.core.job import Job
 from trimfleet.core.teams import own_team, team_or_own
 from trimfleet.core.text.config import Bytes, Joules, Price, Seconds
@@ -109,6 +109,10 @@ class Teams:
 
     def may_change(self, caller: Identity, job: Job) -> bool:
         return caller.role is Role.ADMIN or self.is_owner(caller, job)
+
+    def require_may_change(self, caller: Identity, job: Job) -> None:
+        if not self.may_change(caller, job):
+            raise DeniedError(f"job {job.id} belongs to {job.owner}. Ask them, or an admin.")
 
     def shares_trials(self, team: str) -> bool:
         """Imported trials, whose team is "", are always shared."""

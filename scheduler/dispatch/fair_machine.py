@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from trimfleet.scheduler.dispatch.machine import (
+    TAKING_WORK,
     Admit,
     Command,
     Device,
@@ -18,7 +19,6 @@ from trimfleet.scheduler.policy.ranking.fair_shares import FairShares
 
 STARVED_S = 30.0
 """A team that has waited so long at a device gets one turn there, whatever it has had elsewhere."""
-_TAKING_WORK = (Mode.ACTIVE, Mode.RESERVE)
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class FairDispatch(Dispatch):
         self._shares[device_class].add_device(device)
 
     def set_mode(self, device: str, mode: Mode) -> list[Command]:
-        turned_away = [] if mode in _TAKING_WORK else self._turn_away(self._seats[device])
+        turned_away = [] if mode in TAKING_WORK else self._turn_away(self._seats[device])
         return [*turned_away, *super().set_mode(device, mode)]
 
     def device_down(self, *devices: str, orderly: bool, revocable: bool = False) -> list[Command]:
@@ -125,7 +125,7 @@ class FairDispatch(Dispatch):
     def ask(self, call: Call) -> list[Command]:
         """The call gets one `Admit` or one `TurnAway`, unless it ends before that."""
         device = self._devices.get(call.device)
-        if device is None or device.mode not in _TAKING_WORK:
+        if device is None or device.mode not in TAKING_WORK:
             return [TurnAway(call.name)]
         self._seats[call.device].waiting.setdefault(call.team, {})[call.name] = call
         return self._fill([device])

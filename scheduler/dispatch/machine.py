@@ -73,6 +73,9 @@ class Mode(Enum):
     """Gives back what it holds."""
 
 
+TAKING_WORK = (Mode.ACTIVE, Mode.RESERVE)
+
+
 @dataclass
 class Device:
     """A device and the attempts leased to it. `window` bounds those: it is the back-pressure."""
@@ -253,7 +256,7 @@ class Dispatch:
         self._attempts[name].holders.append(device.name)
 
     def _may_do(self, device: Device, job: QueuedJob) -> bool:
-        if not job.needs <= device.tags or device.mode not in (Mode.ACTIVE, Mode.RESERVE):
+        if not job.needs <= device.tags or device.mode not in TAKING_WORK:
             return False
         return device.mode is Mode.ACTIVE or not any(
             other.mode is Mode.ACTIVE and job.needs <= other.tags

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from trimfleet.core.cost import Cost
 from trimfleet.core.errors import (
     BadInputError,
-    DeniedError,
     LimitError,
     NotFoundError,
     TrimfleetError,
@@ -282,8 +281,7 @@ class Jobs:
         async with self._changing:
             job, running = await self.get(job_id), self._running.get(job_id)
             job.forecast = None  # It may be stored again.
-            if not self._teams.may_change(caller, job):
-                raise DeniedError(f"job {job_id} belongs to {job.owner}. Ask them, or an admin.")
+            self._teams.require_may_change(caller, job)
             if running and (
                 to is JobState.CANCELLED or running.journal.job.state is not JobState.RUNNING
             ):

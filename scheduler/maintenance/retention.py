@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import structlog
 
 from trimfleet.core.audit import Action, AuditEntry
-from trimfleet.core.errors import DeniedError, NotFoundError, TrimfleetError, WrongStateError
+from trimfleet.core.errors import NotFoundError, TrimfleetError, WrongStateError
 from trimfleet.core.job import Job
 from trimfleet.scheduler.data.teams import audit_entry
 from trimfleet.scheduler.maintenance.sweeping import Sweeper
@@ -40,8 +40,7 @@ class Retention:
     async def delete(self, job_id: str, caller: Identity) -> Job:
         """Returns the job as it was."""
         job = await self._store.job(job_id)
-        if not self._store.teams.may_change(caller, job):
-            raise DeniedError(f"job {job_id} belongs to {job.owner}. Ask them, or an admin.")
+        self._store.teams.require_may_change(caller, job)
         if job.state in UNFINISHED:
             raise WrongStateError(
                 f"job {job_id} is {job.state}, and only an ended job can be deleted. End it first "

@@ -10,7 +10,7 @@ from pygal.style import Style
 from trimfleet.core import serving
 from trimfleet.scheduler.pages.figures import number
 
-Point = tuple[float, float]
+_XY = tuple[float, float]
 _FONT_PX, _LONGEST_LABEL, _ROW_PX, _MOST_DOTS = 11, 26, 26, 80
 
 
@@ -49,7 +49,7 @@ def _svg(chart: Any, summary: str) -> Markup:
 
 
 def latency_against_cost(
-    points: Sequence[Point], delivered: Point | None, reference_ms: float | None
+    points: Sequence[_XY], delivered: _XY | None, reference_ms: float | None
 ) -> Markup | None:
     """The chart of latency over the course of tuning. Points are CPU seconds and milliseconds."""
     if not (every := [*points, *filter(None, [delivered])]):
@@ -71,7 +71,7 @@ def energy_against_latency(
     best: serving.Point,
     slo_ms: float,
 ) -> Markup:
-    def places(*some: serving.Point) -> list[Point]:
+    def places(*some: serving.Point) -> list[_XY]:
         return [(point.tail_ms, point.energy_mj) for point in some]
 
     right = 1.05 * max(slo_ms, *(p.tail_ms for p in points))

@@ -11,6 +11,7 @@ from trimfleet.core.fleet import Description
 from trimfleet.core.job import Job
 from trimfleet.core.quota import Allowance, Quota
 from trimfleet.core.text.units import counted
+from trimfleet.core.text.user_text import listed
 from trimfleet.scheduler.data.teams import Team
 from trimfleet.scheduler.dispatch.fleet import Fleet
 from trimfleet.scheduler.policy.periods import period_around
@@ -44,8 +45,7 @@ def _allowance(used: float, limit: float | None) -> Allowance:
 
 def _named(agents: Collection[Description]) -> str:
     names = sorted(agent.name for agent in agents)
-    more = ", ..." if len(names) > _NAMED_AGENTS else ""
-    return f"{counted(len(names), 'agent')} ({', '.join(names[:_NAMED_AGENTS])}{more})"
+    return f"{counted(len(names), 'agent')} ({listed(names, _NAMED_AGENTS)})"
 
 
 class Quotas:

@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from trimfleet.core.job import Job
 from trimfleet.core.system.files import PARTIAL, atomic_write, key_of
+from trimfleet.scheduler.store.job_blobs import uses_of
 
 FOLDER = "inventories"
 
@@ -34,8 +35,7 @@ class Inventory(Struct, frozen=True):
 
     @staticmethod
     def of(job: Job) -> "Inventory":
-        files = job.result.evaluation.files.values() if job.result else ()
-        return Inventory.named(job.id, (*job.spec.blobs, job.analysis, *files))
+        return Inventory.named(job.id, (digest for digest, _ in uses_of(job)))
 
 
 def job_id_of(inventory_name: str) -> str:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from trimfleet.core.errors import BadInputError, TrimfleetError
 from trimfleet.core.serving import Arrangement, Colocated, ColocateSpec, Placed, Share
+from trimfleet.core.text.units import counted
 from trimfleet.core.wording.advice import shares_in_words
 from trimfleet.core.wording.serve_command import serve_command
 from trimfleet.scheduler.dispatch.fleet import Fleet
@@ -294,5 +295,5 @@ class Colocating(LoadTestingJob):
             self._note(said)
             return said
         devices = sum(each.devices for each in placement)
-        said = f"placed on {devices} {'devices' if devices > 1 else 'device'}"
+        said = f"placed on {counted(devices, 'device')}"
         return said if self._found.confirmed else f"{said}, unconfirmed"

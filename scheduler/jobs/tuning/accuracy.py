@@ -44,6 +44,10 @@ def widened(offer: Offer, error: float) -> Offer:
     )
 
 
+def error_in_words(error: float) -> str:
+    return format_share(error) if error < 1 else "100% or more"
+
+
 def way_out(error: float) -> str:
     """The bound that would allow this error: a tenth above it, and rounded up to two digits."""
     if error >= 1:
@@ -92,5 +96,5 @@ def what_was_widened(offer: Offer, max_error: float) -> str:
         said += bound
     if (needed := max(error, offer.bound_for_all)) <= max_error:
         return said
-    figure = format_share(error) if error < 1 else "100% or more"
+    figure = error_in_words(error)
     return f"{said}. With every layer in {offer.precision} the error is {figure}; {way_out(needed)}"

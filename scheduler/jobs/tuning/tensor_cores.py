@@ -3,7 +3,7 @@
 from trimfleet.core.model import Evaluation, Options
 from trimfleet.core.precision import DEFAULT_MAX_ERROR, Accuracy, Precision
 from trimfleet.core.text.units import format_share
-from trimfleet.scheduler.jobs.tuning.accuracy import way_out
+from trimfleet.scheduler.jobs.tuning.accuracy import error_in_words, way_out
 
 _RANDOM = "the error was measured on random numbers. Give a real input with --inputs FILE.npz"
 
@@ -35,9 +35,8 @@ def refusal(evaluation: Evaluation, options: Options) -> str:
     looser = way_out(error)
     if error < 1 and not options.on_tensor_cores.narrows:
         looser = f"--precision float16 {looser}"
-    figure = format_share(error) if error < 1 else "100% or more"
     return (
-        f"in {precision} the error is {figure}, above the bound of "
+        f"in {precision} the error is {error_in_words(error)}, above the bound of "
         f"{format_share(options.max_error)}. Use --precision {wider}; {looser}.{sample}"
     )
 

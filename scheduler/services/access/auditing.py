@@ -24,8 +24,8 @@ log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
-class Call:
-    """An admitted call. It has a `job` if its rule is scoped by one."""
+class AdmittedCall:
+    """An RPC that its rule has let in. It has a `job` if that rule is scoped by one."""
 
     caller: Identity
     request: Any
@@ -40,7 +40,9 @@ class Auditor:
         self._hour = 0
         self._refused: dict[tuple[str, str], set[str]] = defaultdict(set)
 
-    async def _jobs(self, audit: Audited, call: Call, response: Any) -> list[tuple[str, str]]:
+    async def _jobs(
+        self, audit: Audited, call: AdmittedCall, response: Any
+    ) -> list[tuple[str, str]]:
         """The id and the team of each job that the call was about."""
         if audit.about is About.NEW_JOBS:
             return [(job.id, team_or_own(job.team, job.owner)) for job in response.jobs]
@@ -49,7 +51,7 @@ class Auditor:
             return await self._store.job_blobs.newest_of_each_team(call.request.digest, visible)
         return [(call.job.id, call.job.team_or_own)] if call.job else []
 
-    async def record(self, audit: Audited, call: Call, response: Any) -> None:
+    async def record(self, audit: Audited, call: AdmittedCall, response: Any) -> None:
         """Raises if a download cannot be recorded, so that its data does not leave.
 
         A change has been made by now, and its caller must hear that. Its entry goes to the

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 from trimfleet.core.errors import DeniedError
-from trimfleet.scheduler.services.access.auditing import Auditor, Call
+from trimfleet.scheduler.services.access.auditing import AdmittedCall, Auditor
 from trimfleet.scheduler.services.access.finding import JobFinder
 from trimfleet.scheduler.services.access.rules import RULES, Rule, Scope
 from trimfleet.scheduler.store import Store
@@ -27,7 +27,7 @@ class Enforcer:
         self._caller, self._auditor = guard.caller, Auditor(store)
         self.finder = JobFinder(store, self._auditor)
 
-    async def _admit(self, method: str, request: Any, context: Any) -> tuple[Rule, Call]:
+    async def _admit(self, method: str, request: Any, context: Any) -> tuple[Rule, AdmittedCall]:
         if (rule := RULES.get(method)) is None:
             raise DeniedError(f"{method} has no access rule, so nobody may call it")
         caller, job = self._caller(context), None
@@ -36,7 +36,7 @@ class Enforcer:
         elif rule.scope is Scope.NAMED_JOB:
             job = await self.finder.with_id_or_name(request.job, caller, method)
             request.job = job.id
-        return rule, Call(caller, request, job)
+        return rule, AdmittedCall(caller, request, job)
 
     def _around_answer(self, method: str, handler: Handler) -> Handler:
         async def answer(request: Any, context: Any) -> Any:
