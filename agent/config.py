@@ -107,4 +107,6 @@ class AgentConfig(DaemonConfig, frozen=True):
         require_prices_in(currency_of(self.currency_sign()), self)
         web.require_private(self.metrics, "metrics", exposed=self.expose_metrics or self.insecure)
         if self.memory is not None and self.memory < 2**29:
-            raise BadInputError("`memory` is under 512MiB, too little for the compiler")
+            raise BadInputError(
+                "`memory` is under 512MiB, too little for the compiler. Raise it, or remove it."
+            )

@@ -122,7 +122,8 @@ def configured_devices(config: "AgentConfig") -> list[Device]:
     size, left = divmod(len(cores), config.devices)
     if left:
         raise BadInputError(
-            f"`devices` is {config.devices}, which does not divide {len(cores)} cores"
+            f"`devices` is {config.devices}, which does not divide {len(cores)} cores. Devices "
+            "get equal shares, so change `devices` or `cores`."
         )
     shares = (sorted(cores[n * size : (n + 1) * size]) for n in range(config.devices))
     return [

@@ -30,24 +30,27 @@ _LANDLOCK = "use Linux 5.13 or later with `landlock` in the kernel's lsm= list"
 _SECCOMP = "use a kernel, and a container profile, that allow seccomp filters"
 _CUDA_START_S = 120
 _ONLY_SANDBOXED = (
-    "the driver works, but not for an agent's children. They keep LD_LIBRARY_PATH and lose "
-    "LD_PRELOAD, and cannot make device files: run `nvidia-modprobe -u -c=0` as root"
+    "the driver works, but not in an agent's sandbox. That cannot create device files, so run "
+    "`nvidia-modprobe -u -c=0` as root. It also drops LD_PRELOAD, so use LD_LIBRARY_PATH instead"
 )
 _RESTRAINTS = {
-    "no_network": ("children have no network", _SECCOMP),
-    "no_processes": ("children cannot start processes", _SECCOMP),
+    "no_network": ("child processes have no network", _SECCOMP),
+    "no_processes": ("child processes cannot start other processes", _SECCOMP),
     "no_keys": (
-        "children cannot read the TLS key",
+        "child processes cannot read the TLS key",
         f"{_LANDLOCK}; keep the key outside /usr and Python's folders",
     ),
     "no_state": (
-        "children cannot read the state",
+        "child processes cannot read the state folder",
         f"{_LANDLOCK}; keep the state outside /usr and Python's folders",
     ),
-    "no_writes_outside": ("children write only to their scratch folder", _LANDLOCK),
-    "file_size": ("children's files are limited in size", "allow setrlimit"),
+    "no_writes_outside": ("child processes write only to their scratch folder", _LANDLOCK),
+    "file_size": (
+        "child processes write files of limited size",
+        "use a container profile that allows setrlimit",
+    ),
     "clean_environment": (
-        "children get a clean environment",
+        "child processes get a clean environment",
         "start Python without a wrapper that sets variables",
     ),
 }
@@ -106,7 +109,8 @@ def _cuda_problem(uuid: str, folder: Path, *, sandboxed: bool) -> str:
     if done.returncode == 0:
         return ""
     last_words = done.stderr.strip().rpartition("\n")[2]
-    return done.stdout.strip() or f"it ended with status {done.returncode}. {last_words}".strip()
+    ending = f"the test process ended with status {done.returncode}. {last_words}"
+    return done.stdout.strip() or ending.strip()
 
 
 async def cuda_findings(uuid: str, folder: Path) -> list[Finding]:

@@ -100,14 +100,16 @@ def find_cards() -> Inventory:
         return Inventory([], [f"no NVIDIA driver answers ({error})"])
     _load_modules()
     cards: list[Card] = []
-    problems = [] if count else ["the NVIDIA driver has no GPU"]
+    problems = [] if count else ["the NVIDIA driver has no GPU; see `nvidia-smi`"]
     for index in range(count):
         board = ask(pynvml.nvmlDeviceGetHandleByIndex, index)
         version = ask(pynvml.nvmlDeviceGetCudaComputeCapability, board) if board else None
         if version is None:
-            problems.append(f"GPU {index} does not answer")
+            problems.append(f"GPU {index} does not answer; see `nvidia-smi`")
         elif (number := 10 * version[0] + version[1]) < OLDEST_ARCH:
-            problems.append(f"GPU {index} is sm_{number}, and CUDA 13 needs sm_{OLDEST_ARCH}")
+            problems.append(
+                f"GPU {index} is sm_{number}, and CUDA 13 needs sm_{OLDEST_ARCH} or later"
+            )
         else:
             sliced = (ask(pynvml.nvmlDeviceGetMigMode, board) or [0])[0]
             handles = _slices(board) if sliced else [board]

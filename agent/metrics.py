@@ -32,7 +32,9 @@ def agent_registry(
     trials = Counter("trials", "Trials answered.", ["device", "outcome"], **ours)
     cpu = Counter("trial_cpu_seconds", "CPU time of trials.", ["device"], **ours)
     energy = Counter("trial_energy_joules", "Energy of trials.", ["device", "source"], **ours)
-    queued = Gauge("queued_attempts", "Attempts that it holds.", ["device"], **ours)
+    queued = Gauge(
+        "queued_attempts", "Attempts that are queued or running on the device.", ["device"], **ours
+    )
     backed_off = Gauge("backed_off", "1 while others are using the device.", ["device"], **ours)
     for device in devices:
         queued.labels(device).set_function(functools.partial(streams.queued, device))

@@ -52,9 +52,15 @@ def resolve(
             offered = sketch.knobs(workload, target)
             for name in sorted(offered.keys() | candidate.knobs.keys()):
                 if candidate.knobs.get(name) not in offered.get(name, ()):
-                    raise InvalidCandidateError(f"knob {name} takes {offered.get(name, 'nothing')}")
+                    raise InvalidCandidateError(
+                        f"knob {name} takes {offered.get(name, 'nothing')}, "
+                        f"not {candidate.knobs.get(name)}"
+                    )
             return sketch, target, candidate.knobs
-    raise InvalidCandidateError(f"no sketch {candidate.sketch} v{candidate.version} fits")
+    raise InvalidCandidateError(
+        f"no sketch {candidate.sketch} v{candidate.version} fits this workload and device. "
+        "The candidate may come from another release of trimfleet, or from a plug-in."
+    )
 
 
 def packings_of(workload: Workload, candidate: Candidate, target: Target) -> dict[int, Packing]:

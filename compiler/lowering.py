@@ -40,7 +40,8 @@ def _require_numbers(kind: str, ports: Sequence[Port]) -> None:
     for port in ports:
         if not source.is_numeric(port.dtype):
             raise BadInputError(
-                f"{kind} {port.name!r} is not a numeric tensor, which is unsupported"
+                f"{kind} {port.name!r} is not a numeric tensor, which is unsupported. Export the "
+                "model with only tensors of numbers as its inputs and outputs."
             )
 
 
@@ -123,7 +124,10 @@ class _Lowering:
             precision = Precision.FLOAT16 if source.is_float16(model) else Precision.FLOAT32
         try:
             if left_out.wrong_nodes:
-                raise BadInputError("no other runtime can take the nodes that are wrong")
+                raise BadInputError(
+                    "some nodes give wrong results when compiled, and cannot stay ONNX: that needs "
+                    "--target cpu, and a model that ONNX Runtime can run"
+                )
             _require_numbers("input", self.inputs)
             importing, check = compiler.importing(
                 model, self.inputs, lambda: self.record(model, varied=True), self.live
@@ -137,7 +141,8 @@ class _Lowering:
             compiled = compiler.compiled(importing, check, whole, precision=precision)
             if compiled is None and self.ranges:
                 raise BadInputError(
-                    "the sizes or branches of a model with ranges depend on the data"
+                    "a model with ranges cannot be compiled whole if its sizes or branches depend "
+                    "on the data, as this one's do. Give each size one value, as in --dim batch=1."
                 )
         except BadInputError as refusal:
             self.refused(model, refusal)
@@ -201,7 +206,10 @@ def lower(
     """
     narrowing = narrowing or Narrowing()
     if ranges and not takes_any_workload(target, space):
-        raise BadInputError("ranges of sizes are for a CPU, with our own sketches")
+        raise BadInputError(
+            "ranges of sizes are for a CPU, with --space own. Give each size one value, as in "
+            "--dim batch=1."
+        )
     if target.gpu:
         nvrtc.require_arch(target.gpu.arch)
         if problem := why_arch_lacks(target.gpu.arch, precision):

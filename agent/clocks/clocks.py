@@ -56,7 +56,7 @@ class Clocks:
         config, device = self._config, self._device
         if bool(device.gpu) == (name == CPU_CLOCK):
             return (
-                "a GPU's meter would not see what it saves"
+                "the model is for a GPU, whose meter would not see what the CPU saves"
                 if device.gpu
                 else "the model is for a CPU"
             )
@@ -65,7 +65,7 @@ class Clocks:
         if device.id.startswith("MIG"):
             return "a MIG slice shares its board's clocks"
         if config.share_gpus if device.gpu else config.shared_host:
-            return "the device is shared with other programs"
+            return "the device is shared with other programs (`shared_host` or `share_gpus`)"
         return ""
 
     async def _levels(self, name: str) -> tuple[int, ...]:

@@ -38,7 +38,8 @@ def gpu_of(executor: Executor, call: ModelCall) -> Gpu | None:
         return executor.device.gpu
     if not call.options.arch:
         raise BadInputError(
-            f"{executor.device.id} is no GPU. Name an architecture, as in cuda:sm_90."
+            f"{executor.device.id} is no GPU. To compile for one that is absent, name its "
+            "architecture, as in --target cuda:sm_90."
         )
     return absent_gpu(call.options.arch)
 

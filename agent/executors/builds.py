@@ -61,7 +61,9 @@ async def all_built(builds: Iterable[Awaitable[Built | None]]) -> list[Built]:
 async def build_blob(executor: Executor, attempt: Attempt, cpu: Cpu, gpu: Gpu | None) -> str:
     """For a device of any host. Returns the kernel's digest."""
     if cpu.isa not in INSTRUCTION_SETS:
-        raise BadInputError(f"{cpu.isa!r} is none of {', '.join(INSTRUCTION_SETS)}")
+        raise BadInputError(
+            f"the instruction set {cpu.isa!r} is none of {', '.join(INSTRUCTION_SETS)}"
+        )
     threads = max(0, attempt.conditions.threads) or executor.device.threads
 
     async def kernel(hold: Hold) -> bytes:

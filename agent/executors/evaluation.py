@@ -212,7 +212,7 @@ async def evaluate(
     if not 1 <= len(call.selections) <= _MAX_SELECTIONS:
         raise BadInputError(f"give from 1 to {_MAX_SELECTIONS} selections")
     if call.versions and (len(call.selections) > 1 or gpu_of(executor, call)):
-        raise BadInputError("versions are for one selection, on a CPU")
+        raise BadInputError("kernel versions need exactly one selection, and a CPU")
 
     async def attempt(hold: Hold) -> Evaluation:
         try:

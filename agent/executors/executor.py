@@ -157,7 +157,9 @@ class Executor:
         try:
             return msgspec.json.decode(reply.value, type=answer)
         except msgspec.DecodeError as error:
-            raise StepFailedError(failed, f"its answer is garbled: {error}") from None
+            raise StepFailedError(
+                failed, f"the child process's answer is garbled: {error}"
+            ) from None
 
     async def settle(self, bill: Bill) -> Cost:
         """Once, after the last step: the meters' next sample is then waited for only once."""

@@ -26,7 +26,7 @@ _KEPT_LOOKS = 3000
 _LOOKS_TO_LEAVE = 5
 _REPEATS, _COOL_DOWN_S = 2, 1.0
 _RECHECK_EVERY_S = 5.0
-_OCCUPIED = "other processes hold the GPU; `share_gpus` would allow that"
+_OCCUPIED = "other processes hold the GPU; stop them, or set `share_gpus` in the agent's config"
 _SILENT = "NVIDIA's driver has stopped answering; see `nvidia-smi` and the kernel's log"
 
 

@@ -33,15 +33,16 @@ def _validate(load: Load, threads: int) -> None:
         and 0 < len(tenants) <= _MOST_TENANTS
     ):
         raise BadInputError(
-            f"a load needs up to {_LONGEST_S} seconds, a percentile, and up to {_MOST_TENANTS} "
-            "tenants"
+            f"a load needs a duration of at most {_LONGEST_S} s, a percentile above 0 and at most "
+            f"100, and from 1 to {_MOST_TENANTS} tenants"
         )
     if (
         not all(x.threads > 0 and x.tenants for x in load.lanes)
         or sum(x.threads for x in load.lanes) > threads
     ):
         raise BadInputError(
-            f"each lane needs a tenant, and a part of the device's {threads} threads"
+            "each lane needs a tenant and a thread, and the lanes together may use at most the "
+            f"device's {threads} threads"
         )
     if any(len(lane.tenants) > 1 and not all(t.rate for t in lane.tenants) for lane in load.lanes):
         raise BadInputError("tenants that share a lane need a rate each")

@@ -66,7 +66,7 @@ class GpuAccountant(BaseAccountant):
             return self._meter.method
         if self._config.watts_per_gpu:
             return "from watts_per_gpu"
-        return self._problem or "the GPU's counter does not move"
+        return self._problem or "the GPU's energy counter does not move"
 
     @property
     def price_per_hour(self) -> float | None:

@@ -171,7 +171,7 @@ class Child:
         size = os.fstat(self._output).st_size
         tail = os.pread(self._output, _OUTPUT_TAIL_BYTES, max(0, size - _OUTPUT_TAIL_BYTES))
         if code == -signal.SIGKILL or b"bad_alloc" in tail:
-            message = "was killed by the system, or refused memory; the host may be short of it"
+            message = "was killed by the system, or refused memory; the host may be short of memory"
             return Reply(self.start.id, Ending.KILLED, message=message)
         how = f"crashed: {signal.strsignal(-code)}" if code < 0 else f"exited with status {code}"
         said = " ".join(tail.decode(errors="replace").split())
@@ -202,7 +202,9 @@ class Child:
         if reply.ending is Ending.DONE:
             self._keep_result()
         elif not os.path.isdir(self._scratch):
-            reply = Reply(self.start.id, Ending.LOST_FOLDER, message="its folder was deleted")
+            reply = Reply(
+                self.start.id, Ending.LOST_FOLDER, message="its scratch folder was deleted"
+            )
         reply.id, reply.wall_s, reply.cpu_s = self.start.id, wall_s, cpu_s
         reply.ended_at = self._began + wall_s
         return reply

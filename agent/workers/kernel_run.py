@@ -45,7 +45,10 @@ def require_repeat(harness: GpuHarness, call: timing.Call, first: Array, which: 
     call()
     bits = f"u{first.itemsize}"  # As numbers, NaNs would differ from themselves.
     if changed := np.count_nonzero(harness.output().view(bits) != first.view(bits)):
-        raise MismatchError(f"{which} differs from its first in {changed} of {first.size} outputs")
+        raise MismatchError(
+            f"the kernel is not deterministic: {which} differs from its first in {changed} of "
+            f"{first.size} outputs"
+        )
 
 
 def run(step: Run, target: Target) -> Timings:

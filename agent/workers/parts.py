@@ -19,9 +19,9 @@ def _operators(counts: Iterable[Mapping[str, int]]) -> str:
 
 def _why(comparison: EntryComparison | None, *, kept: bool) -> str:
     if comparison is None:
-        return "ONNX Runtime cannot run its own nodes"
+        return "ONNX Runtime cannot run the original nodes, so there is nothing to compare with"
     if comparison.speedup <= 1:
-        return f"our kernels take {1 / comparison.speedup:.2f} times as long"
+        return f"our kernels take {1 / comparison.speedup:.2f} times as long as ONNX Runtime"
     if kept:
         return f"it takes {1 / comparison.speedup:.2f} of the time of ONNX Runtime's own nodes"
     return "our kernels are faster alone, but the model is no faster with them"

@@ -29,8 +29,8 @@ def _judge(label: str, got: Array, want: Array, *, has_inner_roundings: bool) ->
     far = int((steps > 1).sum())
     if far > (math.ceil(_NEAR_TIES * want.size) if has_inner_roundings else 0):
         raise MismatchError(
-            f"given the reference's inputs, {far} of {want.size} values of {label} differ from its "
-            f"by more than one step, and by up to {steps.max()}",
+            f"given the reference's inputs, {far} of {want.size} values of {label} differ from the "
+            f"reference's by more than one step of quantisation, and by up to {steps.max()}",
             label,
         )
 

@@ -271,7 +271,10 @@ class Sample:
         try:
             return self._error(name, got, want, None, 0.0)
         except MismatchError as error:
-            said = f"{error}: {found:.3g} RMS, where its own rounding explains {noise:.3g}"
+            said = (
+                f"{error}. The RMS difference is {found:.3g}, and the model's own rounding "
+                f"explains only {noise:.3g}"
+            )
             raise MismatchError(said, name) from None
 
     def _error(

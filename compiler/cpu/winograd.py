@@ -167,7 +167,9 @@ class Winograd(CpuSketch):
         register_tile.require_registers(knobs, kernel.target)
         loops = WinogradLoops(kernel, knobs)
         if knobs["rows"] != loops.rows.tallest:
-            raise InvalidCandidateError(f"evened out, the tiles have {loops.rows.tallest} rows")
+            raise InvalidCandidateError(
+                f"split evenly, the tiles have {loops.rows.tallest} rows, not {knobs['rows']}"
+            )
         if loops.points * loops.product_pitch * FLOAT_BYTES > _MAX_STACK_BYTES:
             raise InvalidCandidateError("a block's products do not fit the stack")
         if loops.points * high(loops.pitch) >= _MAX_ELEMENTS:

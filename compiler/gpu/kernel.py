@@ -140,7 +140,8 @@ class GpuKernel(BaseKernel):
         self.shared_bytes += size_bytes
         if self._static_bytes > (most := gpu_of(self.target).shared_bytes):
             raise InvalidCandidateError(
-                f"a block needs {self._static_bytes} bytes of shared memory, and may declare {most}"
+                f"a block needs {self._static_bytes} bytes of shared memory, and CUDA allows "
+                f"{most} to be allocated statically"
             )
         return self._allocate(name, size, dtype, "shared")
 

@@ -124,7 +124,10 @@ def set_sizes(tensor: onnx.TypeProto.Tensor, sizes: Sequence[int | str]) -> None
 def _fix_shape(value: onnx.ValueInfoProto, given: Mapping[str, Shape]) -> Port:
     tensor = value.type.tensor_type
     if not value.type.HasField("tensor_type"):
-        raise BadInputError(f"input {value.name!r} is not a tensor, which is unsupported")
+        raise BadInputError(
+            f"input {value.name!r} is not a tensor, which is unsupported. Export the model with "
+            "a tensor in the place of each sequence, map or optional."
+        )
     dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type) if tensor.elem_type else None
     is_text = tensor.elem_type == onnx.TensorProto.STRING
     if not (is_numeric(dtype) or is_text):

@@ -6,14 +6,16 @@ from dataclasses import dataclass, field
 from trimfleet.compiler.live.formulas import Shape, symbols_in
 from trimfleet.compiler.live.size_tensors import Measures
 
-UNSUPPORTED, RANDOM = "not supported", "random"
+UNSUPPORTED = "not supported"
+RANDOM = "random outputs, which cannot be checked"
 VARIES = "sizes or branches depend on the data"
 UNKNOWN = "sizes that cannot be inferred"
 NOT_NUMBERS = "strings, sequences or other types without kernels"
 QUANTISED = "quantised in a way that only ONNX Runtime has kernels for"
-WRONG, SLOW = "our result differed", "only slow plain code"
-TOO_SMALL = "too little work between other nodes"
-NOT_TOGETHER = "compiled alone, but not together"
+WRONG = "our result differed from ONNX Runtime's"
+SLOW = "no kernel of ours, and TVM's generic code is slow"
+TOO_SMALL = "too little work to be worth a region"
+NOT_TOGETHER = "their region failed to compile"
 NOT_LIVE = "not supported with sizes that vary"
 
 

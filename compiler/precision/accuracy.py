@@ -40,7 +40,10 @@ def _unstacked(arrays: Feed, inputs: Sequence[Port], *, ranged: bool) -> list[Fe
             raise _misfit(port, array, f"N samples for this model are {port.dtype} {shape}")
     counts = {name: len(array) for name, array in arrays.items()}
     if len(set(counts.values())) > 1:
-        raise BadInputError(f"the calibration file's inputs differ in their samples: {counts}")
+        raise BadInputError(
+            f"the calibration file's inputs differ in their number of samples: {counts}. "
+            "Give each input the same number."
+        )
     count = min(counts.values(), default=0)
     return [{name: x[n, ...] for name, x in arrays.items()} for n in range(count)]
 

@@ -153,7 +153,7 @@ def test_each_gpu_or_slice_is_a_device_and_the_config_chooses_among_them(gpus, m
     assert [card.uuid for card in found.cards] == ["GPU-a", "MIG-103", "MIG-203"]
     assert (found.cards[0].gpu.arch, found.cards[0].gpu.multiprocessors) == ("sm_80", 8)
     assert "1g.10gb" in found.cards[1].gpu.model
-    assert found.problems == ["GPU 1 is sm_70, and CUDA 13 needs sm_75"]
+    assert found.problems == ["GPU 1 is sm_70, and CUDA 13 needs sm_75 or later"]
     assert [card.uuid for card in configured_cards((" gpu-A",)).cards] == ["GPU-a"]
     assert configured_cards(()).cards == []
     with pytest.raises(BadInputError, match=r"'0', which is no UUID of this host \(GPU-a, "):

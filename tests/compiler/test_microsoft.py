@@ -118,7 +118,7 @@ def test_layers_share_the_work_on_their_mask(tmp_path):
         ("y, y1 = ms.Attention <num_heads=2> (x, w, b, , past)", "Attention with past state"),
         ("y, y1 = ms.Attention <num_heads=2> (x, w, b)", "more than its first output"),
         ("y = ms.Attention <num_heads=2, do_rotary=1> (x, w, b)", "rotary"),
-        ("y = ms.Attention <num_heads=2> (x, w, b, places)", "mask of this shape"),
+        ("y = ms.Attention <num_heads=2> (x, w, b, places)", r"mask of shape \[\d"),
         ("y = ms.MultiHeadAttention <num_heads=2> (x, k, v, , , , k4, v4)", "past state"),
         ("y = ms.MultiHeadAttention <num_heads=2> (past)", "packed inputs"),
         ('y = ms.FusedGemm <activation="ScaledTanh"> (a, square)', "the activation ScaledTanh"),

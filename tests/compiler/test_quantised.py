@@ -128,7 +128,7 @@ def test_the_whole_model_is_held_to_its_own_noise(tmp_path):
     (want,) = model.run(check.first.feed)
     assert 0 < check.first.noise[0] < 0.1 * want.std()
     for wrong in (want * 1.25, np.where(np.arange(10) == 3, np.nan, want).astype(np.float32)):
-        with pytest.raises(MismatchError, match="its own rounding explains"):
+        with pytest.raises(MismatchError, match="own rounding explains only"):
             check.first_sample(lambda _, wrong=wrong: [wrong])
 
 

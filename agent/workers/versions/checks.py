@@ -36,4 +36,4 @@ def check_delivered(model: NativeModel, check: Check, threads: int) -> None:
     listed = {symbol: range(len(each.kept)) for symbol, each in model.manifest.versions.items()}
     if wrong := wrong_versions(model, check, threads, listed):
         symbol, version = min(wrong)
-        raise MismatchError(f"the outputs differ with version {version} of {symbol}")
+        raise MismatchError(f"the model's outputs are wrong with version {version} of {symbol}")

@@ -48,7 +48,7 @@ def _kept(mask: Any, batch: int, keys: int) -> Any:
         return op.greater(op.reshape(mask, (batch, 1, -1, keys)), constant(0, "int32"))
     # Each form begins with the ends. The longest then has running totals, which the CPU ignores.
     if shape not in ((batch,), (2 * batch,), (3 * batch + 2,)):
-        raise UnsupportedError("with a mask of this shape")
+        raise UnsupportedError(f"with a mask of shape {list(shape)}")
     places, bounds = constant(np.arange(keys), "int32"), op.reshape(mask, (-1, 1, 1, 1))
     kept = op.less(places, _part(bounds, 0, 0, batch))
     if shape == (2 * batch,):

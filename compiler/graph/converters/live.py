@@ -152,7 +152,7 @@ def _in_shape(x: Any, shape: Sequence[Extent]) -> Any:
 
 def _reshaped(call: Call, shape: Sequence[Extent]) -> Any:
     if not sizes_of(call).agree(math.prod(shape), math.prod(_shape(call))):
-        raise UnsupportedError("to sizes that do not always hold its elements")
+        raise UnsupportedError("to a shape whose element count may differ from its input's")
     return _in_shape(call[0], shape)
 
 

@@ -71,7 +71,7 @@ def _axes(call: Call) -> list[ResizedAxis]:
         scales = list(map(float, given))
         new = [n if scale == 1 else _scaled(n, scale) for n, scale in zip(old, scales, strict=True)]
         if _may_be_a_copy(old, scales):
-            raise UnsupportedError("by a scale that leaves small sizes as they are")
+            raise UnsupportedError("by a scale that leaves the smallest size of a range unchanged")
     elif call.text("keep_aspect_ratio_policy", "stretch") == "stretch":
         new = sizes_of(call).extents(call[3])
         scales = list(map(_ratio, old, new))
@@ -113,7 +113,7 @@ def _source(transform: str, axis: ResizedAxis, index: Any, sizes: Any) -> Any:
 def _computed_tables(call: Call, axis: ResizedAxis) -> list[Any]:
     mode, transform = call.text("mode", "nearest"), resizing.transform_of(call)
     if mode == "cubic" or call.attrs.get("antialias"):
-        raise UnsupportedError("that is cubic or has antialias, with places that vary")
+        raise UnsupportedError("that is cubic or has antialias, on a size that varies")
     both = sizes_of(call).holding(np.array([axis.old, axis.new], object), "int64")
 
     def table(entry: Callable[..., Any], *taps: int) -> Any:

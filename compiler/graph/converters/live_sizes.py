@@ -50,7 +50,7 @@ class LiveSizes(Sizes):
     def conformed(self, tensor: Any, shape: Shape) -> Any:
         """With its own sizes, spelt as these."""
         if not all(map(self.agree, self.shape_of(tensor), shape)):
-            raise UnsupportedError("on sizes that do not always agree")
+            raise UnsupportedError("on shapes that do not match throughout the ranges")
         pairs = zip(tensor.ty.shape.values, wanted := dimensions(shape), strict=True)
         if all(a.same_as(b) or isinstance(extent_of(b), int) and a == b for a, b in pairs):
             return tensor

@@ -89,7 +89,9 @@ def _cast(call: Call) -> Any:
 
 
 def _conv_integer(call: Call) -> None:
-    raise UnsupportedError("without constant weights and one zero point, or for this target")
+    raise UnsupportedError(
+        "without constant weights and one zero point, or on a GPU, or with --space metaschedule"
+    )
 
 
 CONVERTERS: dict[str, Converter] = {
