@@ -9,7 +9,7 @@ from types import UnionType
 from typing import Any, get_args, get_origin
 
 from trimfleet.core.errors import BadInputError
-from trimfleet.core.ranges import Range, Usual
+from trimfleet.core.ranges import Range, Shapes, Usual, sizes_of
 from trimfleet.core.system.files import digest_of
 
 __all__ = ["Manifest", "Port", "Version", "Versions"]
@@ -134,6 +134,16 @@ class Manifest:
     def runs_on_tvm(self) -> bool:
         """Whether it needs TVM, unless it runs inside ONNX Runtime."""
         return self.version == VM_VERSION or self.whole == VIRTUAL_MACHINE
+
+    @property
+    def input_shapes(self) -> Shapes:
+        return {port.name: port.shape for port in self.inputs}
+
+    @property
+    def commonest_sizes(self) -> dict[str, int]:
+        """A size for each free range: that of the heaviest usual size, or else the sample's."""
+        heaviest = max(self.usual, key=lambda each: each.weight, default=Usual({}))
+        return sizes_of(self.ranges, self.input_shapes) | heaviest.sizes
 
     def dumps(self) -> str:
         head = {"format": FORMAT, "version": self.version}

@@ -7,14 +7,10 @@ from numbers import Integral
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.manifest import Manifest
 from trimfleet.core.range_rules import require_chosen
-from trimfleet.core.ranges import Axis, Range, Shapes, Usual, free, sizes_of
+from trimfleet.core.ranges import Axis, Range, free
 from trimfleet.core.text.user_text import listed
 
 MOST_BATCHES = 12
-
-
-def shapes_of(manifest: Manifest) -> Shapes:
-    return {port.name: port.shape for port in manifest.inputs}
 
 
 def sizes_for(
@@ -37,9 +33,7 @@ def sizes_for(
         require_chosen(given, manifest.ranges, "--sizes")
     except BadInputError as error:
         raise BadInputError(f"{model}: {error}") from None
-    heaviest = max(manifest.usual, key=lambda each: each.weight, default=Usual({}))
-    chosen = sizes_of(manifest.ranges, shapes_of(manifest)) | heaviest.sizes
-    return chosen | {name: int(size) for name, size in given.items()}
+    return manifest.commonest_sizes | {name: int(size) for name, size in given.items()}
 
 
 def batch_range(manifest: Manifest, name: str = "") -> Range | None:

@@ -14,7 +14,6 @@ from trimfleet.core.run_sizes import (
     batch_range,
     batches_in,
     leading_ranges,
-    shapes_of,
     sizes_for,
 )
 from trimfleet.core.serving import MOST_VARIANTS, Variant
@@ -36,7 +35,7 @@ def _at(manifest: Manifest, sizes: Mapping[str, int]) -> Manifest:
     """With its inputs at these sizes. Its outputs get no sizes, since only a run would tell."""
     if not manifest.ranges:
         return manifest
-    shapes = shapes_at(manifest.ranges, shapes_of(manifest), sizes)
+    shapes = shapes_at(manifest.ranges, manifest.input_shapes, sizes)
     return replace(
         manifest,
         inputs=tuple(replace(port, shape=shapes[port.name]) for port in manifest.inputs),

@@ -7,7 +7,6 @@ import numpy as np
 from trimfleet.core.errors import TrimfleetError
 from trimfleet.core.manifest import Manifest
 from trimfleet.core.ranges import Axis, Range, free
-from trimfleet.core.run_sizes import sizes_for
 from trimfleet.runtime.tensors import Array
 from trimfleet.server.engine.profiling import Costs, Measure, sample
 
@@ -41,7 +40,7 @@ def _beyond(x: Array, value: int) -> Array:
 def _rows_are_independent(manifest: Manifest, batch: Range, measure: Measure, cores: int) -> bool:
     """A request's answer must be what it is alone, and not change by a bit with its neighbour."""
     rows = max(1, batch.low)
-    sizes = sizes_for(manifest, None) | {batch.name: rows}
+    sizes = manifest.commonest_sizes | {batch.name: rows}
     own, one = (sample(manifest, sizes, seed) for seed in range(2))
     own = {name: x + 1 if x.dtype.kind == "u" else x for name, x in own.items()}
     neighbours = [one, *({name: _beyond(x, end) for name, x in own.items()} for end in (-50, 100))]

@@ -18,7 +18,6 @@ from typing import Any, Self
 import numpy as np
 
 from trimfleet.core.errors import BadInputError, TrimfleetError, UnavailableError, WrongStateError
-from trimfleet.core.run_sizes import sizes_for
 from trimfleet.core.system.host import usable_threads
 from trimfleet.runtime import load
 from trimfleet.runtime.choosing import choose
@@ -147,7 +146,7 @@ class Engine:
                 f"{folder} fails on sample inputs, so it does not replace the working model "
                 f"{name!r}: {costs.problem}"
             )
-        latency_s = costs.least_s(elements_at(manifest, sizes_for(manifest, None)))
+        latency_s = costs.least_s(elements_at(manifest, manifest.commonest_sizes))
         target_s = target_s or max(_DEFAULT_LATENCIES * latency_s, _LEAST_DEFAULT_S)
         most_rows = 0 if runnable.exact_cores else batching.most_rows(manifest, measure, self.cores)
         served = LoadedModel(name, target_s, latency_s, most_rows, runnable, costs)

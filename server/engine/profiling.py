@@ -9,7 +9,6 @@ import numpy as np
 from trimfleet.core.errors import TrimfleetError
 from trimfleet.core.manifest import STRING, Manifest
 from trimfleet.core.ranges import free, shapes_at
-from trimfleet.core.run_sizes import shapes_of
 from trimfleet.runtime.tensors import Array
 from trimfleet.server.engine.policy import Profile, VersionChoice
 from trimfleet.server.engine.runs import Feed, Runnable
@@ -27,7 +26,7 @@ _UNKNOWN_S = 1e-3
 
 def input_shapes_at(manifest: Manifest, sizes: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
     """A range that is not among `sizes` has the sample's size."""
-    return shapes_at(manifest.ranges, shapes_of(manifest), sizes)
+    return shapes_at(manifest.ranges, manifest.input_shapes, sizes)
 
 
 def elements_at(manifest: Manifest, sizes: Mapping[str, int]) -> int:
