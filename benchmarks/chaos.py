@@ -1,6 +1,6 @@
 """Kills, freezes and cuts off real daemons in mid-batch, and spoils their files.
 
-Checks that no model is wrong, and that nothing is lost.
+Checks that no result is wrong, and that nothing is lost. `ONLY=20` injects only 20 faults.
 """
 
 import asyncio
@@ -19,22 +19,19 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import onnxruntime
-
-from benchmarks.daemons import Daemon, layers
+from benchmarks.chaos_jobs import TRIALS, JobStream
+from benchmarks.daemons import Daemon
 from benchmarks.damage import WAYS, files_in, spoil
-from trimfleet.client import Budget, Client, Job, JobState, Search, StopRule
+from trimfleet.client import Client, Job, JobState
 from trimfleet.core.errors import NotFoundError
 from trimfleet.core.system.blobs import blobs_in
-from trimfleet.runtime import load
 
 KINDS = (
     *("kill agent", "freeze agent", "cut agent off", "kill scheduler"),
     *(f"{way} cache entries" for way in WAYS),
     *("delete cache", "spoil scheduler's blobs"),
 )
-_TRIALS = 40
+FAULTS = 300
 _PATIENCE_S = 180
 # Short faults pass unnoticed; the longest outlasts the scheduler's patience with a silent agent.
 _FAULT_S = (0.3, 1.0, 2.0, 6.0, 12.0)
@@ -83,10 +80,11 @@ class Chaos:
     def __init__(self, folder: Path, seed: int) -> None:
         self.folder, self.random = folder, random.Random(seed)
         cores = sorted(os.sched_getaffinity(0))
+        (config := folder / "agent.toml").write_text("watts_per_core = 8.0\n")  # For throttling.
         # A core each: a frozen agent keeps the lock on its own.
         self.agents = [
-            Daemon(folder, "agent", f"agent{n}", "--cores", str(cores[n % len(cores)]))
-            for n in (0, 1)
+            Daemon(folder, "agent", f"agent{n}", f"--cores={core}", f"--config={config}")
+            for n, core in enumerate((cores[0], cores[-1]))
         ]
         self.wires = [
             Wire(folder / f"wire{n}", Path(a.address[5:])) for n, a in enumerate(self.agents)
@@ -96,7 +94,10 @@ class Chaos:
         )
         self.daemons = [*self.agents, self.scheduler]
         self.client = Client(self.scheduler.address, patience_s=_PATIENCE_S)
-        self.models: dict[str, Path] = {}
+        self.stream = JobStream(self.client, folder)
+        self.verdicts: dict[str, bool | None] = {}
+        self.faults_met = Counter[str]()
+        """By kind of job: the faults that came while one was running."""
         self.seen: set[tuple[object, ...]] = set()
         self.spoilt_files = self.submitted_again = 0
         self.spoilt_blobs: set[str] = set()
@@ -109,15 +110,13 @@ class Chaos:
             time.sleep(0.05)
         return value
 
+    def _running(self) -> list[Job]:
+        return list(self.client.jobs(state=JobState.RUNNING))
+
     def _busy_agents(self) -> list[int]:
-        """Keeps two jobs running, and says which agents hold attempts right now."""
-        for _ in range(2 - len(list(self.client.jobs(state=JobState.RUNNING)))):
-            path = layers(self.folder / f"{len(self.models)}.onnx", len(self.models))
-            self.models[
-                self.client.submit(
-                    path, budget=Budget(trials=_TRIALS), search=Search(stop=StopRule.BUDGET)
-                )[0].id
-            ] = path
+        """Keeps two tuning jobs running, and says which agents hold attempts right now."""
+        if sum(job.tune is not None for job in self._running()) < 2:
+            self.stream.submit_next()
         holding = {a.address for a in self.client.agents() if any(d.queued for d in a.devices)}
         return [n for n, wire in enumerate(self.wires) if wire.address in holding]
 
@@ -134,6 +133,7 @@ class Chaos:
         victim = self.random.choice(self._until(self._busy_agents))
         agent, seconds = self.agents[victim], self.random.choice(_FAULT_S)
         self.seen |= self._committed()
+        self.faults_met.update({self.stream.kinds[job.id] for job in self._running()})
         cache = agent.state / "agent/cache"
         if kind == "delete cache":
             shutil.rmtree(cache, ignore_errors=True)
@@ -157,32 +157,41 @@ class Chaos:
 
     def _lost_its_source(self, job: Job) -> bool:
         told = job.failure is not None and job.failure.reason == NotFoundError.reason
-        return told and job.tuning.source.blob in self.spoilt_blobs
+        return told and not self.spoilt_blobs.isdisjoint(job.spec.blobs)
 
-    def _download(self, job: Job) -> bool:
-        """If the scheduler says that its only copy is spoilt, submits again, as it advises."""
-        if job.state is JobState.DONE and job.result:
-            try:
-                self.client.download(job.id, self.folder / job.id)
-            except NotFoundError:
-                if self.spoilt_blobs.isdisjoint(job.result.evaluation.files.values()):
-                    raise
-            else:
-                return True
-        elif not self._lost_its_source(job):
+    def _download(self, job: Job, folder: Path) -> bool:
+        """False if the scheduler says that its only copy is spoilt, and it is."""
+        assert job.result
+        try:
+            self.client.download(job.id, folder)
+        except NotFoundError:
+            if self.spoilt_blobs.isdisjoint(job.result.evaluation.files.values()):
+                raise
             return False
-        self.submitted_again += 1
-        (again,) = self.client.submit(self.models[job.id], budget=Budget(trials=0))
-        if self.client.wait(again.id).state is not JobState.DONE:
-            return False
-        self.client.download(again.id, self.folder / job.id)
         return True
 
-    def _is_right(self, job_id: str) -> bool:
-        model = load(self.folder / job_id)
-        feed = {"x0": np.random.default_rng(0).random(model.manifest.inputs[0].shape, np.float32)}
-        (want,) = onnxruntime.InferenceSession(str(self.models[job_id])).run(None, feed)
-        return bool(abs(model.run(feed)[0] - want).max() < 1e-4 * abs(want).max())
+    def _verdict(self, job: Job) -> bool | None:
+        """Whether the result is right, or None without one.
+
+        A job that lost its source or its result is submitted again, as the scheduler advises.
+        """
+        folder, ended = self.folder / job.id, job
+        if self._lost_its_source(job) or (job.result and not self._download(job, folder)):
+            self.submitted_again += 1
+            ended = self.stream.submit_again(job)
+            if ended.result:
+                self.client.download(ended.id, folder)
+        if ended.state is not JobState.DONE:
+            return None
+        if job.tune:
+            return self.stream.model_is_right(job, folder)
+        return self.stream.advice_is_right(ended)
+
+    def _judge_ended_jobs(self) -> None:
+        """At once, since a later fault may spoil the result that was built among the faults."""
+        for job_id in self.stream.kinds.keys() - self.verdicts.keys():
+            if (job := self.client.get(job_id)).state is not JobState.RUNNING:
+                self.verdicts[job_id] = self._verdict(job)
 
     def run(self, faults: int) -> dict[str, Any]:
         began, kinds = time.monotonic(), [KINDS[n % len(KINDS)] for n in range(faults)]
@@ -192,11 +201,12 @@ class Chaos:
                 daemon.start()
             self._until(lambda: Path(self.scheduler.address[5:]).exists())
             for number, kind in enumerate(kinds, 1):
+                self._judge_ended_jobs()
                 self.strike(kind)
                 print(f"fault {number}: {kind}", file=sys.stderr)
-            self._until(lambda: not list(self.client.jobs(state=JobState.RUNNING)))
-            jobs = list(self.client.jobs())
-            verdicts = [self._is_right(job.id) for job in jobs if self._download(job)]
+            self._until(lambda: not self._running())
+            self._judge_ended_jobs()
+            jobs = [self.client.get(job_id) for job_id in self.stream.kinds]
             rows = self._committed()
             for daemon in self.daemons:
                 daemon.stop()
@@ -213,8 +223,8 @@ class Chaos:
             "faults": faults,
             "jobs": len(jobs),
             "spoilt_files": self.spoilt_files,
-            "jobs_done_and_right": verdicts.count(True),
-            "wrong_models": verdicts.count(False),
+            "jobs_done_and_right": list(self.verdicts.values()).count(True),
+            "wrong": [self.stream.kinds[j] for j, right in self.verdicts.items() if right is False],
             "submitted_again": self.submitted_again,
             "failures": [
                 job.failure.message
@@ -224,7 +234,7 @@ class Chaos:
             "trials": len(trials),
             "lost": len(self.seen - rows),
             "counted_twice": len(trials) - len(distinct),
-            "miscounted_jobs": sum(not stored[j.id] == j.progress.trials <= _TRIALS for j in jobs),
+            "miscounted_jobs": sum(not stored[j.id] == j.progress.trials <= TRIALS for j in jobs),
             "blamed_candidates": sum("lost twice" in trial["error"] for _, trial in trials),
             "failed_trials": [
                 trial["error"]
@@ -241,4 +251,11 @@ if __name__ == "__main__":
     from benchmarks import harness
 
     with tempfile.TemporaryDirectory() as scratch:
-        harness.report({"chaos": Chaos(Path(scratch), seed=1).run(100)})
+        faults = int(sys.argv[1]) if sys.argv[1:] else FAULTS
+        chaos = Chaos(Path(scratch), seed=1)
+        figures = chaos.run(faults)
+    by_kind = {
+        kind: {"jobs": jobs, "faults_met": chaos.faults_met[kind]}
+        for kind, jobs in Counter(chaos.stream.kinds.values()).items()
+    }
+    harness.report({"chaos": figures}, by_kind)
