@@ -19,9 +19,14 @@ def _source() -> Path:
     return folder / ".src"
 
 
+def under_release(command: list[str]) -> list[str]:
+    """The command, with the release's `trimfleet` package in place of this one."""
+    return ["env", f"PYTHONPATH={_source()}", *command]
+
+
 def release_command() -> list[str]:
     """The release's `trimfleet`, to be followed by its arguments."""
-    return ["env", f"PYTHONPATH={_source()}", TRIMFLEET]
+    return under_release([TRIMFLEET])
 
 
 def tuned_by_release(case: str, model: str, *flags: str) -> Path:
