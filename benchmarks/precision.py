@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import harness, peers, pretrained
-from benchmarks.cost_meter import metered
+from benchmarks.cost_meter import Cost, metered
 from benchmarks.harness import THREADS, Figures
 from benchmarks.paths import TRIMFLEET
 from benchmarks.precision_models import LISTED, OUTSIDE, folder_of
@@ -49,11 +49,11 @@ def _source(folder: Path, precision: str) -> Path:
     return folder / ("int8.onnx" if precision == "int8" else "float32.onnx")
 
 
-def _tune(folder: Path, precision: str) -> tuple[Path, Figures, float]:
-    """From an empty store: the tuned folder, the JSON line, and the seconds taken."""
-    tuned, state = folder / f"tuned-{precision}", folder / f"state-{precision}"
-    command = [TRIMFLEET, "tune", str(_source(folder, precision)), "--json"]
-    command += [f"--time={TUNING_TIME}", f"--inputs={folder}/sample.npz"]
+def tune(folder: Path, precision: str, tuned: Path, *flags: str) -> tuple[Figures, Cost]:
+    """From an empty store, into `tuned`: the JSON line and the cost."""
+    state = folder / f"state-{precision}"
+    command = [TRIMFLEET, "tune", str(_source(folder, precision)), "--json", *flags]
+    command += [f"--inputs={folder}/sample.npz"]
     if precision in ("bfloat16", "auto"):
         bound = AUTO_MAX_ERROR if precision == "auto" else _ANY_ERROR
         command += [f"--precision={precision}", f"--max-error={bound}"]
@@ -61,7 +61,7 @@ def _tune(folder: Path, precision: str) -> tuple[Path, Figures, float]:
     shutil.rmtree(state, ignore_errors=True)
     cost = metered([*command, f"--out={tuned}", f"--state={state}"])
     shutil.rmtree(state)
-    return tuned, json.loads(cost.stdout), cost.wall_s
+    return json.loads(cost.stdout), cost
 
 
 def peers_of(folder: Path, precision: str, feed: Mapping[str, Any]) -> dict[str, peers.Run]:
@@ -97,10 +97,18 @@ def rms_error(found: Sequence[Any], expected: Sequence[Any]) -> float:
     return float(np.max([np.linalg.norm(got - want) / np.linalg.norm(want) for got, want in pairs]))
 
 
+def is_accurate(setting: str, errors: Mapping[str, float]) -> bool:
+    """False for a peer's setting whose sums saturate, if that has cost it accuracy."""
+    if not setting.endswith(_SATURATING):
+        return True
+    return errors[setting] <= INT8_ERROR_FACTOR * errors["onnxruntime"]
+
+
 def measure(case: str) -> Figures:
     name, precision = case.split("-")
     folder = folder_of(name)
-    tuned, job, wall_s = _tune(folder, precision)
+    tuned = folder / f"tuned-{precision}"
+    job, cost = tune(folder, precision, tuned, f"--time={TUNING_TIME}")
     feeds = feeds_of(dict(np.load(folder / "unseen.npz")))
     expected = outputs_of(peers.onnx_runtime_on(folder / "float32.onnx", THREADS), feeds)
     theirs = peers_of(folder, precision, feeds[0])
@@ -109,9 +117,7 @@ def measure(case: str) -> Figures:
     runs["control"] = runs["our"]  # The same model again, which shows the noise.
     calls = [functools.partial(run, feeds[0]) for run in runs.values()]
     times = dict(zip(runs, harness.in_turns(calls, _ROUNDS), strict=True))
-    allowed = INT8_ERROR_FACTOR * errors.get("onnxruntime", 0)
-    right = (key for key in theirs if not key.endswith(_SATURATING) or errors[key] <= allowed)
-    peer = min(right, key=times.__getitem__)
+    peer = min((key for key in theirs if is_accurate(key, errors)), key=times.__getitem__)
     figures: Figures = {
         **{f"{key}_ms": times[key] for key in ("our", *theirs)},
         "peer": peer,
@@ -126,7 +132,7 @@ def measure(case: str) -> Figures:
     if precision == "auto":
         figures |= {key: job[key] for key in ("precision", "relative_error")}
         figures["bound_holds"] = errors["our"] <= AUTO_MAX_ERROR
-    return figures | {"trials": job["trials"], "wall_s": wall_s}
+    return figures | {"trials": job["trials"], "wall_s": cost.wall_s}
 
 
 def summaries(results: Mapping[str, Figures]) -> dict[str, Figures]:
