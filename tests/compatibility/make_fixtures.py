@@ -11,10 +11,13 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 
 from support import models
 from trimfleet.client import Budget, Client, Sampling, Search, StopRule, embedded_fleet
+from trimfleet.core.manifest import read_manifest
+from trimfleet.runtime import load
 
 HERE = Path(__file__).parent
 # The baseline instruction set, so that the model loads on any x86-64 host.
@@ -42,6 +45,35 @@ def seen_by(client):
     return {"jobs": jobs, "filters": [[each.number, each.origin] for each in client.filters()]}
 
 
+def _tune_for_a_range_in_int8(client, scratch, out):
+    """Many small nodes, so that even the baseline instruction set beats ONNX Runtime's own."""
+    text = """ranged (float[rows,16] x) => (float[rows,8] y) {
+        a = MatMul(x, w) b = Add(a, bias) c = Relu(b) d = Mul(c, bias) e = Abs(d) f = Sub(e, bias)
+        g = MatMul(f, v) h = Neg(g) i = Abs(h) j = Add(i, g) y = Sub(j, h)
+    }"""
+    model = models.save(scratch / "ranged.onnx", text, w=(16, 16), bias=(16,), v=(16, 8))
+    random = np.random.default_rng(0)
+    samples = [{"x": random.standard_normal((rows, 16), np.float32)} for rows in range(9, 25)]
+    (job,) = client.submit(
+        model,
+        budget=Budget(trials=4),
+        threads=1,
+        dims={"rows": (1, 32)},
+        usual=[{"rows": 2}],
+        precision="int8",
+        calibration=samples,
+        max_error=0.1,
+        tags={"project": "search"},
+    )
+    assert client.wait(job.id).result
+    client.download(job.id, scratch / "ranged")
+    manifest = read_manifest(shutil.copytree(scratch / "ranged", out / "ranged"))
+    assert manifest.precision == "int8"
+    assert any(node.domain for node in onnx.load(out / "ranged/model.onnx").graph.node)
+    x = random.standard_normal((19, 16), np.float32)
+    np.savez(out / "ranged.npz", x=x, y=load(out / "ranged").run({"x": x})[0])
+
+
 def _work(client, scratch, out):
     model = models.tiny_cnn(scratch / "tiny.onnx")
     x = np.random.default_rng(0).standard_normal((1, 3, 16, 16), np.float32)
@@ -57,6 +89,8 @@ def _work(client, scratch, out):
     sampling = Sampling(percentile=50, seconds=0.2)
     throttling = client.throttle(scratch / "tuned", slo_ms=1000, sampling=sampling)
     assert client.wait(throttling.id).throttled
+
+    _tune_for_a_range_in_int8(client, scratch, out)
 
     model = models.one_matmul(scratch / "unfinished.onnx")
     (paused,) = client.submit(model, budget=Budget(trials=1000), search=search, threads=1)

@@ -8,6 +8,7 @@ import shutil
 import sqlite3
 
 import numpy as np
+import onnxruntime
 import pytest
 from compatibility.make_fixtures import AGENT, HERE, ISA, seen_by
 
@@ -18,6 +19,7 @@ from trimfleet.client import Client, embedded_fleet
 from trimfleet.core.text.config import read_config
 from trimfleet.runtime import load
 from trimfleet.scheduler.config import SchedulerConfig
+from trimfleet.server.daemon.config import ServerConfig
 
 RELEASES = sorted(path.name for path in (HERE / "releases").iterdir())
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="the fixtures are for x86-64")
@@ -28,6 +30,12 @@ def kept(request, tmp_path_factory):
     return shutil.copytree(
         HERE / "releases" / request.param, tmp_path_factory.mktemp("release") / "kept"
     )
+
+
+@pytest.fixture(params=[name for name in RELEASES if name != "0.1.0"])
+def since_0_2(request):
+    """For the files that 0.1.0 could not write or read. They are only read, so need no copy."""
+    return HERE / "releases" / request.param
 
 
 def _move_to_this_host(kept):
@@ -140,3 +148,37 @@ def test_the_job_file_loads(kept):
     assert (small.path, small.shapes) == (kept / "models/tiny.onnx", {"x": (1, 3, 16, 16)})
     assert (small.goal, small.require_speedup) == (0.012, 1.2)
     assert (text.dims, text.inputs) == ({"batch": 1, "sequence": 128}, kept / "sample.npz")
+
+
+@on_x86
+def test_the_ranged_int8_model_runs_alone_and_in_onnx_runtime(since_0_2):
+    folder, options = since_0_2 / "ranged", onnxruntime.SessionOptions()
+    options.register_custom_ops_library(str(folder / "model.so"))
+    session = onnxruntime.InferenceSession(folder / "model.onnx", options)
+    with np.load(since_0_2 / "ranged.npz") as sample:
+        feed, want = {"x": sample["x"]}, sample["y"]
+    for (y,) in (load(folder).run(feed), session.run(None, feed)):
+        np.testing.assert_allclose(y, want, rtol=1e-4, atol=1e-5)
+
+
+def test_the_configs_of_teams_and_of_the_server_load(since_0_2):
+    scheduler = read_config(SchedulerConfig, since_0_2 / "teams.toml", {})
+    scheduler.validate()
+    assert (scheduler.keep_jobs, scheduler.currency) == (90 * 86_400, "EUR")
+    (team,) = scheduler.teams
+    assert (team.name, team.weight, team.max_stored) == ("search", 3, 2**30)
+    assert (team.max_device_time, team.period, team.share_trials) == (36_000, "week", False)
+    server = read_config(ServerConfig, since_0_2 / "server.toml", {})
+    server.validate()
+    assert [(model.name, model.slo) for model in server.models({})] == [
+        ("tuned", 0.1),
+        ("text", 0.02),
+    ]
+    assert (server.cores, server.block_calls, server.max_request) == ((0, 1), 0, 2**23)
+
+
+def test_the_job_file_with_ranges_and_precision_loads(since_0_2):
+    (model,) = read_job_file(since_0_2 / "ranged-jobs.toml").model
+    assert (model.precision, model.max_error, model.versions) == ("int8", 0.05, 2)
+    assert (model.calibration, model.usual) == (since_0_2 / "samples", ("length=24:5",))
+    assert (model.dims, model.tags) == ({"length": "1..256"}, {"project": "search"})
