@@ -75,7 +75,7 @@ TARGET ?= cuda:sm_90
 gpu-check: $(VENV)/with-cuda
 	$(BIN)/python -m benchmarks.gpu_check.pack "$(TARGET)" build/gpu-check.tar.gz $(ARGS)
 
-# From benchmarks/recorded/training-*, which `python -m benchmarks.record training` measures.
+# From benchmarks/recorded/training-*, which `python -m benchmarks.record_training` measures.
 pretrained-filter: $(VENV)/with-bench
 	$(BIN)/python -m benchmarks.pretrain filter/pretrained.safetensors
 
