@@ -207,7 +207,7 @@ def as_text(job: Job, out: Path | None) -> Text:
         ("filter", _filtered(job.progress.filtering)),
         ("stopped", _REASONS[result.stop_reason]),
         ("not measured", _explained(result.untuned, "no trial ran, so they are untuned")),
-        ("fell back to plain code", _explained(result.fallbacks, "no candidate worked")),
+        ("fell back to plain code", _listed(result.fallbacks)),
         ("without a sketch", _explained(result.plain_operators, "compiled, but not tuned")),
         ("excluded sketches", _listed(job.tuning.search.exclude_sketches)),
         *(("failed sketch", text) for text in _failures(result.sketch_failures)),

@@ -40,7 +40,7 @@ def attempts_for(
 
 def _given_up(attempt: Attempt, devices: Sequence[str]) -> Trial:
     times = "twice" if len(devices) == 2 else f"{len(devices)} times"
-    error = f"agents were lost {times} while they ran this candidate: {', '.join(devices)}"
+    error = f"agents were lost {times} with this candidate queued or running: {', '.join(devices)}"
     return Trial(
         attempt.candidate, Outcome.RUNTIME_ERROR, attempt.conditions, attempt.limits, error=error
     )

@@ -64,7 +64,8 @@ def test_every_limit_is_shared(site):
         assert events(client, jobs[0], "stopped")[0].figures["limit"] > 0
     (job,) = ended(client, client.submit(site.model(), budget=Budget(energy_j=20)))
     assert job.progress.trials == 0
-    assert "untuned model" in job.result.notes[0] and " J. Raise --energy" in job.result.notes[0]
+    assert "untuned model" in job.result.notes[0]
+    assert " J went before tuning could begin. Raise --energy" in job.result.notes[0]
 
 
 def test_a_limit_that_nothing_counts_is_refused(site):

@@ -109,7 +109,7 @@ class Tuning(Runner):
         said = f"the budget left no room for a trial, so this is {which}"
         if reason is not StopReason.TRIALS:
             spent = amount_in_words(self._share.spent(reason), reason, self._job.currency)
-            said += f". Building and checking have cost {spent}. Raise --{reason} to tune it"
+            said += f". {spent} went before tuning could begin. Raise --{reason} to tune it"
         return (said,)
 
     async def _last_challenge(self, prepared: PreparedJob) -> None:
