@@ -99,7 +99,8 @@ class Chaos:
         self.faults_met = Counter[str]()
         """By kind of job: the faults that came while one was running."""
         self.seen: set[tuple[object, ...]] = set()
-        self.spoilt_files = self.submitted_again = 0
+        self.spoilt_files = 0
+        self.repeats: list[Job] = []
         self.spoilt_blobs: set[str] = set()
 
     def _until(self, found: Callable[[], Any]) -> Any:
@@ -177,14 +178,14 @@ class Chaos:
         """
         folder, ended = self.folder / job.id, job
         if self._lost_its_source(job) or (job.result and not self._download(job, folder)):
-            self.submitted_again += 1
             ended = self.stream.submit_again(job)
+            self.repeats.append(ended)
             if ended.result:
                 self.client.download(ended.id, folder)
         if ended.state is not JobState.DONE:
             return None
-        if job.tune:
-            return self.stream.model_is_right(job, folder)
+        if ended.result:
+            return self.stream.model_is_right(job, ended.result.evaluation, folder)
         return self.stream.advice_is_right(ended)
 
     def _judge_ended_jobs(self) -> None:
@@ -225,11 +226,11 @@ class Chaos:
             "spoilt_files": self.spoilt_files,
             "jobs_done_and_right": list(self.verdicts.values()).count(True),
             "wrong": [self.stream.kinds[j] for j, right in self.verdicts.items() if right is False],
-            "submitted_again": self.submitted_again,
+            "submitted_again": len(self.repeats),
             "failures": [
                 job.failure.message
-                for job in jobs
-                if job.failure and not self._lost_its_source(job)
+                for job in (*jobs, *self.repeats)
+                if job.failure and (job in self.repeats or not self._lost_its_source(job))
             ],
             "trials": len(trials),
             "lost": len(self.seen - rows),

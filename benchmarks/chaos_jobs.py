@@ -12,6 +12,7 @@ from onnxruntime import quantization
 
 from benchmarks.daemons import layers
 from trimfleet.client import Budget, Client, Entry, Job, Sampling, Search, StopRule, Traffic
+from trimfleet.core.model import Evaluation
 from trimfleet.runtime import load
 
 TRIALS = 30
@@ -115,12 +116,16 @@ class JobStream:
             again = self._advise(self.kinds[job.id])
         return self._client.wait(again.id)
 
-    def model_is_right(self, job: Job, folder: Path) -> bool:
+    def model_is_right(self, job: Job, evaluation: Evaluation, folder: Path) -> bool:
         """Whether it is what was asked for, and agrees with its source on inputs it never saw."""
         kind, model = self.kinds[job.id], load(folder)
         source = onnxruntime.InferenceSession(self._entries[job.id].model)
         in_int8 = kind in ("int8", "quantised file")
         if model.manifest.precision != ("int8" if in_int8 else "float32"):
+            return False
+        if kind == "partitioned" and not model.manifest.partitioned:
+            return False
+        if kind == "versions" and evaluation.versions is None:
             return False
         sizes = (*_ROWS, 37) if kind == "ranges" else (source.get_inputs()[0].shape[0],)
         for rows in sizes:

@@ -24,6 +24,7 @@ from trimfleet.core.system.host import class_prefix, cpu_model
 from trimfleet.runtime import load
 
 _TIMINGS, _ROUNDS, _TURN_S = 3, 5, 0.25
+_FLOAT32_ERROR = 1e-4
 _PRECISIONS = ("float32", "int8", *(["bfloat16"] if precision.HAS_BFLOAT16 else []))
 
 
@@ -71,6 +72,14 @@ def _against(peer: str, timings: list[dict[str, float]], errors: dict[str, float
     return {peer: {"setting": best, "ratios": ratios, "accurate": bool(accurate)}}
 
 
+def _require_accurate(case: str, errors: dict[str, float]) -> None:
+    """A ratio counts only if our answers are about as good as the peer's."""
+    peer = "onnxruntime" if "onnxruntime" in errors else "openvino"
+    bound = max(_FLOAT32_ERROR, precision.INT8_ERROR_FACTOR * errors[peer])
+    if not (errors["trimfleet"] <= bound and errors["inside"] <= bound):
+        sys.exit(f"{case}: our error is over {bound:.3g}: {errors}")
+
+
 def measure(cases: list[str]) -> dict[str, Figures]:
     results: dict[str, Figures] = {case: _tune(case) | {"timings": []} for case in cases}
     for number in range(_TIMINGS):
@@ -80,7 +89,8 @@ def measure(cases: list[str]) -> dict[str, Figures]:
             print(case, found, file=sys.stderr)
             figures["timings"].append(found.pop("ms"))
             figures |= found
-    for figures in results.values():
+    for case, figures in results.items():
+        _require_accurate(case, figures["errors"])
         for peer in PEERS:
             figures |= _against(peer, figures["timings"], figures["errors"])
     return results

@@ -8,6 +8,7 @@ from pathlib import Path
 from benchmarks import harness
 from benchmarks.daemons import layers
 from benchmarks.released import under_release
+from trimfleet.core.manifest import VM_VERSION, read_manifest
 
 _SCRIPT = Path(__file__).with_name("upgrade_script.py")
 # Whether the release runs each of the script's two steps.
@@ -23,6 +24,9 @@ def measure(case: str) -> harness.Figures:
             if released:
                 command = under_release(command)
             subprocess.run(command, check=True, cwd=scratch)
+        # Only 0.1.0 writes this format for a CPU, so it shows which code did the tuning.
+        if (read_manifest(Path(scratch, "tuned")).version == VM_VERSION) != CASES[case][0]:
+            sys.exit(f"{case}: the model was tuned by the wrong release")
     return {"passed": True}
 
 
