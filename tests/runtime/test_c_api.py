@@ -20,7 +20,7 @@ from trimfleet.core.system import host
 from trimfleet.runtime import load
 
 HERE, EXAMPLES = Path(__file__).parent, Path(__file__).parents[2] / "examples"
-RELEASED = next((HERE.parent / "compatibility/releases").rglob("model.so")).parent
+FORMAT_1 = HERE.parent / "compatibility/releases/0.1.0/tuned"
 REFUSALS = [
     "input 'z' was given in the place of 'x'",
     "input 'x' is int64, but must be float32",
@@ -61,7 +61,7 @@ def test_a_c_program_gets_the_right_answer_from_any_folder(example, wide, double
     np.testing.assert_allclose(output_of(piped(example, wide)), answer, atol=1e-4)
     np.testing.assert_allclose(output_of(piped(example, doubled)), 2 * answer, atol=2e-4)
     assert b"has 3 bytes" in piped(example, wide, data=b"abc").stderr
-    assert b"format 1" in piped(example, RELEASED).stderr
+    assert b"format 1" in piped(example, FORMAT_1).stderr
 
 
 def test_a_go_program_gets_the_right_answer(wide, answer, tmp_path):

@@ -19,7 +19,7 @@ from trimfleet.cli.main import main
 from trimfleet.client.delivery.triton_config import ports_of
 from trimfleet.core.errors import BadInputError
 
-RELEASED = next((manual.ROOT / "tests/compatibility/releases").rglob("model.so")).parent
+FORMAT_1 = manual.ROOT / "tests/compatibility/releases/0.1.0/tuned"
 FILES = ["model.onnx", "model.so", "weights.npz"]
 PAGE = "docs/onnx-runtime.md"
 
@@ -141,7 +141,7 @@ def test_a_full_disk_leaves_the_last_export_as_it_was(export, refusal, doubled, 
     ("words", "said"),
     [
         (["absent"], "is not a tuned model"),
-        ([RELEASED], "format 1"),
+        ([FORMAT_1], "format 1"),
         (["."], "a model in each of its folders: tuned"),
         *((["tuned", "--name", n], "cannot name") for n in ("", "..", "a/b", "a\nb", "\udcff")),
         (["tuned", "--mounted-at", "models"], "absolute path"),
