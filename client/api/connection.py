@@ -62,7 +62,7 @@ class SchedulerConnection:
         files = tls if isinstance(tls, Tls | None) else Tls.in_folder(Path(tls))
         self._credentials = Credentials(files) if files else None
         self._channels: dict[object, Any] = {}
-        self._answered, self._verified = False, ""
+        self._answered, self._verified, self._closed = False, "", False
         if self._credentials and (warning := self._credentials.expiry_warning()):
             say(warning)
 
@@ -73,6 +73,7 @@ class SchedulerConnection:
         self.close()
 
     def close(self) -> None:
+        self._closed = True
         for channel in self._channels.values():
             channel.close()
 
@@ -116,7 +117,7 @@ class SchedulerConnection:
             limit_s = (
                 self._patience_s if self._answered else min(self._patience_s, _FIRST_PATIENCE_S)
             )
-            return (state.seconds_since_start or 0) >= limit_s
+            return self._closed or (state.seconds_since_start or 0) >= limit_s
 
         def tell(state: tenacity.RetryCallState) -> None:
             if self._answered and state.attempt_number == 1:

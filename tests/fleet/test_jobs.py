@@ -13,7 +13,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 
 from support import models
 from support.processes import eventually
-from trimfleet.client import Budget, JobState, Search
+from trimfleet.client import Budget, Client, JobState, Search
 from trimfleet.core import errors
 from trimfleet.proto.v1 import blobs_pb2, blobs_pb2_grpc, scheduler_pb2, scheduler_pb2_grpc
 from trimfleet.transport import channels
@@ -81,6 +81,17 @@ def test_a_watch_rides_out_a_restart_and_sees_each_event_once(site):
     assert {"resumed", "done"} <= {event.kind for event in events}
     assert len({str(trial["candidate"]) for trial in site.trials(job)}) == 45
     assert list(client.watch(job.id, after_event=len(events) - 1))[0][1] == events[-1:]
+
+
+def test_closing_the_client_ends_its_watch_without_a_retry(site):
+    client, said = site.start_scheduler(), []
+    (job,) = client.submit(site.model())
+    with Client(site.scheduler.address, say=said.append) as watcher:
+        changes = watcher.watch(job.id)
+        next(changes)
+    with pytest.raises(errors.UnavailableError):
+        list(changes)
+    assert said == []
 
 
 def test_a_job_says_what_it_waits_for_and_fails_at_the_deadline(site):
