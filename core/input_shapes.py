@@ -40,12 +40,11 @@ def _missing(each: Input, sizes: Sequence[int | str]) -> str:
     unknown = list(dict.fromkeys(size for size in sizes if isinstance(size, str)))
     if unknown and UNNAMED not in unknown:
         ways.insert(0, " ".join(f"--dim {shlex.quote(f'{symbol}=1')}" for symbol in unknown))
-    shown = format_shape(each.sizes) if each.sizes else "unknown"
     unnamed = "" if ways[1:] else " --dim sets only sizes that have a name."
     return (
-        f"input {each.name!r} has the symbolic shape {shown}. Give the sizes to tune for, as in "
-        f"{' or '.join(ways)}, or a sample with --inputs. For many sizes, give a range such as "
-        f"1..256 in the place of a number.{unnamed}"
+        f"input {each.name!r} has the symbolic shape {each.shape_in_words}. Give the sizes to tune "
+        f"for, as in {' or '.join(ways)}, or a sample with --inputs. For many sizes, give a range "
+        f"such as 1..256 in the place of a number.{unnamed}"
     )
 
 

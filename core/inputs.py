@@ -33,6 +33,13 @@ class Input:
     def is_fixed(self) -> bool:
         return self.sizes is not None and all(isinstance(size, int) for size in self.sizes)
 
+    @property
+    def shape_in_words(self) -> str:
+        """Names would run together in the form 1x3."""
+        if self.sizes is None:
+            return "unknown"
+        return format_shape(self.sizes) if self.is_fixed else f"[{','.join(map(str, self.sizes))}]"
+
     def named(self, shape: Sequence[T]) -> list[tuple[str, T]]:
         """The value that `shape` gives each named size."""
         pairs = zip(self.sizes or (), shape, strict=False)
@@ -111,7 +118,7 @@ def require_fit(each: Input, shape: tuple[Size, ...], origin: str, dims: Mapping
     """Raises unless `shape` agrees with the model and with `dims`. `origin` names it in errors."""
     if not each.fits(shape):
         raise BadInputError(
-            f"{origin} does not fit the model's {format_shape(each.sizes or ())}. "
+            f"{origin} does not fit the model's {each.shape_in_words}. "
             "Only symbolic sizes can be chosen."
         )
     for symbol, size in each.named(shape):

@@ -13,6 +13,7 @@ from trimfleet.core.cost import EnergySource
 from trimfleet.core.device import Device
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.load import Load, Loaded
+from trimfleet.core.text.units import counted
 from trimfleet.core.trial import Limits
 
 _LONGEST_S, _MOST_TENANTS, _MOST_CALLS = 3600, 16, 2_000_000
@@ -42,7 +43,7 @@ def _validate(load: Load, threads: int) -> None:
     ):
         raise BadInputError(
             "each lane needs a tenant and a thread, and the lanes together may use at most the "
-            f"device's {threads} threads"
+            f"device's {counted(threads, 'thread')}"
         )
     if any(len(lane.tenants) > 1 and not all(t.rate for t in lane.tenants) for lane in load.lanes):
         raise BadInputError("tenants that share a lane need a rate each")

@@ -23,7 +23,7 @@ def _why(comparison: EntryComparison | None, *, kept: bool) -> str:
     if comparison.speedup <= 1:
         return f"our kernels take {1 / comparison.speedup:.2f} times as long as ONNX Runtime"
     if kept:
-        return f"it takes {1 / comparison.speedup:.2f} of the time of ONNX Runtime's own nodes"
+        return f"in ONNX Runtime it takes {1 / comparison.speedup:.2f} of the original nodes' time"
     return "our kernels are faster alone, but the model is no faster with them"
 
 

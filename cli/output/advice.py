@@ -18,7 +18,7 @@ from trimfleet.core.serving import (
     Throttled,
     ThrottleSpec,
 )
-from trimfleet.core.text.units import format_joules, format_money
+from trimfleet.core.text.units import format_joules, format_money, format_rate
 from trimfleet.core.wording.advice import (
     control_in_words,
     setting_in_words,
@@ -62,7 +62,7 @@ def _throttled(spec: ThrottleSpec, found: Throttled, best: Point, default: Point
             "saving",
             "none: this is the default" if best == default else f"{versus} ({words(default)})",
         ),
-        ("throughput", f"{best.per_second:.4g} inferences a second, on {found.agent}"),
+        ("throughput", f"{format_rate(best.per_second)} inferences a second, on {found.agent}"),
         ("to apply", f"load({found.folder!r}, threads={best.setting[THREADS]})"),
         ("call it at", sizes_in_words(found.sizes)),
         *(("as root", command) for command in found.apply),
@@ -73,7 +73,7 @@ def _throttled(spec: ThrottleSpec, found: Throttled, best: Point, default: Point
         ),
     ]
     rows = [
-        (words(p), f"{p.tail_ms:.3g} ms", f"{p.energy_mj:.3g} mJ", f"{p.per_second:.4g}")
+        (words(p), f"{p.tail_ms:.3g} ms", f"{p.energy_mj:.3g} mJ", format_rate(p.per_second))
         for p in found.front
     ]
     return lines, "PARETO-FRONT TAIL ENERGY PER-SECOND", rows

@@ -131,7 +131,7 @@ def _payback(job: Job) -> str:
     if comparison.verdict is Verdict.TOO_NOISY:
         return "unknown: the timing was too noisy"
     if payback is None:
-        return "never: ONNX Runtime is as fast"
+        return "never: ONNX Runtime is at least as fast"
     late = (
         f", which is more than the {inferences:,} expected"
         if payback > (inferences or payback)

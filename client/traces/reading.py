@@ -16,6 +16,7 @@ from trimfleet.client.traces.trace_column import Column, Warn, column_of
 from trimfleet.client.traces.trace_table import read_table
 from trimfleet.core.errors import BadInputError
 from trimfleet.core.text.time_units import TRACE_UNITS, parse_trace_unit, trace_unit_in, unit_called
+from trimfleet.core.text.units import format_rate
 from trimfleet.core.text.user_text import read_text
 
 _MOST = 1_000_000
@@ -114,7 +115,9 @@ def _trace(text: str, name: str | int | None, unit: str, warn: Warn) -> Trace:
     if sys.byteorder == "big":
         gaps.byteswap()
     form = f"in {unit}" if unit else "as dates or times"
-    reading = f"{len(moments):,} arrivals, {rate:.4g} a second, from column {column}, {form}"
+    reading = (
+        f"{len(moments):,} arrivals, {format_rate(rate)} a second, from column {column}, {form}"
+    )
     return Trace(rate, gaps.tobytes(), reading)
 
 

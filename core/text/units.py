@@ -167,6 +167,10 @@ def format_shape(shape: tuple[object, ...]) -> str:
     return "x".join(map(str, shape)) or "scalar"
 
 
+def format_rate(per_second: float) -> str:
+    return f"{per_second:,.0f}" if per_second >= 1000 else f"{per_second:.4g}"
+
+
 def format_share(share: float) -> str:
     return f"{100 * share:.3g}%" if share < 1 else f"{share:.0%}"
 

@@ -8,6 +8,7 @@ from trimfleet.core.cost import Cost, Payer
 from trimfleet.core.errors import TrimfleetError, UnsuitableHostError
 from trimfleet.core.job import Selector
 from trimfleet.core.model import Performance
+from trimfleet.core.text.units import counted
 from trimfleet.proto.convert import message, parse
 from trimfleet.proto.v1 import agent_pb2 as pb
 from trimfleet.scheduler.data.tags import asked_tags
@@ -69,7 +70,8 @@ async def ready_links(fleet: Fleet, call: MeasureCall) -> list[Link]:
 
     def require_hope(waited_s: float) -> None:
         if (fleet.agents and not fleet.connecting) or waited_s > _PATIENCE_S:
-            kind = f"{call.threads or 'any number of'} threads" if call.target == "cpu" else "a GPU"
+            cpu = counted(call.threads, "thread") if call.threads else "a CPU"
+            kind = cpu if call.target == "cpu" else "a GPU"
             wanted = " and ".join(filter(None, (kind, str(call.selector))))
             raise UnsuitableHostError(
                 f"no ready device has {wanted} ({fleet.summary()}). "

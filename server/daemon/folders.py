@@ -93,7 +93,7 @@ class Folders:
             served = _add_copy(self._engine, model)
         figures = {
             "model": model.name,
-            "latency_ms": round(1e3 * served.latency_s, 3),
+            "latency_ms": float(f"{1e3 * served.latency_s:.3g}"),
             "target_ms": round(1e3 * served.target_s, 3),
         }
         batched = f"up to {served.most_rows} rows" if served.most_rows else "no"

@@ -22,7 +22,12 @@ def test_every_node_is_in_one_part_and_the_shares_make_the_whole():
     comparisons = {"Region1": EntryComparison(2.0, 10.0), "Region2": EntryComparison(0.8, 1.0)}
     parts = parts_of(lowered, Placement(("Region1",), comparisons), {"Region1": 0.5}, 10.0)
     assert [(p.name, p.tuned, p.nodes, p.why) for p in parts] == [
-        ("region 1 (Conv, Relu)", True, 5, "it takes 0.50 of the time of ONNX Runtime's own nodes"),
+        (
+            "region 1 (Conv, Relu)",
+            True,
+            5,
+            "in ONNX Runtime it takes 0.50 of the original nodes' time",
+        ),
         ("region 2 (Add)", False, 1, "our kernels take 1.25 times as long as ONNX Runtime"),
         ("the rest", False, 3, "not supported: LSTM; random: Bernoulli"),
     ]

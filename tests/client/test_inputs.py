@@ -53,7 +53,7 @@ def test_each_way_to_give_sizes_gives_the_same_shapes(prepared, settings):
         ({"dims": {"batch": 0}}, "above zero"),
         ({"shapes": {"x": [2.5, 3]}}, "whole numbers"),
         ({"shapes": {"w": [3]}}, r"the inputs are \['ids', 'mask', 'x'\]"),
-        ({"shapes": {"x": [2, 4]}}, "x=2x4 does not fit the model's batchx3"),
+        ({"shapes": {"x": [2, 4]}}, r"x=2x4 does not fit the model's \[batch,3]"),
         ({"shapes": {"x": [2, 3]}, "dims": {"batch": 1}}, "batch=1 conflicts with --shape x=2x3"),
         ({"shapes": {"x": [1, 3], "ids": [2, 5]}}, "'mask' has .* --dim batch=1 or"),
         ({"inputs": SAMPLE, "dims": {"seq": 9}}, "seq=9 conflicts with the sample of 'ids'"),

@@ -72,8 +72,8 @@ def gc(args: argparse.Namespace) -> int:
         said += f"; the database shrank by {format_bytes(freed.store_bytes)}"
     if freed.unknown_blobs:
         said += (
-            f"; kept {freed.unknown_blobs:,} of jobs that this store does not have, which "
-            "--unknown deletes"
+            f"; kept {freed.unknown_blobs:,} that may belong to jobs that this store does not "
+            "have, which --unknown deletes"
         )
     tell(args, freed, said)
     return DONE

@@ -15,6 +15,7 @@ from trimfleet.core.manifest import read_manifest
 from trimfleet.core.model import Performance
 from trimfleet.core.ranges import format_sizes
 from trimfleet.core.run_sizes import sizes_for
+from trimfleet.core.text.units import format_rate
 from trimfleet.core.text.user_text import printable
 
 
@@ -55,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
         ("device", f"{found.device_class} on {found.agent}"),
         ("sizes", format_sizes(found.sizes)),
         ("latency", f"{found.latency_ms:.3g} ms; 99th percentile {found.p99_ms:.3g} ms"),
-        ("throughput", f"{found.per_second:.4g} a second, one call at a time"),
+        ("throughput", f"{format_rate(found.per_second)} a second, one call at a time"),
         ("energy", f"{energy or 'unavailable'} ({found.energy_note})"),
     ]
     if peak := found.roofline:

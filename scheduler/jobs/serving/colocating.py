@@ -242,7 +242,7 @@ class Colocating(LoadTestingJob):
         if run.meets_slo and rare:
             self._note(
                 f"at the given rate, the longer run had too few calls of {', '.join(rare)} for "
-                "that percentile. Go by the measured room, or raise --sample-time."
+                "that percentile. Raise --sample-time to confirm it."
             )
         if not run.meets_slo:
             self._keep(

@@ -56,13 +56,14 @@ def way_out(error: float) -> str:
     return f"--max-error {math.ceil(1.1 * error / step) * step:.2g} would allow that"
 
 
-def caveats(delivered: Evaluation) -> list[str]:
+def caveats(delivered: Evaluation, *, automatic: bool) -> list[str]:
     """Notes for a narrowed model's result."""
     notes, found = [], delivered.accuracy
     if delivered.parts and not any(part.tuned for part in delivered.parts):
+        advice = "" if automatic else ". --precision auto tries float32 kernels too"
         notes.append(
-            "the narrow layers do not beat ONNX Runtime here, so model.onnx is your float model. "
-            "--precision auto tries float32 kernels too"
+            "the narrow layers do not beat ONNX Runtime here, so model.onnx is your float model; "
+            f"load() still runs them{advice}"
         )
     elif found and found.generated:
         notes.append(

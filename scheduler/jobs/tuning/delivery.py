@@ -13,6 +13,7 @@ from trimfleet.core.history import trial_line
 from trimfleet.core.job import Job, JobState, Result, StopReason
 from trimfleet.core.manifest import REPORT, TRIALS
 from trimfleet.core.model import Analysis, Evaluation, Selection
+from trimfleet.core.precision import Precision
 from trimfleet.core.space import sketch_failures
 from trimfleet.core.system.blobs import Blobs
 from trimfleet.core.text.units import counted, format_share
@@ -107,7 +108,8 @@ class Delivery:
         if evaluation.reference_note:
             notes.append(evaluation.reference_note)
         if model.narrowing:
-            notes += accuracy.caveats(evaluation)
+            automatic = self._job.tuning.options.precision is Precision.AUTO
+            notes += accuracy.caveats(evaluation, automatic=automatic)
         notes += tensor_cores.caveats(evaluation, self._job.tuning.options)
         result = Result(
             evaluation=evaluation,

@@ -19,6 +19,7 @@ from trimfleet.core.job import Selector
 from trimfleet.core.precision_rules import why_gpu_lacks
 from trimfleet.core.space import Task
 from trimfleet.core.subject import Subject, subject_of
+from trimfleet.core.text.units import counted
 from trimfleet.core.trial import Attempt, Trial
 from trimfleet.scheduler.data.tags import METER_TAG, asked_tags, class_tag, target_tag
 from trimfleet.scheduler.data.timeline import ClassChosen
@@ -124,7 +125,7 @@ class JobDevices:
         if selector := str(Selector(device_class, job.selector.labels)):
             wishes.append(selector)
         if job.tuning.threads:
-            wishes.append(f"{job.tuning.threads} threads")
+            wishes.append(counted(job.tuning.threads, "thread"))
         if METER_TAG in self._tags:
             wishes.append("an energy meter")
         return f" with {' and '.join(wishes)}" if wishes else ""

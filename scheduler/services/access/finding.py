@@ -59,4 +59,7 @@ class JobFinder:
         newest, _ = await self._store.page(_HINTED, None, teams=visible)
         listed = ", ".join(f"{each.id} ({each.title})" for each in newest)
         hint = f"The newest: {listed}" if listed else "Check --scheduler or --state."
-        raise NotFoundError(f"no job has the id or name {wanted!r}.{self._limit(caller)} {hint}")
+        raise NotFoundError(
+            f"no job has the id {wanted!r}, and none of your own has that name."
+            f"{self._limit(caller)} {hint}"
+        )
