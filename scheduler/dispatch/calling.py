@@ -97,12 +97,12 @@ class Caller:
                 losses[progress()] += 1
                 if losses[progress()] >= _MAX_LOSSES:
                     raise
-            except UnavailableError:
+            except UnavailableError as error:
                 if not (link.backed_off or link.stopping or self._fleet.stopping):
                     losses[progress()] += 1
                 if losses[progress()] >= _MAX_LOSSES:
                     raise TrimfleetError(
                         f"agents were lost {_MAX_LOSSES} times while they held this job's model. "
-                        "Their logs may say why, such as a lack of memory."
+                        f"Their logs may say why, such as a lack of memory. The last time: {error}"
                     ) from None
             await asyncio.sleep(_RETRY_PAUSE_S)

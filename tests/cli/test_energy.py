@@ -73,7 +73,7 @@ def test_measure_without_a_meter_says_why_and_bad_input_is_named(tuned, tmp_path
     assert "unavailable (" in said
     assert "not a tuned model" in measure(tmp_path, tmp_path).stderr
     assert (
-        "no ready device has 4096 threads"
+        "no ready device has 4,096 threads"
         in measure(tmp_path, tuned[0] / "out", "--threads", "4096").stderr
     )
     assert (

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from benchmarks.replay import DEVICE, ReplayAgent
 from support.processes import eventually
 from trimfleet.client import Budget, Search
-from trimfleet.core.errors import NotFoundError
+from trimfleet.core.errors import DiskFullError, NotFoundError
 from trimfleet.core.fleet import Versions
 from trimfleet.core.trial import Calibration
 
@@ -67,6 +67,24 @@ def test_a_slow_agent_is_set_aside_while_others_can_work_and_until_it_recovers(s
     assert who_measured(site, labels={"only": "here"}) == {"slow"}
     slow.calibration = Calibration(100, 0.01)
     site.await_state("slow", "ready")
+
+
+class FillsUp(ReplayAgent):
+    full = False
+
+    async def Analyze(self, request, context):
+        if self.full:
+            raise DiskFullError("the disk is full")
+        return await super().Analyze(request, context)
+
+
+def test_an_agent_that_is_set_aside_keeps_a_call_that_failed_on_the_others(site):
+    good, slow = site.replay("good", kind=FillsUp), site.replay("slow")
+    slow.calibration = Calibration(300, 0.01)
+    site.start_scheduler("good", "slow", config='calibrate_every = "0.2s"')
+    eventually(lambda: who_measured(site) and site.status("slow").state == "set_aside")
+    good.full = True
+    assert who_measured(site) == {"good"}
 
 
 def test_a_stragglers_work_moves_on(site):

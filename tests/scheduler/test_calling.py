@@ -40,7 +40,7 @@ def call(caller, errors, stopping=False, **policy):
 
 def test_only_losses_in_a_row_end_a_call(caller):
     assert call(caller, [UnavailableError] * 19) == call(caller, [UnavailableError] * 19) == 0
-    with pytest.raises(TrimfleetError, match="lost 20 times"):
+    with pytest.raises(TrimfleetError, match="lost 20 times.*The last time: it failed"):
         call(caller, [UnavailableError] * 20)
     assert call(caller, [UnavailableError] * 19) == 0, "one call's losses are not the next one's"
 

@@ -238,9 +238,9 @@ class JobDevices:
     def payer(self) -> Payer:
         return self._fleet.bills.of_job(self._job.id)
 
-    def _require_no_better(self, link: Link) -> None:
-        """A device that is set aside gives its work up to one that is not."""
-        others = filter(self._fits, self._fleet.links.values())
+    def _require_no_better(self, link: Link, faulty: Sequence[Link]) -> None:
+        """A device that is set aside gives work up to one that is not, unless it failed there."""
+        others = (x for x in self._fleet.links.values() if self._fits(x) and x not in faulty)
         if link.mode is Mode.RESERVE and any(other.mode is Mode.ACTIVE for other in others):
             raise UnavailableError(f"{link.agent.name} was set aside")
 
@@ -248,18 +248,23 @@ class JobDevices:
         self, work: Callable[[Link], Awaitable[T]], *, faults: Errors, transient: Errors
     ) -> T:
         """Does `work` on one of the devices, as `Caller.call` does."""
+        faulty: list[Link] = []
+
+        async def choose(avoided: Sequence[Link]) -> Link:
+            faulty[:] = avoided
+            return await self._choose(avoided)
 
         async def watched(link: Link) -> T:
             try:
                 async with self._caller.turn(link):
                     return await self._caller.unless_lost(
-                        link, work(link), lambda: self._require_no_better(link)
+                        link, work(link), lambda: self._require_no_better(link, faulty)
                     )
             except HOST_FAULTS as error:
                 where = "" if self._fleet.closed else f"on {link.agent.name}: "
                 raise type(error)(f"{where}{error}") from None
 
-        result = await self._caller.call(self._choose, watched, faults=faults, transient=transient)
+        result = await self._caller.call(choose, watched, faults=faults, transient=transient)
         self._caller.renew_patience()
         return result
 
