@@ -11,7 +11,7 @@ from benchmarks.replay import DEVICE, ReplayAgent
 from support.processes import Command, eventually
 from trimfleet.client import Budget, JobState, Traffic
 from trimfleet.core.cost import Cost, EnergySource
-from trimfleet.core.errors import UnsuitableHostError, WrongStateError
+from trimfleet.core.errors import NotFoundError, UnsuitableHostError, WrongStateError
 from trimfleet.core.load import Control, Load, Loaded, Served
 from trimfleet.core.manifest import LIBRARY, MANIFEST, WEIGHTS, Manifest, Port
 from trimfleet.proto.convert import message, parse
@@ -216,3 +216,18 @@ def test_the_server_is_placed_where_it_costs_no_more_and_only_new_agents_measure
     new.engine_slower = None
     found, only, as_measured = placed(traffic)
     assert not as_measured and "in the server on 1 core does not run" in found.notes[0]
+
+
+class LosesFiles(Modelled):
+    async def Serve(self, request, context):
+        if len(request.load.lanes[0].tenants) > 1:
+            raise NotFoundError("the blob is damaged")
+        return await super().Serve(request, context)
+
+
+def test_a_lost_file_is_not_taken_for_models_that_cannot_share_a_device(site):
+    site.replay("a", 0, LosesFiles)
+    client = site.start_scheduler("a")
+    folders = [tuned_folder(site.folder / f"model{ms}", ms) for ms in (1, 2)]
+    job = client.wait(client.colocate([Traffic(f, slo_ms=100, rate=5) for f in folders]).id)
+    assert job.failure and job.failure.reason == NotFoundError.reason

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from trimfleet.core.errors import BadInputError, TrimfleetError
+from trimfleet.core.errors import BadInputError, NotFoundError, TrimfleetError
 from trimfleet.core.serving import Arrangement, Colocated, ColocateSpec, Placed, Share
 from trimfleet.core.text.units import counted
 from trimfleet.core.wording.advice import shares_in_words
@@ -120,6 +120,8 @@ class Colocating(LoadTestingJob):
         words = shares_in_words(layout.shares)
         try:
             found = await self._arrangement(layout, guess)
+        except NotFoundError:  # A lost file says nothing about the layout.
+            raise
         except TrimfleetError as error:
             if isinstance(error, BadInputError) and not layout.engine:
                 raise
