@@ -17,7 +17,7 @@ import numpy as np
 
 from benchmarks import harness, headline_chart, peers, precision
 from benchmarks.harness import THREADS, Figures
-from benchmarks.headline_chart import PEERS, RECORDING
+from benchmarks.headline_chart import PEERS, RECORDING, with_spread
 from benchmarks.precision_models import LISTED, folder_of
 from benchmarks.real_inputs import feeds_of
 from trimfleet.core.system.host import class_prefix, cpu_model
@@ -96,12 +96,14 @@ def measure(cases: list[str]) -> dict[str, Figures]:
     return results
 
 
+def _ratios(figures: Figures) -> Figures:
+    return {peer: with_spread(figures[peer]["ratios"]) for peer in PEERS if peer in figures}
+
+
 def _row(figures: Figures) -> Figures:
     timings = figures["timings"]
-    row = {"ms": statistics.median(ms["trimfleet"] for ms in timings)}
-    ratios = {peer: figures[peer]["ratios"] for peer in PEERS if peer in figures}
-    ratios["inside"] = [ms["inside"] / ms["trimfleet"] for ms in timings]
-    row |= {name: headline_chart.with_spread(each) for name, each in ratios.items()}
+    row = {"ms": statistics.median(ms["trimfleet"] for ms in timings), **_ratios(figures)}
+    row["inside"] = with_spread([ms["inside"] / ms["trimfleet"] for ms in timings])
     row["error"] = figures["errors"]["trimfleet"]
     return row | {key: figures[key] for key in ("trials", "wall_s", "cpu_s")}
 
@@ -111,6 +113,7 @@ def main(only: list[str]) -> None:
     if unknown := set(only) - set(known):
         sys.exit(f"no case {', '.join(unknown)}; the cases are {', '.join(known)}")
     results = measure(only or known)
+    means = {} if only else headline_chart.means_of(results)
     if not only:
         recording = {
             "cpu": class_prefix(cpu_model()),
@@ -120,7 +123,10 @@ def main(only: list[str]) -> None:
         }
         RECORDING.write_text(json.dumps(recording, indent=1) + "\n")
         headline_chart.CHART.write_text(headline_chart.draw(recording), "utf-8")
-    harness.report({case: _row(figures) for case, figures in results.items()})
+    harness.report(
+        {case: _row(figures) for case, figures in results.items()},
+        {case: _ratios(figures) for case, figures in means.items()},
+    )
 
 
 if __name__ == "__main__":
