@@ -24,9 +24,9 @@ def measure(case: str) -> harness.Figures:
             if released:
                 command = under_release(command)
             subprocess.run(command, check=True, cwd=scratch)
-        # Only 0.1.0 writes this format for a CPU, so it shows which code did the tuning.
-        if (read_manifest(Path(scratch, "tuned")).version == VM_VERSION) != CASES[case][0]:
-            sys.exit(f"{case}: the model was tuned by the wrong release")
+            # Each step ends with a model of its own. Only 0.1.0 writes this format for a CPU.
+            if (read_manifest(Path(scratch, "tuned")).version == VM_VERSION) != released:
+                sys.exit(f"{case}: {step} was run by the wrong release")
     return {"passed": True}
 
 
