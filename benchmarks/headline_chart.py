@@ -22,8 +22,8 @@ MEAN = "mean"
 _ROWS = MODELS | {MEAN: "geometric mean"}
 _COLOURS = {"onnxruntime": "#2f6fb3", "openvino": "#e39b2d"}
 # In pixels. A panel has the bars of one precision, and then their labels.
-_NAMES, _BARS, _LABELS, _TOP, _ROW, _BAR, _BOTTOM = 115, 200, 125, 78, 38, 13, 46
-_TICK = 0.5
+_NAMES, _BARS, _LABELS, _TOP, _ROW, _BAR, _BOTTOM = 115, 175, 155, 78, 38, 13, 46
+_TICK = 0.25
 
 
 def with_spread(ratios: Sequence[float]) -> str:
