@@ -293,10 +293,8 @@ class Jobs:
                     job.usage = running.journal.account().usage
                 running = None
             if job.state not in (*UNFINISHED, to):
-                raise WrongStateError(
-                    f"job {job_id} has already ended: it is {job.state}. "
-                    "To go further, submit it again."
-                )
+                advice = ". To go further, submit it again" if to is JobState.RUNNING else ""
+                raise WrongStateError(f"job {job_id} has already ended: it is {job.state}{advice}")
             if to is JobState.CANCELLED and job.state is not to:
                 await self._end_idle(job, to, f"cancelled by {caller.name}")
             elif to is JobState.RUNNING and running and job.pausing:

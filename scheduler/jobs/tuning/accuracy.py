@@ -62,8 +62,8 @@ def caveats(delivered: Evaluation, *, automatic: bool) -> list[str]:
     if delivered.parts and not any(part.tuned for part in delivered.parts):
         advice = "" if automatic else ". --precision auto tries float32 kernels too"
         notes.append(
-            "the narrow layers do not beat ONNX Runtime here, so model.onnx is your float model; "
-            f"load() still runs them{advice}"
+            "the narrow layers do not beat ONNX Runtime here, so model.onnx is your float model"
+            + advice
         )
     elif found and found.generated:
         notes.append(
