@@ -131,7 +131,7 @@ def test_the_middle_is_round_and_inside():
         ({"dims": {"batch": 1}}, "--dim seq=1 .* give a range such as 1..256"),
         (
             {"dims": {"seq": (1, 9)}},
-            r"'ids' has the symbolic shape \[batch,1..9]..* --dim batch=1",
+            r"'ids' has the symbolic shape \[batch,1..9]. .* --dim batch=1",
         ),
         ({"dims": {"seq": (9, 1)}}, "'seq': the range 9..1 is reversed. Write 1..9"),
         ({"dims": {"seq": "-1..9"}}, "negative"),
